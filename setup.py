@@ -1,0 +1,34 @@
+"""The rto-tf distribution. Tool settings are in pyproject.toml."""
+
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+setup(
+    name="rto-tf",
+    version="0.1.0",
+    description="Bring a trained model within epsilon of statistical parity, without retraining.",
+    long_description=(Path(__file__).parent / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    license_files=["LICENSE"],
+    python_requires=">=3.10",
+    packages=find_packages(include=["rto_tf*", "tfx_components*"]),
+    package_data={"": ["py.typed", "*.jinja", "*.css"]},
+    install_requires=[
+        "click>=8.1,<9",
+        "duckdb>=1.4,<3",
+        "jinja2>=3.1,<4",
+        "keras>=3.12,<4",
+        "matplotlib>=3.8,<4",
+        "numpy>=1.26,<3",
+        "tensorflow>=2.16,<3",
+        "tqdm>=4.66,<5",
+    ],
+    extras_require={
+        "beam": ["apache-beam>=2.74,<3"],
+        # TFX 1.16 imports dill and pip without declaring them.
+        "tfx": ["tfx>=1.16,<1.22", "dill", "pip"],
+    },
+    entry_points={"console_scripts": ["rto-tf = rto_tf.cli.main:main"]},
+)
