@@ -1,0 +1,150 @@
+"""Makes a SavedModel visible to a server all at once, or not at all."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import tempfile
+import uuid
+from collections.abc import Iterator
+
+import tensorflow as tf
+
+from rto_tf.core.policy import POLICY_IN_SAVED_MODEL, Policy
+
+GRAPH_FILE = "saved_model.pb"
+
+gfile = tf.io.gfile
+
+
+@contextlib.contextmanager
+def publish(destination: str | os.PathLike[str], policy: Policy) -> Iterator[str]:
+    """Yields an empty local folder to write a SavedModel into, then moves it to `destination`.
+
+    The policy file is added on the way. A local destination appears in one rename. An object
+    store has no such rename, so its files are copied with saved_model.pb last, and nothing loads
+    before then. If the block or the move fails, nothing is left behind.
+
+    Raises:
+        ValueError: `destination` exists and is not an empty folder.
+    """
+    target = resolve(destination)
+    _refuse_if_taken(target)
+    # A mount point, such as a container's volume, cannot be renamed over either.
+    can_rename = "://" not in target and not os.path.ismount(target)
+    with _beside(target) if can_rename else tempfile.TemporaryDirectory() as staging:
+        yield staging
+        policy_file = os.path.join(staging, POLICY_IN_SAVED_MODEL)
+        gfile.makedirs(os.path.dirname(policy_file))
+        with gfile.GFile(policy_file, "wb") as file:
+            file.write(policy.to_json().encode())
+        _refuse_if_taken(target)
+        if can_rename:
+            _rename(staging, target)
+        else:
+            copy_folder(staging, target)
+
+
+def resolve(folder: str | os.PathLike[str]) -> str:
+    """Returns a URL without its last slash, or a local path made absolute and free of links."""
+    path = os.fspath(folder).removeprefix("file://")
+    return path.rstrip("/") if "://" in path else os.path.realpath(path)
+
+
+def versions(folder: str) -> list[int]:
+    """Returns the numbers of the version folders that a server would find in `folder`."""
+    names = (name.rstrip("/") for name in gfile.listdir(folder)) if gfile.isdir(folder) else ()
+    return sorted(int(name) for name in names if name.isdecimal())
+
+
+def copy_folder(source: str, target: str) -> None:
+    """Copies a tree with saved_model.pb last. It overwrites nothing, and undoes a failed copy."""
+    names = sorted(_files(source), key=lambda name: (name == GRAPH_FILE, name))
+    with contextlib.ExitStack() as undo:
+        for name in names:
+            path = gfile.join(target, name)
+            if gfile.exists(path):
+                raise ValueError(f"{path} appeared while it was being written; it was left as is.")
+            _make_folders(os.path.dirname(path), undo)
+            undo.callback(_remove, path)
+            gfile.copy(gfile.join(source, name), path)
+        undo.pop_all()
+
+
+def _refuse_if_taken(target: str) -> None:
+    if not gfile.exists(target) or (gfile.isdir(target) and not gfile.listdir(target)):
+        return
+    parent, name = os.path.split(target)
+    base = parent if name.isdecimal() else target
+    taken = versions(base)
+    remedy = (
+        f"the next version, {gfile.join(base, str(taken[-1] + 1))}" if taken else "a new folder"
+    )
+    raise ValueError(
+        f"The destination {target} already exists, and is never overwritten. Pass {remedy}."
+    )
+
+
+@contextlib.contextmanager
+def _beside(target: str) -> Iterator[str]:
+    """Yields a new folder on the file system of `target`, and removes it on failure."""
+    parent, name = os.path.split(target)
+    # TF Serving takes any folder whose name is a number for a version, finished or not.
+    staging = os.path.join(parent, f".{name}.partial-{uuid.uuid4().hex[:12]}")
+    with contextlib.ExitStack() as undo:
+        _make_folders(staging, undo)
+        undo.callback(_remove, staging)
+        yield staging
+        undo.pop_all()
+
+
+def _rename(staging: str, target: str) -> None:
+    if os.name == "posix":
+        # Without this, a power cut could leave the new name pointing at empty files.
+        for name in _files(staging):
+            with open(os.path.join(staging, name), "rb") as file:
+                os.fsync(file.fileno())
+    else:
+        _remove_if_empty(target)
+    try:
+        # The system replaces only an empty folder, so of two racing exports exactly one wins.
+        gfile.rename(staging, target, overwrite=True)
+    except tf.errors.OpError:
+        _refuse_if_taken(target)
+        raise
+
+
+def _files(folder: str) -> Iterator[str]:
+    """Yields the path of each file under `folder`, relative to it."""
+    for entry in gfile.listdir(folder):
+        name = entry.rstrip("/")
+        path = gfile.join(folder, name)
+        if gfile.isdir(path):
+            yield from (f"{name}/{inner}" for inner in _files(path))
+        else:
+            yield name
+
+
+def _make_folders(folder: str, undo: contextlib.ExitStack) -> None:
+    """Makes `folder` and its missing parents, each of which `undo` removes if it is then empty."""
+    parent = os.path.dirname(folder)
+    if gfile.exists(folder):
+        return
+    if "/" in parent.split("://")[-1] and parent != folder:
+        _make_folders(parent, undo)
+    gfile.makedirs(folder)
+    undo.callback(_remove_if_empty, folder)
+
+
+def _remove(path: str) -> None:
+    # A failure to tidy up must not hide the error that called for it.
+    with contextlib.suppress(tf.errors.OpError):
+        (gfile.rmtree if gfile.isdir(path) else gfile.remove)(path)
+
+
+def _remove_if_empty(folder: str) -> None:
+    with contextlib.suppress(OSError, tf.errors.OpError):
+        if "://" not in folder:
+            os.rmdir(folder)
+        elif not gfile.listdir(folder):
+            gfile.rmtree(folder)

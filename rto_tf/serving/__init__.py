@@ -1,0 +1,1 @@
+"""Appends a policy to a SavedModel, and checks the result as a server would run it."""

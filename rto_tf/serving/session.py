@@ -1,0 +1,70 @@
+"""Runs a SavedModel as a server does: its graph in a session, with no Python objects revived."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+DEFAULT_SIGNATURE = tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY
+
+
+class Session:
+    """A loaded SavedModel, to be used in a `with` block. `run` may be called from many threads.
+
+    Attributes:
+        signatures: The SignatureDef of each signature, by name.
+    """
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self._session = tf.compat.v1.Session(graph=tf.Graph())
+        try:
+            with self._session.graph.as_default():
+                meta_graph = tf.compat.v1.saved_model.load(
+                    self._session, [tf.saved_model.SERVING], os.fspath(folder)
+                )
+        except BaseException:
+            self._session.close()
+            raise
+        self.signatures = callable_signatures(meta_graph)
+
+    def __enter__(self) -> Session:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._session.close()
+
+    def run(
+        self, inputs: Mapping[str, Any], signature: str = DEFAULT_SIGNATURE
+    ) -> dict[str, np.ndarray]:
+        """Returns a signature's dense outputs. Like a server, it wants exactly its inputs."""
+        if signature not in self.signatures:
+            raise ValueError(f"No signature is named {signature!r}: {sorted(self.signatures)}.")
+        definition = self.signatures[signature]
+        values = with_defaults(definition, inputs)
+        if set(values) != set(definition.inputs):
+            raise ValueError(
+                f"Signature {signature!r} takes {sorted(definition.inputs)}, not {sorted(inputs)}."
+            )
+        feeds = {definition.inputs[name].name: value for name, value in values.items()}
+        fetches = {name: info.name for name, info in definition.outputs.items() if info.name}
+        return self._session.run(fetches, feeds)
+
+
+def callable_signatures(meta_graph: Any) -> dict[str, Any]:
+    """Returns a MetaGraphDef's SignatureDefs, less the entries that only the loader runs."""
+    return {
+        name: definition
+        for name, definition in meta_graph.signature_def.items()
+        if not name.startswith("__saved_model_")
+    }
+
+
+def with_defaults(definition: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns `inputs`, and the SignatureDef's default for each input that is left out."""
+    return {name: tf.make_ndarray(value) for name, value in definition.defaults.items()} | {
+        **inputs
+    }
