@@ -1,0 +1,52 @@
+"""Per-group thresholds that bring a trained model within ε of statistical parity.
+
+Each name is imported on first use, so TensorFlow loads only when something needs it.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Audit": "core.audit_result",
+    "Frontier": "core.frontier",
+    "Policy": "core.policy",
+    "RTOLayer": "layers.layer",
+    "Report": "report.page",
+    "Sketch": "core.sketch",
+    "append_to_model": "layers.model",
+    "append_to_saved_model": "serving.append",
+    "audit": "core.audit",
+    "audit_sketch": "core.audit",
+    "fit": "fitting",
+    "fit_sketch": "fitting",
+    "frontier": "core.frontier",
+}
+__all__ = list(_HOMES)
+
+if TYPE_CHECKING:
+    from rto_tf.core.audit import audit as audit
+    from rto_tf.core.audit import audit_sketch as audit_sketch
+    from rto_tf.core.audit_result import Audit as Audit
+    from rto_tf.core.frontier import Frontier as Frontier
+    from rto_tf.core.frontier import frontier as frontier
+    from rto_tf.core.policy import Policy as Policy
+    from rto_tf.core.sketch import Sketch as Sketch
+    from rto_tf.fitting import fit as fit
+    from rto_tf.fitting import fit_sketch as fit_sketch
+    from rto_tf.layers.layer import RTOLayer as RTOLayer
+    from rto_tf.layers.model import append_to_model as append_to_model
+    from rto_tf.report.page import Report as Report
+    from rto_tf.serving.append import append_to_saved_model as append_to_saved_model
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

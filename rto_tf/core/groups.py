@@ -1,0 +1,243 @@
+"""Turns a user's group columns into integer codes, with no Python loop over rows."""
+
+import collections
+import dataclasses
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from rto_tf.core.messages import listing, shown
+from rto_tf.core.types import ArrayLike, Group, Ints
+from rto_tf.core.values import dtype_of, text_of
+
+MAX_GROUPS = 1_000_000
+# Integers that span less than this serve as their own codes.
+_SMALL_SPAN = 1024
+
+
+@dataclasses.dataclass(frozen=True)
+class Column:
+    """A column as `levels[codes]`. Levels may be unused, or spell one value in two ways."""
+
+    codes: Ints
+    levels: Sequence[Any]
+
+    def used(self) -> "Column":
+        """Returns the column without the levels that no row has."""
+        kept, codes = _compact(self.codes, len(self.levels))
+        return Column(codes, [self.levels[index] for index in kept.tolist()])
+
+
+@dataclasses.dataclass(frozen=True)
+class Groups:
+    """Each row's group as `levels[codes]`, where None is a missing group. See `Column`."""
+
+    codes: Ints
+    levels: list[Group | None]
+    features: tuple[str, ...]
+    dtypes: tuple[str, ...]
+
+
+def parts_of(group: Group) -> tuple[str, ...]:
+    """Returns a group's value for each feature."""
+    return (group,) if isinstance(group, str) else group
+
+
+def group_of(parts: Sequence[str]) -> Group:
+    """Returns the group with these values, one a feature."""
+    return parts[0] if len(parts) == 1 else tuple(parts)
+
+
+def group_order(group: Group) -> Any:
+    """A sort key that is alphabetical, except that whole numbers come first and by value."""
+    if isinstance(group, str):
+        return (0, len(group), group) if group.isdigit() else (1, 0, group)
+    return tuple(map(group_order, group))
+
+
+def check_group(name: str, group: Any, arity: int) -> None:
+    """Refuses what is not a group of `arity` features, in its one spelling."""
+    if arity == 1 and isinstance(group, str) and group:
+        return
+    is_cross = arity > 1 and isinstance(group, tuple) and len(group) == arity
+    if not is_cross or not all(isinstance(part, str) and part for part in group):
+        kind = "text" if arity == 1 else f"a tuple of {arity} texts, one a group feature"
+        raise ValueError(f"Each group in `{name}` must be {kind}; got {shown(group)}.")
+
+
+def read_feature_names(group_features: Any) -> tuple[str, ...]:
+    """Returns `group_features` as a tuple of distinct names; () where there are none."""
+    if group_features is None:
+        return ()
+    is_one = isinstance(group_features, str) or not hasattr(group_features, "__iter__")
+    names = (group_features,) if is_one else tuple(group_features)
+    if not all(isinstance(name, str) and name for name in names) or len(set(names)) < len(names):
+        raise ValueError(
+            f'`group_features` must be distinct names, such as ["sex", "race"]; '
+            f"got {shown(group_features)}."
+        )
+    return tuple(map(str, names))
+
+
+def is_table(groups: Any) -> bool:
+    """Says whether `groups` holds named columns, as a dict or a DataFrame does."""
+    return isinstance(groups, Mapping) or hasattr(groups, "columns")
+
+
+def named_columns(groups: Any, features: tuple[str, ...]) -> tuple[tuple[str, ...], list[Any]]:
+    """Returns the features' names and their columns. Given `features`, it picks those by name."""
+    if not is_table(groups):
+        if len(features) > 1:
+            raise ValueError(
+                f"`groups` must be a dict or a DataFrame with the columns {listing(features)}, "
+                f"as the groups are a cross of them; got a {type(groups).__name__}."
+            )
+        name = None if hasattr(groups, "op") else getattr(groups, "name", None)
+        return features or ((name,) if isinstance(name, str) and name else ()), [groups]
+    keys = (
+        groups if isinstance(groups, Mapping) else getattr(groups, "column_names", groups.columns)
+    )
+    available = {str(key): key for key in keys}
+    features = features or read_feature_names([str(key) for key in keys])
+    absent = [name for name in features if name not in available]
+    if absent or not features:
+        raise ValueError(
+            f"`groups` has no column {listing(absent) or 'at all'}; it has "
+            f"{listing(list(available), most=30) or 'none'}. Columns are matched by name."
+        )
+    return features, [groups[available[name]] for name in features]
+
+
+def read_groups(
+    groups: ArrayLike, features: tuple[str, ...] = (), *, fitting: bool = False
+) -> Groups:
+    """Encodes one column, or the cross of a table's columns.
+
+    With `fitting`, a column of row ids is refused before its values are spelled out.
+    """
+    features, raw = named_columns(groups, features)
+    columns = [factorize("groups", values) for values in raw]
+    lengths = [len(column.codes) for column in columns]
+    if len(set(lengths)) > 1:
+        raise ValueError(
+            f"The columns of `groups` differ in length: {listing(features)} have "
+            f"{listing(lengths)}. Pass one value a row in each."
+        )
+    codes, picks = columns[0].codes, [np.arange(len(columns[0].levels))]
+    for column in columns[1:]:
+        size = len(column.levels)
+        kept, codes = _compact(codes * size + column.codes, len(picks[0]) * size)
+        picks = [*(pick[kept // size] for pick in picks), kept % size]
+    if fitting and len(picks[0]) > 2 * _SMALL_SPAN and len(columns) == 1:
+        # Distinct NaN objects are distinct levels, but they are not groups.
+        levels = columns[0].levels
+        check_not_ids(len(levels) - sum(v != v for v in levels if type(v) is float), lengths[0])
+    texts = [[text_of("groups", level) for level in column.levels] for column in columns]
+    spelled: list[Any] = texts[0]
+    if len(columns) > 1:
+        parts = ([text[i] for i in pick.tolist()] for text, pick in zip(texts, picks, strict=True))
+        spelled = [None if None in cross else cross for cross in zip(*parts, strict=True)]
+    return Groups(codes, spelled, features, tuple(dtype_of(column.levels) for column in columns))
+
+
+def check_not_ids(groups: int, rows: float) -> None:
+    """Refuses groups so many and so small that they must be row ids."""
+    if groups > 1000 and rows < 2 * groups:
+        raise ValueError(
+            f"`groups` has {groups:,} distinct values in {rows:,.0f} rows, which looks like a "
+            "column of row ids. Pass the protected attribute, such as sex or region."
+        )
+    check_group_count(groups)
+
+
+def check_group_count(groups: int) -> None:
+    """Refuses more groups than a policy holds."""
+    if groups > MAX_GROUPS:
+        raise ValueError(
+            f"`groups` has {groups:,} distinct values, and the limit is {MAX_GROUPS:,}. "
+            "Merge small groups, or cross fewer features."
+        )
+
+
+def as_column(name: str, values: ArrayLike) -> list[Any] | np.ndarray:
+    """Returns a list or a 1-D array, without converting one kind of value to another."""
+    if isinstance(values, list | tuple):
+        if not values or not isinstance(values[0], list | np.ndarray):
+            return values if isinstance(values, list) else list(values)
+        array = np.array(values, dtype=object)
+    elif hasattr(values, "to_pylist"):
+        return values.to_pylist()
+    elif np.ma.isMaskedArray(values) or _is_pandas_extension(values):
+        # As a NumPy array, integers with a gap would become floats and lose digits.
+        return as_column(name, values.tolist())
+    else:
+        array = np.asarray(values)
+    if array.ndim == 0 or array.shape[1:] not in ((), (1,)):
+        _refuse_shape(name, f"shape {array.shape}" if array.ndim else shown(values))
+    return array.reshape(-1)
+
+
+def factorize(name: str, values: ArrayLike) -> Column:
+    """Returns the column's distinct values and each row's index among them."""
+    if _is_pandas_extension(values):
+        array: Any = getattr(values, "array", values)
+        is_categorical = hasattr(array, "categories")
+        codes, levels = (array.codes, array.categories) if is_categorical else array.factorize()
+        column = Column(np.add(codes, 1, dtype=np.int64), [None, *levels.tolist()])
+        return column.used() if len(levels) > _SMALL_SPAN else column
+    if hasattr(values, "dictionary_encode"):
+        array = values.combine_chunks() if hasattr(values, "chunks") else values
+        encoded = array.dictionary_encode()
+        codes = encoded.indices.cast("int64").fill_null(-1).to_numpy() + 1
+        return Column(codes, [None, *encoded.dictionary.to_pylist()]).used()
+    values = as_column(name, values)
+    if not isinstance(values, np.ndarray):
+        return _factorize_objects(name, values)
+    if values.dtype.kind in "mM":
+        text_of(name, values.dtype)
+    if values.dtype.kind not in "biuf" or not len(values):
+        return _factorize_objects(name, values.tolist())
+    if values.dtype.kind == "b":
+        return Column(values.astype(np.int64), [False, True])
+    if values.dtype.kind != "f":
+        low, high = int(values.min()), int(values.max())
+        if high - low < max(len(values), _SMALL_SPAN) and high < 2**63:
+            codes = values.astype(np.int64, copy=False)
+            column = Column(codes - low if low else codes, range(low, high + 1))
+            return column if high - low < _SMALL_SPAN else column.used()
+    levels, codes = np.unique(values, return_inverse=True)
+    return Column(codes, levels.tolist())
+
+
+def _factorize_objects(name: str, values: list[Any]) -> Column:
+    index: dict[Any, int] = collections.defaultdict(itertools.count().__next__)
+    try:
+        try:
+            # One pass in C; building bytes is the quickest way to collect small codes.
+            small = bytes(map(index.__getitem__, values))
+            codes = np.frombuffer(small, np.uint8).astype(np.int64)
+        except ValueError:
+            codes = np.fromiter(map(index.__getitem__, values), np.int64, len(values))
+    except TypeError as error:
+        _refuse_shape(name, f"nested values ({error})")
+    return Column(codes, list(index))
+
+
+def _compact(codes: Ints, size: int) -> tuple[Ints, Ints]:
+    """Returns the codes below `size` that occur, and each row's index among them."""
+    if size > 4 * len(codes) + _SMALL_SPAN:
+        return np.unique(codes, return_inverse=True)
+    occurs = np.zeros(size, dtype=bool)
+    occurs[codes] = True
+    return np.flatnonzero(occurs), codes if occurs.all() else (np.cumsum(occurs) - 1)[codes]
+
+
+def _is_pandas_extension(values: Any) -> bool:
+    return hasattr(values, "factorize") and not isinstance(values.dtype, np.dtype)
+
+
+def _refuse_shape(name: str, got: str) -> NoReturn:
+    cross = " For a cross, pass a dict of named columns or a DataFrame." if name == "groups" else ""
+    raise ValueError(f"`{name}` must be one value a row, of shape (n,); got {got}.{cross}")

@@ -1,0 +1,148 @@
+"""Checks a user's numeric columns: scores, weights and labels. None is ever modified."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rto_tf.core.groups import factorize
+from rto_tf.core.messages import listing, offenders, shown
+from rto_tf.core.options import ScoreType
+from rto_tf.core.rule import DOMAINS, ROUNDING
+from rto_tf.core.types import ArrayLike, Floats
+from rto_tf.core.values import text_of
+
+# Beyond this, squares and sums of squares overflow.
+LARGEST = 1e150
+
+_OUT_OF_DOMAIN = {
+    "probability": 'If these are logits, pass score_type="logit".',
+    "margin": 'If these are logits, pass score_type="logit"; otherwise scale them into [-1, 1].',
+}
+
+
+def score_columns(shape: Sequence[int | None], score_type: ScoreType) -> int:
+    """Returns how many columns scores of this shape have, 1 or 2, and refuses other shapes."""
+    widths = (1,) if score_type == "regression" else (1, 2)
+    if len(shape) == 1:
+        return 1
+    if len(shape) == 2 and shape[1] in widths:
+        return shape[1] or 1
+    allowed = "(n,) or (n, 1)" if score_type == "regression" else "(n,), (n, 1) or (n, 2)"
+    raise ValueError(
+        f'`scores` must have shape {allowed} for score_type="{score_type}"; got {tuple(shape)}. '
+        "Pass one score a row: for several classes, the column of the class that counts as yes."
+    )
+
+
+def read_scores(scores: ArrayLike, score_type: ScoreType) -> Floats:
+    """Returns one float64 score a row, each finite and within its declared type."""
+    values = _numbers("scores", scores)
+    if score_columns(values.shape, score_type) == 2:
+        with np.errstate(invalid="ignore"):
+            values = values[:, 1] - values[:, 0] if score_type == "logit" else values[:, 1]
+    values = values.reshape(-1)
+    low, high = DOMAINS.get(score_type, (-LARGEST, LARGEST))
+    if score_type == "logit":
+        low, high = -np.finfo(np.float64).max, np.finfo(np.float64).max
+    if not len(values) or (values.min() >= low - ROUNDING and values.max() <= high + ROUNDING):
+        return values
+    _require_finite("scores", values)
+    outside = (values < low - ROUNDING) | (values > high + ROUNDING)
+    raise ValueError(
+        f'`scores` must lie in [{low:g}, {high:g}] for score_type="{score_type}", but '
+        f"{offenders(values, outside)}. {_OUT_OF_DOMAIN.get(score_type, 'Rescale them.')}"
+    )
+
+
+def read_weights(sample_weight: ArrayLike, rows: int) -> Floats:
+    """Returns one finite, non-negative weight a row."""
+    weights = _column("sample_weight", sample_weight, rows)
+    outside = (weights < 0) | (weights > LARGEST)
+    if outside.any():
+        raise ValueError(
+            f"`sample_weight` must lie in [0, {LARGEST:g}], but {offenders(weights, outside)}. "
+            "Give a row weight 0 to leave it out."
+        )
+    return weights
+
+
+def read_labels(
+    labels: ArrayLike, rows: int, score_type: ScoreType, positive_label: Any = None
+) -> Floats:
+    """Returns labels as 0 or 1, or as numbers for regression. Nothing is recoded unasked."""
+    if score_type == "regression":
+        if positive_label is not None:
+            raise ValueError(
+                f"`positive_label` does not apply to regression; got {shown(positive_label)}. "
+                "Leave it out."
+            )
+        return _column("labels", labels, rows)
+    column = factorize("labels", labels).used()
+    check_length("labels", len(column.codes), rows)
+    texts = [text_of("labels", level) for level in column.levels]
+    if None in texts:
+        missing = np.array([text is None for text in texts])[column.codes]
+        raise ValueError(
+            f"`labels` must be given for every row, but {np.count_nonzero(missing):,} of {rows:,} "
+            f"are missing (first: row {np.argmax(missing)}). Drop those rows or fill them in."
+        )
+    found = sorted({text for text in texts if text is not None})
+    if positive_label is None:
+        positive: str | None = "1"
+        if not set(found) <= {"0", "1"}:
+            raise ValueError(
+                f"`labels` must be 0 or 1; got {listing(found)}. Say which one is yes: pass "
+                "`labels == the_positive_label`, or `positive_label` where that is an argument."
+            )
+    else:
+        positive = text_of("positive_label", positive_label)
+        if len({*found, positive}) > 2:
+            raise ValueError(
+                f"`labels` must hold `positive_label` ({shown(positive_label)}) and at most one "
+                f"other value; got {listing(found)}. Check the spelling, or recode to 0 and 1."
+            )
+    return np.array([text == positive for text in texts], dtype=np.float64)[column.codes]
+
+
+def check_length(name: str, length: int, rows: int) -> None:
+    """Refuses a column that is not as long as the scores."""
+    if length != rows:
+        raise ValueError(
+            f"`{name}` has length {length:,}, but `scores` has length {rows:,}. "
+            "Pass one value a row."
+        )
+
+
+def _numbers(name: str, values: ArrayLike) -> Floats:
+    try:
+        if np.ma.isMaskedArray(values):
+            values = np.ma.filled(values.astype(np.float64), np.nan)
+        array = np.asarray(values)
+        if array.dtype.kind not in "cmMSU":
+            return array.astype(np.float64, copy=False)
+        cause = f"its dtype is {array.dtype}"
+    except (TypeError, ValueError, OverflowError) as error:
+        cause = str(error)
+    raise ValueError(
+        f"`{name}` must be an array of real numbers ({cause}); got {shown(values)}. "
+        "Convert it to floats first."
+    )
+
+
+def _column(name: str, values: ArrayLike, rows: int) -> Floats:
+    array = _numbers(name, values)
+    if array.ndim == 0 or array.shape[1:] not in ((), (1,)):
+        raise ValueError(f"`{name}` must have shape (n,); got {array.shape}. Pass one value a row.")
+    check_length(name, len(array), rows)
+    _require_finite(name, array.reshape(-1))
+    return array.reshape(-1)
+
+
+def _require_finite(name: str, values: Floats) -> None:
+    finite = np.isfinite(values)
+    if not finite.all():
+        raise ValueError(
+            f"`{name}` must hold finite numbers, not NaN or infinity, but "
+            f"{offenders(values, ~finite)}. Drop those rows or fill them in."
+        )

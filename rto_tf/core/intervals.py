@@ -1,0 +1,55 @@
+"""Intervals that hold for all groups' rates at once, and the bound on the gap that follows."""
+
+import math
+import statistics
+
+import numpy as np
+
+from rto_tf.core.types import Floats
+
+
+def dkw_radius(effective_rows: Floats, miss: float) -> Floats:
+    """Returns √(ln(2K/δ) / 2n), which holds even for thresholds fitted on the same rows.
+
+    h is a mixture of step functions, so the Dvoretzky–Kiefer–Wolfowitz inequality covers it.
+    """
+    return np.sqrt(math.log(2 * len(effective_rows) / miss) / (2 * effective_rows))
+
+
+def held_out_interval(rates: Floats, effective_rows: Floats, miss: float) -> tuple[Floats, Floats]:
+    """Returns the true rates q with n · KL(rate ‖ q) ≤ ln(2K/δ).
+
+    This is Hoeffding's bound for any variable in [0, 1]. It needs rows that the fit did not see,
+    holds at every n, and is never wider than `dkw_radius`.
+    """
+    allowed = 2 * dkw_radius(effective_rows, miss) ** 2
+    rates = np.clip(rates, 0, 1)
+    inside, outside = np.stack([rates, rates]), np.stack([0 * rates, 0 * rates + 1])
+    for _ in range(45):
+        middle = (inside + outside) / 2
+        is_inside = (
+            _relative_entropy(rates, middle) + _relative_entropy(1 - rates, 1 - middle) <= allowed
+        )
+        inside, outside = np.where(is_inside, middle, inside), np.where(is_inside, outside, middle)
+    low, high = np.where(np.isnan(allowed), np.nan, outside)
+    return low, high
+
+
+def mean_radius(variances: Floats, effective_rows: Floats, miss: float) -> Floats:
+    """Returns the radius of Student's interval for each mean; NaN for a group of under 2 rows."""
+    z = statistics.NormalDist().inv_cdf(1 - miss / (2 * len(variances)))
+    freedom = np.where(effective_rows > 2 - 1e-9, effective_rows - 1, np.nan)
+    # An upper bound on Student's quantile, within 2% of it from 10 rows on.
+    t = np.sqrt(freedom * np.expm1(z**2 / (freedom - 0.5)))
+    return t * np.sqrt(variances / freedom)
+
+
+def widest_gap(low: Floats, high: Floats) -> tuple[float, int, int]:
+    """Returns the greatest `high[j] - low[k]` over two different groups, and j and k."""
+    tops, bottoms = np.argsort(-high)[:2].tolist(), np.argsort(low)[:2].tolist()
+    return max((float(high[j] - low[k]), j, k) for j in tops for k in bottoms if j != k)
+
+
+def _relative_entropy(p: Floats, q: Floats) -> Floats:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where(p > 0, p * np.log(p / q), 0.0)

@@ -1,0 +1,225 @@
+"""What a sketch holds: sums for each group and for each bucket in use, and how they add."""
+
+import dataclasses
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rto_tf.core.groups import check_group_count, group_of, group_order, parts_of
+from rto_tf.core.messages import listing, shown
+from rto_tf.core.options import ScoreType, check_choice, check_range
+from rto_tf.core.rule import DOMAINS
+from rto_tf.core.sample import Sample
+from rto_tf.core.types import Floats, Group, Ints
+from rto_tf.core.values import FEATURE_DTYPES
+
+MAX_BUCKETS = 1_000_000
+# Outside this, a probability is within 1.2e-7 of 0 or 1.
+LOGIT_RANGE = (-16.0, 16.0)
+# A logit beyond this is as certain as any, and its sums cannot overflow.
+_LARGEST_LOGIT = 1e6
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """Equal buckets over [low, high], numbered from 1, with an overflow bucket on each side."""
+
+    score_type: ScoreType
+    low: float
+    high: float
+    buckets: int
+
+    @property
+    def slots(self) -> int:
+        """The number of buckets a group, the two for overflow included."""
+        return self.buckets + 2
+
+    def bucket_of(self, scores: Floats) -> Ints:
+        """Returns each score's bucket."""
+        position = np.clip(scores, self.low, self.high)
+        position -= self.low
+        position *= self.buckets / (self.high - self.low)
+        buckets = np.minimum(position.astype(np.int64) + 1, self.buckets)
+        if self.score_type in ("logit", "regression"):
+            buckets -= scores < self.low
+            buckets += scores > self.high
+        return buckets
+
+    def edges(self, buckets: Ints) -> tuple[Floats, Floats]:
+        """Returns the least and the greatest score that each bucket can hold."""
+        inner = np.linspace(self.low, self.high, self.buckets + 1)
+        edges = np.concatenate([[-np.inf], inner, [np.inf]])
+        return edges[buckets], edges[buckets + 1]
+
+
+def layout_for(score_type: Any, score_range: Any, buckets: Any) -> Layout:
+    """Checks a sketch's arguments, and fills in the range that goes with the type of score."""
+    check_choice("score_type", score_type, ScoreType)
+    is_whole = isinstance(buckets, numbers.Integral) and not isinstance(buckets, bool)
+    if not is_whole or not 1 <= buckets <= MAX_BUCKETS:
+        raise ValueError(
+            f"`buckets` must be a whole number from 1 to {MAX_BUCKETS:,}; got {shown(buckets)}."
+        )
+    if score_range is None and score_type == "regression":
+        raise ValueError(
+            '`score_range` is needed for score_type="regression", and none came. '
+            "Pass (low, high) that covers the scores."
+        )
+    domain = DOMAINS.get(score_type)
+    ends = domain or LOGIT_RANGE if score_range is None else check_range("score_range", score_range)
+    if domain and ends != domain:
+        raise ValueError(
+            f'`score_range` is always {domain} for score_type="{score_type}"; '
+            f"got {shown(score_range)}. Leave it out."
+        )
+    return Layout(score_type, *ends, int(buckets))
+
+
+@dataclasses.dataclass(frozen=True)
+class Tally:
+    """Sums over rows. Its arrays are never changed, so tallies may share them."""
+
+    layout: Layout
+    features: tuple[str, ...] = ()
+    dtypes: tuple[str, ...] = ()
+    labelled: bool = False
+    # In `group_order`.
+    groups: tuple[Group, ...] = ()
+    # Shape (3, groups): rows, Σ weight² and Σ weight·(score - label)². NaN where not known.
+    group_sums: Floats = dataclasses.field(default_factory=lambda: np.zeros((3, 0)))
+    # Each is group · slots + bucket; rising.
+    cells: Ints = dataclasses.field(default_factory=lambda: np.zeros(0, dtype=np.int64))
+    # Shape (3, cells): Σ weight, Σ weight·score and Σ weight·label.
+    cell_sums: Floats = dataclasses.field(default_factory=lambda: np.zeros((3, 0)))
+    missing_rows: float = 0.0
+    missing_weight: float = 0.0
+
+
+def tally_of(sample: Sample, layout: Layout) -> Tally:
+    """Returns the sums over a sample."""
+    scores, labels, weights = sample.scores, sample.labels, sample.weights
+    if layout.score_type == "logit":
+        scores = np.clip(scores, -_LARGEST_LOGIT, _LARGEST_LOGIT)
+    cells = sample.codes * layout.slots + layout.bucket_of(scores)
+    columns = [np.ones(len(scores)), scores, np.zeros(len(scores)) if labels is None else labels]
+    if weights is not None:
+        columns = [column * weights for column in columns]
+    cells, cell_sums = _sum_by(cells, columns, len(sample.groups) * layout.slots)
+    errors = np.full(len(sample.groups), np.nan)
+    if layout.score_type == "regression" and labels is not None and not sample.bucketed:
+        errors = sample.group_means((scores - labels) ** 2) * sample.totals
+    return Tally(
+        layout,
+        sample.features,
+        sample.dtypes,
+        labels is not None,
+        sample.groups,
+        np.stack([sample.rows, sample.totals**2 / sample.effective_rows, errors]),
+        cells,
+        cell_sums,
+        sample.missing_rows,
+        sample.missing_weight,
+    )
+
+
+def add(first: Tally, second: Tally) -> Tally:
+    """Returns the sums over the rows of both. Crossed features are matched by name."""
+    missing_rows = first.missing_rows + second.missing_rows
+    missing_weight = first.missing_weight + second.missing_weight
+    total = first if first.groups else second
+    if first.groups and second.groups:
+        if first.labelled != second.labelled:
+            raise ValueError(
+                "Some of the rows for this sketch came with `labels` and some without. "
+                "Pass labels for all rows or for none."
+            )
+        features = first.features or second.features
+        total = _add_groups(with_features(first, features), with_features(second, features))
+    return dataclasses.replace(total, missing_rows=missing_rows, missing_weight=missing_weight)
+
+
+def with_features(tally: Tally, features: tuple[str, ...]) -> Tally:
+    """Returns the tally with its features in this order. One unnamed feature takes the name."""
+    if not features or features == tally.features:
+        return tally
+    if not tally.groups or (not tally.features and len(features) == 1):
+        return dataclasses.replace(tally, features=features)
+    if sorted(features) != sorted(tally.features):
+        raise ValueError(
+            f"The sketch's groups come from {listing(tally.features) or 'one unnamed column'}, "
+            f"not from {listing(features)}. Use the same `group_features` throughout."
+        )
+    order = [tally.features.index(name) for name in features]
+    groups = tuple(group_of([parts_of(group)[i] for i in order]) for group in tally.groups)
+    dtypes = tuple(tally.dtypes[i] for i in order)
+    return _add_groups(dataclasses.replace(tally, features=features, dtypes=dtypes, groups=groups))
+
+
+def sample_of(tally: Tally) -> Sample:
+    """Returns each bucket as one weighted point at its mean score."""
+    weights, scores, labels = tally.cell_sums
+    codes = tally.cells // tally.layout.slots
+    rows, squares, errors = tally.group_sums
+    totals = np.bincount(codes, weights, len(tally.groups)).astype(np.float64)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        effective = np.where(squares > 0, totals**2 / squares, np.nan)
+    return Sample(
+        scores=scores / weights,
+        codes=codes,
+        weights=weights,
+        labels=labels / weights if tally.labelled else None,
+        groups=tally.groups,
+        rows=rows,
+        totals=totals,
+        effective_rows=effective,
+        features=tally.features,
+        dtypes=tally.dtypes,
+        missing_rows=tally.missing_rows,
+        missing_weight=tally.missing_weight,
+        bucketed=True,
+        base_error=float(errors.sum() / totals.sum()) if tally.groups else np.nan,
+    )
+
+
+def overflow_share(tally: Tally) -> float:
+    """Returns the share of the weight whose scores lie outside the layout's range."""
+    outside = np.isin(tally.cells % tally.layout.slots, (0, tally.layout.slots - 1))
+    return float(np.average(outside, weights=tally.cell_sums[0]))
+
+
+def _add_groups(*tallies: Tally) -> Tally:
+    groups = sorted({group for tally in tallies for group in tally.groups}, key=group_order)
+    check_group_count(len(groups))
+    position = {group: k for k, group in enumerate(groups)}
+    slots = tallies[0].layout.slots
+    group_sums, all_cells = np.zeros((3, len(groups))), []
+    for tally in tallies:
+        moved = np.array([position[group] for group in tally.groups])
+        group_sums[:, moved] += tally.group_sums
+        all_cells.append(moved[tally.cells // slots] * slots + tally.cells % slots)
+    columns = list(np.concatenate([tally.cell_sums for tally in tallies], axis=1))
+    cells, cell_sums = _sum_by(np.concatenate(all_cells), columns, len(groups) * slots)
+    # Where chunks disagree, as when a gap makes pandas read integers as floats, the earlier
+    # of FEATURE_DTYPES is the feature's own.
+    seen = zip(*(tally.dtypes for tally in tallies), strict=True)
+    dtypes = tuple(min(found, key=FEATURE_DTYPES.index) for found in seen)
+    return dataclasses.replace(
+        tallies[0],
+        dtypes=dtypes,
+        groups=tuple(groups),
+        group_sums=group_sums,
+        cells=cells,
+        cell_sums=cell_sums,
+    )
+
+
+def _sum_by(cells: Ints, columns: Sequence[Floats], size: int) -> tuple[Ints, Floats]:
+    """Sums each column by cell. The first column is positive, and `size` bounds the cells."""
+    if size > 8 * len(cells):
+        used, index = np.unique(cells, return_inverse=True)
+        return used, np.stack([np.bincount(index, column, len(used)) for column in columns])
+    sums = np.stack([np.bincount(cells, column, size) for column in columns], dtype=np.float64)
+    used = np.flatnonzero(sums[0])
+    return used, sums[:, used]

@@ -1,0 +1,64 @@
+"""The one spelling of a group value or a key. layers/graph_values.py is its twin."""
+
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from rto_tf.core.messages import shown
+
+# A float beyond this no longer stands for one whole number.
+LARGEST_WHOLE_FLOAT = 2.0**53
+
+FEATURE_DTYPES = ("string", "int64", "float32", "bool")
+
+
+def text_of(name: str, value: Any) -> str | None:
+    """Returns a value's text, or None where it is missing. 1, 1.0, True and b"1" are all "1"."""
+    if type(value) is int:
+        return str(value)
+    try:
+        if isinstance(value, str):
+            # The round trip refuses lone surrogates, and turns a subclass into a plain str.
+            return str.encode(value).decode() or None
+        if isinstance(value, bytes):
+            return value.decode() or None
+    except UnicodeError:
+        raise ValueError(
+            f"`{name}` holds {shown(value)}, which is not valid UTF-8 text. Decode it first."
+        ) from None
+    if isinstance(value, numbers.Integral | np.bool_):
+        return str(int(value))
+    if _is_missing(value):
+        return None
+    if _is_float(value) and abs(float(value)) <= LARGEST_WHOLE_FLOAT and value == int(value):
+        return str(int(value))
+    remedy = "Convert it to text, or put a continuous feature into bins first."
+    if isinstance(value, tuple):
+        remedy = "For a cross, pass a dict of named columns or a DataFrame."
+    raise ValueError(
+        f"`{name}` must hold text, whole numbers or booleans; got {shown(value)}. {remedy}"
+    )
+
+
+def dtype_of(values: Iterable[Any]) -> str:
+    """Returns which of FEATURE_DTYPES a feature with these values has."""
+    examples = {type(value): value for value in values if not _is_missing(value)}.values()
+    if not examples or any(isinstance(value, str | bytes) for value in examples):
+        return "string"
+    if all(isinstance(value, bool | np.bool_) for value in examples):
+        return "bool"
+    return "float32" if all(map(_is_float, examples)) else "int64"
+
+
+def _is_float(value: Any) -> bool:
+    return isinstance(value, float | np.floating)
+
+
+def _is_missing(value: Any) -> bool:
+    if type(value) in (int, str):
+        return False
+    # pandas is not a dependency, so its two markers go by name.
+    is_marker = value is None or type(value).__name__ in ("NAType", "NaTType")
+    return is_marker or (_is_float(value) and value != value)
