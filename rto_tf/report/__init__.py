@@ -1,0 +1,1 @@
+"""The HTML report: its words, its plots and its page."""

@@ -1,0 +1,81 @@
+"""What the plots share. They differ by shape, fill and line, so none depends on colour."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib.style
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from rto_tf.core.printout import group_label
+from rto_tf.core.types import Group
+
+INK, GREY, LIGHT, ACCENT = "#1b1f24", "#66707a", "#cdd3d9", "#12457f"
+BEFORE: dict[str, Any] = {"marker": "o", "linestyle": "", "color": GREY, "markerfacecolor": "white"}
+AFTER: dict[str, Any] = {"marker": "D", "linestyle": "", "color": ACCENT, "markersize": 5}
+# Beyond this many groups, their names no longer fit on an axis.
+MOST_NAMES = 40
+# Beyond this many marks, they are drawn as pixels to keep the file small.
+MOST_VECTORS = 1000
+
+_STYLE = {
+    # Names are text: "$" starts no formula, and the browser supplies the glyphs of any script.
+    "text.parse_math": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "rto-tf",
+    "font.sans-serif": ["DejaVu Sans", "Helvetica", "Arial"],
+    "font.size": 9,
+    "text.color": INK,
+    "axes.titlesize": 9,
+    "axes.titlelocation": "left",
+    "axes.edgecolor": GREY,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#e8ebee",
+    "legend.frameon": False,
+    "savefig.dpi": 200,
+}
+
+
+@contextmanager
+def style() -> Iterator[None]:
+    """Applies the report's style, whatever the user's own, and restores theirs afterwards."""
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        yield
+
+
+def new_figure(height: float) -> Figure:
+    """Returns a figure as wide as the page. It is unknown to pyplot, and needs no display."""
+    return Figure(figsize=(8.4, height), layout="constrained")
+
+
+def add_legend(figure: Figure) -> None:
+    """Puts one legend, of every labelled mark, above the plots."""
+    entries = {}
+    for axes in figure.axes:
+        handles, labels = axes.get_legend_handles_labels()
+        entries.update(zip(labels, handles, strict=True))
+    figure.legend(entries.values(), entries, loc="outside upper left", ncols=len(entries))
+
+
+def in_percent(axis: Axis, symbol: str = "%") -> None:
+    axis.set_major_formatter(PercentFormatter(1, symbol=symbol))
+
+
+def name(group: Group, most: int = 34) -> str:
+    """Returns a group's name, shortened in the middle so that both parts of a cross show."""
+    label = group_label(group)
+    return label if len(label) <= most else f"{label[: most // 2]}…{label[1 - most // 2 :]}"
+
+
+def svg(figure: Figure) -> bytes:
+    stream = io.BytesIO()
+    figure.savefig(stream, format="svg", metadata={"Date": None, "Creator": None})
+    return stream.getvalue()

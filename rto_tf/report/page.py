@@ -1,0 +1,108 @@
+"""The report: one HTML page that needs no network."""
+
+import base64
+import html
+from typing import Any
+
+import jinja2
+from matplotlib.figure import Figure
+
+from rto_tf import __version__
+from rto_tf.core import files
+from rto_tf.core.audit_result import Audit
+from rto_tf.core.frontier import Frontier
+from rto_tf.core.messages import shown
+from rto_tf.core.options import option_values
+from rto_tf.core.printout import group_label, rule_in_words
+from rto_tf.report import drawing, figures
+from rto_tf.report.frontier_plot import frontier_plot
+from rto_tf.report.rates_plot import rates_plot
+from rto_tf.report.scores_plot import MOST_PANELS, scores_plot
+
+
+class Report:
+    """An audit as a page for a reviewer. A notebook displays it.
+
+    Args:
+        audit: From `rto_tf.audit` or `rto_tf.audit_sketch`.
+        frontier: From `rto_tf.frontier`, to show what other values of ε would cost.
+
+    Attributes:
+        html: The whole page, with its plots and styles inside it.
+    """
+
+    def __init__(self, audit: Audit, frontier: Frontier | None = None) -> None:
+        if not isinstance(audit, Audit):
+            raise ValueError(f"`audit` must be the result of rto_tf.audit; got {shown(audit)}.")
+        if frontier is not None:
+            _check_frontier(frontier, audit)
+        self.html: str = _render(audit, frontier)
+
+    def save(self, path: files.PathLike) -> None:
+        """Writes the page. If that fails, what was at `path` is still there."""
+        files.write_bytes(path, self.html.encode())
+
+    def _repr_html_(self) -> str:
+        # A frame keeps the page's styles and the notebook's apart.
+        return (
+            '<iframe title="Statistical parity report" sandbox '
+            f'style="width:100%;height:50em;border:0" srcdoc="{html.escape(self.html)}"></iframe>'
+        )
+
+
+def _check_frontier(frontier: Any, audit: Audit) -> None:
+    if not isinstance(frontier, Frontier):
+        raise ValueError(
+            f"`frontier` must be the result of rto_tf.frontier; got {shown(frontier)}."
+        )
+    for name in ("score_type", "cutoff", "gamma", "rho", "output_range"):
+        theirs, ours = (getattr(p, name) for p in (frontier.points[0].policy, audit.policy))
+        if theirs != ours:
+            raise ValueError(
+                f"`frontier` has {name}={theirs!r}, but the audited policy has {ours!r}, so the "
+                "policy is not on it. Give rto_tf.frontier the options of the fit."
+            )
+
+
+def _render(audit: Audit, frontier: Frontier | None) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("rto_tf.report", "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    units = figures.Units.of(audit)
+    environment.filters.update(
+        label=group_label,
+        rate=units.rate,
+        gap=units.gap,
+        bound=units.bound,
+        share=figures.share,
+        count=figures.count,
+        number=figures.number,
+    )
+    policy = audit.policy
+    with drawing.style():
+        plots = {
+            "rates": _image(rates_plot(audit)),
+            "scores": _image(scores_plot(audit)),
+            "frontier": frontier and _image(frontier_plot(frontier, audit)),
+        }
+    return environment.get_template("page.html.jinja").render(
+        audit=audit,
+        policy=policy,
+        frontier=frontier,
+        plots=plots,
+        regression=units.regression,
+        facts=figures.Facts.of(audit),
+        panels=len(audit.groups) <= MOST_PANELS,
+        rules={g: rule_in_words(policy, policy.thresholds.get(g, 0.0)) for g in audit.groups},
+        options={name: value for name, value in option_values(policy).items() if value is not None},
+        version=__version__,
+    )
+
+
+def _image(figure: Figure) -> str:
+    """Returns a data URL. As an image, nothing in a plot can act on the page."""
+    return "data:image/svg+xml;base64," + base64.b64encode(drawing.svg(figure)).decode()

@@ -1,0 +1,50 @@
+"""Each group's rate before and after."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from rto_tf.core.audit_result import Audit
+from rto_tf.report import drawing
+
+
+def rates_plot(audit: Audit) -> Figure:
+    """Draws a named row for each group, or a ranked column where there are too many to name."""
+    groups = sorted(audit.groups, key=lambda group: audit.groups[group].rate_before)
+    found = [audit.groups[group] for group in groups]
+    before, after = np.array([(g.rate_before, g.rate) for g in found]).T
+    low, high = np.array([g.interval or (np.nan, np.nan) for g in found]).T
+    places = np.arange(1, len(groups) + 1)
+    named = len(groups) <= drawing.MOST_NAMES
+
+    figure = drawing.new_figure(1.1 + 0.21 * max(len(groups), 4) if named else 3.8)
+    axes = figure.subplots()
+    many = {"rasterized": len(groups) > drawing.MOST_VECTORS}
+    if named:
+        axes.plot(before, places, label="Before", zorder=3, **{**drawing.BEFORE, "markersize": 8})
+        axes.plot(after, places, label="After", zorder=4, **drawing.AFTER)
+        axes.set_yticks(places, [drawing.name(group) for group in groups])
+        axes.set_ylim(0.3, len(groups) + 0.7)
+        axes.tick_params(axis="y", length=0)
+        bars, values, width = axes.hlines, axes.xaxis, 1.5
+    else:
+        axes.plot(places, before, label="Before", **{**drawing.BEFORE, "markersize": 4}, **many)
+        axes.plot(places, after, label="After", **{**drawing.AFTER, "markersize": 2.5}, **many)
+        axes.set_xlabel(
+            f"The {len(groups):,} groups, from the lowest before ({drawing.name(groups[0], 28)}) "
+            f"to the highest ({drawing.name(groups[-1], 28)})"
+        )
+        axes.margins(x=0.01)
+        bars, values, width = axes.vlines, axes.yaxis, 1.0
+    if np.isfinite(low).any():
+        label = f"{audit.confidence * 100:g}% interval, after"
+        colour = drawing.ACCENT if named else drawing.LIGHT
+        bars(places, low, high, color=colour, linewidth=width, label=label, zorder=1.5, **many)
+    axes.grid(axis="both" if named else "y")
+    if audit.policy.score_type == "regression":
+        values.set_label_text("Mean prediction")
+    else:
+        values.set_label_text("Rate of yes")
+        (axes.set_xlim if named else axes.set_ylim)(-0.01 * max(before.max(), after.max()), None)
+        drawing.in_percent(values)
+    drawing.add_legend(figure)
+    return figure

@@ -1,0 +1,104 @@
+"""Each group's scores, with the rule that it gets."""
+
+import math
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.figure import Figure
+
+from rto_tf.core.audit_result import Audit
+from rto_tf.core.rule import Rule
+from rto_tf.report import drawing
+
+MOST_PANELS = 12
+# Stops short of black, so that the marks on top stay visible in print.
+_SHADES = LinearSegmentedColormap.from_list("shades", ["white", "#8d969f"])
+
+
+def scores_plot(audit: Audit) -> Figure:
+    """Draws a panel for each group, or a shaded row for each where there are too many."""
+    thresholds = np.array([audit.policy.thresholds.get(group, 0.0) for group in audit.groups])
+    # Most scores often sit in one bin; the root keeps the others, where the ramp is, in sight.
+    heights = np.sqrt(audit._distribution.shares)
+    heights /= heights.max(axis=1, keepdims=True)
+    draw = _panels if len(thresholds) <= MOST_PANELS else _rows
+    figure = draw(audit, Rule.of(audit.policy), thresholds, heights)
+    drawing.add_legend(figure)
+    return figure
+
+
+def _panels(audit: Audit, rule: Rule, thresholds: np.ndarray, heights: np.ndarray) -> Figure:
+    edges, count = audit._distribution.edges, len(thresholds)
+    columns = 3 if count == 3 or count > 4 else min(count, 2)
+    rows = math.ceil(count / columns)
+    figure = drawing.new_figure(0.8 + rows * (1.7 if rows == 1 else 1.25))
+    for k, (group, found) in enumerate(audit.groups.items()):
+        axes = figure.add_subplot(rows, columns, k + 1)
+        axes.stairs(heights[k] * 0.9, edges, fill=True, color=drawing.LIGHT, label="Scores")
+        axes.set_title(drawing.name(group, 84 // columns))
+        axes.set(xlim=(edges[0], edges[-1]), ylim=(-0.03, 1.05), yticks=[])
+        axes.locator_params(axis="x", nbins=5)
+        if rule.cutoff is None:
+            axes.axvline(found.rate_before, color=drawing.INK, linestyle=":", label="Mean before")
+            axes.axvline(found.rate, color=drawing.ACCENT, label="Mean after")
+            axes.spines["left"].set_visible(False)
+            continue
+        ends = np.clip(np.concatenate(rule.score_ends(thresholds[k : k + 1])), edges[0], edges[-1])
+        scores = np.union1d(edges, np.linspace(*ends, 25))
+        h = rule.predict(scores, thresholds[k])
+        _cutoff(axes, rule)
+        axes.plot(scores, h, color=drawing.ACCENT, linewidth=1.8, label="Chance of a yes, after")
+        axes.set_yticks([0, 1], ["0%", "100%"] if k % columns == 0 else ["", ""])
+    figure.supxlabel(_units(audit), fontsize=9)
+    return figure
+
+
+def _rows(audit: Audit, rule: Rule, thresholds: np.ndarray, heights: np.ndarray) -> Figure:
+    edges, count = audit._distribution.edges, len(thresholds)
+    order, places = np.argsort(thresholds, kind="stable"), np.arange(1, count + 1)
+    named = count <= drawing.MOST_NAMES
+    figure = drawing.new_figure(1.1 + 0.19 * count if named else 5.2)
+    axes = figure.subplots()
+    extent = (edges[0], edges[-1], 0.5, count + 0.5)
+    axes.imshow(
+        heights[order], _SHADES, aspect="auto", origin="lower", extent=extent, vmin=0, vmax=1,
+        interpolation="nearest",
+    )  # fmt: skip
+    many = {"rasterized": count > drawing.MOST_VECTORS}
+    if rule.cutoff is None:
+        before, after = np.array([(g.rate_before, g.rate) for g in audit.groups.values()])[order].T
+        size = {"markersize": 5 if named else 2.5, **many}
+        axes.plot(before, places, label="Mean before", **{**drawing.BEFORE, **size})
+        axes.plot(after, places, label="Mean after", **{**drawing.AFTER, **size})
+    else:
+        start, end = np.clip(rule.score_ends(thresholds[order]), edges[0], edges[-1])
+        _cutoff(axes, rule)
+        steps = np.repeat(np.arange(count + 1) + 0.5, 2)[1:-1]
+        axes.fill_betweenx(
+            steps,
+            np.repeat(start, 2),
+            np.repeat(end, 2),
+            color=drawing.ACCENT,
+            linewidth=0.4,
+            label="Ramp: no to its left, yes to its right",
+            **many,
+        )
+    axes.set(xlim=extent[:2], ylim=extent[2:], xlabel=_units(audit))
+    if named:
+        groups = list(audit.groups)
+        axes.set_yticks(places, [drawing.name(groups[k]) for k in order])
+    else:
+        axes.set_ylabel(f"The {count:,} groups, from the lowest threshold to the highest")
+    return figure
+
+
+def _cutoff(axes: Axes, rule: Rule) -> None:
+    cutoff = rule.cutoff or 0.0
+    score = math.log(cutoff / (1 - cutoff)) if rule.logistic else cutoff
+    axes.axvline(score, color=drawing.INK, linestyle=":", linewidth=1.2, label="Cutoff, before")
+
+
+def _units(audit: Audit) -> str:
+    kind = audit.policy.score_type
+    return "The model's prediction" if kind == "regression" else f"The model's score ({kind})"
