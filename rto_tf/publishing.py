@@ -42,7 +42,7 @@ def publish(destination: str | os.PathLike[str], policy: Policy) -> Iterator[str
         if can_rename:
             _rename(staging, target)
         else:
-            copy_folder(staging, target)
+            _copy(staging, target)
 
 
 def resolve(folder: str | os.PathLike[str]) -> str:
@@ -57,9 +57,20 @@ def versions(folder: str) -> list[int]:
     return sorted(int(name) for name in names if name.isdecimal())
 
 
-def copy_folder(source: str, target: str) -> None:
+def files_in(folder: str) -> Iterator[str]:
+    """Yields the path of each file under `folder`, relative to it."""
+    for entry in gfile.listdir(folder):
+        name = entry.rstrip("/")
+        path = gfile.join(folder, name)
+        if gfile.isdir(path):
+            yield from (f"{name}/{inner}" for inner in files_in(path))
+        else:
+            yield name
+
+
+def _copy(source: str, target: str) -> None:
     """Copies a tree with saved_model.pb last. It overwrites nothing, and undoes a failed copy."""
-    names = sorted(_files(source), key=lambda name: (name == GRAPH_FILE, name))
+    names = sorted(files_in(source), key=lambda name: (name == GRAPH_FILE, name))
     with contextlib.ExitStack() as undo:
         for name in names:
             path = gfile.join(target, name)
@@ -101,7 +112,7 @@ def _beside(target: str) -> Iterator[str]:
 def _rename(staging: str, target: str) -> None:
     if os.name == "posix":
         # Without this, a power cut could leave the new name pointing at empty files.
-        for name in _files(staging):
+        for name in files_in(staging):
             with open(os.path.join(staging, name), "rb") as file:
                 os.fsync(file.fileno())
     else:
@@ -114,22 +125,13 @@ def _rename(staging: str, target: str) -> None:
         raise
 
 
-def _files(folder: str) -> Iterator[str]:
-    """Yields the path of each file under `folder`, relative to it."""
-    for entry in gfile.listdir(folder):
-        name = entry.rstrip("/")
-        path = gfile.join(folder, name)
-        if gfile.isdir(path):
-            yield from (f"{name}/{inner}" for inner in _files(path))
-        else:
-            yield name
-
-
 def _make_folders(folder: str, undo: contextlib.ExitStack) -> None:
     """Makes `folder` and its missing parents, each of which `undo` removes if it is then empty."""
     parent = os.path.dirname(folder)
-    if gfile.exists(folder):
+    if gfile.isdir(folder):
         return
+    if gfile.exists(folder):
+        raise ValueError(f"The destination cannot be made: {folder} is a file. Pass another path.")
     if "/" in parent.split("://")[-1] and parent != folder:
         _make_folders(parent, undo)
     gfile.makedirs(folder)
