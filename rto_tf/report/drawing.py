@@ -9,7 +9,7 @@ from typing import Any
 import matplotlib.style
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import FuncFormatter
 
 from rto_tf.core.printout import group_label
 from rto_tf.core.types import Group
@@ -39,6 +39,7 @@ _STYLE = {
     "axes.formatter.useoffset": False,
     "grid.color": "#e8ebee",
     "legend.frameon": False,
+    "figure.constrained_layout.wspace": 0.06,
     "savefig.dpi": 200,
 }
 
@@ -58,15 +59,17 @@ def new_figure(height: float) -> Figure:
 
 def add_legend(figure: Figure) -> None:
     """Puts one legend, of every labelled mark, above the plots."""
-    entries = {}
+    entries: dict[str, Any] = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
         entries.update(zip(labels, handles, strict=True))
-    figure.legend(entries.values(), entries, loc="outside upper left", ncols=len(entries))
+    figure.legend(entries.values(), list(entries), loc="outside upper left", ncols=len(entries))
 
 
 def in_percent(axis: Axis, symbol: str = "%") -> None:
-    axis.set_major_formatter(PercentFormatter(1, symbol=symbol))
+    axis.set_major_formatter(
+        FuncFormatter(lambda value, _: f"{round(value * 100, 9) + 0:g}{symbol}")
+    )
 
 
 def name(group: Group, most: int = 34) -> str:

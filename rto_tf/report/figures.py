@@ -2,11 +2,14 @@
 
 import dataclasses
 import math
+import re
+from typing import Any
 
 import numpy as np
 
 from rto_tf.core import intervals
 from rto_tf.core.audit_result import Audit
+from rto_tf.core.printout import group_label
 from rto_tf.core.sample import FEW_ROWS
 from rto_tf.core.types import Group
 
@@ -101,4 +104,13 @@ class Facts:
 
 def _ratio(rates: list[float]) -> float | None:
     low, high = min(rates), max(rates)
-    return low / high if len(rates) > 1 and low >= 0 and high > 0 else None
+    if len(rates) < 2 or low < 0 or high <= 0:
+        return None
+    # Rounded down, since readers hold it to a line such as four fifths.
+    return math.floor(low / high * 1000 + 1e-9) / 1000
+
+
+def reading_order(group: Group) -> list[Any]:
+    """A sort key that ignores case, and puts "district 2" before "district 10"."""
+    pieces = re.split(r"([0-9]+)", group_label(group).casefold())
+    return [(len(piece), piece) if i % 2 else piece for i, piece in enumerate(pieces)]

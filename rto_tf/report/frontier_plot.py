@@ -46,5 +46,7 @@ def _panel(axes: Axes, frontier: Frontier, audit: Audit, name: str) -> None:
     axes.axvline(chosen, color=drawing.ACCENT, linestyle=":", label=f"Chosen ε = {chosen:g}")
     if (audited := getattr(audit, name)) is not None:
         axes.plot(chosen, audited, label="This audit", **{**drawing.AFTER, "markersize": 7})
+    if name == "gap":
+        axes.set_ylim(bottom=-0.03 * axes.get_ylim()[1])
     axes.locator_params(nbins=6)
     axes.grid(axis="y")

@@ -93,6 +93,7 @@ def _render(audit: Audit, frontier: Frontier | None) -> str:
         audit=audit,
         policy=policy,
         frontier=frontier,
+        groups=sorted(audit.groups.items(), key=lambda item: figures.reading_order(item[0])),
         plots=plots,
         regression=units.regression,
         facts=figures.Facts.of(audit),

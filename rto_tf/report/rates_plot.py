@@ -1,5 +1,7 @@
 """Each group's rate before and after."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -18,14 +20,13 @@ def rates_plot(audit: Audit) -> Figure:
 
     figure = drawing.new_figure(1.1 + 0.21 * max(len(groups), 4) if named else 3.8)
     axes = figure.subplots()
-    many = {"rasterized": len(groups) > drawing.MOST_VECTORS}
+    many: dict[str, Any] = {"rasterized": len(groups) > drawing.MOST_VECTORS}
     if named:
         axes.plot(before, places, label="Before", zorder=3, **{**drawing.BEFORE, "markersize": 8})
         axes.plot(after, places, label="After", zorder=4, **drawing.AFTER)
         axes.set_yticks(places, [drawing.name(group) for group in groups])
         axes.set_ylim(0.3, len(groups) + 0.7)
         axes.tick_params(axis="y", length=0)
-        bars, values, width = axes.hlines, axes.xaxis, 1.5
     else:
         axes.plot(places, before, label="Before", **{**drawing.BEFORE, "markersize": 4}, **many)
         axes.plot(places, after, label="After", **{**drawing.AFTER, "markersize": 2.5}, **many)
@@ -34,12 +35,13 @@ def rates_plot(audit: Audit) -> Figure:
             f"to the highest ({drawing.name(groups[-1], 28)})"
         )
         axes.margins(x=0.01)
-        bars, values, width = axes.vlines, axes.yaxis, 1.0
     if np.isfinite(low).any():
         label = f"{audit.confidence * 100:g}% interval, after"
-        colour = drawing.ACCENT if named else drawing.LIGHT
+        colour, width = (drawing.ACCENT, 1.5) if named else (drawing.LIGHT, 1.0)
+        bars = axes.hlines if named else axes.vlines
         bars(places, low, high, color=colour, linewidth=width, label=label, zorder=1.5, **many)
     axes.grid(axis="both" if named else "y")
+    values = axes.xaxis if named else axes.yaxis
     if audit.policy.score_type == "regression":
         values.set_label_text("Mean prediction")
     else:

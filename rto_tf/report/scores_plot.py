@@ -1,6 +1,7 @@
 """Each group's scores, with the rule that it gets."""
 
 import math
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -31,13 +32,13 @@ def scores_plot(audit: Audit) -> Figure:
 def _panels(audit: Audit, rule: Rule, thresholds: np.ndarray, heights: np.ndarray) -> Figure:
     edges, count = audit._distribution.edges, len(thresholds)
     columns = 3 if count == 3 or count > 4 else min(count, 2)
-    rows = math.ceil(count / columns)
+    rows, limits = math.ceil(count / columns), _limits(audit)
     figure = drawing.new_figure(0.8 + rows * (1.7 if rows == 1 else 1.25))
     for k, (group, found) in enumerate(audit.groups.items()):
         axes = figure.add_subplot(rows, columns, k + 1)
         axes.stairs(heights[k] * 0.9, edges, fill=True, color=drawing.LIGHT, label="Scores")
         axes.set_title(drawing.name(group, 84 // columns))
-        axes.set(xlim=(edges[0], edges[-1]), ylim=(-0.03, 1.05), yticks=[])
+        axes.set(xlim=limits, ylim=(-0.03, 1.05), yticks=[])
         axes.locator_params(axis="x", nbins=5)
         if rule.cutoff is None:
             axes.axvline(found.rate_before, color=drawing.INK, linestyle=":", label="Mean before")
@@ -45,7 +46,7 @@ def _panels(audit: Audit, rule: Rule, thresholds: np.ndarray, heights: np.ndarra
             axes.spines["left"].set_visible(False)
             continue
         ends = np.clip(np.concatenate(rule.score_ends(thresholds[k : k + 1])), edges[0], edges[-1])
-        scores = np.union1d(edges, np.linspace(*ends, 25))
+        scores = np.union1d(edges, np.linspace(ends[0], ends[1], 25))
         h = rule.predict(scores, thresholds[k])
         _cutoff(axes, rule)
         axes.plot(scores, h, color=drawing.ACCENT, linewidth=1.8, label="Chance of a yes, after")
@@ -65,7 +66,7 @@ def _rows(audit: Audit, rule: Rule, thresholds: np.ndarray, heights: np.ndarray)
         heights[order], _SHADES, aspect="auto", origin="lower", extent=extent, vmin=0, vmax=1,
         interpolation="nearest",
     )  # fmt: skip
-    many = {"rasterized": count > drawing.MOST_VECTORS}
+    many: dict[str, Any] = {"rasterized": count > drawing.MOST_VECTORS}
     if rule.cutoff is None:
         before, after = np.array([(g.rate_before, g.rate) for g in audit.groups.values()])[order].T
         size = {"markersize": 5 if named else 2.5, **many}
@@ -84,13 +85,22 @@ def _rows(audit: Audit, rule: Rule, thresholds: np.ndarray, heights: np.ndarray)
             label="Ramp: no to its left, yes to its right",
             **many,
         )
-    axes.set(xlim=extent[:2], ylim=extent[2:], xlabel=_units(audit))
+    axes.set(xlim=_limits(audit), ylim=extent[2:], xlabel=_units(audit))
     if named:
         groups = list(audit.groups)
         axes.set_yticks(places, [drawing.name(groups[k]) for k in order])
     else:
         axes.set_ylabel(f"The {count:,} groups, from the lowest threshold to the highest")
     return figure
+
+
+def _limits(audit: Audit) -> tuple[float, float]:
+    """Returns the range of the scores, widened to take in a regression's new means."""
+    low, high = audit._distribution.edges[[0, -1]]
+    if audit.policy.score_type != "regression":
+        return low, high
+    means, margin = [found.rate for found in audit.groups.values()], (high - low) / 50
+    return min(low, min(means) - margin), max(high, max(means) + margin)
 
 
 def _cutoff(axes: Axes, rule: Rule) -> None:

@@ -1,0 +1,1 @@
+"""The `rto-tf` command. Nothing here is public API."""

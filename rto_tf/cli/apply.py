@@ -1,0 +1,92 @@
+"""`rto-tf apply`."""
+
+import dataclasses
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+from rto_tf.cli import flags
+from rto_tf.cli.scored import Batch, Reading, Scored, open_scored
+from rto_tf.cli.tables import writer
+from rto_tf.core.groups import group_of
+from rto_tf.core.messages import listing, shown, warn
+from rto_tf.core.policy import Policy
+
+
+@click.command()
+@flags.policy
+@flags.file
+@flags.score
+@flags.policy_groups
+@click.option("--key", metavar="COLUMN", help="An id that makes a row's decision repeatable.")
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=flags.NEW_FILE,
+    help="The file to write: .csv, .tsv, .jsonl or .parquet, and .gz to compress it.",
+)
+@flags.decimal
+@flags.case_sensitive
+def apply(policy_path: Path, file: Path, output: Path, **given: Any) -> None:
+    """Apply POLICY to the scores in FILE.
+
+    The output has every row and column of FILE, in order, and then rto_prediction (the chance
+    of a yes, or the adjusted value), rto_decision (not for regression) and rto_known_group.
+
+    \b
+    Example:
+      rto-tf apply policy.json new.csv --score score --key id -o decisions.csv
+    """
+    writer.output_format(output)
+    flags.check_distinct(output, "-o", file, policy_path)
+    policy = Policy.load(policy_path)
+    added = {"rto_prediction": "DOUBLE", "rto_decision": "BIGINT", "rto_known_group": "BOOLEAN"}
+    if policy.score_type == "regression":
+        del added["rto_decision"]
+    with open_scored(file, Reading.take(given), policy) as scored:
+        writer.write(scored.rows, added, _outputs(policy, scored), output)
+    click.echo(f"Wrote {scored.rows.count:,} rows to {output}.", err=True)
+
+
+def _outputs(policy: Policy, scored: Scored) -> Iterator[dict[str, np.ndarray]]:
+    """Yields each batch's new columns. Unknown groups are reported once, for the whole file."""
+    lenient = dataclasses.replace(policy, unknown_group="unadjusted")
+    unknown, first = 0, ""
+    for batch in scored.batches("Applying"):
+        known = policy.known(batch.groups)
+        if not first and not known.all():
+            first = _describe_unknown(policy, scored, batch, int(np.argmin(known)))
+            if policy.unknown_group == "error":
+                raise ValueError(f"{first} Mend the row, or fit with --unknown-group unadjusted.")
+        unknown += int(np.count_nonzero(~known))
+        yield {**_predictions(lenient, batch), "rto_known_group": known}
+    if unknown:
+        warn(f"{first} {unknown:,} such row(s) were left unadjusted, with rto_known_group false.")
+
+
+def _predictions(policy: Policy, batch: Batch) -> dict[str, np.ndarray]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "`groups` is missing or unknown")
+        h = policy.predict(batch.scores, batch.groups)
+        if policy.score_type == "regression":
+            return {"rto_prediction": h}
+        # Off the ramp no draw can change the decision, so most keys need no hashing.
+        decisions, ramp = h.astype(np.int64), (h > 0) & (h < 1)
+        groups = {feature: values[ramp] for feature, values in batch.groups.items()}
+        keys = None if batch.keys is None else batch.keys[ramp]
+        decisions[ramp] = policy.decide(batch.scores[ramp], groups, keys)
+    return {"rto_prediction": h, "rto_decision": decisions}
+
+
+def _describe_unknown(policy: Policy, scored: Scored, batch: Batch, row: int) -> str:
+    parts = [values[row] for values in batch.groups.values()]
+    problem = f"{shown(group_of(parts))} is not in the policy" if all(parts) else "is missing"
+    return (
+        f"{scored.rows.table.at(batch.start + row)}: the group {problem}. "
+        f"The policy knows {listing(list(policy.thresholds))}."
+    )

@@ -1,0 +1,143 @@
+"""`rto-tf audit`."""
+
+import json
+import warnings
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+import rto_tf
+from rto_tf.cli import flags
+from rto_tf.cli.scored import Batch, Reading, Scored, open_scored
+from rto_tf.cli.wording import in_flags
+from rto_tf.core.audit_result import Audit
+from rto_tf.core.frontier import Frontier, frontier_of_sketch
+from rto_tf.core.messages import listing, warn
+from rto_tf.core.options import check_confidence, option_values
+from rto_tf.core.policy import Policy
+from rto_tf.core.sketch import Sketch
+from rto_tf.core.verdict import check_limits, objections
+
+_LIMITS = ("max_gap", "max_accuracy_drop", "max_error_increase")
+
+
+@click.command()
+@flags.policy
+@flags.file
+@flags.score
+@flags.policy_groups
+@flags.label
+@flags.positive_label
+@flags.weight
+@click.option(
+    "--held-out/--not-held-out",
+    default=None,
+    help="Whether the policy was fitted on other rows. If so, the bound is tighter.",
+)
+@click.option("--confidence", type=float, help="The confidence of the bound; 0.95 unless given.")
+@click.option("--max-gap", type=float, help="Exit with 1 if the gap's upper bound is over this.")
+@click.option("--max-accuracy-drop", type=float, help="Exit with 1 if accuracy falls by more.")
+@click.option("--max-error-increase", type=float, help="The same, for mean squared error.")
+@click.option("--html", type=flags.NEW_FILE, help="Write the report to this file.")
+@click.option(
+    "--fit-rows",
+    type=flags.FILE,
+    help="The file that the policy was fitted on, to make the report's frontier a held-out one.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print every figure as JSON.")
+@flags.decimal
+@flags.case_sensitive
+def audit(
+    policy_path: Path,
+    file: Path,
+    html: Path | None,
+    fit_rows: Path | None,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Measure what POLICY does to the scores in FILE.
+
+    The exit code is 0 if every limit is met, 1 if one is not, and 2 for bad input.
+
+    \b
+    Example:
+      rto-tf audit policy.json test.csv --score score --label y --held-out --max-gap 0.05
+    """
+    policy, reading = Policy.load(policy_path), Reading.take(given)
+    limits = {name: given.pop(name) for name in _LIMITS}
+    given = {name: value for name, value in given.items() if value is not None}
+    check_limits(policy, **limits)
+    if "confidence" in given:
+        check_confidence(given["confidence"])
+    flags.check_distinct(html, "--html", file, policy_path, fit_rows)
+    if fit_rows and not (html and given.get("held_out") and not fit_rows.samefile(file)):
+        raise ValueError("--fit-rows needs --html and --held-out, and a file other than FILE.")
+
+    with open_scored(file, reading, policy) as scored:
+        rows = scored.summary()
+        result = _measure(policy, rows, given)
+        _warn_of_gaps_in_coverage(result, scored)
+        if html and fit_rows:
+            with open_scored(fit_rows, reading, policy) as fitted:
+                # A sketch goes only with a sketch.
+                fit = fitted.summary(sketched=isinstance(rows, Sketch))
+            test = rows if type(rows) is type(fit) else scored.summary(sketched=True)
+            rto_tf.Report(result, _frontier(result, fit, test)).save(html)
+        elif html:
+            rto_tf.Report(result, _frontier(result, rows, None)).save(html)
+
+    breaches = [in_flags(objection) for objection in objections(result, **limits)]
+    if as_json:
+        click.echo(json.dumps({**result.to_dict(), "objections": breaches}, indent=2))
+    else:
+        click.echo(result)
+    if html:
+        click.echo(f"Wrote {html}.", err=True)
+    for breach in breaches:
+        click.echo(f"Not met: {breach}", err=True)
+    if breaches:
+        raise click.exceptions.Exit(1)
+    if any(limit is not None for limit in limits.values()):
+        click.echo("Every limit is met.", err=True)
+
+
+def _measure(policy: Policy, rows: Batch | Sketch, settings: dict[str, Any]) -> Audit:
+    if isinstance(rows, Sketch):
+        return rto_tf.audit_sketch(policy, rows, **settings)
+    return rto_tf.audit(
+        policy, rows.scores, rows.groups, rows.labels, sample_weight=rows.weights, **settings
+    )
+
+
+def _warn_of_gaps_in_coverage(result: Audit, scored: Scored) -> None:
+    if where := scored.first_without_group():
+        warn(f"{where}: the first row with no group. No figure counts such rows.")
+    if absent := [group for group in result.policy.thresholds if group not in result.groups]:
+        warn(f"{scored.rows.table.name} has no rows of {listing(absent)}; no figure covers them.")
+
+
+def _frontier(result: Audit, fit: Any, test: Any) -> Frontier | None:
+    """Returns the frontier of two batches or two sketches, through the policy's own ε."""
+    options = option_values(result.policy)
+    chosen = options.pop("epsilon")
+    options["epsilons"] = [chosen, *np.linspace(0, max(result.gap_before, chosen), 13).tolist()]
+    try:
+        with warnings.catch_warnings():
+            # They would be about the trial fits, not about the user's policy.
+            warnings.simplefilter("ignore", UserWarning)
+            if isinstance(fit, Sketch):
+                return frontier_of_sketch(fit, test=test, **options)
+            return rto_tf.frontier(
+                fit.scores,
+                fit.groups,
+                fit.labels,
+                sample_weight=fit.weights,
+                test=test and (test.scores, test.groups, test.labels, test.weights),
+                confidence=result.confidence,
+                **options,
+            )
+    except ValueError as error:
+        warn(f"The report has no frontier, as no policy can be fitted to these rows: {error}")
+        return None

@@ -1,0 +1,219 @@
+"""A file of scored rows, checked and handed to the library as arrays or as a sketch."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+from rto_tf.cli.names import feature_dtype, group_values, label_values
+from rto_tf.cli.tables.rows import Column, Rows
+from rto_tf.cli.tables.table import fold
+from rto_tf.cli.tables.workspace import workspace
+from rto_tf.core.groups import parts_of
+from rto_tf.core.inputs import LARGEST
+from rto_tf.core.messages import listing, warn
+from rto_tf.core.options import Options
+from rto_tf.core.policy import Policy
+from rto_tf.core.rule import DOMAINS, ROUNDING
+from rto_tf.core.sketch import Sketch
+
+# A longer file goes through a sketch, so that memory does not grow with it.
+MAX_EXACT_ROWS = 2_000_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Reading:
+    """The flags that say what to read from a file, and how."""
+
+    score: str
+    groups: Sequence[str]
+    label: str | None = None
+    positive_label: str | None = None
+    weight: str | None = None
+    key: str | None = None
+    decimal: str | None = None
+    case_sensitive: bool = False
+
+    @classmethod
+    def take(cls, flags: dict[str, Any]) -> "Reading":
+        """Removes these flags from a command's arguments, and returns them."""
+        names = [field.name for field in dataclasses.fields(cls) if field.name in flags]
+        return cls(**{name: flags.pop(name) for name in names})
+
+
+@dataclasses.dataclass(frozen=True)
+class Batch:
+    """Consecutive rows, from the row with index `start`."""
+
+    start: int
+    scores: np.ndarray
+    groups: dict[str, np.ndarray]
+    labels: np.ndarray | None
+    weights: np.ndarray | None
+    keys: np.ndarray | None
+
+
+class Scored:
+    """The rows of a file, fit for `options`. A policy also supplies the groups' names."""
+
+    def __init__(self, rows: Rows, layout: "_Layout", reading: Reading, options: Options) -> None:
+        self.rows = rows
+        self._layout = layout
+        self._options = options
+        self._check_ranges()
+        groups = list(options.thresholds) if isinstance(options, Policy) else []
+        self._values = {
+            column: group_values(
+                rows,
+                column,
+                {parts_of(group)[i] for group in groups},
+                case_sensitive=reading.case_sensitive,
+            )
+            for i, column in enumerate(layout.groups.values())
+        }
+        if layout.label and layout.label.kind == "name":
+            self._values[layout.label] = label_values(rows, layout.label, reading.positive_label)
+        if layout.key and (empty := rows.empty(layout.key)):
+            warn(
+                f"{rows.at(empty[0], layout.key)}: the cell is empty. The {empty[2]:,} row(s) with "
+                "no key get a fresh draw, so their decisions may change from run to run."
+            )
+
+    @property
+    def feature_dtypes(self) -> tuple[str, ...]:
+        return tuple(feature_dtype(self.rows, column) for column in self._layout.groups.values())
+
+    def first_without_group(self) -> str | None:
+        """Returns where the first empty group cell is, if there is one."""
+        empty = [
+            (name.first_row, column)
+            for column in self._layout.groups.values()
+            for name in self.rows.names[column]
+            if not name.value
+        ]
+        return self.rows.at(*min(empty, key=lambda found: found[0])) if empty else None
+
+    def batches(self, task: str, size: int | None = None) -> Iterator[Batch]:
+        """Yields every row, in order."""
+        layout = self._layout
+        for start, columns in self.rows.batches(task, size):
+            columns.update({c: values[columns[c]] for c, values in self._values.items()})
+            groups = {feature: columns[column] for feature, column in layout.groups.items()}
+            optional = (
+                columns[c] if c else None for c in (layout.label, layout.weight, layout.key)
+            )
+            yield Batch(start, columns[layout.score], groups, *optional)
+
+    def summary(self, *, sketched: bool = False) -> Batch | Sketch:
+        """Returns all the rows at once or, past MAX_EXACT_ROWS or if asked, their sketch."""
+        count, name = self.rows.count, self.rows.table.name
+        if not count:
+            raise ValueError(f"{name} has a header but no rows.")
+        if count <= MAX_EXACT_ROWS and not sketched:
+            (batch,) = self.batches("Loading", count)
+            return batch
+        score_range = None
+        if self._options.score_type == "regression":
+            low, high = self.rows.extent(self._layout.score)
+            score_range = (low, high if high > low else low + max(abs(low), 1))
+        sketch = Sketch(score_type=self._options.score_type, score_range=score_range)
+        for batch in self.batches("Sketching"):
+            sketch.update(batch.scores, batch.groups, batch.labels, batch.weights)
+        if count > MAX_EXACT_ROWS:
+            click.echo(
+                f"Note: {name} has over {MAX_EXACT_ROWS:,} rows, so a sketch of all {count:,} "
+                "(a fine histogram for each group) stands in for them.",
+                err=True,
+            )
+        return sketch
+
+    def _check_ranges(self) -> None:
+        """Finds in the whole file, by line, what the library would find in one batch, by index."""
+        kind = self._options.score_type
+        checks = []
+        if kind in DOMAINS:
+            low, high = DOMAINS[kind]
+            rule = (
+                f"With --score-type {kind}, scores lie in [{low:g}, {high:g}]. For logits or for "
+                "a regression's outputs, fit with --score-type logit or regression"
+            )
+            checks.append((self._layout.score, low - ROUNDING, high + ROUNDING, rule))
+        if self._layout.weight:
+            checks.append((self._layout.weight, 0, LARGEST, "A weight is 0 or more"))
+        for column, low, high, rule in checks:
+            if outside := self.rows.outside(column, low, high):
+                row, value, count = outside
+                raise ValueError(
+                    f"{self.rows.at(row, column)}: {value:.9g} is out of range ({count:,} of "
+                    f"{self.rows.count:,} rows are). {rule}."
+                )
+
+
+@contextmanager
+def open_scored(path: Path, reading: Reading, options: Options) -> Iterator[Scored]:
+    """Reads and checks a file. Pass a policy as `options` for rows that it will be applied to."""
+    layout = _Layout.of(reading, options)
+    with workspace() as space:
+        yield Scored(Rows(path, layout.columns, space, reading.decimal), layout, reading, options)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Layout:
+    """The column that plays each part."""
+
+    score: Column
+    groups: dict[str, Column]
+    label: Column | None
+    weight: Column | None
+    key: Column | None
+
+    @classmethod
+    def of(cls, reading: Reading, options: Options) -> "_Layout":
+        regression = options.score_type == "regression"
+        if reading.positive_label is not None and (regression or reading.label is None):
+            raise ValueError("--positive-label needs --label, and scores of a classifier.")
+        if reading.key is not None and regression:
+            raise ValueError("A regression policy makes no decisions, so leave --key out.")
+
+        def column(name: str | None, flag: str, kind: Any) -> Column | None:
+            return None if name is None else Column(name, flag, kind)
+
+        return cls(
+            Column(reading.score, "--score", "number"),
+            {f: Column(name, "--group", "name") for f, name in _features(reading, options).items()},
+            column(reading.label, "--label", "number" if regression else "name"),
+            column(reading.weight, "--weight", "number"),
+            column(reading.key, "--key", "key"),
+        )
+
+    @property
+    def columns(self) -> list[Column]:
+        every = [self.score, *self.groups.values(), self.label, self.weight, self.key]
+        return [column for column in every if column]
+
+
+def _features(reading: Reading, options: Options) -> dict[str, str]:
+    """Returns the file's column for each group feature."""
+    given = list(reading.groups)
+    if len(set(given)) < len(given):
+        raise ValueError(f"--group names a column twice: {listing(given)}. Give each once.")
+    if not isinstance(options, Policy):
+        return {name: name for name in given}
+    features = options.group_features
+    if not features and len(given) != 1:
+        raise ValueError("The policy does not name its group column. Name it with one --group.")
+    if features and given and len(given) != len(features):
+        raise ValueError(
+            f"The policy's groups are by {listing(features)}. Give --group once for each of "
+            "those, or not at all."
+        )
+    if not features or not given:
+        return {name: name for name in features or given}
+    # Columns that are named as in the policy go by name, and the others in order.
+    named = {fold(name): name for name in given if fold(name) in map(fold, features)}
+    others = (name for name in given if name not in named.values())
+    return {feature: named.pop(fold(feature), "") or next(others) for feature in features}

@@ -1,0 +1,95 @@
+"""JSON Lines, or one JSON array of objects."""
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+import duckdb
+
+from rto_tf.cli.tables.table import Table, reason, source
+from rto_tf.cli.tables.unpack import Unpacked
+from rto_tf.cli.tables.workspace import Workspace, text
+
+
+def looks_like_json(file: Unpacked) -> bool:
+    return re.match(rb'\s*(\[\s*)?\{\s*["}]', file.head) is not None
+
+
+class JsonLines(Table):
+    """A table of objects. Its columns are the keys of all of them, in order of appearance."""
+
+    irregular = "NOT starts_with(json, '{')"
+
+    def __init__(self, name: Path, file: Unpacked, space: Workspace) -> None:
+        super().__init__(name, space)
+        self._path = file.path
+        self._is_array = file.head.lstrip().startswith(b"[")
+        layout = "array" if self._is_array else "newline_delimited"
+        self.relation = (
+            f"read_json_objects({source(file.path)}, format = '{layout}', "
+            "compression = 'uncompressed')"
+        )
+        try:
+            space.run(
+                "CREATE TABLE layouts AS SELECT json_keys(json) AS keys, min(position) AS first "
+                f"FROM (SELECT json, row_number() OVER () - 1 AS position FROM {self.relation}) "
+                "GROUP BY keys",
+                "Finding columns",
+            )
+        except duckdb.InvalidInputException as error:
+            self.repair(reason(error))
+        layouts = space.database.execute("FROM layouts ORDER BY first").fetchall()
+        self._first_rows: dict[str, int] = {}
+        for keys, first in layouts:
+            if len(set(keys)) < len(keys):
+                twice = next(key for key in keys if keys.count(key) > 1)
+                raise ValueError(f"{self.at(first)}: the key {twice!r} is there twice. Keep one.")
+            for key in keys:
+                self._first_rows.setdefault(key, first)
+        self._layouts = [set(keys) for keys, _ in layouts]
+        self.columns = list(self._first_rows)
+
+    def find(self, name: str, flag: str) -> int:
+        column = super().find(name, flag)
+        found = self.columns[column]
+        for key, first in self._first_rows.items():
+            respelled = key.strip().casefold() == found.strip().casefold()
+            if respelled and any(key in keys and found not in keys for keys in self._layouts):
+                raise ValueError(
+                    f"{self.at(first)}: the key {key!r} stands where other rows have {found!r}. "
+                    "Spell it one way."
+                )
+        return column
+
+    def value(self, column: int) -> str:
+        return f"json_extract_string(json, {self._pointer(column)})"
+
+    def literal(self, column: int) -> str:
+        return f"nullif(json_extract(json, {self._pointer(column)})::VARCHAR, 'null')"
+
+    def _pointer(self, column: int) -> str:
+        return text("/" + self.columns[column].replace("~", "~0").replace("/", "~1"))
+
+    def place(self, row: int) -> str:
+        if self._is_array:
+            return f"object {row + 1:,}"
+        return f"line {next(islice(self._lines(), row, None))[0]:,}"
+
+    def repair(self, problem: str) -> None:
+        for number, line in () if self._is_array else self._lines():
+            try:
+                if isinstance(json.loads(line), dict):
+                    continue
+            except (ValueError, RecursionError):
+                pass
+            raise ValueError(
+                f"{self.name}, line {number:,}: {line.strip()[:80]!r} is not a JSON object. "
+                "JSON Lines has one whole object on each line."
+            )
+        raise ValueError(f"{self.name} is not JSON Lines or an array of objects: {problem}")
+
+    def _lines(self) -> Iterator[tuple[int, str]]:
+        with self._path.open(encoding="utf-8", newline="\n") as stream:
+            yield from ((number, line) for number, line in enumerate(stream, 1) if line.strip())

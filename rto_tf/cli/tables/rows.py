@@ -1,0 +1,215 @@
+"""The columns of a table that a command uses: checked, kept on disk, and read in batches."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import duckdb
+import numpy as np
+
+from rto_tf.cli.tables.delimited import Delimited
+from rto_tf.cli.tables.json_lines import JsonLines, looks_like_json
+from rto_tf.cli.tables.numbers import Mark, is_real, number_sql, undecided
+from rto_tf.cli.tables.parquet import Parquet
+from rto_tf.cli.tables.table import Table, reason
+from rto_tf.cli.tables.unpack import unpack
+from rto_tf.cli.tables.workspace import Workspace, progress, text, trimmed
+
+BATCH_ROWS = 500_000
+MAX_NAMES = 100_000
+
+# A whole number as a data frame writes it. 1.000 is left alone, since it may be a thousand.
+_WHOLE = r"^(0|-?[1-9][0-9]*)[.,](?:00?|00000*)$"
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column that the user named with `flag`, read as numbers, a few names, or many keys."""
+
+    name: str
+    flag: str
+    kind: Literal["number", "name", "key"]
+
+
+@dataclass(frozen=True)
+class Name:
+    """One spelling in a column of names."""
+
+    cell: str
+    first_row: int
+
+    @property
+    def value(self) -> str:
+        """The cell without spaces around it, and 1 for 1.0. It is "" where the cell is empty."""
+        return re.sub(_WHOLE, r"\1", self.cell.strip())
+
+
+class Rows:
+    """Reads `columns` of the file at `path`, and raises ValueError at a cell that is unfit."""
+
+    def __init__(
+        self, path: Path, columns: Sequence[Column], space: Workspace, decimal: str | None = None
+    ) -> None:
+        self.table = _open(path, [column.name for column in columns], space)
+        self._space = space
+        self._fields = {column: f"f{i}" for i, column in enumerate(columns)}
+        self._positions = {column: self.table.find(column.name, column.flag) for column in columns}
+        self._stage(decimal)
+        (self.count,) = space.one("SELECT count(*) FROM staged")
+        self.decimal = self._check_numbers(decimal)
+        #: For each column of names, its spellings in order of appearance.
+        self.names = {c: self._list_names(c) for c in columns if c.kind == "name"}
+        self._reads = {column: self._read_sql(column) for column in self._fields}
+
+    def batches(
+        self, description: str, size: int | None = None
+    ) -> Iterator[tuple[int, dict[Column, np.ndarray]]]:
+        """Yields each batch's first row and columns; a name comes as its index in `names`."""
+        size = size or BATCH_ROWS
+        select = ", ".join(f"{sql} AS {self._fields[c]}" for c, sql in self._reads.items())
+        with progress(description, self.count, " rows") as bar:
+            for start in range(0, self.count, size):
+                batch = self._space.database.execute(
+                    f"SELECT {select} FROM staged WHERE rowid >= {start} AND rowid < {start + size}"
+                ).fetchnumpy()
+                yield start, {c: np.asarray(batch[field]) for c, field in self._fields.items()}
+                bar.update(min(size, self.count - start))
+
+    def extent(self, column: Column) -> tuple[float, float]:
+        """Returns the least and the greatest number in a column."""
+        field = self._fields[column]
+        low, high = self._space.one(f"SELECT min({field}), max({field}) FROM staged")
+        return low, high
+
+    def outside(self, column: Column, low: float, high: float) -> tuple[Any, ...]:
+        """Returns the first row outside a range, its number and the count of such rows, or ()."""
+        field = self._fields[column]
+        return self._first(f"{field} NOT BETWEEN {low:.17e} AND {high:.17e}", field)
+
+    def empty(self, column: Column) -> tuple[Any, ...]:
+        """Returns the first row with no key, None and the count of such rows, or ()."""
+        return self._first(f"{self._fields[column]} = ''")
+
+    def sql_type(self, column: Column) -> str | None:
+        """Returns the type that the file declares for a column, if it declares one."""
+        return self.table.sql_type(self._positions[column])
+
+    def at(self, row: int, column: Column) -> str:
+        """Returns the file, the row and the column of a cell, to open a message."""
+        return f"{self.table.at(row)}, column {column.name!r}"
+
+    def _stage(self, decimal: str | None) -> None:
+        """Copies the columns to the database, after one repair of the file if it needs one."""
+        while True:
+            problem = "a row has no values"
+            try:
+                if self.table.irregular != "true":
+                    query = f"CREATE OR REPLACE TABLE staged AS {self._stage_sql(decimal)}"
+                    self._space.run(query, "Reading")
+                    if not self._first("irregular"):
+                        return
+            except (duckdb.InvalidInputException, duckdb.ConversionException) as error:
+                problem = reason(error)
+            self.table.repair(problem)
+
+    def _stage_sql(self, decimal: str | None) -> str:
+        first, second, last = [f"{self.table.irregular} AS irregular"], ["*"], ["irregular"]
+        for column, field in self._fields.items():
+            position = self._positions[column]
+            if column.kind == "number":
+                layers = number_sql(self.table, position, field, decimal)
+                for layer, sql in zip((first, second, last), layers, strict=True):
+                    layer.append(sql)
+                continue
+            cell = self.table.text(position)
+            if column.kind == "key":
+                first.append(f"{trimmed(cell)} AS {field}_cell")
+                whole = rf"regexp_replace({field}_cell, {text(_WHOLE)}, '\1')"
+                cell = f"if(suffix({field}_cell, '0'), {whole}, {field}_cell)"
+                last.append(f"coalesce({cell}, '') AS {field}")
+            else:
+                first.append(f"coalesce({cell}, '') AS {field}")
+                last.append(field)
+        query = self.table.relation
+        for layer in (first, second, last):
+            query = f"(SELECT {', '.join(layer)} FROM {query})"
+        return query
+
+    def _first(self, condition: str, value: str = "NULL") -> tuple[Any, ...]:
+        """Returns the first row that meets a condition, a value from it and their count, or ()."""
+        found = self._space.one(
+            f"SELECT min(rowid), arg_min_null({value}, rowid), count(*) "
+            f"FROM staged WHERE {condition}"
+        )
+        return found if found[2] else ()
+
+    def _check_numbers(self, decimal: str | None) -> str:
+        """Returns the file's decimal mark, once every number is known to mean one thing."""
+        numbers = {c: field for c, field in self._fields.items() if c.kind == "number"}
+        marks: set[Mark] = set()
+        for column, field in numbers.items():
+            if bad := self._first(f"{field} IS NULL OR NOT isfinite({field})", f"{field}_text"):
+                row, cell, count = bad
+                what = "the cell is empty" if cell is None else f"{cell[:80]!r} is not a number"
+                raise ValueError(
+                    f"{self.at(row, column)}: {what}. {column.flag} needs a finite number in "
+                    f"every row; correct or remove the {count:,} row(s) without one."
+                )
+            found = self._space.database.execute(f"SELECT DISTINCT {field}_mark FROM staged")
+            marks.update(Mark(mark) for (mark,) in found.fetchall())
+        if decimal is None and (mark := undecided(marks, self.table.delimiter)):
+            for column, field in numbers.items():
+                if unclear := self._first(f"{field}_mark = {mark:d}", f"{field}_text"):
+                    row, cell, _ = unclear
+                    raise ValueError(
+                        f"{self.at(row, column)}: {cell!r} is ambiguous, since its mark may start "
+                        "the decimals or separate thousands. Name the file's decimal mark with "
+                        "--decimal . or --decimal ,"
+                    )
+        return decimal or ("," if Mark.COMMA in marks else ".")
+
+    def _list_names(self, column: Column) -> list[Name]:
+        field = self._fields[column]
+        self._space.database.execute(
+            f"CREATE TABLE {field}_names AS SELECT {field} AS name, min(rowid) AS first "
+            f"FROM staged GROUP BY name ORDER BY first LIMIT {MAX_NAMES + 1}"
+        )
+        found = self._space.database.execute(f"FROM {field}_names").fetchall()
+        if len(found) > MAX_NAMES:
+            raise ValueError(
+                f"{self.table.name}, column {column.name!r} has over {MAX_NAMES:,} different "
+                f"values, too many for {column.flag}. Check that it is the right column."
+            )
+        return [Name(cell, first) for cell, first in found]
+
+    def _read_sql(self, column: Column) -> str:
+        field = self._fields[column]
+        if column.kind == "number" or not self.count:
+            return field
+        declared = self.sql_type(column)
+        if is_real(declared) and (
+            bad := self._first(rf"NOT regexp_full_match({field}, '(-?\d+(\.0+)?)?')", field)
+        ):
+            raise ValueError(
+                f"{self.at(bad[0], column)}: {column.flag} takes text, whole numbers or booleans, "
+                f"not {bad[1]}. Store the column as one of those."
+            )
+        if column.kind == "name":
+            names = f"SELECT name FROM {field}_names ORDER BY first"
+            self._space.database.execute(f"CREATE TYPE {field}_code AS ENUM ({names})")
+            return f"enum_code({field}::{field}_code)"
+        if declared == "BOOLEAN":
+            return f"CASE {field} WHEN 'true' THEN '1' WHEN 'false' THEN '0' ELSE '' END"
+        return field
+
+
+def _open(path: Path, wanted: Sequence[str], space: Workspace) -> Table:
+    """Tells a file's format by its content, since its name may say anything."""
+    file = unpack(path, space.folder)
+    if file.is_parquet:
+        return Parquet(path, file, space)
+    if looks_like_json(file):
+        return JsonLines(path, file, space)
+    return Delimited(path, file, wanted, space)

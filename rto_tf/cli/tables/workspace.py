@@ -1,0 +1,95 @@
+"""A private DuckDB database and scratch folder, which keep memory use flat."""
+
+import os
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import duckdb
+from tqdm import tqdm
+
+_SETTINGS: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,
+    "memory_limit": "400MB",
+    # Each thread holds buffers of its own, so more of them would not fit in the limit.
+    "threads": min(os.cpu_count() or 1, 4),
+}
+
+
+def text(value: str) -> str:
+    """Returns `value` as an SQL string literal."""
+    return "'" + value.replace("'", "''") + "'"
+
+
+def trimmed(expression: str) -> str:
+    """Returns SQL for a text without white space at its ends, or NULL where nothing is left."""
+    # Most values have none, and the test for that is several times cheaper than the pattern.
+    plain = " AND ".join(
+        f"ascii({end}) BETWEEN 33 AND 126" for end in (expression, f"right({expression}, 1)")
+    )
+    stripped = rf"regexp_replace({expression}, '^[\s\pZ]+|[\s\pZ]+$', '', 'g')"
+    return f"CASE WHEN {plain} THEN {expression} ELSE nullif({stripped}, '') END"
+
+
+def progress(description: str, total: int | None, unit: str) -> tqdm:
+    """Returns a bar that shows only on a terminal, and only once the work has taken a second."""
+    return tqdm(
+        desc=description,
+        total=total,
+        unit=unit,
+        unit_scale=True,
+        delay=1,
+        leave=False,
+        disable=None,
+        bar_format="{l_bar}{bar}| {elapsed}<{remaining}" if unit == "%" else None,
+    )
+
+
+class Workspace:
+    """A database on disk, and the folder that holds it and any working copies."""
+
+    def __init__(self, folder: Path, database: duckdb.DuckDBPyConnection) -> None:
+        self.folder = folder
+        self.database = database
+
+    def one(self, query: str) -> tuple[Any, ...]:
+        """Returns the first row of a query, or () where it has none."""
+        return self.database.execute(query).fetchone() or ()
+
+    def run(self, query: str, description: str) -> None:
+        """Runs a long statement under a progress bar."""
+        done = threading.Event()
+
+        def watch() -> None:
+            with progress(description, 100, "%") as bar:
+                while not done.wait(0.2):
+                    bar.update(max(self.database.query_progress() - bar.n, 0))
+
+        watcher = threading.Thread(target=watch)
+        watcher.start()
+        try:
+            self.database.execute(query)
+        finally:
+            done.set()
+            watcher.join()
+
+
+@contextmanager
+def workspace() -> Iterator[Workspace]:
+    """Opens a workspace in the system's temporary folder, and removes it afterwards."""
+    with (
+        tempfile.TemporaryDirectory(prefix="rto-tf-") as folder,
+        duckdb.connect(os.path.join(folder, "rows.duckdb"), config=_SETTINGS) as database,
+    ):
+        database.execute("SET enable_progress_bar = true; SET enable_progress_bar_print = false")
+        try:
+            yield Workspace(Path(folder), database)
+        except RuntimeError as error:
+            if isinstance(error.__cause__, KeyboardInterrupt):  # How DuckDB reports Ctrl-C.
+                raise KeyboardInterrupt from None
+            raise

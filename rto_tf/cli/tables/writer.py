@@ -1,0 +1,179 @@
+"""Writes a table again with new columns at its right, in any of the formats."""
+
+import csv
+import gzip
+import io
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from rto_tf.cli.tables.delimited import FORMULA
+from rto_tf.cli.tables.json_lines import JsonLines
+from rto_tf.cli.tables.rows import Rows
+from rto_tf.cli.tables.table import Table
+from rto_tf.cli.tables.unpack import blocks
+from rto_tf.cli.tables.workspace import text
+from rto_tf.core.files import replacing
+from rto_tf.core.messages import warn
+
+_FORMATS = {
+    ".csv": "csv",
+    ".tsv": "tsv",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".parquet": "parquet",
+}
+# A sign before a number, or a dash for "nothing", is not a formula.
+_HARMLESS = r" *[+-]([0-9.,]+([eE][+-]?[0-9]+)?%?)? *"
+_INTEGER = r"0|-?[1-9][0-9]{0,17}"
+_REAL = r"0|-?[1-9][0-9]{0,14}|-?(0|[1-9][0-9]*)(\.[0-9]+|(\.[0-9]+)?[eE][+-][0-9]{1,2})"
+
+
+def output_format(path: Path) -> str:
+    """Returns the format that a file's name asks for."""
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix not in _FORMATS:
+        raise ValueError(
+            f"The name {path.name!r} (-o) does not say which format to write. End it in "
+            ".csv, .tsv, .jsonl or .parquet, with .gz after that to compress it."
+        )
+    return _FORMATS[suffix]
+
+
+def write(
+    rows: Rows, added: Mapping[str, str], batches: Iterable[Mapping[str, np.ndarray]], path: Path
+) -> None:
+    """Writes the file of `rows` to `path`, whole or not at all.
+
+    Args:
+        rows: The table, all of whose rows and columns are kept in order.
+        added: The name and the SQL type of each new column.
+        batches: The new columns' values, for every row in order.
+        path: Where to write; its ending chooses the format.
+    """
+    table, space, kind = rows.table, rows.table.space, output_format(path)
+    for column in table.columns:
+        if column.strip().lower() in added:
+            raise ValueError(
+                f"{table.name} already has a column {column!r}. Rename it, or use the file "
+                "from before a policy was applied."
+            )
+    space.database.execute(f"CREATE TABLE added ({', '.join(map(' '.join, added.items()))})")
+    for batch in batches:
+        space.database.register("batch", dict(batch))
+        space.database.execute("INSERT INTO added BY NAME FROM batch")
+        space.database.unregister("batch")
+
+    if kind == "parquet":
+        select, options = _parquet(table, added)
+    elif kind == "jsonl":
+        select, options = _json_lines(table, added)
+    else:
+        delimiter = "\t" if kind == "tsv" else ";" if table.delimiter == ";" else ","
+        select, options = _delimited(rows, added, delimiter)
+
+    zipped = path.name.lower().endswith(".gz")
+    with replacing(path) as partial:
+        plain = space.folder / "output" if zipped else partial.resolve()
+        space.run(
+            f"COPY (SELECT {select} FROM {table.relation} POSITIONAL JOIN added) "
+            f"TO {text(str(plain))} ({options}, USE_TMP_FILE false)",
+            "Writing",
+        )
+        if zipped:
+            _gzip(plain, partial, path.name)
+    if kind in ("csv", "tsv") and (guarded := space.one("SELECT nextval('guarded') - 1")[0]):
+        warn(
+            f"{path}: {guarded:,} cell(s) that a spreadsheet would run as a formula were given "
+            "a leading apostrophe. JSON Lines and Parquet keep such text as it is."
+        )
+
+
+def _gzip(plain: Path, zipped: Path, name: str) -> None:
+    with (
+        plain.open("rb") as source,
+        zipped.open("wb") as stream,
+        gzip.GzipFile(name, "wb", 3, stream, mtime=0) as zipper,
+    ):
+        zipper.writelines(blocks(source, plain.stat().st_size, "Compressing"))
+
+
+def _delimited(rows: Rows, added: Mapping[str, str], delimiter: str) -> tuple[str, str]:
+    table = rows.table
+    # The sequence counts the guarded cells without one more pass over the file.
+    table.space.database.execute("CREATE SEQUENCE guarded")
+    cells = []
+    for i in range(len(table.columns)):
+        cell = f"{table.value(i)}::VARCHAR"
+        cells.append(
+            f"CASE WHEN {cell} IS NULL OR ascii({cell}) BETWEEN 48 AND 57 THEN {cell} "
+            f"WHEN ascii({cell}) > 64 THEN {cell} "
+            f"WHEN NOT regexp_matches({cell}, {text(f'^(?:{FORMULA})')}) THEN {cell} "
+            f"WHEN regexp_full_match({cell}, {text(_HARMLESS)}) THEN {cell} "
+            f"WHEN nextval('guarded') > 0 THEN '''' || {cell} END"
+        )
+    for name, sql_type in added.items():
+        comma = sql_type == "DOUBLE" and rows.decimal == ","
+        cells.append(f"replace({name}::VARCHAR, '.', ',')" if comma else name)
+
+    # DuckDB would rename a column that is unnamed or repeats another, so the header is ours.
+    header = io.StringIO()
+    names = [f"'{name}" if re.match(FORMULA, name) else name for name in (*table.columns, *added)]
+    csv.writer(header, delimiter=delimiter).writerow(names)
+    # Excel takes a file for UTF-8 only if it starts with a byte-order mark.
+    prefix = "\ufeff" * table.recoded + header.getvalue().removesuffix("\r\n")
+    prefix, suffix = prefix + "\n" * bool(rows.count), "\n"
+    return ", ".join(cells), (
+        f"FORMAT csv, COMPRESSION none, HEADER false, DELIMITER {text(delimiter)}, "
+        f"PREFIX {text(prefix)}, SUFFIX {text(suffix)}"
+    )
+
+
+def _json_lines(table: Table, added: Mapping[str, str]) -> tuple[str, str]:
+    members = [f"{text(name)}, {name}" for name in added]
+    if isinstance(table, JsonLines):
+        # Each object keeps its own text, so no number is rounded and no key is moved.
+        kept = r"regexp_replace(json::VARCHAR, '[\r\n]\s*', '', 'g')[:-2]"
+        line = f"{kept} || ',' || substr(json_object({', '.join(members)})::VARCHAR, 2)"
+    else:
+        pairs = zip(_unique(table.columns), _typed(table), strict=True)
+        members = [f"{text(name)}, {value}" for name, value in pairs] + members
+        line = f"json_object({', '.join(members)})::VARCHAR"
+    return line, "FORMAT csv, COMPRESSION none, HEADER false, QUOTE '', ESCAPE ''"
+
+
+def _parquet(table: Table, added: Mapping[str, str]) -> tuple[str, str]:
+    names = ['"' + name.replace('"', '""') + '"' for name in _unique(table.columns)]
+    kept = [f"{value} AS {name}" for value, name in zip(_typed(table), names, strict=True)]
+    return ", ".join([*kept, *added]), "FORMAT parquet"
+
+
+def _unique(columns: list[str]) -> list[str]:
+    """Returns the columns' names, with its number added to one that is empty or repeated."""
+    names: dict[str, str] = {}
+    for number, name in enumerate(columns, 1):
+        while not name or name.lower() in names:
+            name = f"{name or 'column'}_{number}"
+        names[name.lower()] = name
+    return list(names.values())
+
+
+def _typed(table: Table) -> list[str]:
+    """Returns each column, as numbers or booleans only where every cell is plainly one."""
+    columns = range(len(table.columns))
+    if table.literal(0) is None:
+        return [table.value(i) for i in columns]
+    patterns = {"BIGINT": _INTEGER, "DOUBLE": _REAL, "BOOLEAN": "true|false"}
+    tests = ", ".join(
+        "CASE "
+        + " ".join(
+            f"WHEN bool_and(regexp_full_match({table.literal(i)}, '{pattern}')) THEN '{sql_type}'"
+            for sql_type, pattern in patterns.items()
+        )
+        + " ELSE 'VARCHAR' END"
+        for i in columns
+    )
+    table.space.run(f"CREATE TABLE types AS SELECT {tests} FROM {table.relation}", "Finding types")
+    return [f"{table.value(i)}::{t}" for i, t in enumerate(table.space.one("FROM types"))]

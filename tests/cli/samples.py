@@ -1,0 +1,46 @@
+"""Made-up scored rows, and the files that hold them."""
+
+import csv
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import rto_tf
+
+FIT = "fit rows.csv --score score --group group -o policy.json"
+APPLY = "apply policy.json rows.csv --score score -o out.csv"
+
+
+def scored(rows=600, groups=("Bärbel’s", "NA", "01"), seed=0):
+    """Returns calibrated scores whose level differs by group, with ids, labels and weights."""
+    rng = np.random.default_rng(seed)
+    codes = np.arange(rows) % len(groups)
+    scores = rng.beta(2 + 2 * codes / len(groups), 3).round(6)
+    return pd.DataFrame(
+        {
+            "id": [f"{i:05d}" for i in range(rows)],
+            "score": scores,
+            "group": np.array(groups, dtype=object)[codes],
+            "label": (rng.random(rows) < scores).astype(int),
+            "weight": rng.integers(1, 9, rows) / 4,
+        }
+    )
+
+
+def prepare(rows=None, **options):
+    """Writes rows.csv and the policy that the library fits to it, and returns both."""
+    rows = scored() if rows is None else rows
+    rows.to_csv("rows.csv", index=False)
+    policy = rto_tf.fit(rows.score, rows[["group"]], **options)
+    policy.save("policy.json")
+    return rows, policy
+
+
+def write(text, name="rows.csv"):
+    Path(name).write_bytes(text if isinstance(text, bytes) else text.encode())
+
+
+def cells(name="out.csv", delimiter=","):
+    with open(name, encoding="utf-8-sig", newline="") as stream:
+        return list(csv.reader(stream, delimiter=delimiter))

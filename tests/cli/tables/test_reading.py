@@ -1,0 +1,204 @@
+"""A file as people really save it gives the clean file's result, or a message with the line."""
+
+import gzip
+import os
+import re
+import threading
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import rto_tf
+from rto_tf.cli.tables.rows import Column, Rows
+from rto_tf.cli.tables.workspace import workspace
+from tests.cli.samples import APPLY, FIT, cells, prepare, scored, write
+
+ROWS = scored()
+CLEAN = ROWS.to_csv(index=False, lineterminator="\n")
+JSONL = ROWS.to_json(orient="records", lines=True, force_ascii=False)
+GERMAN = ROWS.to_csv(index=False, lineterminator="\r\n", sep=";", decimal=",")
+
+SAVED = {
+    "clean": CLEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "pipes": CLEAN.replace(",", "|"),
+    "semicolons and decimal commas": GERMAN,
+    "quoted decimal commas": ROWS.to_csv(index=False, decimal=","),
+    "a sep line": "sep=;\r\n" + GERMAN,
+    "a BOM": CLEAN.encode("utf-8-sig"),
+    "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "UTF-16 with no BOM": CLEAN.encode("utf-16-be"),
+    "Windows-1252": GERMAN.encode("cp1252"),
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 200),
+    "no last line end": CLEAN.rstrip(),
+    "a title": 'Scores, "Q3\n\nscore,,,,\n' + CLEAN,
+    "empty rows": CLEAN.replace("\n", "\n\n,,,,\n  \n,\n", 3) + ",,,,\n\n",
+    "spaces": CLEAN.replace(",", " , "),
+    "no-break spaces": CLEAN.replace(",", "\xa0,"),
+    "spaces around quotes": re.sub(r"[^,\n]+", r'  "\g<0>" ', CLEAN),
+    "headers in capitals": CLEAN.replace("id,score,group", "ID,Score,GROUP"),
+    "a separator after the header": CLEAN.replace("\n", ",\n", 1),
+    "a separator after each row": CLEAN.replace("\n", ",\n").replace(",\n", "\n", 1),
+    "a data frame's index": ROWS.to_csv(),
+    "gzip": gzip.compress(GERMAN.encode("utf-16")),
+    "JSON Lines": JSONL,
+    "JSON Lines with a BOM and gaps": JSONL.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
+    "JSON Lines, gzipped": gzip.compress(JSONL.encode()),
+    "a JSON array": ROWS.to_json(orient="records", indent=2),
+    "Parquet": ROWS.to_parquet(),
+    "Parquet, gzipped": gzip.compress(ROWS.to_parquet()),
+}
+
+
+def numbers(*spellings, delimiter=";", decimal=None):
+    write(f"x{delimiter}y\n" + "".join(f'"{cell}"{delimiter}a\n' for cell in spellings))
+    column = Column("x", "--score", "number")
+    with workspace() as space:
+        rows = Rows(Path("rows.csv"), [column, Column("y", "--group", "name")], space, decimal)
+        return next(rows.batches(""))[1][column].tolist()
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_file_as_saved_gives_the_librarys_policy_and_decisions(run, form):
+    write(SAVED[form])
+    run(f"{FIT} --weight weight")
+    policy = rto_tf.fit(ROWS.score, ROWS[["group"]], sample_weight=ROWS.weight)
+    assert rto_tf.Policy.load("policy.json") == policy
+    assert set(policy.thresholds) == {"Bärbel’s", "NA", "01"}
+    run("apply policy.json rows.csv --score score --key id -o out.parquet")
+    decisions = policy.decide(ROWS.score, ROWS.group, ROWS.id)
+    np.testing.assert_array_equal(pd.read_parquet("out.parquet").rto_decision, decisions)
+
+
+@pytest.mark.parametrize(
+    ("form", "note"),
+    [
+        ("a title", "the header is on line 4"),
+        ("empty rows", "skipped 7 empty row(s) (first: line 3)"),
+        ("Windows-1252", "read as Windows-1252"),
+    ],
+)
+def test_what_is_skipped_or_assumed_is_said(run, form, note):
+    write(SAVED[form])
+    assert note in run(FIT).stderr
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        ("score,group\n", "has a header but no rows"),
+        ("score,group\n0.1,a\n,b\n", "line 3, column 'score': the cell is empty"),
+        ("score,group\n0.1,a\nNA,b\n", "line 3, column 'score': 'NA' is not a number"),
+        ("score,group\n0.1,a\nnan,b\ninf,a\n", "'nan' is not a number"),
+        ("score,group\n0.1,a\n45%,b\n", "'45%' is not a number"),
+        ('T\nscore,group,n\n0.1,a,"x\ny"\n\n,,\n1.5,b,\n', "line 7, column 'score': 1.5 is out of"),
+        ("score,group\n0.1,a\n0,2,b\n", "line 3: 3 value(s) under a header of 2"),
+        ("score,group,x\n0.1,a,1\n0.2,b", "line 3: 2 value(s) under a header of 3"),
+        ('score,group\n0.1,"a\n0.2,b\n0.3,"b\n', "line 2: a quote opens a value"),
+        ('score,group\n0.1,a\n0.2,"b', "line 3: a quote opens a value"),
+        ("score,group\n0.1,Male\n0.2,b\n0.3,male\n", "'male' differs from 'Male' (line 2)"),
+        ("score,group\n0.1,é\n0.2,e\u0301\n", "only by its Unicode form"),
+        ("score,group,Score,score\n0.1,a,1,1\n", "2 columns that match 'score'"),
+        ("Title\nscores;grp\n0,1;a\n", "Did you mean 'scores'? Its columns are: 'scores', 'grp'."),
+        (b"score,group\n0.1,\xe9\n0.2,\xc3\xa9\n", "mixes encodings: line 3 is UTF-8"),
+        (b"score,group\n0.1,a\n0.2,\x81\n", "line 3: this is not UTF-8"),
+        (gzip.compress(CLEAN.encode())[:-300], "damaged gzip"),
+        (b"PK\x03\x04\x14", "Excel workbook"),
+        (ROWS.to_parquet()[:-50], "could not be read as Parquet"),
+        (ROWS.assign(group=0.5).to_parquet(), "row 1, column 'group': --group takes text"),
+        (ROWS.assign(score=[[0.1]] * len(ROWS)).to_parquet(), "'[0.1]' is not a number"),
+        ('{"score": 0.1, "group": "a"}\n\n{"score": 0.2,\n', "line 3: '{\"score\": 0.2,' is not"),
+        ('{"score": 0.1, "group": "a"}\n[1]\n', "line 2: '[1]' is not a JSON object"),
+        ('{"score": 0.1, "group": "a"}\n{"group": "b"}\n', "line 2, column 'score': the cell is"),
+        ('{"score": 0.1, "group": "a"}\n{"score": 0, "Group": "b"}', "line 2: the key 'Group'"),
+        ('{"score": 0.1, "group": "a", "score": 0.9}\n', "line 1: the key 'score' is there twice"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
+)
+def test_a_bad_file_is_refused_with_the_cause_and_the_place(run, content, message):
+    write(content)
+    assert message in run(FIT, code=2).stderr
+    assert not Path("policy.json").exists()
+
+
+@pytest.mark.usefixtures("run")
+@pytest.mark.parametrize(
+    ("spellings", "settings", "values"),
+    [
+        (["1,234", "0,5", "−2,5e-1"], {}, [1.234, 0.5, -0.25]),
+        (["1.234,5", "1 234,5", "1.234.567", "1 234"], {}, [1234.5, 1234.5, 1234567, 1234]),
+        (["1,234.5", "1'234.5", "1,234,567"], {}, [1234.5, 1234.5, 1234567]),
+        (["1.234", "0.5"], {}, [1.234, 0.5]),
+        (["1.234", "7"], {"delimiter": ","}, [1.234, 7]),
+        (["1,234", "1.234"], {"decimal": "."}, [1234, 1.234]),
+        (["1,234", "1.234"], {"decimal": ","}, [1.234, 1234]),
+    ],
+)
+def test_a_number_that_can_mean_one_thing_is_read(spellings, settings, values):
+    assert numbers(*spellings, **settings) == values
+
+
+@pytest.mark.usefixtures("run")
+@pytest.mark.parametrize(
+    "spellings", [("7", "1,234"), ("0.5", "1,234"), ("0,5", "1.234"), ("7", "1.234")]
+)
+def test_a_number_that_can_mean_two_things_is_refused(spellings):
+    with pytest.raises(ValueError, match=rf"line 3, column 'x': '{spellings[1]}' is ambiguous"):
+        numbers(*spellings)
+
+
+@pytest.mark.usefixtures("run")
+@pytest.mark.parametrize("spelling", ["1_0", "1,23,4", "12,34.5", "0x10", "-", ",", "1 2", "(5)"])
+def test_other_text_is_not_taken_for_a_number(spelling):
+    with pytest.raises(ValueError, match="is not a number"):
+        numbers("1", spelling)
+
+
+@pytest.mark.usefixtures("run")
+def test_numbers_are_read_to_the_last_bit():
+    rng = np.random.default_rng(0)
+    values = (rng.normal(size=2000) * 10.0 ** rng.integers(-30, 30, 2000)).tolist()
+    assert numbers(*map(repr, values)) == values
+    assert numbers(*(repr(value).replace(".", ",") for value in values)) == values
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
+def test_names_of_files_and_columns_never_run_as_sql_or_patterns(run, suffix):
+    name = "a\"'); DROP TABLE staged; --/~$1?"
+    rows = ROWS.rename(columns={"group": name})
+    folder = Path("score=0.5")
+    folder.mkdir()
+    write("not,this\n", folder / f"o'1.{suffix}")
+    content = {
+        "csv": rows.to_csv(index=False),
+        "jsonl": rows.to_json(orient="records", lines=True),
+        "parquet": rows.to_parquet(),
+    }
+    path = folder / f"o'[1].{suffix}"
+    write(content[suffix], path)
+    run("fit", path, "--score", "score", "--group", name, "-o", "policy.json")
+    assert rto_tf.Policy.load("policy.json") == rto_tf.fit(rows.score, rows[[name]])
+    run("apply", "policy.json", path, "--score", "score", "-o", folder / "it's [2].parquet")
+    with (folder / "it's [2].parquet").open("rb") as stream:
+        assert pd.read_parquet(stream)[name].tolist() == rows[name].tolist()
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_pipe_is_read_like_a_file(run):
+    rows, _ = prepare()
+    os.mkfifo("pipe")
+    threading.Thread(target=write, args=(CLEAN, "pipe"), daemon=True).start()
+    run(APPLY.replace("rows.csv", "pipe"))
+    assert [row[0] for row in cells()[1:]] == rows.id.tolist()
+
+
+def test_duckdb_fetches_no_extension_and_its_folder_is_removed():
+    with workspace() as space:
+        settings = "SELECT bool_or(value = 'true') FROM duckdb_settings() WHERE name LIKE "
+        assert space.one(settings + "'auto%_known_extensions'") == (False,)
+    assert not space.folder.exists()

@@ -1,0 +1,123 @@
+import datetime
+import decimal
+import gzip
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from tests.cli.samples import APPLY, cells, prepare, scored, write
+
+ADDED = ["rto_prediction", "rto_decision", "rto_known_group"]
+
+
+def load(path):
+    """Reads an output with pandas, which shares no code with the writer."""
+    content = Path(path).read_bytes()
+    stream = io.BytesIO(gzip.decompress(content) if path.endswith(".gz") else content)
+    if ".parquet" in path:
+        return pd.read_parquet(stream)
+    if ".jsonl" in path:
+        return pd.DataFrame(map(json.loads, stream))
+    settings = {
+        "keep_default_na": False,
+        "dtype": {"id": str},
+        "converters": {"rto_prediction": float},
+    }
+    return pd.read_csv(stream, sep="\t" if ".tsv" in path else ",", **settings)
+
+
+@pytest.mark.parametrize("output", ["csv", "tsv.gz", "jsonl", "parquet", "parquet.gz"])
+@pytest.mark.parametrize("source", ["csv", "jsonl", "parquet"])
+def test_every_row_and_column_is_kept_in_order_between_any_formats(run, source, output):
+    rows = scored().assign(note=['a "b",\tc\nd\\e', "😀", "x;y"] * 200)
+    _, policy = prepare(rows)
+    rows.to_json("rows.jsonl", orient="records", lines=True)
+    rows.to_parquet("rows.parquet")
+    run(f"apply policy.json rows.{source} --score score --key id -o out.{output}")
+    expected = rows.assign(
+        rto_prediction=policy.predict(rows.score, rows.group),
+        rto_decision=policy.decide(rows.score, rows.group, rows.id),
+        rto_known_group=True,
+    )
+    assert load(f"out.{output}").to_dict("list") == expected.to_dict("list")
+    assert list(load(f"out.{output}")) == list(expected)
+
+
+def test_cells_and_headers_keep_their_spelling(run):
+    prepare()
+    lines = [["", "score", "group", "x", "X", "x"], ["007", "0.900", " NA", "-1.50", "", "1e5"]]
+    write("\n".join(map(",".join, lines)))
+    run(APPLY)
+    assert cells() == [lines[0] + ADDED, lines[1] + ["1.0", "1", "true"]]
+
+
+def test_json_objects_keep_their_own_text(run):
+    prepare()
+    line = '{"n": 12345678901234567890.10, "score": 0.90, "group": "NA", "x": {"y": [null]}'
+    write(line + "}\n")
+    run("apply policy.json rows.csv --score score -o out.jsonl")
+    added = ',"rto_prediction":1.0,"rto_decision":1,"rto_known_group":true}\n'
+    assert Path("out.jsonl").read_text() == line + added
+
+
+def test_parquet_columns_keep_their_types(run):
+    _, policy = prepare()
+    table = pa.table(
+        {
+            "score": np.array([0.51, 0.49], np.float32),
+            "group": [b"NA", b"01"],
+            "day": [datetime.date(2020, 2, 29), None],
+            "sum": [decimal.Decimal("1.10"), None],
+            "tags": [["a"], []],
+        }
+    )
+    pq.write_table(table, "rows.parquet")
+    run("apply policy.json rows.parquet --score score -o out.parquet")
+    written = pq.read_table("out.parquet")
+    assert written.select(table.column_names).equals(table)
+    expected = policy.predict(table["score"].to_numpy(), ["NA", "01"])
+    assert written["rto_prediction"].to_pylist() == expected.tolist()
+
+
+def test_a_spreadsheets_dialect_is_kept_so_that_it_opens_there_again(run):
+    prepare()
+    write("score;group\r\n0,9;Bärbel’s\r\n".encode("cp1252"))
+    run(APPLY)
+    assert Path("out.csv").read_bytes().startswith(b"\xef\xbb\xbfscore;")
+    assert cells(delimiter=";")[1] == ["0,9", "Bärbel’s", "1,0", "1", "true"]
+
+
+def test_formulas_stay_text_in_a_csv_and_read_back_as_they_were(run):
+    groups = ("=1+1", "@SUM(A1)", "-2+3", "+cmd")
+    prepare(scored(groups=groups).assign(**{"=x": "-0.5", "y": " =1"}))
+    assert "1,200 cell(s)" in run(APPLY).stderr
+    header, *written = cells()
+    assert header[5] == "'=x"
+    assert {(row[2], row[5], row[6]) for row in written} == {
+        ("'" + group, "-0.5", "' =1") for group in groups
+    }
+    audit = json.loads(run("audit policy.json out.csv --score score --json").stdout)
+    assert audit["gap"] == pytest.approx(0, abs=1e-9)
+
+
+def test_a_file_with_no_rows_gives_a_header_alone(run):
+    prepare()
+    write("score,group\n")
+    run(APPLY)
+    assert cells() == [["score", "group", *ADDED]]
+
+
+def test_a_refusal_leaves_the_old_output_and_nothing_else(run):
+    prepare()
+    run(APPLY)
+    Path("out.csv").rename("rows.csv")
+    write("old", "out.csv")
+    assert "already has a column 'rto_prediction'" in run(APPLY, code=2).stderr
+    assert Path("out.csv").read_text() == "old"
+    assert sorted(path.name for path in Path().iterdir()) == ["out.csv", "policy.json", "rows.csv"]

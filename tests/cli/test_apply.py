@@ -1,0 +1,115 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import rto_tf
+from rto_tf.cli.tables import rows as rows_module
+from tests.cli.samples import APPLY, cells, prepare, scored, write
+
+
+def output():
+    return pd.read_csv("out.csv", converters={"rto_prediction": float}, dtype={"id": str})
+
+
+@pytest.mark.slow
+def test_rows_stay_in_step_across_batches_and_threads(run, monkeypatch):
+    monkeypatch.setattr(rows_module, "BATCH_ROWS", 70_001)
+    rows, policy = prepare(scored(400_000), gamma=0.5, decision_seed=3)
+    run(f"{APPLY} --key id")
+    out = output()
+    assert out.id.tolist() == rows.id.tolist()
+    np.testing.assert_array_equal(out.rto_prediction, policy.predict(rows.score, rows.group))
+    np.testing.assert_array_equal(out.rto_decision, policy.decide(rows.score, rows.group, rows.id))
+
+
+def test_a_key_spelled_as_a_float_draws_as_the_integer_does(run):
+    rows, policy = prepare(scored().assign(id=np.arange(600.0)), gamma=1)
+    run(f"{APPLY} --key id")
+    expected = policy.decide(rows.score, rows.group, np.arange(600))
+    np.testing.assert_array_equal(output().rto_decision, expected)
+
+
+def test_rows_with_no_key_draw_afresh_with_a_warning(run):
+    prepare(scored().assign(id=None), gamma=1)
+    assert "line 2, column 'id': the cell is empty" in run(f"{APPLY} --key id").stderr
+    first = output()
+    run(APPLY)
+    assert (first.rto_decision != output().rto_decision).any()
+    assert first.rto_decision.mean() == pytest.approx(first.rto_prediction.mean(), abs=0.1)
+
+
+def test_regression_adds_the_adjusted_value_and_no_decision(run):
+    rows, policy = prepare(score_type="regression")
+    run(APPLY)
+    assert list(output())[5:] == ["rto_prediction", "rto_known_group"]
+    np.testing.assert_array_equal(output().rto_prediction, policy.predict(rows.score, rows.group))
+    assert "leave --key out" in run(f"{APPLY} --key id", code=2).stderr
+
+
+def test_unknown_groups_are_flagged_with_one_warning_for_the_file(run, monkeypatch):
+    monkeypatch.setattr(rows_module, "BATCH_ROWS", 2)
+    prepare()
+    write("score,group\n0.9,NA\n0.9,01\n0.9,1\n0.1,\n0.5,x\n")
+    said = run(APPLY).stderr
+    assert said.count("Warning") == 1
+    assert "line 4: the group '1' is not in the policy" in said
+    assert "3 such row(s)" in said
+    assert output().rto_known_group.tolist() == [True, True, False, False, False]
+    assert output().rto_prediction.tolist()[2:] == pytest.approx([1, 0, 0.5])
+
+
+def test_an_unknown_group_is_an_error_if_the_policy_says_so(run):
+    prepare(unknown_group="error")
+    write("score,group\n0.9,NA\n0.1,\n")
+    assert "line 3: the group is missing" in run(APPLY, code=2).stderr
+    assert not Path("out.csv").exists()
+
+
+def test_a_group_in_another_case_than_the_policys_is_refused(run):
+    prepare()
+    write("score,group\n0.9,01\n0.1,na\n")
+    assert "line 3, column 'group': 'na' differs from 'NA' (in the policy)" in (
+        run(APPLY, code=2).stderr
+    )
+
+
+@pytest.mark.parametrize("groups", [(" Male", " Female"), ("True", "False"), ("1.0", "2.0")])
+def test_a_policy_fitted_in_python_finds_its_groups_as_it_spelled_them(run, groups):
+    rows, policy = prepare(scored(groups=groups))
+    rows.assign(group=rows.group.str.strip()).to_csv("rows.csv", index=False)
+    run(APPLY)
+    np.testing.assert_array_equal(output().rto_prediction, policy.predict(rows.score, rows.group))
+
+
+def test_group_columns_go_by_name_or_else_in_the_policys_order(run):
+    rows = scored(1200).assign(side=["l", "r"] * 600)
+    rto_tf.fit(rows.score, rows[["group", "side"]]).save("policy.json")
+    rows.rename(columns={"group": "kind"}).to_csv("rows.csv", index=False)
+    assert "no column 'group' (--group)" in run(APPLY, code=2).stderr
+    assert "once for each" in run(f"{APPLY} --group kind", code=2).stderr
+    run(f"{APPLY} --group side --group kind")
+    assert {row[-1] for row in cells()[1:]} == {"true"}
+
+
+def test_a_policy_with_no_column_name_needs_one(run):
+    rows, _ = prepare()
+    rto_tf.fit(rows.score, rows.group.tolist()).save("policy.json")
+    assert "Name it with one --group" in run(APPLY, code=2).stderr
+    run(f"{APPLY} --group group")
+    assert output().rto_known_group.all()
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("apply policy.json rows.csv --score score -o out.xlsx", "which format to write"),
+        ("apply policy.json rows.csv --score score -o rows.csv", "would replace an input"),
+        ("apply rows.csv policy.json --score score -o out.csv", "rows.csv is damaged, or is no"),
+        ("apply policy.json absent.csv --score score -o out.csv", "does not exist"),
+    ],
+)
+def test_a_mistake_in_a_path_is_explained(run, command, message):
+    prepare()
+    assert message in run(command, code=2).stderr

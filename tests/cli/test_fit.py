@@ -1,0 +1,132 @@
+import dataclasses
+import inspect
+from pathlib import Path
+
+import pytest
+
+import rto_tf
+from rto_tf.cli import scored as scored_module
+from rto_tf.cli.fit import fit
+from rto_tf.cli.tables import rows as rows_module
+from tests.cli.samples import FIT, scored, write
+
+
+def fitted():
+    return rto_tf.Policy.load("policy.json")
+
+
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        ("--epsilon 0.05 --gamma 0.1 --cutoff 0.4", {"epsilon": 0.05, "gamma": 0.1, "cutoff": 0.4}),
+        ("--rho 0.3 --score-type logit", {"rho": 0.3, "score_type": "logit"}),
+        ("--rho labels --decision-seed 7", {"rho": "labels", "decision_seed": 7}),
+        ("--unknown-group error --solver exact", {"unknown_group": "error"}),
+        (
+            "--score-type regression --output-range -inf 0.7",
+            {"score_type": "regression", "output_range": (None, 0.7)},
+        ),
+    ],
+)
+def test_fit_writes_and_prints_the_librarys_policy(run, flags, options):
+    rows = scored()
+    rows.to_csv("rows.csv", index=False)
+    printed = run(f"{FIT} --label label --weight weight {flags}").stdout
+    policy = rto_tf.fit(
+        rows.score, rows[["group"]], labels=rows.label, sample_weight=rows.weight, **options
+    )
+    assert fitted() == policy
+    assert printed == f"{policy}\n"
+
+
+def test_every_option_of_the_library_has_a_flag():
+    columns = {"scores", "groups", "labels", "sample_weight", "group_features"}
+    options = set(inspect.signature(rto_tf.fit).parameters) - columns
+    assert "epsilon" in options
+    assert options <= {parameter.name for parameter in fit.params}
+
+
+@pytest.mark.slow
+def test_the_sgd_solver_comes_close_to_the_exact_one(run):
+    rows = scored()
+    rows.to_csv("rows.csv", index=False)
+    run(f"{FIT} --solver sgd --seed 1")
+    assert fitted() != rto_tf.fit(rows.score, rows[["group"]])
+    assert rto_tf.audit(fitted(), rows.score, rows.group).gap < 0.01
+
+
+@pytest.mark.parametrize("form", ["csv", "jsonl", "parquet"])
+def test_a_cross_of_typed_columns_is_spelled_as_the_library_spells_it(run, form):
+    rows = scored(1200, groups=(1, 2, 3)).astype({"group": float})
+    rows["member"] = rows.index % 2 == 0
+    rows.to_csv("rows.csv", index=False)
+    rows.to_json("rows.jsonl", orient="records", lines=True)
+    rows.to_parquet("rows.parquet")
+    run(f"fit rows.{form} --score score --group group --group member -o policy.json")
+    policy = rto_tf.fit(rows.score, rows[["group", "member"]])
+    dtypes = ("float32" if form == "parquet" else "int64", "bool")
+    assert fitted() == dataclasses.replace(policy, feature_dtypes=dtypes)
+    assert ("3", "1") in policy.thresholds
+
+
+def test_rows_with_no_group_are_counted_and_located(run):
+    rows = scored()
+    rows.loc[[4, 9], "group"] = [None, " "]
+    rows.to_csv("rows.csv", index=False)
+    said = run(FIT).stderr
+    assert "line 6, column 'group'" in said
+    assert "left out 2 rows" in said
+
+
+def test_groups_that_differ_by_case_are_distinct_on_request(run):
+    scored(groups=("Male", "male")).to_csv("rows.csv", index=False)
+    run(f"{FIT} --case-sensitive")
+    assert set(fitted().thresholds) == {"Male", "male"}
+
+
+@pytest.mark.parametrize(
+    ("spellings", "flags"),
+    [(("no", "yes"), "--positive-label yes"), (("FALSE", "True"), ""), (("0.0", "1.0"), "")],
+)
+def test_labels_may_be_words(run, spellings, flags):
+    rows = scored()
+    rows.assign(label=rows.label.map(dict(enumerate(spellings)))).to_csv("rows.csv", index=False)
+    run(f"{FIT} --label label --rho labels {flags}")
+    assert fitted() == rto_tf.fit(rows.score, rows[["group"]], labels=rows.label, rho="labels")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--epsilon -1", "--epsilon is the largest gap allowed"),
+        ("--rho best", "--rho must be a number or one of"),
+        ("--rho labels", "--rho labels needs --label"),
+        ("--score-type regression --gamma 1", "--gamma does not apply to --score-type regression"),
+        ("--label y", "line 3, column 'y': the label is '2'"),
+        ("--label y --positive-label 1", "line 3, column 'y': the label is '2'"),
+        ("--label z", "line 3, column 'z': the cell is empty"),
+        ("--positive-label 1", "--positive-label needs --label"),
+        ("--weight w", "line 3, column 'w': -1 is out of range (1 of 2 rows"),
+        ("--group group", "names a column twice"),
+        ("-o rows.csv", "would replace an input"),
+        ("-o rows.csv/policy.json", "rows.csv: "),
+    ],
+)
+def test_a_mistake_is_explained_in_flags(run, flags, message):
+    write("score,group,y,z,w\n0.1,a,0,1,1\n0.9,b,2,,-1\n")
+    assert message in run(f"{FIT} {flags}", code=2).stderr
+    assert not Path("policy.json").exists()
+
+
+@pytest.mark.parametrize("score_type", ["probability", "logit", "regression"])
+def test_a_long_file_is_sketched_and_says_so(run, monkeypatch, score_type):
+    monkeypatch.setattr(scored_module, "MAX_EXACT_ROWS", 2999)
+    monkeypatch.setattr(rows_module, "BATCH_ROWS", 700)
+    rows = scored(3000)
+    if score_type != "probability":
+        rows["score"] = rows.score * 8 - 4
+    rows.to_csv("rows.csv", index=False)
+    said = run(f"{FIT} --weight weight --score-type {score_type}").stderr
+    assert "a sketch of all 3,000" in said
+    audit = rto_tf.audit(fitted(), rows.score, rows.group, sample_weight=rows.weight)
+    assert audit.gap < 1e-3 < 0.1 < audit.gap_before
