@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -10,6 +11,9 @@ import numpy as np
 import tensorflow as tf
 
 DEFAULT_SIGNATURE = tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY
+
+# Unwrapped, the loader logs no advice to use tf.saved_model.load, which is not what a server runs.
+_load = inspect.unwrap(tf.compat.v1.saved_model.load)
 
 
 class Session:
@@ -23,9 +27,7 @@ class Session:
         self._session = tf.compat.v1.Session(graph=tf.Graph())
         try:
             with self._session.graph.as_default():
-                meta_graph = tf.compat.v1.saved_model.load(
-                    self._session, [tf.saved_model.SERVING], os.fspath(folder)
-                )
+                meta_graph = _load(self._session, [tf.saved_model.SERVING], os.fspath(folder))
         except BaseException:
             self._session.close()
             raise

@@ -1,0 +1,174 @@
+"""`append_to_saved_model`: from a SavedModel and a policy to a new version that serves it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from rto_tf.core.messages import listing, warn
+from rto_tf.core.options import check_choice
+from rto_tf.core.policy import Policy, check_policy
+from rto_tf.layers.layer import RTOLayer
+from rto_tf.publishing import GRAPH_FILE, files_in, publish, resolve
+from rto_tf.serving.scores import find_score, read_score_outputs
+from rto_tf.serving.session import Session
+from rto_tf.serving.signatures import plan_signature, read_signature_names, read_wanted
+from rto_tf.serving.source import LAYER_ATTRIBUTE, Source, open_source, read_saved_model
+from rto_tf.serving.verification import verify_answers, verify_signatures
+from rto_tf.serving.warmup import WARMUP_FILE, is_classify_or_regress, read_warmup, write_warmup
+from rto_tf.serving.wrapper import Mode, Wrapping, wrap
+
+gfile = tf.io.gfile
+
+
+def append_to_saved_model(
+    source: str | os.PathLike[str],
+    destination: str | os.PathLike[str],
+    policy: Policy,
+    *,
+    group_features: Sequence[str] | None = None,
+    key_feature: str | None = None,
+    feature_dtypes: Mapping[str, str] | None = None,
+    score_output: str | Mapping[str, str] | None = None,
+    signatures: Sequence[str] | None = None,
+    mode: Mode = "add",
+) -> None:
+    """Writes a copy of a SavedModel that applies `policy` to its scores.
+
+    The copy is written aside, run in a session and held to `policy.predict` before it appears at
+    `destination`. It keeps the source's signatures, assets and attributes, and does not need the
+    source afterwards.
+
+    Args:
+        source: The folder of a TensorFlow 2 SavedModel. It is only read.
+        destination: A new or empty folder; for TF Serving, a numbered one such as "fair/2".
+        policy: The policy, fitted on this model's scores.
+        group_features: The names that the group features have in requests; by default, the
+            policy's. Each is an input of the signature if it has one by that name; or else is
+            read from its serialized tf.Examples; or else becomes a new input of shape (n,).
+        key_feature: The feature, such as a customer id, that fixes a row's draw. It is found as
+            a group feature is. Without one, every draw is fresh.
+        feature_dtypes: {feature: "string", "int64", "float32" or "bool"}, for features that the
+            model does not read itself. By default a group has the type it was fitted on, and a
+            key is text.
+        score_output: The output that holds the score, or {signature: output}. It is needed only
+            where several outputs could be the score.
+        signatures: The signatures to wrap besides "serving_default". The rest stay as they are.
+        mode: "add" keeps the outputs and adds `rto_prediction`, `rto_decision` (classification
+            only) and `rto_known_group`. "replace" adds none, and writes the decision, or the
+            adjusted value for regression, into the score output in that output's own units.
+
+    Raises:
+        ValueError: An argument does not suit the model, `destination` is taken, or the copy
+            fails verification. Nothing is left behind.
+    """
+    check_policy(policy)
+    check_choice("mode", mode, Mode)
+    wanted = read_wanted(policy, group_features, key_feature, feature_dtypes)
+    base = open_source(resolve(source))
+    _refuse_if_inside(base.folder, resolve(destination))
+    names = read_signature_names(base, signatures)
+    named_scores = read_score_outputs(score_output, names)
+    plans = {name: plan_signature(base, name, wanted, policy) for name in names}
+    wrappings = [
+        Wrapping(plan, find_score(base, plan, named_scores[name], policy.score_type), mode)
+        for name, plan in plans.items()
+    ]
+    for wrapping in wrappings:
+        _warn_about_clients(wrapping)
+    warmup = read_warmup(base.folder)
+
+    with publish(destination, policy) as staging:
+        model = base.load()
+        _save(model, staging, wrappings, policy)
+        _restore_signature_details(base, staging)
+        _copy_other_assets(base, staging)
+        with Session(staging) as session:
+            verify_signatures(base, session)
+            write_warmup(staging, session, plans, warmup)
+            recorded = [request for _, requests in warmup for request in requests]
+            for wrapping in wrappings:
+                verify_answers(model, session, wrapping, policy, recorded)
+
+
+def _refuse_if_inside(source: str, destination: str) -> None:
+    if destination == source or destination.startswith((f"{source}/", f"{source}{os.sep}")):
+        raise ValueError(
+            f"`destination` {destination} lies in `source`, which is never changed. "
+            "Pass a folder outside it."
+        )
+
+
+def _warn_about_clients(wrapping: Wrapping) -> None:
+    signature = wrapping.signature
+    name, inputs, outputs = (
+        signature.name,
+        signature.definition.inputs,
+        signature.definition.outputs,
+    )
+    if wrapping.mode == "add":
+        if signature.examples and is_classify_or_regress(set(inputs), set(outputs)):
+            warn(
+                f"TF Serving refuses Classify and Regress calls to a signature with added outputs, "
+                f'so {name!r} will take only Predict calls. To keep them, pass mode="replace".'
+            )
+        return
+    siblings = sorted(set(outputs) - {wrapping.score.output})
+    if siblings:
+        warn(
+            f"In signature {name!r} only {wrapping.score.output!r} is replaced. These outputs stay "
+            f"unadjusted, and may contradict it: {listing(siblings, most=30)}."
+        )
+    if signature.added:
+        warn(
+            f"Signature {name!r} has new inputs, which its clients must now send: "
+            f"{listing([feature.name for feature in signature.added])}."
+        )
+
+
+def _save(model: Any, folder: str, wrappings: list[Wrapping], policy: Policy) -> None:
+    layer = RTOLayer.from_policy(policy)
+    functions = dict(model.signatures)
+    for wrapping in wrappings:
+        name = wrapping.signature.name
+        functions[name] = wrap(functions[name], wrapping, layer, policy.score_type)
+    # The loaded model stays the root, so that attributes such as `tft_layer` keep their place.
+    # It holds the layer's state and not the layer: saved as they are, Keras 3 variables work in
+    # Python but cannot be found in a session.
+    tables = [part for part in vars(layer).values() if isinstance(part, tf.lookup.StaticHashTable)]
+    setattr(model, LAYER_ATTRIBUTE, [variable.value for variable in layer.variables] + tables)
+    tf.saved_model.save(model, folder, functions)
+
+
+def _copy_other_assets(source: Source, folder: str) -> None:
+    """Copies the assets that no Python object refers to, which saving leaves out."""
+    for kind in ("assets", "assets.extra"):
+        if not gfile.isdir(gfile.join(source.folder, kind)):
+            continue
+        for file in files_in(gfile.join(source.folder, kind)):
+            name = f"{kind}/{file}"
+            copy = gfile.join(folder, name)
+            if name != WARMUP_FILE and not gfile.exists(copy):
+                gfile.makedirs(os.path.dirname(copy))
+                gfile.copy(gfile.join(source.folder, name), copy)
+
+
+def _restore_signature_details(source: Source, folder: str) -> None:
+    """Puts back the method names and default inputs, which loading and saving drops."""
+    saved_model = read_saved_model(folder)
+    changed = False
+    for name, before in source.signatures.items():
+        after = saved_model.meta_graphs[0].signature_def[name]
+        changed |= after.method_name != before.method_name or bool(before.defaults)
+        after.method_name = before.method_name
+        for tensor, value in before.defaults.items():
+            after.defaults[tensor].CopyFrom(value)
+    if changed:
+        with gfile.GFile(gfile.join(folder, GRAPH_FILE), "wb") as file:
+            file.write(saved_model.SerializeToString(deterministic=True))
+        # The fingerprint is optional, and no longer matches.
+        if gfile.exists(fingerprint := gfile.join(folder, "fingerprint.pb")):
+            gfile.remove(fingerprint)

@@ -1,0 +1,107 @@
+"""Finds which inputs of a signature hold serialized tf.Examples, and what is read from them.
+
+A SignatureDef cannot tell: serialized records and plain text are both a vector of strings. So
+each string input is followed through the graph, to see whether it reaches a parser unchanged.
+"""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+_PARSERS = frozenset({"ParseExample", "ParseExampleV2"})
+# Ops that hand on the strings of their first input as they are.
+_CARRIERS = frozenset(
+    {"EnsureShape", "ExpandDims", "GatherV2", "Identity", "Pack", "Reshape", "Squeeze"}
+    | {"StridedSlice", "TensorListFromTensor", "TensorListGetItem", "Unpack"}
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Parsed:
+    """A feature that the model reads: its type, and a number of values that the parser accepts."""
+
+    dtype: tf.DType
+    size: int
+
+
+def example_inputs(graph: Any, definition: Any) -> dict[str, dict[str, Parsed]]:
+    """Returns, for each input of a SignatureDef that is parsed as tf.Examples, its features."""
+    functions = {function.signature.name: function for function in graph.library.function}
+    found = {}
+    for name, info in definition.inputs.items():
+        parsers: list[dict[str, Parsed]] = []
+        if info.dtype == tf.string.as_datatype_enum:
+            _follow(_node_of(info.name), graph.node, functions, parsers)
+        if parsers:
+            found[name] = dict(collections.ChainMap(*parsers))
+    return found
+
+
+def _follow(
+    start: str, nodes: Sequence[Any], functions: Mapping[str, Any], parsers: list[dict[str, Parsed]]
+) -> set[str]:
+    """Adds each parser that `start` reaches to `parsers`. Returns the nodes that hand it on."""
+    readers = collections.defaultdict(list)
+    for node in nodes:
+        for position, tensor in enumerate(_data_inputs(node)):
+            readers[_node_of(tensor)].append((node, position))
+    reached, pending = {start}, [start]
+    while pending:
+        for node, position in readers[pending.pop()]:
+            if position == 0 and node.op in _PARSERS:
+                parsers.append(_features(node, nodes))
+            hands_on = position == 0 and node.op in _CARRIERS
+            for function in _callees(node, functions):
+                # Counted from the end, since a conditional takes its predicate first.
+                index = position - len(_data_inputs(node))
+                if -index <= len(function.signature.input_arg):
+                    argument = function.signature.input_arg[index].name
+                    inner = _follow(argument, function.node_def, functions, parsers)
+                    hands_on |= any(_node_of(tensor) in inner for tensor in function.ret.values())
+            if hands_on and node.name not in reached:
+                reached.add(node.name)
+                pending.append(node.name)
+    return reached
+
+
+def _features(parser: Any, nodes: Sequence[Any]) -> dict[str, Parsed]:
+    """Reads a parser's features. Its inputs name them in the order sparse, dense, ragged."""
+    constants = {node.name: node.attr["value"].tensor for node in nodes if node.op == "Const"}
+
+    def listed(attribute: str) -> Any:
+        return parser.attr[attribute].list if attribute in parser.attr else None
+
+    def varying(attribute: str) -> list[Parsed]:
+        return [Parsed(tf.as_dtype(dtype), 1) for dtype in getattr(listed(attribute), "type", ())]
+
+    dense = [
+        Parsed(tf.as_dtype(dtype), math.prod(abs(dim.size) for dim in shape.dim))
+        for dtype, shape in zip(listed("Tdense").type, listed("dense_shapes").shape, strict=True)
+    ]
+    features = [*varying("sparse_types"), *dense, *varying("ragged_value_types")]
+    names: list[str] = []
+    for tensor in parser.input[2:]:
+        if len(names) >= len(features) or _node_of(tensor) not in constants:
+            break
+        names += [name.decode() for name in tf.make_ndarray(constants[_node_of(tensor)]).flat]
+    return dict(zip(names, features, strict=False))
+
+
+def _callees(node: Any, functions: Mapping[str, Any]) -> Iterator[Any]:
+    for value in node.attr.values():
+        names = [value.func.name, *(function.name for function in value.list.func)]
+        yield from (functions[name] for name in names if name in functions)
+
+
+def _data_inputs(node: Any) -> list[str]:
+    return [tensor for tensor in node.input if not tensor.startswith("^")]
+
+
+def _node_of(tensor: str) -> str:
+    return tensor.partition(":")[0]

@@ -1,0 +1,108 @@
+"""Finds which output of a signature is the score, and how it is laid out."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from rto_tf.core.inputs import score_columns
+from rto_tf.core.messages import listing, shown
+from rto_tf.core.options import ScoreType
+from rto_tf.serving.probes import made_up, run_source
+from rto_tf.serving.signatures import Signature, spec_of
+from rto_tf.serving.source import Source
+
+
+@dataclasses.dataclass(frozen=True)
+class Score:
+    """The score output's name, and the shape of one row of it: (), (1,) or (2,)."""
+
+    output: str
+    row_shape: tuple[int, ...]
+
+
+def read_score_outputs(score_output: Any, names: list[str]) -> dict[str, str | None]:
+    """Returns the output that `score_output` names for each wrapped signature, if it names one."""
+    if score_output is None or isinstance(score_output, str):
+        return dict.fromkeys(names, score_output)
+    if isinstance(score_output, Mapping) and all(
+        name in names and isinstance(output, str) for name, output in score_output.items()
+    ):
+        return {name: score_output.get(name) for name in names}
+    raise ValueError(
+        "`score_output` must be the name of an output, or a dict from the wrapped signatures "
+        f"({listing(names)}) to such names; got {shown(score_output)}."
+    )
+
+
+def find_score(
+    source: Source, signature: Signature, named: str | None, score_type: ScoreType
+) -> Score:
+    """Returns the output that is named, or else the only one that could be a score."""
+    specs = {name: spec_of(info) for name, info in sorted(signature.definition.outputs.items())}
+    shapes = {
+        name: spec.shape
+        for name, spec in specs.items()
+        if named in (None, name)
+        and spec.dtype.is_floating
+        and signature.definition.outputs[name].name
+    }
+    if not all(shape[1:].is_fully_defined() for shape in shapes.values()):
+        shapes = _measured(source, signature, shapes)
+    # A constant such as a class prior has a first axis, but it is not the batch's.
+    inputs = [spec_of(info).shape for info in signature.definition.inputs.values()]
+    batch_sizes = {None, *(shape[0] for shape in inputs if shape.rank)}
+    candidates = [
+        name
+        for name, shape in shapes.items()
+        if _holds_scores(shape, score_type) and shape[0] in batch_sizes
+    ]
+    if len(candidates) == 1:
+        return Score(candidates[0], tuple(shapes[candidates[0]][1:]))
+
+    def described(name: str) -> str:
+        return f"{name!r} ({specs[name].dtype.name}, shape {shapes.get(name, specs[name].shape)})"
+
+    if candidates:
+        raise ValueError(
+            f"Signature {signature.name!r} has several outputs that could be the score: "
+            f"{listing(candidates, described, most=30)}. Name one in `score_output`."
+        )
+    if named is None:
+        problem = "has no output that could be the score"
+    elif named in specs:
+        problem = f"cannot use `score_output` {named!r} as the score"
+    else:
+        problem = f"has no `score_output` {shown(named)}"
+    raise ValueError(
+        f"Signature {signature.name!r} {problem}; it has "
+        f"{listing(list(specs), described, most=30)}. A score is a float of shape (n,) or (n, 1), "
+        "or (n, 2) for two classes. Name such an output, or export one."
+    )
+
+
+def _holds_scores(shape: tf.TensorShape, score_type: ScoreType) -> bool:
+    try:
+        return shape.rank is not None and score_columns(tuple(shape), score_type) > 0
+    except ValueError:
+        return False
+
+
+def _measured(
+    source: Source, signature: Signature, shapes: dict[str, tf.TensorShape]
+) -> dict[str, tf.TensorShape]:
+    """Fills in the shapes that the graph leaves open, as tf.squeeze does, by running the model."""
+    # On a copy, because a call may change a variable, and the copy that is saved must not change.
+    model = source.load()
+    for probe in made_up(signature, rows=3):
+        outputs = run_source(model, signature, probe)
+        if outputs is not None:
+            return {name: _any_batch(outputs[name].shape) for name in shapes}
+    return shapes
+
+
+def _any_batch(shape: tuple[int, ...]) -> tf.TensorShape:
+    return tf.TensorShape([None, *shape[1:]] if shape else [])

@@ -1,0 +1,244 @@
+"""Works out where each wrapped signature gets its groups and its key."""
+
+from __future__ import annotations
+
+import dataclasses
+import keyword
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from rto_tf.core.groups import parts_of, read_feature_names
+from rto_tf.core.messages import listing, shown, warn
+from rto_tf.core.policy import Policy
+from rto_tf.core.types import Group
+from rto_tf.core.values import FEATURE_DTYPES, text_of
+from rto_tf.serving.parsers import Parsed, example_inputs
+from rto_tf.serving.session import DEFAULT_SIGNATURE
+from rto_tf.serving.source import Source
+
+
+@dataclasses.dataclass(frozen=True)
+class Wanted:
+    """The features that a policy needs, by their names in requests, and the declared types."""
+
+    groups: tuple[str, ...]
+    key: str | None
+    dtypes: Mapping[str, str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Feature:
+    """A group feature or the key. `within` names the tf.Example input that holds it, if any."""
+
+    name: str
+    dtype: tf.DType
+    within: str | None
+
+    def value_of(self, text: str) -> Any:
+        """Returns the value of this feature's type that is spelled `text`, or None if none is."""
+        if self.dtype == tf.string:
+            return text.encode()
+        try:
+            with np.errstate(over="ignore"):
+                value = np.array(int(text)).astype(self.dtype.as_numpy_dtype).item()
+            return value if text_of(self.name, value) == text else None
+        except (ValueError, OverflowError):
+            return None
+
+
+@dataclasses.dataclass(frozen=True)
+class Signature:
+    """A signature to wrap.
+
+    Attributes:
+        name: Its key in the SavedModel.
+        definition: The source's SignatureDef.
+        examples: For each input of serialized tf.Examples, the features that the model reads.
+        groups: The group features, in the policy's order.
+        key: The key feature, if there is one.
+        reachable: The policy's groups that the features' types can spell, with their values.
+    """
+
+    name: str
+    definition: Any
+    examples: Mapping[str, Mapping[str, Parsed]]
+    groups: tuple[Feature, ...]
+    key: Feature | None
+    reachable: Mapping[Group, tuple[Any, ...]]
+
+    @property
+    def features(self) -> tuple[Feature, ...]:
+        """The group features, then the key."""
+        return (*self.groups, self.key) if self.key else self.groups
+
+    @property
+    def added(self) -> list[Feature]:
+        """The features that become new inputs."""
+        return [f for f in self.features if not f.within and f.name not in self.definition.inputs]
+
+
+def read_wanted(policy: Policy, group_features: Any, key_feature: Any, dtypes: Any) -> Wanted:
+    """Validates the arguments of `append_to_saved_model` that name features."""
+    groups = _group_names(policy, read_feature_names(group_features))
+    if key_feature is not None:
+        if not isinstance(key_feature, str) or not key_feature or key_feature in groups:
+            raise ValueError(
+                "`key_feature` must name one feature that tells people apart, such as a customer "
+                f"id, and not a group feature; got {shown(key_feature)}."
+            )
+        if policy.score_type == "regression":
+            raise ValueError(
+                f'`key_feature` does not apply to score_type="regression", which draws no '
+                f"decisions; got {shown(key_feature)}. Leave `key_feature` out."
+            )
+    names = (*groups, key_feature) if key_feature else groups
+    declared = {} if dtypes is None else dtypes
+    if isinstance(declared, Mapping):
+        declared = {name: getattr(dtype, "name", dtype) for name, dtype in declared.items()}
+        if all(name in names and dtype in FEATURE_DTYPES for name, dtype in declared.items()):
+            return Wanted(groups, key_feature, declared)
+    raise ValueError(
+        f"`feature_dtypes` must be a dict from the features {listing(names)} to one of "
+        f"{listing(FEATURE_DTYPES)}; got {shown(dtypes)}."
+    )
+
+
+def read_signature_names(source: Source, signatures: Any) -> list[str]:
+    """Returns the signatures to wrap: the default one, and those that `signatures` names."""
+    is_many = isinstance(signatures, Sequence | set | frozenset) and not isinstance(signatures, str)
+    named = list(signatures) if is_many else [] if signatures is None else [signatures]
+    if DEFAULT_SIGNATURE in source.signatures or not named:
+        named.insert(0, DEFAULT_SIGNATURE)
+    for name in named:
+        if not isinstance(name, str) or name not in source.signatures:
+            raise ValueError(
+                f"`source` has no signature {shown(name)}; it has "
+                f"{listing(sorted(source.signatures), most=30) or 'none'}. Name those to wrap in "
+                "`signatures`, or export the model with the signature that you serve."
+            )
+    return list(dict.fromkeys(named))
+
+
+def plan_signature(source: Source, name: str, wanted: Wanted, policy: Policy) -> Signature:
+    """Finds each wanted feature in a signature: as an input, in its tf.Examples, or as new."""
+    definition = source.signatures[name]
+    examples = example_inputs(source.graph, definition)
+
+    def locate(feature: str, fitted_dtype: str) -> Feature:
+        declared = wanted.dtypes.get(feature)
+        if feature in definition.inputs and feature not in examples:
+            return _existing_input(name, feature, definition.inputs[feature])
+        if examples:
+            return _example_feature(name, feature, examples, declared, fitted_dtype)
+        _check_new_input(name, feature, sorted(definition.inputs))
+        return Feature(feature, tf.as_dtype(declared or fitted_dtype), None)
+
+    groups = tuple(map(locate, wanted.groups, policy.feature_dtypes))
+    key = locate(wanted.key, "string") if wanted.key else None
+    return Signature(name, definition, examples, groups, key, _reachable(name, groups, policy))
+
+
+def spec_of(info: Any, name: str | None = None) -> tf.TensorSpec:
+    """Returns the type and shape in a TensorInfo."""
+    return tf.TensorSpec(tf.TensorShape(info.tensor_shape), tf.as_dtype(info.dtype), name)
+
+
+def _group_names(policy: Policy, given: tuple[str, ...]) -> tuple[str, ...]:
+    fitted = policy.group_features
+    if fitted and (not given or set(given) == set(fitted)):
+        return fitted
+    # New names stand for the policy's in order, so a name that both have must keep its place.
+    is_moved = any(new in fitted and new != old for new, old in zip(given, fitted, strict=False))
+    if len(given) != len(policy.feature_dtypes) or is_moved:
+        needs = f"{listing(fitted)}, in that order" if fitted else "its one unnamed feature"
+        raise ValueError(
+            f"`group_features` must give the names in requests for the policy's groups: {needs}; "
+            f"got {listing(given) or 'none'}."
+        )
+    return given
+
+
+def _existing_input(signature: str, name: str, info: Any) -> Feature:
+    spec = spec_of(info)
+    is_column = any(spec.shape.is_compatible_with(shape) for shape in ([None], [None, 1]))
+    dtype = spec.dtype
+    if not is_column or not (
+        dtype in (tf.string, tf.bool) or dtype.is_integer or dtype.is_floating
+    ):
+        raise ValueError(
+            f"The input {name!r} of signature {signature!r} is {dtype.name} of shape {spec.shape}, "
+            "but a group or a key is one value a row, of shape (n,) or (n, 1). Pass another name "
+            "in `group_features` or `key_feature`, and it is added as a new input."
+        )
+    return Feature(name, dtype, None)
+
+
+def _example_feature(
+    signature: str,
+    name: str,
+    examples: Mapping[str, Mapping[str, Parsed]],
+    declared: str | None,
+    fitted: str,
+) -> Feature:
+    holders = [holder for holder in examples if name in examples[holder]] or list(examples)
+    if len(holders) > 1:
+        raise ValueError(
+            f"Signature {signature!r} takes tf.Examples in {listing(sorted(holders))}, so it is "
+            f"unclear which holds {name!r}. Export a signature that has {name!r} as an input."
+        )
+    # A tf.Example holds a boolean as an integer.
+    dtype = tf.as_dtype((declared or fitted).replace("bool", "int64"))
+    parsed = examples[holders[0]].get(name)
+    if parsed and declared and parsed.dtype != dtype:
+        raise ValueError(
+            f"`feature_dtypes` gives {name!r} as {declared}, but signature {signature!r} parses it "
+            f"as {parsed.dtype.name}, so every request would fail. Leave that entry out."
+        )
+    if parsed and parsed.size != 1:
+        raise ValueError(
+            f"Signature {signature!r} parses {parsed.size} values a row of {name!r}, but a group "
+            "or a key is one value. Pass another name in `group_features` or `key_feature`."
+        )
+    return Feature(name, parsed.dtype if parsed else dtype, holders[0])
+
+
+def _check_new_input(signature: str, name: str, inputs: list[str]) -> None:
+    def plain(text: str) -> str:
+        return re.sub(r"\W", "_", text).lower()
+
+    remedy = "Pass another name in `group_features` or `key_feature`."
+    twins = [other for other in inputs if plain(other) == plain(name)]
+    if twins:
+        raise ValueError(
+            f"Signature {signature!r} has no input {name!r}, and cannot have one beside "
+            f"{twins[0]!r}. {remedy} Its inputs are {listing(inputs, most=30)}."
+        )
+    if not re.fullmatch(r"[A-Za-z][\w./-]*", name, re.ASCII) or (
+        keyword.iskeyword(name.lower()) or name.lower() == "self"
+    ):
+        raise ValueError(
+            f"TensorFlow does not allow {name!r} as the name of an input: it must be ASCII, begin "
+            f"with a letter, have no spaces, and not be a Python keyword. {remedy}"
+        )
+
+
+def _reachable(
+    signature: str, features: tuple[Feature, ...], policy: Policy
+) -> dict[Group, tuple[Any, ...]]:
+    values = {
+        group: tuple(map(Feature.value_of, features, parts_of(group)))
+        for group in policy.thresholds
+    }
+    lost = [group for group, parts in values.items() if None in parts]
+    if lost:
+        types = ", ".join(f"{feature.name!r} as {feature.dtype.name}" for feature in features)
+        fact = f"Signature {signature!r} takes {types}, so no request can name {listing(lost)}."
+        remedy = "Fit on the values that requests hold, or check `feature_dtypes`."
+        if len(lost) == len(values):
+            raise ValueError(f"{fact} Every row would be left unadjusted. {remedy}")
+        warn(f"{fact} {remedy}")
+    return {group: parts for group, parts in values.items() if None not in parts}

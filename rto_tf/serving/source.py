@@ -1,0 +1,100 @@
+"""Opens the SavedModel that a policy is appended to, or says why it cannot be used."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import tensorflow as tf
+from google.protobuf.message import DecodeError
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+from rto_tf.core.policy import POLICY_IN_SAVED_MODEL
+from rto_tf.publishing import GRAPH_FILE, versions
+from rto_tf.serving.session import callable_signatures
+
+# The attribute of the saved root that holds the layer's variables and tables.
+LAYER_ATTRIBUTE = "rto_layer"
+
+gfile = tf.io.gfile
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """A TensorFlow 2 SavedModel with no policy in it.
+
+    Attributes:
+        folder: Where it is.
+        graph: Its GraphDef.
+        signatures: The SignatureDef of each signature, by name.
+    """
+
+    folder: str
+    graph: Any
+    signatures: dict[str, Any]
+
+    def load(self) -> Any:
+        """Returns a new copy of the model's Python object."""
+        try:
+            return tf.saved_model.load(self.folder)
+        except (tf.errors.OpError, OSError, RuntimeError) as error:
+            raise ValueError(
+                f"`source` {self.folder} does not load. If it uses ops from another package, such "
+                f"as tensorflow_text, import that first; otherwise export it again. Cause: {error}"
+            ) from error
+
+
+def open_source(folder: str) -> Source:
+    """Reads the graph in `folder`. Raises ValueError unless a policy can be appended to it."""
+    meta_graphs = read_saved_model(folder).meta_graphs
+    if len(meta_graphs) != 1 or not meta_graphs[0].HasField("object_graph_def"):
+        raise ValueError(
+            f"`source` {folder} is a TensorFlow 1 or Estimator export, which is not supported. "
+            "Export the model from TensorFlow 2, or apply the policy to its scores with "
+            "Policy.predict."
+        )
+    signatures = callable_signatures(meta_graphs[0])
+    attributes = [child.local_name for child in meta_graphs[0].object_graph_def.nodes[0].children]
+    outputs = [name for definition in signatures.values() for name in definition.outputs]
+    if (
+        gfile.exists(gfile.join(folder, POLICY_IN_SAVED_MODEL))
+        or LAYER_ATTRIBUTE in attributes
+        or {"rto_prediction", "rto_decision", "rto_known_group"} & set(outputs)
+    ):
+        raise ValueError(
+            f"`source` {folder} already has a policy appended, and a second one would undo the "
+            "first one's parity. Pass the original model."
+        )
+    return Source(folder, meta_graphs[0].graph_def, signatures)
+
+
+def read_saved_model(folder: str) -> Any:
+    """Returns the SavedModel message in `folder`."""
+    path = gfile.join(folder, GRAPH_FILE)
+    if not gfile.exists(path):
+        raise ValueError(f"`source` {folder} is not a SavedModel: {_what_is_at(folder)}")
+    with gfile.GFile(path, "rb") as file:
+        content = file.read()
+    damaged = ValueError(f"`source` {folder} has a damaged {GRAPH_FILE}. Export the model again.")
+    try:
+        saved_model = SavedModel.FromString(content)
+    except DecodeError as error:
+        raise damaged from error
+    if not saved_model.meta_graphs:
+        raise damaged
+    return saved_model
+
+
+def _what_is_at(folder: str) -> str:
+    if not gfile.exists(folder):
+        return "it does not exist. Pass the folder that holds saved_model.pb."
+    if not gfile.isdir(folder):
+        return (
+            "it is a file. Pass the folder that holds saved_model.pb; "
+            "a Keras model writes one with model.export(folder)."
+        )
+    names = sorted(gfile.listdir(folder))
+    listing = f"{names[:20]}{' and more' if len(names) > 20 else ''}"
+    numbers = versions(folder)
+    example = f", such as {gfile.join(folder, str(numbers[-1]))}" if numbers else ""
+    return f"it holds {listing}. Pass the folder that holds {GRAPH_FILE}{example}."

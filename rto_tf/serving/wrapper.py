@@ -1,0 +1,98 @@
+"""Builds a signature's new graph: the source's function, then the layer."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+import tensorflow as tf
+
+from rto_tf.core.options import ScoreType
+from rto_tf.layers.graph_values import text_of
+from rto_tf.layers.layer import RTOLayer
+from rto_tf.serving.scores import Score
+from rto_tf.serving.signatures import Feature, Signature, spec_of
+
+Mode = Literal["add", "replace"]
+
+# What "replace" writes for a no and for a yes. The sigmoid of 20 is 1 in float32.
+_NO_AND_YES = {"probability": (0.0, 1.0), "margin": (-1.0, 1.0), "logit": (-20.0, 20.0)}
+
+
+@dataclasses.dataclass(frozen=True)
+class Wrapping:
+    """A signature, its score, and what is done with the layer's answer."""
+
+    signature: Signature
+    score: Score
+    mode: Mode
+
+
+def wrap(function: Any, wrapping: Wrapping, layer: RTOLayer, score_type: ScoreType) -> Any:
+    """Returns the concrete function that takes the place of the loaded signature `function`."""
+    signature, score = wrapping.signature, wrapping.score
+    specs = [spec_of(info, name) for name, info in sorted(signature.definition.inputs.items())]
+    specs += [tf.TensorSpec([None], feature.dtype, feature.name) for feature in signature.added]
+
+    # Positional, because TensorFlow rewrites keyword names such as "Age" and "native-country".
+    def with_rto(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
+        inputs = {spec.name: tensor for spec, tensor in zip(specs, tensors, strict=True)}
+        outputs = function(**{name: inputs[name] for name in signature.definition.inputs})
+        original = scores = outputs[score.output]
+        if not scores.shape[1:].is_fully_defined():
+            scores = tf.reshape(scores, [-1, *score.row_shape])
+        columns = _columns(signature.features, inputs)
+        groups = columns[: len(signature.groups)]
+        answer = layer.serve(scores, groups, columns[-1] if signature.key else None)
+        if wrapping.mode == "add":
+            return {**outputs, **answer}
+        return {**outputs, score.output: _replacement(original, answer, score, score_type)}
+
+    return tf.function(with_rto, autograph=False).get_concrete_function(*specs)
+
+
+def decision_values(score_type: ScoreType, score: Score) -> np.ndarray:
+    """Returns a row of the replaced output for each decision: -1 (a bad row), 0 and 1."""
+    no, yes = _NO_AND_YES[score_type]
+    both_classes = np.array([[np.nan, np.nan], [yes, no], [no, yes]])
+    return both_classes if score.row_shape == (2,) else both_classes[:, 1]
+
+
+def _replacement(
+    original: tf.Tensor, answer: Mapping[str, tf.Tensor], score: Score, score_type: ScoreType
+) -> tf.Tensor:
+    if score_type == "regression":
+        values = tf.cast(answer["rto_prediction"], original.dtype)
+    else:
+        table = tf.constant(decision_values(score_type, score), original.dtype)
+        values = tf.gather(table, answer["rto_decision"] + 1)
+    values = tf.reshape(values, tf.shape(original))
+    values.set_shape(original.shape)
+    return values
+
+
+def _columns(features: tuple[Feature, ...], inputs: Mapping[str, tf.Tensor]) -> list[tf.Tensor]:
+    """Returns one value a row of each feature."""
+    columns = {f.name: inputs[f.name] for f in features if not f.within}
+    for holder in sorted({feature.within for feature in features if feature.within}):
+        held = [feature for feature in features if feature.within == holder]
+        columns |= _parse(tf.reshape(inputs[holder], [-1]), held)
+    return [columns[feature.name] for feature in features]
+
+
+def _parse(records: tf.Tensor, features: list[Feature]) -> dict[str, tf.Tensor]:
+    """Returns features as text. A row with no value gets "", and one with several gets no group.
+
+    A fixed-length parse would fail the whole batch on either row.
+    """
+    parsed = tf.io.parse_example(records, {f.name: tf.io.VarLenFeature(f.dtype) for f in features})
+    rows = tf.size(records, tf.int64)
+    return {
+        # No UTF-8 text holds the byte 0xFF, so joined values never spell a group by accident.
+        name: tf.strings.unsorted_segment_join(
+            text_of(feature.values), feature.indices[:, 0], rows, separator=b"\xff"
+        )
+        for name, feature in parsed.items()
+    }
