@@ -1,0 +1,143 @@
+"""A Beam transform that sums scored rows into one sketch. It needs the `beam` extra."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import apache_beam as beam
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rto_tf.core.groups import read_feature_names
+from rto_tf.core.messages import listing, shown
+from rto_tf.core.sketch import Sketch
+
+__all__ = ["BuildSketch"]
+
+# Single rows wait until there are this many, as an update costs little more for many than for one.
+_WAITING_ROWS = 8192
+
+
+class BuildSketch(beam.PTransform):
+    """Turns a PCollection of scored rows into a PCollection of one `rto_tf.Sketch` a window.
+
+    An element is one row (a dict, a `beam.Row` or a named tuple) or many (an Arrow `RecordBatch`
+    or `Table`). Workers exchange only sketches, whose size does not depend on the number of rows.
+
+    Args:
+        group_features: The columns whose values, crossed, make a group.
+        score: The column of scores.
+        label: The column of labels, if there is one.
+        weight: The column of weights, if there is one.
+        **layout: `score_type`, `score_range` and `buckets`, as for `rto_tf.Sketch`.
+    """
+
+    def __init__(
+        self,
+        group_features: Sequence[str],
+        *,
+        score: str = "score",
+        label: str | None = None,
+        weight: str | None = None,
+        **layout: Any,
+    ) -> None:
+        super().__init__()
+        features = read_feature_names(group_features)
+        if not features:
+            raise ValueError('`group_features` is empty. Name a column, such as ["sex"].')
+        # A wrong layout should fail here, not on a worker.
+        Sketch(**layout)
+        self._combiner = _SketchFn(features, score, label, weight, layout)
+
+    def expand(self, rows: beam.PCollection) -> beam.PCollection:
+        # No rows give an empty sketch, which Beam can promise in the global window only.
+        combine = beam.CombineGlobally(self._combiner)
+        return rows | combine.with_defaults(rows.windowing.is_default())
+
+
+@dataclasses.dataclass
+class _Partial:
+    sketch: Sketch
+    waiting: list[tuple[Any, ...]] = dataclasses.field(default_factory=list)
+
+
+class _SketchFn(beam.CombineFn):
+    def __init__(
+        self,
+        features: tuple[str, ...],
+        score: str,
+        label: str | None,
+        weight: str | None,
+        layout: Mapping[str, Any],
+    ) -> None:
+        self._features, self._layout = features, layout
+        self._score, self._label, self._weight = score, label, weight
+        self._names = [name for name in (score, label, weight, *features) if name is not None]
+
+    def create_accumulator(self) -> _Partial:
+        return _Partial(Sketch(**self._layout))
+
+    def add_input(self, partial: _Partial, element: Any) -> _Partial:
+        if isinstance(element, pa.RecordBatch | pa.Table):
+            self._require_columns(element.schema.names)
+            self._update(partial.sketch, {name: element.column(name) for name in self._names})
+            return partial
+        row = element._asdict() if hasattr(element, "_asdict") else element
+        if not isinstance(row, Mapping):
+            raise ValueError(
+                "Each element must be a dict, a beam.Row, a named tuple, or an Arrow RecordBatch "
+                f"or Table; got {shown(element)}."
+            )
+        self._require_columns(row)
+        partial.waiting.append(tuple(row[name] for name in self._names))
+        return self.compact(partial) if len(partial.waiting) >= _WAITING_ROWS else partial
+
+    def compact(self, partial: _Partial) -> _Partial:
+        """Adds the waiting rows to the sketch. Beam calls this before it ships an accumulator."""
+        if partial.waiting:
+            columns = zip(*partial.waiting, strict=True)
+            self._update(partial.sketch, dict(zip(self._names, columns, strict=True)))
+            partial.waiting.clear()
+        return partial
+
+    def merge_accumulators(self, partials: Iterable[_Partial]) -> _Partial:
+        # Only the first accumulator may be changed, so the others' rows are copied.
+        merged = self.create_accumulator()
+        for partial in partials:
+            merged.sketch = merged.sketch.merge(partial.sketch)
+            merged.waiting += partial.waiting
+        return self.compact(merged)
+
+    def extract_output(self, partial: _Partial) -> Sketch:
+        return self.compact(partial).sketch
+
+    def _require_columns(self, present: Any) -> None:
+        if absent := [name for name in self._names if name not in present]:
+            raise ValueError(
+                f"An element has no column {listing(absent)}; it has {listing(list(present))}. "
+                "Check `group_features`, `score`, `label` and `weight`; a missing group is None."
+            )
+
+    def _update(self, sketch: Sketch, columns: Mapping[Any, Any]) -> None:
+        columns = {name: one_value_a_row(name, column) for name, column in columns.items()}
+        sketch.update(
+            columns[self._score],
+            {name: columns[name] for name in self._features},
+            labels=columns.get(self._label),
+            sample_weight=columns.get(self._weight),
+        )
+
+
+def one_value_a_row(name: str, column: Any) -> Any:
+    """Unwraps an Arrow column of lists, the form in which tf.Examples decode. [] is missing."""
+    if isinstance(column, pa.ChunkedArray):
+        column = column.combine_chunks()
+    if not isinstance(column, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
+        return column
+    lengths = pc.list_value_length(column).fill_null(0).to_numpy()
+    if lengths.max(initial=0) > 1:
+        raise ValueError(
+            f"The column {shown(name)} must hold one value a row, but a row has {lengths.max()}. "
+            "Pick the one that counts."
+        )
+    return column.flatten().take(pa.array(lengths.cumsum() - 1, mask=lengths == 0))

@@ -1,0 +1,192 @@
+import collections
+import os
+import pickle
+
+import numpy as np
+import pytest
+
+import rto_tf
+from tests.support import docs
+from tests.support.data import ROOT
+
+beam = pytest.importorskip("apache_beam")
+pa = pytest.importorskip("pyarrow")
+
+import pyarrow.parquet as pq  # noqa: E402
+
+from rto_tf.beam import BuildSketch  # noqa: E402
+
+RUNNER = "--runner=apache_beam.runners.portability.fn_api_runner.FnApiRunner"
+PROCESSES = ["--direct_num_workers=3", "--direct_running_mode=multi_processing"]
+Row = collections.namedtuple("Row", "score sex band label weight")
+
+
+def table_of(count, seed=0):
+    rng = np.random.default_rng(seed)
+    sex = rng.choice(["Female", "Male", None], count, p=[0.4, 0.58, 0.02])
+    score = rng.beta(2 + (sex == "Male"), 3)
+    columns = [score, sex, rng.integers(3, size=count), 1 * (rng.random(count) < score)]
+    return pa.table([*columns, rng.uniform(0.1, 3, count)], names=Row._fields)
+
+
+def in_memory(table, features=("sex", "band"), **layout):
+    columns, sketch = table.to_pydict(), rto_tf.Sketch(**layout)
+    groups = {name: columns[name] for name in features}
+    sketch.update(columns["score"], groups, columns["label"], columns["weight"])
+    return sketch
+
+
+def build(**layout):
+    return BuildSketch(["sex", "band"], label="label", weight="weight", **layout)
+
+
+def run(source, transform, folder, flags=()):
+    """Returns the sketches that come out."""
+    with beam.Pipeline(argv=[RUNNER, *flags]) as pipeline:
+        encoded = pipeline | source | transform | beam.Map(lambda sketch: sketch.to_bytes().hex())
+        encoded | beam.io.WriteToText(str(folder / "out"))
+    lines = [line for path in folder.glob("out*") for line in path.read_text().split()]
+    return [rto_tf.Sketch.from_bytes(bytes.fromhex(line)) for line in lines]
+
+
+def assert_same(sketch, expected):
+    with pytest.warns(UserWarning, match="left out"):
+        ours, theirs = (rto_tf.fit_sketch(each, epsilon=0.01) for each in (sketch, expected))
+    assert dict(ours.thresholds) == pytest.approx(dict(theirs.thresholds), abs=1e-9)
+    assert ours.feature_dtypes == theirs.feature_dtypes
+    found, wanted = (rto_tf.audit_sketch(theirs, each) for each in (sketch, expected))
+    assert [g.rows for g in found.groups.values()] == [g.rows for g in wanted.groups.values()]
+    for name in ("gap_bound", "accuracy", "error", "missing_share"):
+        assert getattr(found, name) == pytest.approx(getattr(wanted, name), abs=1e-9)
+
+
+def write_shards(table, folder, shards=6):
+    folder.mkdir()
+    size = len(table) // shards
+    for shard in range(shards):
+        path = folder / f"part-{shard}.parquet"
+        pq.write_table(table.slice(shard * size, size), path, row_group_size=700)
+
+
+def as_lists(batch):
+    columns = batch.to_pydict()
+    return pa.RecordBatch.from_pydict(
+        {name: [[] if v is None else [v] for v in values] for name, values in columns.items()}
+    )
+
+
+FORMS = {
+    "dicts": lambda table: table.to_pylist(),
+    "beam rows": lambda table: [beam.Row(**row) for row in table.to_pylist()],
+    "named tuples": lambda table: [Row(**row) for row in table.to_pylist()],
+    "batches": lambda table: table.to_batches(500),
+    "chunked tables": lambda table: [pa.Table.from_batches(table.to_batches(500))],
+    "lists of one value": lambda table: [as_lists(batch) for batch in table.to_batches(500)],
+    "a mixture": lambda table: [table[:0], table[:1000], *table[1000:].to_pylist()],
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_of_element_gives_the_in_memory_sketch(form, tmp_path):
+    table = table_of(9000 if form == "dicts" else 1800)
+    source = beam.Create([0]) | beam.FlatMap(lambda _: FORMS[form](table))
+    (sketch,) = run(source, build(), tmp_path)
+    assert_same(sketch, in_memory(table))
+
+
+def test_the_layout_reaches_the_workers(tmp_path):
+    table = table_of(1800)
+    layout = {"score_type": "regression", "score_range": (-1, 2), "buckets": 500}
+    (sketch,) = run(beam.Create(table.to_batches(500)), build(**layout), tmp_path)
+    assert (sketch.score_range, sketch.buckets) == ((-1, 2), 500)
+    assert_same(sketch, in_memory(table, **layout))
+
+
+@pytest.mark.slow
+def test_several_worker_processes_give_the_in_memory_sketch(tmp_path):
+    table = table_of(30_000)
+    write_shards(table, tmp_path / "scores")
+    workers = tmp_path / "workers"
+    workers.mkdir()
+
+    def as_rows_or_batch(batch):
+        (workers / str(os.getpid())).touch()
+        return batch.to_pylist() if len(batch) < 700 else [batch]
+
+    files = [str(path) for path in (tmp_path / "scores").iterdir()]
+    source = (
+        beam.Create(files) | beam.io.ReadAllFromParquetBatched() | beam.FlatMap(as_rows_or_batch)
+    )
+    (sketch,) = run(source, build(), tmp_path, PROCESSES)
+    assert len({path.name for path in workers.iterdir()} - {str(os.getpid())}) > 1
+    assert_same(sketch, in_memory(table))
+
+
+def test_what_a_worker_ships_does_not_grow_with_its_rows():
+    combiner, sizes = build(buckets=10)._combiner, []
+    for count in (3000, 20_000):
+        partial = combiner.create_accumulator()
+        for row in table_of(count).to_pylist():
+            partial = combiner.add_input(partial, row)
+        sizes.append(len(pickle.dumps(combiner.compact(partial))))
+    assert sizes[1] < 1.2 * sizes[0] < 5000
+
+
+def test_no_rows_give_an_empty_sketch_that_cannot_be_fitted(tmp_path):
+    (sketch,) = run(beam.Create([]), build(), tmp_path)
+    with pytest.raises(ValueError, match="0 rows"):
+        rto_tf.fit_sketch(sketch)
+
+
+def test_each_window_gets_its_own_sketch(tmp_path):
+    timed = [(table_of(300), 5), (table_of(300, seed=1), 7), (table_of(300, seed=2), 15)]
+    source = (
+        beam.Create(timed)
+        | beam.MapTuple(beam.window.TimestampedValue)
+        | beam.WindowInto(beam.window.FixedWindows(10))
+    )
+    policy = rto_tf.Policy(thresholds={("Male", "0"): 0.0}, group_features=("sex", "band"))
+    audits = [rto_tf.audit_sketch(policy, sketch) for sketch in run(source, build(), tmp_path)]
+    rows = [len(table) - table["sex"].null_count for table, _ in timed]
+    counted = sorted(sum(group.rows for group in audit.groups.values()) for audit in audits)
+    assert counted == [rows[2], rows[0] + rows[1]]
+
+
+@pytest.mark.parametrize(
+    ("element", "message"),
+    [
+        ({"score": 0.5, "gender": "Male"}, "no column 'sex'; it has 'score', 'gender'"),
+        (pa.table({"p": [0.5], "sex": ["Male"]}), "no column 'score'"),
+        ((0.5, "Male"), "must be a dict, a beam.Row"),
+        ({"score": -2.0, "sex": "Male"}, 'pass score_type="logit"'),
+        ({"score": None, "sex": "Male"}, "finite"),
+        (pa.table({"score": [0.5, None], "sex": ["a", "b"]}), "finite"),
+        (pa.table({"score": [0.5], "sex": [["a", "b"]]}), "one value a row, but a row has 2"),
+    ],
+)
+def test_a_bad_element_fails_the_job_with_its_cause(element, message, tmp_path):
+    with pytest.raises((ValueError, RuntimeError), match=message):
+        run(beam.Create([element]), BuildSketch(["sex"]), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("features", "layout", "message"),
+    [([], {}, "`group_features` is empty"), (["sex"], {"score_type": "regression"}, "score_range")],
+)
+def test_bad_arguments_fail_before_the_job_starts(features, layout, message):
+    with pytest.raises(ValueError, match=message):
+        BuildSketch(features, **layout)
+
+
+@pytest.mark.slow
+def test_the_page_runs_and_its_parquet_example_matches_a_fit_in_memory(tmp_path, monkeypatch):
+    assert "0.02 after" in docs.run_python("docs/beam.md", tmp_path)
+
+    table = table_of(12_000)
+    write_shards(table, tmp_path / "scores")
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    assert "Audit on the fit rows" in docs.run_shell("docs/beam.md", tmp_path)
+    with pytest.warns(UserWarning, match="left out"):
+        exact = rto_tf.fit(table["score"], table["sex"], epsilon=0.02)
+    thresholds = rto_tf.Policy.load(tmp_path / "policy.json").thresholds
+    assert dict(thresholds) == pytest.approx(dict(exact.thresholds), abs=1e-4)
