@@ -103,10 +103,11 @@ def _solve(sample: Sample, options: Options, solver: Solver, seed: int) -> Polic
     check_seed("seed", seed)
     if solver == "sgd":
         # Imported here so that the exact solver never loads TensorFlow.
-        from rto_tf.layers.layer import RTOLayer, adapt_to_sample
+        from rto_tf.layers.layer import RTOLayer, engine_of
+        from rto_tf.layers.training import fit_engine
 
-        layer = RTOLayer(seed=seed, **option_values(options))
-        adapt_to_sample(layer, sample, solver)
+        layer = RTOLayer(**option_values(options))
+        fit_engine(engine_of(layer), sample, solver, seed)
         return layer.to_policy()
     vet_for_fit(sample, options)
     return policy_for(

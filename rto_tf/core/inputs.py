@@ -1,5 +1,6 @@
 """Checks a user's numeric columns: scores, weights and labels. None is ever modified."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -35,20 +36,28 @@ def score_columns(shape: Sequence[int | None], score_type: ScoreType) -> int:
     )
 
 
+def score_bounds(score_type: ScoreType) -> tuple[float, float]:
+    """Returns the least and the greatest score that is accepted, rounding error included."""
+    if score_type in DOMAINS:
+        low, high = DOMAINS[score_type]
+        return low - ROUNDING, high + ROUNDING
+    largest = sys.float_info.max if score_type == "logit" else LARGEST
+    return -largest, largest
+
+
 def read_scores(scores: ArrayLike, score_type: ScoreType) -> Floats:
     """Returns one float64 score a row, each finite and within its declared type."""
-    values = _numbers("scores", scores)
+    values = read_numbers("scores", scores)
     if score_columns(values.shape, score_type) == 2:
         with np.errstate(invalid="ignore"):
             values = values[:, 1] - values[:, 0] if score_type == "logit" else values[:, 1]
     values = values.reshape(-1)
-    low, high = DOMAINS.get(score_type, (-LARGEST, LARGEST))
-    if score_type == "logit":
-        low, high = -np.finfo(np.float64).max, np.finfo(np.float64).max
-    if not len(values) or (values.min() >= low - ROUNDING and values.max() <= high + ROUNDING):
+    low, high = score_bounds(score_type)
+    if not len(values) or (values.min() >= low and values.max() <= high):
         return values
     _require_finite("scores", values)
-    outside = (values < low - ROUNDING) | (values > high + ROUNDING)
+    outside = (values < low) | (values > high)
+    low, high = DOMAINS.get(score_type, (low, high))
     raise ValueError(
         f'`scores` must lie in [{low:g}, {high:g}] for score_type="{score_type}", but '
         f"{offenders(values, outside)}. {_OUT_OF_DOMAIN.get(score_type, 'Rescale them.')}"
@@ -114,7 +123,8 @@ def check_length(name: str, length: int, rows: int) -> None:
         )
 
 
-def _numbers(name: str, values: ArrayLike) -> Floats:
+def read_numbers(name: str, values: ArrayLike) -> Floats:
+    """Returns real numbers, of any shape, as float64."""
     try:
         if np.ma.isMaskedArray(values):
             values = np.ma.filled(values.astype(np.float64), np.nan)
@@ -131,7 +141,7 @@ def _numbers(name: str, values: ArrayLike) -> Floats:
 
 
 def _column(name: str, values: ArrayLike, rows: int) -> Floats:
-    array = _numbers(name, values)
+    array = read_numbers(name, values)
     if array.ndim == 0 or array.shape[1:] not in ((), (1,)):
         raise ValueError(f"`{name}` must have shape (n,); got {array.shape}. Pass one value a row.")
     check_length(name, len(array), rows)

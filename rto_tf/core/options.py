@@ -87,17 +87,19 @@ def check_number(name: str, value: Any) -> float:
     return float(value)
 
 
-def check_seed(name: str, value: Any) -> int:
-    """Returns a seed that both NumPy and TensorFlow accept."""
-    if (
-        not _is_number(value)
-        or not isinstance(value, numbers.Integral)
-        or not 0 <= int(value) < 2**63
-    ):
+def check_whole(name: str, value: Any, least: int, most: int) -> int:
+    """Returns a whole number in [least, most]."""
+    is_whole = _is_number(value) and isinstance(value, numbers.Integral)
+    if not is_whole or not least <= int(value) <= most:
         raise ValueError(
-            f"`{name}` must be a whole number from 0 to 2**63 - 1; got {shown(value)}."
+            f"`{name}` must be a whole number from {least:,} to {most:,}; got {shown(value)}."
         )
     return int(value)
+
+
+def check_seed(name: str, value: Any) -> int:
+    """Returns a seed that both NumPy and TensorFlow accept."""
+    return check_whole(name, value, 0, 2**63 - 1)
 
 
 def check_confidence(value: Any) -> float:

@@ -1,7 +1,6 @@
 """What a sketch holds: sums for each group and for each bucket in use, and how they add."""
 
 import dataclasses
-import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from rto_tf.core.groups import check_group_count, group_of, group_order, parts_of
 from rto_tf.core.messages import listing, shown
-from rto_tf.core.options import ScoreType, check_choice, check_range
+from rto_tf.core.options import ScoreType, check_choice, check_range, check_whole
 from rto_tf.core.rule import DOMAINS
 from rto_tf.core.sample import Sample
 from rto_tf.core.types import Floats, Group, Ints
@@ -57,11 +56,7 @@ class Layout:
 def layout_for(score_type: Any, score_range: Any, buckets: Any) -> Layout:
     """Checks a sketch's arguments, and fills in the range that goes with the type of score."""
     check_choice("score_type", score_type, ScoreType)
-    is_whole = isinstance(buckets, numbers.Integral) and not isinstance(buckets, bool)
-    if not is_whole or not 1 <= buckets <= MAX_BUCKETS:
-        raise ValueError(
-            f"`buckets` must be a whole number from 1 to {MAX_BUCKETS:,}; got {shown(buckets)}."
-        )
+    buckets = check_whole("buckets", buckets, 1, MAX_BUCKETS)
     if score_range is None and score_type == "regression":
         raise ValueError(
             '`score_range` is needed for score_type="regression", and none came. '
@@ -74,7 +69,7 @@ def layout_for(score_type: Any, score_range: Any, buckets: Any) -> Layout:
             f'`score_range` is always {domain} for score_type="{score_type}"; '
             f"got {shown(score_range)}. Leave it out."
         )
-    return Layout(score_type, *ends, int(buckets))
+    return Layout(score_type, *ends, buckets)
 
 
 @dataclasses.dataclass(frozen=True)

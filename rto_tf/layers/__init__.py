@@ -1,0 +1,1 @@
+"""The Keras side: `RTOLayer`, its SGD step, and the model that appends it to another."""

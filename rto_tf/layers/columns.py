@@ -1,0 +1,61 @@
+"""Brings what a user passes to the layer, arrays or tensors, into tensors."""
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from rto_tf.core.groups import as_column, factorize, is_table, named_columns
+from rto_tf.core.inputs import read_numbers
+from rto_tf.core.messages import shown
+from rto_tf.core.values import text_of
+
+
+def is_tensor(value: Any) -> bool:
+    """Says whether a value is a tensor, be it symbolic."""
+    return tf.is_tensor(value) or isinstance(value, keras.KerasTensor)
+
+
+def score_tensor(scores: Any) -> Any:
+    """Returns scores as a tensor, without the rounding to float32 that Keras would apply."""
+    return scores if is_tensor(scores) else tf.constant(read_numbers("scores", scores))
+
+
+def value_tensor(name: str, values: Any) -> Any:
+    """Returns a column of group values or keys as a tensor, in which a missing value is ""."""
+    if is_tensor(values):
+        return values
+    if isinstance(getattr(values, "dtype", None), np.dtype) and values.dtype.kind in "biu":
+        return tf.constant(as_column(name, values))
+    column = factorize(name, values)
+    texts = np.array([text_of(name, level) or "" for level in column.levels], dtype=object)
+    return tf.gather(tf.constant(texts, tf.string), column.codes)
+
+
+def group_columns(groups: Any, features: tuple[str, ...], arity: int | None) -> list[Any]:
+    """Returns a column for each group feature, from a table, a list of columns, or one column.
+
+    `arity` is the number of features, where that is known.
+    """
+    if is_table(groups):
+        columns = named_columns(groups, features)[1]
+    elif isinstance(groups, list | tuple) and groups and _holds_columns(groups, arity):
+        columns = list(groups)
+    else:
+        columns = [groups]
+    if arity not in (None, len(columns)):
+        raise ValueError(
+            f"`groups` must have {arity} column(s), one for each of the layer's group features "
+            f"{shown(features) if features else '(unnamed)'}; got {len(columns)}. "
+            "For a cross, pass a dict of named columns."
+        )
+    return columns
+
+
+def _holds_columns(groups: list[Any] | tuple[Any, ...], arity: int | None) -> bool:
+    first = groups[0]
+    if isinstance(first, list):
+        # [["a"], ["b"]] is a column of shape (n, 1).
+        return len(first) > 1 and len(groups) == arity
+    return len(getattr(first, "shape", ())) > 0 if not is_tensor(first) else first.shape != ()

@@ -1,0 +1,24 @@
+"""The format version that our Keras objects write into a `.keras` file."""
+
+from typing import Any
+
+from rto_tf.core.messages import shown
+
+VERSION = 1
+
+
+def with_version(**config: Any) -> dict[str, Any]:
+    """Returns the configuration as it is stored."""
+    return {**config, "format_version": VERSION}
+
+
+def without_version(config: dict[str, Any]) -> dict[str, Any]:
+    """Returns the arguments in a stored configuration, and refuses one from a later release."""
+    arguments = dict(config)
+    version = arguments.pop("format_version", VERSION)
+    if version != VERSION:
+        raise ValueError(
+            f"The model was saved in rto-tf's format version {shown(version)}, and this release "
+            f"reads version {VERSION}. Upgrade rto-tf."
+        )
+    return arguments

@@ -1,0 +1,74 @@
+"""The rule and the draws in TensorFlow ops. core/rule.py and core/draws.py are its twins."""
+
+import math
+
+import tensorflow as tf
+
+from rto_tf.core.draws import STEPS
+from rto_tf.core.inputs import score_bounds, score_columns
+from rto_tf.core.options import ScoreType
+from rto_tf.core.rule import Rule
+
+
+def score_column(scores: tf.Tensor, score_type: ScoreType) -> tf.Tensor:
+    """Returns one float64 score a row, of shape (n,) or (n, 1) as the rank of `scores` is."""
+    if scores.shape.rank is None or scores.shape[1:].as_list() == [None]:
+        # A width that is not known while tracing is held to one column when the graph runs.
+        scores = tf.reshape(scores, [tf.shape(scores)[0], 1])
+    columns = score_columns(scores.shape.as_list(), score_type)
+    scores = tf.cast(scores, tf.float64)
+    if columns == 1:
+        return scores
+    return scores[:, 1:] - scores[:, :1] if score_type == "logit" else scores[:, 1:]
+
+
+def is_valid(scores: tf.Tensor, score_type: ScoreType) -> tf.Tensor:
+    """Says for each score whether it is finite and within its type."""
+    low, high = score_bounds(score_type)
+    middle = (low + high) / 2
+    return tf.abs(scores - middle if middle else scores) <= constant(high - middle)
+
+
+def f_of(scores: tf.Tensor, rule: Rule) -> tf.Tensor:
+    """Returns f, the scale on which thresholds live."""
+    x = tf.sigmoid(scores) if rule.logistic else scores
+    return x if rule.gain == 1 else x * constant(rule.gain) + constant(rule.offset)
+
+
+def base_of(scores: tf.Tensor, rule: Rule) -> tf.Tensor:
+    """Returns the base model's decisions as 0 or 1; for regression, its scores."""
+    if rule.cutoff is None:
+        return scores
+    return tf.cast((tf.sigmoid(scores) if rule.logistic else scores) > rule.cutoff, tf.float64)
+
+
+def ramp(f: tf.Tensor, thresholds: tf.Tensor, gamma: float, low: float, high: float) -> tf.Tensor:
+    """Returns h = clip((f - t) / γ, low, high)."""
+    return tf.raw_ops.ClipByValue(
+        t=(f - thresholds) / constant(gamma),
+        clip_value_min=constant(low),
+        clip_value_max=constant(high),
+    )
+
+
+def predictions(
+    scores: tf.Tensor, thresholds: tf.Tensor, rule: Rule, valid: tf.Tensor
+) -> tf.Tensor:
+    """Returns h, and NaN in each row that is not valid."""
+    h = ramp(f_of(scores, rule), thresholds, rule.gamma, rule.low, rule.high)
+    return tf.where(valid, h, constant(math.nan))
+
+
+def decisions(h: tf.Tensor, keys: tf.Tensor | None, seed: int, valid: tf.Tensor) -> tf.Tensor:
+    """Returns `u < h` as 0 or 1, and -1 in each row that is not valid. `keys` is text."""
+    # The raw op ignores the global seed, which would make every replica repeat the same draws.
+    u = tf.raw_ops.RandomUniform(shape=tf.shape(h), dtype=tf.float64, seed=0, seed2=0)
+    if keys is not None:
+        hashed = tf.cast(tf.strings.to_hash_bucket_strong(keys, STEPS, [seed, 0]), tf.float64)
+        u = tf.where(tf.equal(keys, ""), u, hashed * constant(1 / STEPS))
+    return tf.where(valid, tf.cast(u < h, tf.int64), tf.constant(-1, tf.int64))
+
+
+def constant(value: float | tf.Tensor) -> tf.Tensor:
+    """Returns a float64 tensor. Left to itself, TensorFlow may round a Python float to float32."""
+    return tf.convert_to_tensor(value, tf.float64)

@@ -1,0 +1,67 @@
+"""The one spelling of a group value or a key, in TensorFlow ops. core/values.py is its twin."""
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from rto_tf.core.groups import group_of, parts_of
+from rto_tf.core.messages import listing
+from rto_tf.core.types import Group
+from rto_tf.core.values import LARGEST_WHOLE_FLOAT
+
+# No UTF-8 text holds this byte, so two different crosses never join to the same string.
+_SEPARATOR = b"\xff"
+
+
+def text_of(values: tf.Tensor) -> tf.Tensor:
+    """Returns each value's text, and "" where it is NaN or a float that is not whole."""
+    if values.dtype == tf.string:
+        return values
+    if not values.dtype.is_floating:
+        return tf.as_string(values if values.dtype == tf.uint64 else tf.cast(values, tf.int64))
+    values = tf.cast(values, tf.float64)
+    is_whole = tf.equal(values, tf.floor(values)) & (tf.abs(values) <= LARGEST_WHOLE_FLOAT)
+    return tf.where(is_whole, tf.as_string(tf.cast(values, tf.int64)), "")
+
+
+def shaped_like(name: str, column: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
+    """Returns a column in the shape of `scores`. One of another length fails, never broadcasts."""
+    if column.shape.rank is not None:
+        width = column.shape[1:]
+        is_column = column.shape.rank == 1 or (column.shape.rank == 2 and width[0] in (1, None))
+        if not is_column or not column.shape[:1].is_compatible_with(scores.shape[:1]):
+            raise ValueError(
+                f"`{name}` must have shape (n,) or (n, 1), with a row for each score; got "
+                f"{column.shape} for scores of shape {scores.shape}."
+            )
+    return tf.reshape(column, tf.shape(scores))
+
+
+def group_table(vocabulary: Sequence[Group]) -> tf.lookup.StaticHashTable:
+    """Returns a table from `joined` text to each group's index; any other text is one past them."""
+    keys = [_SEPARATOR.join(part.encode() for part in parts_of(group)) for group in vocabulary]
+    initializer = tf.lookup.KeyValueTensorInitializer(keys, tf.range(len(keys), dtype=tf.int32))
+    return tf.lookup.StaticHashTable(initializer, default_value=len(keys))
+
+
+def joined(texts: Sequence[tf.Tensor]) -> tf.Tensor:
+    """Returns one string a row for the texts of its group features."""
+    return texts[0] if len(texts) == 1 else tf.strings.join(texts, _SEPARATOR)
+
+
+def require_known(known: tf.Tensor, text: tf.Tensor) -> list[tf.Operation]:
+    """Fails unless every row's group is known: at once if eager, else when the graph runs."""
+    message = (
+        'With unknown_group="error", every row needs a group that the policy knows. '
+        "Mend the rows whose `groups` are missing or unknown:"
+    )
+    unknown = tf.boolean_mask(tf.reshape(text, [-1]), ~tf.reshape(known, [-1]))
+    if not tf.executing_eagerly():
+        return [tf.raw_ops.Assert(condition=tf.reduce_all(known), data=[message, unknown])]
+    if len(unknown):
+        groups = [
+            group_of([part.decode(errors="replace") for part in value.split(_SEPARATOR)])
+            for value in dict.fromkeys(unknown.numpy().tolist())
+        ]
+        raise ValueError(f"{message} {listing(groups)}.")
+    return []

@@ -1,0 +1,144 @@
+"""One step of projected SGD on the multipliers λ and μ, as pure functions compiled with XLA.
+
+For a batch in which group k has the rate h, and with t = λ - μ, the published step is
+
+    λ ← max(0, t - α(ε/2 + ρ - h))        μ ← max(0, -t - α(ε/2 - ρ + h))
+
+Writing t for λ and -t for μ cancels their common part, which moves no threshold. Under
+`rho="preserve"` or `"labels"` the step is taken on t - ν.
+
+α is each group's own. It is the batch's share of the group's recent weight, over the slope of the
+group's rate along its last move. The share falls as 1/n, which averages out the noise of small
+batches. The slope makes steps long in a gap between scores and short on a ramp full of ties.
+
+ρ and ν are not stepped but solved for, so that the groups' next thresholds balance. That is the
+projection onto Σ π_k (t_k - ν) = 0, and unlike a second gradient step it cannot oscillate.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from rto_tf.layers.graph_rule import ramp
+
+# The share of a group's past weight that counts as recent.
+_RECENT = 0.25
+# The most that a step may grow over the last one. Under 2, a search across a narrow ramp narrows.
+_GROWTH = 1.5
+_LEAST_SLOPE = 1e-4
+_HALVINGS = 48
+_LENGTHS = [2**power for power in range(6, 31)]
+
+
+class State(NamedTuple):
+    """What the step keeps for each group besides λ and μ. All are 0 before the first step."""
+
+    seen: tf.Tensor  # Σ weight
+    base: tf.Tensor  # Σ weight · the base model's decision
+    rate: tf.Tensor  # its estimated rate at its threshold
+    slope: tf.Tensor  # how fast that rate falls as the threshold rises
+    move: tf.Tensor  # its last change of threshold
+
+
+class Sums(NamedTuple):
+    """One batch's weighted sums for each group."""
+
+    weight: tf.Tensor
+    base: tf.Tensor
+    h: tf.Tensor
+    h_before_move: tf.Tensor
+
+
+def padded(column: tf.Tensor) -> tf.Tensor:
+    """Pads with zeros to a power of two: XLA compiles once for each length that it meets."""
+    rows = tf.size(column)
+    length = tf.gather(_LENGTHS, tf.searchsorted(_LENGTHS, [rows])[0])
+    return tf.pad(column, [[0, length - rows]])
+
+
+@tf.function(jit_compile=True, autograph=False)
+def batch_sums(
+    f: tf.Tensor,
+    base: tf.Tensor,
+    codes: tf.Tensor,
+    weights: tf.Tensor,
+    thresholds: tf.Tensor,
+    moves: tf.Tensor,
+    shape: tf.Tensor,
+) -> Sums:
+    """Sums a batch by group. `shape` is (γ, low, high)."""
+    now, before = tf.gather(thresholds, codes), tf.gather(thresholds - moves, codes)
+    columns = [tf.ones_like(f), base, *(ramp(f, t, *tf.unstack(shape)) for t in (now, before))]
+    count = thresholds.shape[0]
+    return Sums(*(tf.math.unsorted_segment_sum(weights * c, codes, count) for c in columns))
+
+
+@tf.function(jit_compile=True, autograph=False)
+def update(
+    thresholds: tf.Tensor,
+    state: State,
+    sums: Sums,
+    epsilon: tf.Tensor,
+    rho: tf.Tensor,
+    nu: tf.Tensor,
+    learn_rho: bool,
+    learn_nu: bool,
+) -> tuple[tf.Tensor, State, tf.Tensor]:
+    """Returns the new thresholds, state and ν. A group with no rows here stays put."""
+    present = sums.weight > 0
+    seen, base = state.seen + sums.weight, state.base + sums.base
+    share = tf.math.divide_no_nan(sums.weight, tf.maximum(sums.weight, _RECENT * seen))
+    batch_rate = tf.math.divide_no_nan(sums.h, sums.weight)
+    rate = state.rate + share * (batch_rate - state.rate)
+
+    slope = tf.where(state.slope > 0, state.slope, tf.ones_like(rate))
+    # Both ends of the secant come from this batch, so its noise cannot turn the slope's sign.
+    secant = tf.math.divide_no_nan(sums.h_before_move - sums.h, sums.weight * state.move)
+    measured = tf.maximum(
+        slope + share * (secant - slope), tf.maximum(slope / _GROWTH, _LEAST_SLOPE)
+    )
+    has_moved = tf.abs(state.move) > 1e-11 * (tf.abs(thresholds) + tf.abs(rate))
+    slope = tf.where(has_moved, measured, slope)
+
+    def stepped(h: tf.Tensor, alpha: tf.Tensor, rho: tf.Tensor, nu: tf.Tensor) -> tf.Tensor:
+        lam = tf.nn.relu((thresholds - nu) - alpha * (epsilon / 2 + rho - h))
+        mu = tf.nn.relu((nu - thresholds) - alpha * (epsilon / 2 - rho + h))
+        return nu + lam - mu
+
+    def overall(values: tf.Tensor) -> tf.Tensor:
+        return tf.math.divide_no_nan(tf.reduce_sum(seen * values), tf.reduce_sum(seen))
+
+    def balancing_rho(nu: tf.Tensor) -> tf.Tensor:
+        return _root(
+            lambda rho: overall(stepped(rate, 1 / slope, rho, nu) - nu),
+            rate + slope * (thresholds - nu),
+        )
+
+    def next_overall_rate(nu: tf.Tensor) -> tf.Tensor:
+        return overall(
+            rate - slope * (stepped(rate, 1 / slope, balancing_rho(nu), nu) - thresholds)
+        )
+
+    if learn_nu:
+        budget = tf.math.divide_no_nan(tf.reduce_sum(base), tf.reduce_sum(seen))
+        nu = _root(lambda nu: next_overall_rate(nu) - budget, thresholds + (rate - budget) / slope)
+    if learn_rho:
+        rho = balancing_rho(nu)
+    new = tf.where(present, stepped(batch_rate, share / slope, rho, nu), thresholds)
+    move = new - thresholds
+    state = State(seen, base, rate - slope * move, slope, tf.where(present, move, state.move))
+    return new, state, nu
+
+
+def _root(function: Callable[[tf.Tensor], tf.Tensor], among: tf.Tensor) -> tf.Tensor:
+    """Bisects for the root of a falling function, between the least and the greatest of `among`."""
+
+    def halve(index: tf.Tensor, left: tf.Tensor, right: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        middle = (left + right) / 2
+        is_above = function(middle) > 0
+        return index + 1, tf.where(is_above, middle, left), tf.where(is_above, right, middle)
+
+    start = (tf.constant(0), tf.reduce_min(among), tf.reduce_max(among))
+    _, left, right = tf.while_loop(lambda index, *_: index < _HALVINGS, halve, start)
+    return (left + right) / 2

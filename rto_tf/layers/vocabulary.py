@@ -1,0 +1,44 @@
+"""Checks a layer's list of groups."""
+
+import collections
+from typing import Any
+
+from rto_tf.core.groups import check_group_count, group_of, parts_of
+from rto_tf.core.messages import listing, shown
+from rto_tf.core.types import Group
+from rto_tf.core.values import dtype_of, text_of
+
+
+def read_vocabulary(
+    vocabulary: Any, features: tuple[str, ...]
+) -> tuple[tuple[Group, ...], tuple[str, ...]]:
+    """Returns the groups in their one spelling, and the type of each group feature."""
+    if hasattr(vocabulary, "numpy"):
+        vocabulary = vocabulary.numpy()
+    if hasattr(vocabulary, "tolist"):
+        vocabulary = vocabulary.tolist()
+    if not isinstance(vocabulary, list | tuple | range) or not vocabulary:
+        raise ValueError(
+            f'`vocabulary` must be a list of groups, such as ["Female", "Male"]; got '
+            f"{shown(vocabulary)}. Leave it out to have `adapt` find the groups."
+        )
+    check_group_count(len(vocabulary))
+    entries = [entry if isinstance(entry, list | tuple) else (entry,) for entry in vocabulary]
+    arity = len(features) or len(entries[0]) or 1
+    groups = []
+    for entry in entries:
+        parts = [text for value in entry if (text := text_of("vocabulary", value))]
+        if not len(entry) == len(parts) == arity:
+            raise ValueError(
+                f"Each group in `vocabulary` must have {arity} value(s), one a group feature and "
+                f"none missing; got {shown(entry)}."
+            )
+        groups.append(group_of(parts))
+    if repeated := [group for group, count in collections.Counter(groups).items() if count > 1]:
+        raise ValueError(f"`vocabulary` lists {listing(repeated)} twice. List each group once.")
+    return tuple(groups), tuple(dtype_of(column) for column in zip(*entries, strict=True))
+
+
+def stored_vocabulary(vocabulary: tuple[Group, ...]) -> list[str | list[str]]:
+    """Returns the groups as JSON holds them."""
+    return [group if isinstance(group, str) else list(parts_of(group)) for group in vocabulary]
