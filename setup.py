@@ -14,7 +14,7 @@ setup(
     license_files=["LICENSE"],
     python_requires=">=3.10",
     packages=find_packages(include=["rto_tf*", "tfx_components*"]),
-    package_data={"": ["py.typed", "*.jinja", "*.css"]},
+    package_data={"": ["py.typed", "templates/*"]},
     install_requires=[
         "click>=8.1,<9",
         "duckdb>=1.4,<3",

@@ -6,6 +6,8 @@ Each name is imported on first use, so TensorFlow loads only when something need
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from rto_tf import keras_names
+
 __version__ = "0.1.0"
 
 _HOMES = {
@@ -50,3 +52,6 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return [*__all__, "__version__"]
+
+
+keras_names.register()

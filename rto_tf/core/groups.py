@@ -81,6 +81,27 @@ def read_feature_names(group_features: Any) -> tuple[str, ...]:
     return tuple(map(str, names))
 
 
+def input_names(fitted: tuple[str, ...], arity: int | None, group_features: Any) -> tuple[str, ...]:
+    """Returns the name that each fitted feature has among a model's inputs.
+
+    `group_features` is the fitted names in any order, or else new names in the fitted order.
+    """
+    given = read_feature_names(group_features)
+    if fitted and (not given or set(given) == set(fitted)):
+        return fitted
+    # A name that both lists have must keep its place.
+    is_moved = any(new in fitted and new != old for new, old in zip(given, fitted, strict=False))
+    if not given or arity not in (None, len(given)) or is_moved:
+        needs = (
+            f"{listing(fitted)}, in that order" if fitted else f"{arity or 'one or more'} unnamed"
+        )
+        raise ValueError(
+            f"`group_features` must give an input's name for each group feature ({needs}); "
+            f"got {listing(given) or 'none'}."
+        )
+    return given
+
+
 def is_table(groups: Any) -> bool:
     """Says whether `groups` holds named columns, as a dict or a DataFrame does."""
     return isinstance(groups, Mapping) or hasattr(groups, "columns")

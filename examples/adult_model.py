@@ -1,0 +1,46 @@
+"""An ordinary Keras model on Adult's raw columns. It knows nothing of fairness."""
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from examples.adult_data import Columns
+
+CATEGORIES = ("workclass", "marital_status", "occupation", "relationship", "race", "sex")
+NUMBERS = ("age", "education_num", "capital_gain", "capital_loss", "hours_per_week")
+
+
+def features(columns: Columns, names: tuple[str, ...]) -> dict[str, tf.Tensor]:
+    """Returns these columns as tensors of shape (n, 1)."""
+    return {
+        name: tf.constant(columns[name][:, None].astype("float32" if name in NUMBERS else object))
+        for name in names
+    }
+
+
+def train(
+    columns: Columns, names: tuple[str, ...], target: str, *, regression: bool = False
+) -> keras.Model:
+    """Returns a small network, trained to predict `target` from the columns in `names`."""
+    inputs, encoded = {}, []
+    for name in names:
+        inputs[name] = keras.Input(
+            (1,), dtype="float32" if name in NUMBERS else "string", name=name
+        )
+        values = columns[name]
+        if name in NUMBERS:
+            encoder = keras.layers.Normalization(
+                axis=None, mean=values.mean(), variance=values.var()
+            )
+        else:
+            vocabulary = np.unique(values).tolist()
+            encoder = keras.layers.StringLookup(vocabulary=vocabulary, output_mode="one_hot")
+        encoded.append(encoder(inputs[name]))
+    hidden = keras.layers.Concatenate()(encoded)
+    for units in (64, 32):
+        hidden = keras.layers.Dense(units, activation="relu")(hidden)
+    model = keras.Model(inputs, keras.layers.Dense(1, None if regression else "sigmoid")(hidden))
+    model.compile("adam", "mse" if regression else "binary_crossentropy")
+    labels = columns[target].astype("float32")
+    model.fit(features(columns, names), labels, batch_size=128, epochs=10, verbose=0)
+    return model
