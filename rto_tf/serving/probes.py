@@ -13,7 +13,7 @@ import tensorflow as tf
 from rto_tf.core.types import Group
 from rto_tf.serving.parsers import Parsed
 from rto_tf.serving.session import with_defaults
-from rto_tf.serving.signatures import Feature, Signature, spec_of
+from rto_tf.serving.signatures import Feature, Signature, dense_specs
 
 # Nothing is known of a model's inputs, so several ranges are tried. Between them they spread the
 # scores over the ramp, and (0, 1) gives integers that any embedding accepts.
@@ -34,14 +34,14 @@ class Probe:
 def made_up(signature: Signature, rows: int = _MOST_ROWS) -> Iterator[Probe]:
     """Yields requests of random values, of at most `rows` rows unless the batch size is fixed."""
     rng = np.random.default_rng(0)
-    specs = {name: spec_of(info) for name, info in sorted(signature.definition.inputs.items())}
+    specs = dense_specs(signature.definition.inputs)
     shapes = {
         name: (None,) if s.shape.rank is None else tuple(s.shape) for name, s in specs.items()
     }
     width = sum(math.prod(size or 1 for size in shape[1:]) for shape in shapes.values())
     width += sum(f.size for features in signature.examples.values() for f in features.values())
     rows = max(min(rows, _MOST_VALUES // max(width, 1)), 1)
-    batched = [shape for name, shape in shapes.items() if shape]
+    batched = [shape for shape in shapes.values() if shape]
     fixed = [shape[0] for shape in batched if shape[0]]
     if fixed and len(fixed) == len(batched):
         rows = fixed[0]
@@ -92,14 +92,14 @@ def run_source(model: Any, signature: Signature, probe: Probe) -> dict[str, np.n
 
 
 def _row_count(signature: Signature, inputs: Mapping[str, np.ndarray]) -> int:
-    holders = [feature.within or feature.name for feature in signature.features]
-    sizes = [inputs[name].size for name in holders if name in inputs]
-    leading = [
-        len(inputs[name])
-        for name, info in signature.definition.inputs.items()
-        if name in inputs and inputs[name].ndim and spec_of(info).shape[:1].num_elements() is None
-    ]
-    return next(iter(sizes + leading + [len(v) for v in inputs.values() if v.ndim]), 1)
+    """Returns the size of an input that holds a feature, or else of the likeliest batch axis."""
+    for feature in signature.features:
+        if (holder := feature.within or feature.name) in inputs:
+            return inputs[holder].size
+    specs = dense_specs(signature.definition.inputs)
+    batched = [name for name in specs if name in inputs and inputs[name].ndim]
+    open_ended = [name for name in batched if not specs[name].shape[:1].is_fully_defined()]
+    return len(inputs[(open_ended or batched)[0]]) if batched else 1
 
 
 def _write(inputs: dict[str, np.ndarray], feature: Feature, values: Sequence[Any]) -> None:

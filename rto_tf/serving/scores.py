@@ -12,7 +12,7 @@ from rto_tf.core.inputs import score_columns
 from rto_tf.core.messages import listing, shown
 from rto_tf.core.options import ScoreType
 from rto_tf.serving.probes import made_up, run_source
-from rto_tf.serving.signatures import Signature, spec_of
+from rto_tf.serving.signatures import Signature, dense_specs
 from rto_tf.serving.source import Source
 
 
@@ -42,19 +42,17 @@ def find_score(
     source: Source, signature: Signature, named: str | None, score_type: ScoreType
 ) -> Score:
     """Returns the output that is named, or else the only one that could be a score."""
-    specs = {name: spec_of(info) for name, info in sorted(signature.definition.outputs.items())}
+    specs = dense_specs(signature.definition.outputs)
     shapes = {
         name: spec.shape
         for name, spec in specs.items()
-        if named in (None, name)
-        and spec.dtype.is_floating
-        and signature.definition.outputs[name].name
+        if named in (None, name) and spec.dtype.is_floating
     }
     if not all(shape[1:].is_fully_defined() for shape in shapes.values()):
         shapes = _measured(source, signature, shapes)
     # A constant such as a class prior has a first axis, but it is not the batch's.
-    inputs = [spec_of(info).shape for info in signature.definition.inputs.values()]
-    batch_sizes = {None, *(shape[0] for shape in inputs if shape.rank)}
+    inputs = dense_specs(signature.definition.inputs).values()
+    batch_sizes = {None, *([spec.shape[0] for spec in inputs if spec.shape.rank] or [1])}
     candidates = [
         name
         for name, shape in shapes.items()

@@ -126,15 +126,15 @@ def read_signature_names(source: Source, signatures: Any) -> list[str]:
 def plan_signature(source: Source, name: str, wanted: Wanted, policy: Policy) -> Signature:
     """Finds each wanted feature in a signature: as an input, in its tf.Examples, or as new."""
     definition = source.signatures[name]
-    examples = example_inputs(source.graph, definition)
+    inputs, examples = dense_specs(definition.inputs), example_inputs(source.graph, definition)
 
     def locate(feature: str, fitted_dtype: str) -> Feature:
         declared = wanted.dtypes.get(feature)
-        if feature in definition.inputs and feature not in examples:
-            return _existing_input(name, feature, definition.inputs[feature])
+        if feature in inputs and feature not in examples:
+            return _existing_input(name, feature, inputs[feature])
         if examples:
             return _example_feature(name, feature, examples, declared, fitted_dtype)
-        _check_new_input(name, feature, sorted(definition.inputs))
+        _check_new_input(name, feature, list(inputs))
         return Feature(feature, tf.as_dtype(declared or fitted_dtype), None)
 
     groups = tuple(map(locate, wanted.groups, policy.feature_dtypes))
@@ -142,9 +142,16 @@ def plan_signature(source: Source, name: str, wanted: Wanted, policy: Policy) ->
     return Signature(name, definition, examples, groups, key, _reachable(name, groups, policy))
 
 
-def spec_of(info: Any, name: str | None = None) -> tf.TensorSpec:
-    """Returns the type and shape in a TensorInfo."""
-    return tf.TensorSpec(tf.TensorShape(info.tensor_shape), tf.as_dtype(info.dtype), name)
+def dense_specs(tensors: Mapping[str, Any]) -> dict[str, tf.TensorSpec]:
+    """Returns the types and shapes of a SignatureDef's inputs or outputs, in order of name.
+
+    Inputs are always dense. A sparse or ragged output, which no server returns, is left out.
+    """
+    return {
+        name: tf.TensorSpec(tf.TensorShape(info.tensor_shape), tf.as_dtype(info.dtype))
+        for name, info in sorted(tensors.items())
+        if info.name
+    }
 
 
 def _group_names(policy: Policy, given: tuple[str, ...]) -> tuple[str, ...]:
@@ -162,8 +169,7 @@ def _group_names(policy: Policy, given: tuple[str, ...]) -> tuple[str, ...]:
     return given
 
 
-def _existing_input(signature: str, name: str, info: Any) -> Feature:
-    spec = spec_of(info)
+def _existing_input(signature: str, name: str, spec: tf.TensorSpec) -> Feature:
     is_column = any(spec.shape.is_compatible_with(shape) for shape in ([None], [None, 1]))
     dtype = spec.dtype
     if not is_column or not (

@@ -37,6 +37,11 @@ class Source:
         """Returns a new copy of the model's Python object."""
         try:
             return tf.saved_model.load(self.folder)
+        except (AttributeError, ImportError) as error:
+            raise ValueError(
+                f"`source` {self.folder} does not load. A Keras 2 model that was saved with its "
+                f"optimizer needs the tf_keras package: install that. Cause: {error}"
+            ) from error
         except (tf.errors.OpError, OSError, RuntimeError) as error:
             raise ValueError(
                 f"`source` {self.folder} does not load. If it uses ops from another package, such "

@@ -15,7 +15,7 @@ from rto_tf.core.policy import Policy
 from rto_tf.serving.prediction_log import Request
 from rto_tf.serving.probes import Probe, made_up, run_source, with_groups
 from rto_tf.serving.session import Session
-from rto_tf.serving.signatures import spec_of
+from rto_tf.serving.signatures import dense_specs
 from rto_tf.serving.source import Source
 from rto_tf.serving.warmup import REFUSALS, WARMUP_FILE
 from rto_tf.serving.wrapper import Wrapping, decision_values
@@ -31,8 +31,9 @@ def verify_signatures(source: Source, session: Session) -> None:
     for name, before in source.signatures.items():
         after = session.signatures[name]
         for old, new in ((before.inputs, after.inputs), (before.outputs, after.outputs)):
-            for tensor, info in old.items():
-                if tensor not in new or not spec_of(info).is_compatible_with(spec_of(new[tensor])):
+            kept = dense_specs(new)
+            for tensor, spec in dense_specs(old).items():
+                if tensor not in kept or not spec.is_compatible_with(kept[tensor]):
                     raise _failure(name, f"{tensor!r} is gone, or has another type or shape")
 
 
@@ -140,8 +141,8 @@ def _agree(first: np.ndarray, second: np.ndarray | None) -> bool:
     if first.dtype.kind in "biuOS":
         return np.array_equal(first, second)
     tolerance = 1e-4 if first.dtype.itemsize > 2 else 2e-2
-    wide = (np.asarray(values).astype(np.complex128) for values in (first, second))
-    return np.allclose(*wide, rtol=tolerance, atol=tolerance, equal_nan=True)
+    one, other = (np.asarray(values).astype(np.complex128) for values in (first, second))
+    return np.allclose(one, other, rtol=tolerance, atol=tolerance, equal_nan=True)
 
 
 def _failure(signature: str, fault: str) -> ValueError:

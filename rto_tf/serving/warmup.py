@@ -46,7 +46,7 @@ def write_warmup(
     An original record is kept as it is if it still replays, and is mended if not. A wrapped
     signature that none of them calls gets one made-up request.
     """
-    records = []
+    records: list[bytes] = []
     for number, (record, requests) in enumerate(originals):
         try:
             records += _kept_or_mended(session, signatures, record, requests)

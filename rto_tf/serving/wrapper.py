@@ -13,7 +13,7 @@ from rto_tf.core.options import ScoreType
 from rto_tf.layers.graph_values import text_of
 from rto_tf.layers.layer import RTOLayer
 from rto_tf.serving.scores import Score
-from rto_tf.serving.signatures import Feature, Signature, spec_of
+from rto_tf.serving.signatures import Feature, Signature, dense_specs
 
 Mode = Literal["add", "replace"]
 
@@ -33,7 +33,10 @@ class Wrapping:
 def wrap(function: Any, wrapping: Wrapping, layer: RTOLayer, score_type: ScoreType) -> Any:
     """Returns the concrete function that takes the place of the loaded signature `function`."""
     signature, score = wrapping.signature, wrapping.score
-    specs = [spec_of(info, name) for name, info in sorted(signature.definition.inputs.items())]
+    specs = [
+        tf.TensorSpec.from_spec(spec, name)
+        for name, spec in dense_specs(signature.definition.inputs).items()
+    ]
     specs += [tf.TensorSpec([None], feature.dtype, feature.name) for feature in signature.added]
 
     # Positional, because TensorFlow rewrites keyword names such as "Age" and "native-country".

@@ -1,0 +1,172 @@
+"""Small source models of each kind, and requests and policies for them.
+
+Each source scores `income` and `city`, and has two signatures: "serving_default" takes serialized
+tf.Examples, and "raw" takes named tensors. None reads a group or a key.
+"""
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from rto_tf.core.policy import Policy
+
+CITIES = ["Lagos", "Lima", "Oslo"]
+EXAMPLES = tf.TensorSpec([None], tf.string, name="examples")
+RAW = {
+    "income": tf.TensorSpec([None, 1], tf.float32, name="income"),
+    "city": tf.TensorSpec([None, 1], tf.string, name="city"),
+}
+WEIGHTS = [np.array([[1.5], [0.0], [-0.4], [0.1], [0.6]], "float32"), np.array([0.1], "float32")]
+
+# The ramp is wide, so that a wrong threshold shows in many rows.
+BY_SEX = Policy(thresholds={"F": -0.2, "M": 0.25}, group_features=("sex",), gamma=0.6)
+BY_BAND = Policy(
+    thresholds={"0": 0.3, "7": -0.1, "-2": -0.3},
+    group_features=("band",),
+    feature_dtypes=("int64",),
+    gamma=0.6,
+)
+CROSSED = Policy(
+    thresholds={
+        (sex, band): shift + step
+        for sex, shift in BY_SEX.thresholds.items()
+        for band, step in BY_BAND.thresholds.items()
+    },
+    group_features=("sex", "band"),
+    feature_dtypes=("string", "int64"),
+    gamma=0.6,
+    decision_seed=11,
+)
+
+
+def people(count, seed=0):
+    """Returns columns of made-up people."""
+    rng = np.random.default_rng(seed)
+    return {
+        "income": rng.normal(size=count).astype("float32"),
+        "city": rng.choice(CITIES, count).astype(object),
+        "sex": rng.choice(["F", "M"], count).astype(object),
+        "band": rng.choice([0, 7, -2], count),
+        "id": np.array([f"customer-é{seed}-{row}" for row in range(count)], dtype=object),
+    }
+
+
+def take(columns, rows):
+    return {name: column[rows] for name, column in columns.items()}
+
+
+def example(**features):
+    """Returns a tf.Example. A feature is one value or a list; None leaves it out."""
+    message = tf.train.Example()
+    for name, given in features.items():
+        for value in [] if given is None else given if isinstance(given, list) else [given]:
+            feature = message.features.feature[name]
+            if isinstance(value, str):
+                feature.bytes_list.value.append(value.encode())
+            elif isinstance(value, int):
+                feature.int64_list.value.append(value)
+            else:
+                feature.float_list.value.append(value)
+    return message
+
+
+def serialized(columns):
+    rows = zip(*(np.asarray(column).tolist() for column in columns.values()), strict=True)
+    records = [example(**dict(zip(columns, row, strict=True))).SerializeToString() for row in rows]
+    return np.array(records, dtype=object)
+
+
+def request(session, columns, signature="serving_default"):
+    """Returns the inputs that a signature wants for these people."""
+    inputs = session.signatures[signature].inputs
+    records = {name: serialized(columns) for name in inputs if name in ("examples", "inputs")}
+    return records or {
+        name: columns[name].reshape([-1] + [1] * (len(info.tensor_shape.dim) - 1))
+        for name, info in inputs.items()
+    }
+
+
+def ask(session, columns, signature="serving_default"):
+    return session.run(request(session, columns, signature), signature)
+
+
+def parse(records):
+    spec = {name: tf.io.FixedLenFeature([1], tensor.dtype) for name, tensor in RAW.items()}
+    return tf.io.parse_example(records, spec)
+
+
+def both_signatures(score):
+    """Returns the two signatures of a function from a dict of features to a score."""
+    examples = tf.function(lambda examples: {"score": score(parse(examples))}, autograph=False)
+    raw = tf.function(lambda features: {"score": score(features)}, autograph=False)
+    return {
+        "serving_default": examples.get_concrete_function(EXAMPLES),
+        "raw": raw.get_concrete_function(RAW),
+    }
+
+
+def functional(library):
+    """Returns the model in `keras` or `tf_keras`."""
+    inputs = {
+        name: library.Input((1,), dtype=spec.dtype.name, name=name) for name, spec in RAW.items()
+    }
+    city = library.layers.StringLookup(vocabulary=CITIES, output_mode="one_hot")(inputs["city"])
+    city = library.layers.Lambda(lambda x: tf.cast(x, tf.float32), output_shape=(4,))(city)
+    dense = library.layers.Dense(1, activation="sigmoid")
+    model = library.Model(inputs, dense(library.layers.Concatenate()([inputs["income"], city])))
+    dense.set_weights(WEIGHTS)
+    return model
+
+
+def export_keras3(folder):
+    model = functional(keras)
+    archive = keras.export.ExportArchive()
+    archive.track(model)
+    archive.add_endpoint("serving_default", lambda x: {"score": model(parse(x))}, [EXAMPLES])
+    archive.add_endpoint("raw", lambda features: {"score": model(features)}, [RAW])
+    archive.write_out(str(folder), verbose=False)
+
+
+def export_keras2(folder):
+    import tf_keras
+
+    model = functional(tf_keras)
+    # A trained model is saved with its optimizer's state.
+    model.compile(tf_keras.optimizers.legacy.Adam(), "binary_crossentropy", run_eagerly=True)
+    model.train_on_batch(
+        {"income": tf.ones((1, 1)), "city": tf.constant([["Oslo"]])}, tf.ones((1, 1))
+    )
+    model.save(str(folder), save_format="tf", signatures=both_signatures(model))
+
+
+def export_module(folder):
+    vocabulary = folder.with_name(f"{folder.name}-cities.txt")
+    vocabulary.write_text("\n".join(CITIES))
+    module = tf.Module()
+    lines = tf.lookup.TextFileIndex
+    module.cities = tf.lookup.StaticHashTable(
+        tf.lookup.TextFileInitializer(
+            str(vocabulary), tf.string, lines.WHOLE_LINE, tf.int64, lines.LINE_NUMBER
+        ),
+        default_value=-1,
+    )
+    module.city_index = tf.function(module.cities.lookup, [tf.TensorSpec([None], tf.string)])
+    module.slope = tf.Variable(1.5)
+
+    def score(features):
+        city = tf.cast(module.cities.lookup(features["city"]), tf.float32)
+        return tf.sigmoid(module.slope * features["income"] + city / 2 - 0.5)
+
+    tf.saved_model.save(module, str(folder), both_signatures(score))
+    vocabulary.unlink()
+
+
+EXPORTS = {"keras3": export_keras3, "keras2": export_keras2, "module": export_module}
+
+
+def export_function(folder, function, *specs, **other_signatures):
+    """Exports `function` as the default signature. A spec is a TensorSpec, or a float's name."""
+    specs = [tf.TensorSpec([None], name=spec) if isinstance(spec, str) else spec for spec in specs]
+    default = tf.function(function, autograph=False).get_concrete_function(*specs)
+    tf.saved_model.save(tf.Module(), str(folder), {"serving_default": default, **other_signatures})
+    return folder

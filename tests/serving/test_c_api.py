@@ -1,0 +1,89 @@
+"""Exports run in a C program, through the loader that TF Serving uses."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from numpy.testing import assert_allclose, assert_array_equal
+
+from rto_tf.serving.append import append_to_saved_model
+from tests.serving.models import BY_SEX, CROSSED, EXPORTS, ask, people, request
+from tests.support.data import ROOT
+from tests.support.session import Session
+
+pytestmark = pytest.mark.slow
+PREFIX = ROOT / ".venvs" / "libtensorflow"
+
+
+@pytest.fixture(scope="module")
+def run_in_c(tmp_path_factory):
+    compiler = shutil.which("cc")
+    if compiler is None or not (PREFIX / "built-from").exists():
+        stop = pytest.fail if os.environ.get("RTO_TF_REQUIRE_ALL") == "1" else pytest.skip
+        stop("needs a C compiler, and libtensorflow from `python3 scripts/libtensorflow.py`")
+    program, library = tmp_path_factory.mktemp("c") / "run_model", PREFIX / "lib"
+    code = Path(__file__).with_name("run_model.c")
+    flags = [
+        "-Wall",
+        "-Werror",
+        "-isystem",
+        PREFIX / "include",
+        f"-L{library}",
+        f"-Wl,-rpath,{library}",
+    ]
+    libraries = ["-ltensorflow", "-ltensorflow_framework"]
+    subprocess.run([compiler, code, "-o", program, *flags, *libraries], check=True)
+
+    def run(folder, definition, inputs):
+        feeds = [feed(definition.inputs[name], value) for name, value in inputs.items()]
+        names = sorted(definition.outputs)
+        command = [program, folder, *(definition.outputs[name].name for name in names)]
+        done = subprocess.run(command, input="\n".join(feeds), capture_output=True, text=True)
+        if done.returncode:
+            raise RuntimeError(done.stderr)
+        lines = [np.array(line.split(), dtype=float) for line in done.stdout.splitlines()]
+        return dict(zip(names, lines, strict=True))
+
+    return run
+
+
+def feed(info, array):
+    words = [info.name, info.dtype, array.ndim, *array.shape]
+    for value in array.ravel().tolist():
+        encoded = value.encode() if isinstance(value, str) else value
+        words += [len(encoded), *encoded] if isinstance(encoded, bytes) else [value]
+    return " ".join(map(str, words))
+
+
+@pytest.mark.parametrize("signature", ["serving_default", "raw"])
+@pytest.mark.parametrize("kind", EXPORTS)
+def test_each_source_agrees_with_the_policy_in_c(run_in_c, source, appended, kind, signature):
+    folder, rows = appended(kind, CROSSED), people(200)
+    with Session(folder) as session, Session(source(kind)) as base:
+        definition, inputs = session.signatures[signature], request(session, rows, signature)
+        scores = ask(base, rows, signature)["score"][:, 0]
+    answer = run_in_c(folder, definition, inputs)
+    assert_allclose(answer["score"], scores, atol=1e-6, rtol=0)
+    assert_allclose(answer["rto_prediction"], CROSSED.predict(scores, rows), atol=1e-6, rtol=0)
+    assert_array_equal(answer["rto_decision"], CROSSED.decide(scores, rows, rows["id"]))
+    assert answer["rto_known_group"].all()
+
+
+def test_a_keras_3_source_that_no_server_could_run_is_mended(run_in_c, tmp_path, fair):
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, "sigmoid")])
+    base, rows = tmp_path / "base", people(20)
+    signature = tf.function(lambda x: model(x), [tf.TensorSpec([None, 1], name="x")])
+    tf.saved_model.save(model, str(base), signature)
+    append_to_saved_model(base, fair, BY_SEX)
+    inputs = {"x": rows["income"][:, None]}
+    with Session(base) as before, Session(fair) as after:
+        old, new = (session.signatures["serving_default"] for session in (before, after))
+    with pytest.raises(RuntimeError, match="Could not find variable"):
+        run_in_c(base, old, inputs)
+    answer = run_in_c(fair, new, inputs | {"sex": rows["sex"]})
+    assert_allclose(answer["rto_prediction"], BY_SEX.predict(model(inputs["x"]), rows), atol=1e-6)

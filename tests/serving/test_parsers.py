@@ -1,0 +1,62 @@
+import pytest
+import tensorflow as tf
+
+from rto_tf.serving.parsers import Parsed, example_inputs
+from rto_tf.serving.source import open_source
+from tests.serving.models import EXAMPLES, export_function
+
+SPEC = {"x": tf.io.FixedLenFeature([], tf.float32)}
+NOTE = tf.TensorSpec([None], tf.string, name="note")
+
+
+def found(folder, function, *specs):
+    source = open_source(str(export_function(folder, function, *specs)))
+    return example_inputs(source.graph, source.signatures["serving_default"])
+
+
+def parse(records):
+    return tf.io.parse_example(records, SPEC)["x"]
+
+
+def test_each_kind_of_feature_is_read_with_its_type_and_size(tmp_path):
+    spec = {
+        "dense": tf.io.FixedLenFeature([2, 3], tf.float32),
+        "padded": tf.io.FixedLenSequenceFeature([2], tf.int64, allow_missing=True),
+        "sparse": tf.io.VarLenFeature(tf.string),
+        "ragged": tf.io.RaggedFeature(tf.int64),
+    }
+    features = found(
+        tmp_path, lambda records: tf.io.parse_example(records, spec)["dense"], EXAMPLES
+    )
+    assert features == {
+        "examples": {
+            "dense": Parsed(tf.float32, 6),
+            "padded": Parsed(tf.int64, 2),
+            "sparse": Parsed(tf.string, 1),
+            "ragged": Parsed(tf.int64, 1),
+        }
+    }
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda note, records: tf.function(lambda a, b: parse(b))(note, records),
+        lambda note, records: parse(tf.function(tf.identity)(tf.reshape(records, [-1]))),
+        lambda note, records: tf.cond(
+            tf.size(note) > 0, lambda: parse(records), lambda: tf.ones([1])
+        ),
+        lambda note, records: tf.map_fn(
+            lambda record: tf.io.parse_single_example(record, SPEC)["x"],
+            records,
+            fn_output_signature=tf.float32,
+        ),
+    ],
+    ids=["nested", "handed on", "conditional", "row by row"],
+)
+def test_only_the_input_that_reaches_a_parser_holds_tf_examples(tmp_path, function):
+    assert found(tmp_path, function, NOTE, EXAMPLES) == {"examples": {"x": Parsed(tf.float32, 1)}}
+
+
+def test_bytes_that_are_decoded_first_are_not_tf_examples(tmp_path):
+    assert found(tmp_path, lambda text: parse(tf.io.decode_base64(text)), EXAMPLES) == {}

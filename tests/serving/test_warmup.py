@@ -1,0 +1,146 @@
+"""Records are written and read here with tensorflow-serving-api, which the package does not use."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
+
+from rto_tf.serving.append import append_to_saved_model
+from tests.serving.models import BY_SEX, CROSSED, example, export_function, parse
+from tests.support.session import Session
+
+WARMUP = "assets.extra/tf_serving_warmup_requests"
+INPUTS = tf.TensorSpec([None], tf.string, name="inputs")
+STRICT = dataclasses.replace(BY_SEX, unknown_group="error")
+
+
+def write(folder, *logs):
+    (folder / "assets.extra").mkdir()
+    with tf.io.TFRecordWriter(str(folder / WARMUP)) as writer:
+        for log in logs:
+            writer.write(log.SerializeToString())
+
+
+def read(folder):
+    records = tf.data.TFRecordDataset(str(folder / WARMUP)).as_numpy_iterator()
+    return [PredictionLog.FromString(record) for record in records]
+
+
+def predict_log(signature="", **inputs):
+    log = PredictionLog()
+    log.predict_log.request.model_spec.signature_name = signature
+    for name, value in inputs.items():
+        log.predict_log.request.inputs[name].CopyFrom(tf.make_tensor_proto(value))
+    return log
+
+
+def example_log(kind):
+    """Returns a Classify, Regress or MultiInference record of two rows that have no group."""
+    log = PredictionLog()
+    request = getattr(log, f"{kind}_log").request
+    rows = [example(income=0.25), example(income=-1.0)]
+    request.input.example_list_with_context.examples.extend(rows)
+    request.input.example_list_with_context.context.CopyFrom(example(city="Oslo"))
+    if kind == "multi_inference":
+        request.tasks.add(method_name=tf.saved_model.REGRESS_METHOD_NAME)
+    return log
+
+
+def replay(folder):
+    """Runs each record as the Predict call that it must be. Returns its inputs and outputs."""
+    calls = []
+    with Session(folder) as session:
+        for log in read(folder):
+            assert log.WhichOneof("log_type") == "predict_log"
+            request = log.predict_log.request
+            signature = request.model_spec.signature_name or "serving_default"
+            declared = session.signatures[signature].inputs
+            assert all(
+                tensor.dtype == declared[name].dtype for name, tensor in request.inputs.items()
+            )
+            inputs = {name: tf.make_ndarray(tensor) for name, tensor in request.inputs.items()}
+            calls.append((inputs, session.run(inputs, signature)))
+    return calls
+
+
+def for_classify_or_regress(folder, kind):
+    output = "scores" if kind == "classify" else "outputs"
+    return export_function(folder, lambda x: {output: tf.sigmoid(parse(x)["income"])}, INPUTS)
+
+
+def test_each_wrapped_signature_gets_a_record_that_reaches_a_threshold(appended):
+    calls = replay(appended("module", CROSSED))
+    assert [set(inputs) for inputs, _ in calls] == [
+        {"examples"},
+        {"income", "city", "sex", "band", "id"},
+    ]
+    assert all(outputs["rto_known_group"].all() for _, outputs in calls)
+
+
+def test_a_record_gains_the_new_inputs_and_others_are_kept_as_they_are(tmp_path, fair):
+    other = tf.function(lambda y: y, [tf.TensorSpec([None], name="y")])
+    base = export_function(tmp_path / "base", tf.sigmoid, "x", other=other)
+    untouched = predict_log("other", y=[1.0])
+    untouched.predict_log.request.output_filter.append("output_0")
+    write(base, predict_log(x=[0.25, 0.75]), untouched)
+    append_to_saved_model(base, fair, STRICT, key_feature="id")
+    (inputs, outputs), _ = replay(fair)
+    assert inputs["x"].tolist() == [0.25, 0.75]
+    assert outputs["rto_known_group"].tolist() == [True, True]
+    assert read(fair)[1] == untouched
+
+
+@pytest.mark.parametrize("kind", ["classify", "regress", "multi_inference"])
+def test_replace_keeps_classify_and_regress_calls_and_their_records(tmp_path, fair, kind):
+    base = for_classify_or_regress(tmp_path / "base", kind)
+    write(base, example_log(kind))
+    append_to_saved_model(base, fair, BY_SEX, mode="replace")
+    assert read(fair) == [example_log(kind)]
+    with Session(base) as before, Session(fair) as after:
+        old, new = (session.signatures["serving_default"] for session in (before, after))
+    assert (set(new.inputs), set(new.outputs)) == (set(old.inputs), set(old.outputs))
+
+
+@pytest.mark.parametrize("kind", ["classify", "regress", "multi_inference"])
+def test_add_turns_records_that_a_server_would_refuse_into_predict_calls(tmp_path, fair, kind):
+    base = for_classify_or_regress(tmp_path / "base", kind)
+    write(base, example_log(kind))
+    with pytest.warns(UserWarning, match='take only Predict calls.*mode="replace"'):
+        append_to_saved_model(base, fair, BY_SEX)
+    ((inputs, _),) = replay(fair)
+    features = parse(inputs["inputs"])
+    assert features["income"].numpy().tolist() == [[0.25], [-1.0]]
+    assert features["city"].numpy().tolist() == [[b"Oslo"], [b"Oslo"]]
+
+
+def test_records_with_no_group_are_mended_for_a_policy_that_would_refuse_them(tmp_path, fair):
+    base = for_classify_or_regress(tmp_path / "base", "regress")
+    write(base, example_log("regress"))
+    append_to_saved_model(base, fair, STRICT, mode="replace")
+    ((_, outputs),) = replay(fair)
+    assert np.isin(outputs["outputs"], [0, 1]).all()
+
+
+def test_no_more_records_are_written_than_a_server_accepts(tmp_path, fair):
+    other = tf.function(lambda y: y, [tf.TensorSpec([None], name="y")])
+    base = export_function(tmp_path / "base", tf.sigmoid, "x", other=other)
+    write(base, *[predict_log("other", y=[1.0])] * 1000)
+    append_to_saved_model(base, fair, BY_SEX)
+    assert len(read(fair)) == 1000
+
+
+@pytest.mark.parametrize("log", [predict_log("gone", x=[0.5]), predict_log(y=[0.5])])
+def test_a_record_that_never_replayed_is_named(identity, fair, log):
+    write(identity, predict_log(x=[0.5]), log)
+    with pytest.raises(ValueError, match=r"Record 1 in .* does not replay"):
+        append_to_saved_model(identity, fair, BY_SEX)
+    assert not fair.parent.exists()
+
+
+def test_a_file_that_holds_no_records_is_named(identity, fair):
+    write(identity)
+    (identity / WARMUP).write_text('{"instances": [0.5, 0.5, 0.5]}')
+    with pytest.raises(ValueError, match="not a TFRecord file of PredictionLog"):
+        append_to_saved_model(identity, fair, BY_SEX)
