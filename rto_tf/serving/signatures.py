@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from rto_tf.core.groups import parts_of, read_feature_names
+from rto_tf.core.groups import input_names, parts_of
 from rto_tf.core.messages import listing, shown, warn
 from rto_tf.core.policy import Policy
 from rto_tf.core.types import Group
@@ -83,7 +83,7 @@ class Signature:
 
 def read_wanted(policy: Policy, group_features: Any, key_feature: Any, dtypes: Any) -> Wanted:
     """Validates the arguments of `append_to_saved_model` that name features."""
-    groups = _group_names(policy, read_feature_names(group_features))
+    groups = input_names(policy.group_features, len(policy.feature_dtypes), group_features)
     if key_feature is not None:
         if not isinstance(key_feature, str) or not key_feature or key_feature in groups:
             raise ValueError(
@@ -152,21 +152,6 @@ def dense_specs(tensors: Mapping[str, Any]) -> dict[str, tf.TensorSpec]:
         for name, info in sorted(tensors.items())
         if info.name
     }
-
-
-def _group_names(policy: Policy, given: tuple[str, ...]) -> tuple[str, ...]:
-    fitted = policy.group_features
-    if fitted and (not given or set(given) == set(fitted)):
-        return fitted
-    # New names stand for the policy's in order, so a name that both have must keep its place.
-    is_moved = any(new in fitted and new != old for new, old in zip(given, fitted, strict=False))
-    if len(given) != len(policy.feature_dtypes) or is_moved:
-        needs = f"{listing(fitted)}, in that order" if fitted else "its one unnamed feature"
-        raise ValueError(
-            f"`group_features` must give the names in requests for the policy's groups: {needs}; "
-            f"got {listing(given) or 'none'}."
-        )
-    return given
 
 
 def _existing_input(signature: str, name: str, spec: tf.TensorSpec) -> Feature:

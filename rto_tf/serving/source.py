@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from rto_tf.core.policy import POLICY_IN_SAVED_MODEL
+from rto_tf.layers.engine import DECISION, KNOWN_GROUP, PREDICTION
 from rto_tf.publishing import GRAPH_FILE, versions
 from rto_tf.serving.session import callable_signatures
 
@@ -64,7 +65,7 @@ def open_source(folder: str) -> Source:
     if (
         gfile.exists(gfile.join(folder, POLICY_IN_SAVED_MODEL))
         or LAYER_ATTRIBUTE in attributes
-        or {"rto_prediction", "rto_decision", "rto_known_group"} & set(outputs)
+        or {PREDICTION, DECISION, KNOWN_GROUP} & set(outputs)
     ):
         raise ValueError(
             f"`source` {folder} already has a policy appended, and a second one would undo the "

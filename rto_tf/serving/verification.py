@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from rto_tf.core.groups import parts_of
 from rto_tf.core.inputs import read_scores
-from rto_tf.core.messages import warn
+from rto_tf.core.messages import listing, warn
 from rto_tf.core.policy import Policy
+from rto_tf.layers.engine import DECISION, KNOWN_GROUP, PREDICTION
 from rto_tf.serving.prediction_log import Request
 from rto_tf.serving.probes import Probe, made_up, run_source, with_groups
 from rto_tf.serving.session import Session
-from rto_tf.serving.signatures import dense_specs
+from rto_tf.serving.signatures import Signature, dense_specs
 from rto_tf.serving.source import Source
 from rto_tf.serving.warmup import REFUSALS, WARMUP_FILE
 from rto_tf.serving.wrapper import Wrapping, decision_values
@@ -47,8 +48,9 @@ def verify_answers(
     signature = wrapping.signature
     rng = np.random.default_rng(0)
     probes = list(made_up(signature))
-    own = (request for request in recorded if request.signature == signature.name)
-    probes += [with_groups(signature, r.inputs, rng) for r in itertools.islice(own, _MOST_RECORDED)]
+    own = [request for request in recorded if request.signature == signature.name][:_MOST_RECORDED]
+    _warn_if_never_sent(signature, own)
+    probes += [with_groups(signature, request.inputs, rng) for request in own]
     checked, complaint = 0, None
     for probe in probes:
         before = run_source(model, signature, probe)
@@ -86,6 +88,22 @@ def verify_answers(
         )
 
 
+def _warn_if_never_sent(signature: Signature, requests: list[Request]) -> None:
+    """A misspelt feature of a tf.Example is no error in a graph; only real requests show it."""
+    for feature in signature.features:
+        if feature.within is None or not requests:
+            continue
+        records = (record for request in requests for record in request.inputs[feature.within].flat)
+        sent = {name for r in records for name in tf.train.Example.FromString(r).features.feature}
+        if feature.name not in sent:
+            effect = "gets a fresh draw" if feature is signature.key else "has no group"
+            warn(
+                f"The source's warm-up requests for signature {signature.name!r} hold "
+                f"{listing(sorted(sent), most=30)}, but not {feature.name!r}. A row without it "
+                f"{effect}. Check the name, and that clients send it."
+            )
+
+
 def _check_rows(
     wrapping: Wrapping, policy: Policy, probe: Probe, scores: np.ndarray, after: _Outputs
 ) -> int:
@@ -98,10 +116,10 @@ def _check_rows(
     groups = dict(zip(policy.group_features or ("group",), parts.T, strict=True))
     h = np.full(rows, np.nan)
     h[good] = policy.predict(scores[good], groups)
-    expected = {"rto_prediction": h, "rto_known_group": np.ones(rows, dtype=bool)}
+    expected = {PREDICTION: h, KNOWN_GROUP: np.ones(rows, dtype=bool)}
     settled = np.ones(rows, dtype=bool)
     if policy.score_type != "regression":
-        expected["rto_decision"] = decisions = np.full(rows, -1)
+        expected[DECISION] = decisions = np.full(rows, -1)
         decisions[good] = policy.decide(scores[good], groups, np.array(probe.keys)[good])
         if not wrapping.signature.key:
             settled = ~((h > 0) & (h < 1))
@@ -112,7 +130,7 @@ def _check_rows(
         with np.errstate(over="ignore"):
             expected = {output: h.astype(after[output].dtype)}
     for output, values in expected.items():
-        compared = slice(None) if output == "rto_prediction" else settled
+        compared = slice(None) if output == PREDICTION else settled
         served = after[output].reshape(values.shape)
         # In "replace" the scores come from another run, which may round them another way.
         same = _agree if wrapping.mode == "replace" else _within_tolerance

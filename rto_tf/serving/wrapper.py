@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from rto_tf.core.options import ScoreType
+from rto_tf.layers.engine import DECISION, PREDICTION
 from rto_tf.layers.graph_values import text_of
 from rto_tf.layers.layer import RTOLayer
 from rto_tf.serving.scores import Score
@@ -67,10 +68,10 @@ def _replacement(
     original: tf.Tensor, answer: Mapping[str, tf.Tensor], score: Score, score_type: ScoreType
 ) -> tf.Tensor:
     if score_type == "regression":
-        values = tf.cast(answer["rto_prediction"], original.dtype)
+        values = tf.cast(answer[PREDICTION], original.dtype)
     else:
         table = tf.constant(decision_values(score_type, score), original.dtype)
-        values = tf.gather(table, answer["rto_decision"] + 1)
+        values = tf.gather(table, answer[DECISION] + 1)
     values = tf.reshape(values, tf.shape(original))
     values.set_shape(original.shape)
     return values
@@ -81,7 +82,8 @@ def _columns(features: tuple[Feature, ...], inputs: Mapping[str, tf.Tensor]) -> 
     columns = {f.name: inputs[f.name] for f in features if not f.within}
     for holder in sorted({feature.within for feature in features if feature.within}):
         held = [feature for feature in features if feature.within == holder]
-        columns |= _parse(tf.reshape(inputs[holder], [-1]), held)
+        records = inputs[holder]
+        columns |= _parse(records if records.shape.rank == 1 else tf.reshape(records, [-1]), held)
     return [columns[feature.name] for feature in features]
 
 

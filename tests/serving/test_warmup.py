@@ -37,10 +37,10 @@ def predict_log(signature="", **inputs):
 
 
 def example_log(kind):
-    """Returns a Classify, Regress or MultiInference record of two rows that have no group."""
+    """Returns a Classify, Regress or MultiInference record of two rows, one with no group."""
     log = PredictionLog()
     request = getattr(log, f"{kind}_log").request
-    rows = [example(income=0.25), example(income=-1.0)]
+    rows = [example(income=0.25, sex="F"), example(income=-1.0)]
     request.input.example_list_with_context.examples.extend(rows)
     request.input.example_list_with_context.context.CopyFrom(example(city="Oslo"))
     if kind == "multi_inference":
@@ -144,3 +144,10 @@ def test_a_file_that_holds_no_records_is_named(identity, fair):
     (identity / WARMUP).write_text('{"instances": [0.5, 0.5, 0.5]}')
     with pytest.raises(ValueError, match="not a TFRecord file of PredictionLog"):
         append_to_saved_model(identity, fair, BY_SEX)
+
+
+def test_a_group_feature_that_no_real_request_holds_is_pointed_out(tmp_path, fair):
+    base = for_classify_or_regress(tmp_path / "base", "regress")
+    write(base, example_log("regress"))
+    with pytest.warns(UserWarning, match="hold 'city', 'income', 'sex', but not 'Sex'"):
+        append_to_saved_model(base, fair, BY_SEX, group_features=["Sex"], mode="replace")
