@@ -102,6 +102,9 @@ def use_newer_glibc(folder: Path, python: Path) -> None:
     patchelf = prefix / "bin" / "patchelf"
     run(patchelf, "--set-interpreter", glibc / "ld-linux-x86-64.so.2", copy)
     run(patchelf, "--force-rpath", "--set-rpath", search, copy)
+    # A wheel with a search path of its own would load the system's older copy of these.
+    for library in ("libstdc++.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1"):
+        run(patchelf, "--add-needed", library, copy)
     os.replace(copy, link)
 
 

@@ -1,0 +1,78 @@
+"""Runs the pipeline on UCI Adult (Becker and Kohavi, 1996) with LocalDagRunner.
+
+    python -m examples.pipeline [--out out/pipeline] [--data FOLDER]
+
+Run it again with other --train-steps, and the last blessed base model becomes the baseline.
+"""
+
+from __future__ import annotations
+
+import argparse
+import csv
+from pathlib import Path
+
+import numpy as np
+from tfx import v1 as tfx
+from tfx.orchestration.metadata import Metadata
+
+from examples import adult_data
+from examples.pipeline import definition
+
+LOCAL_BEAM_ARGS = [
+    # Beam's default local runner downloads a binary; this one is pure Python.
+    "--runner=apache_beam.runners.portability.fn_api_runner.FnApiRunner",
+    # With an image named, TFX does not leave a 45 MB copy of itself in the temporary folder.
+    "--sdk_container_image=unused",
+]
+
+
+def write_splits(data_dir: str | None, folder: Path) -> None:
+    """Writes two thirds of Adult's training rows to train on, a third to fit on, and its test."""
+    rows, test = adult_data.load(data_dir)
+    is_eval = np.arange(len(rows["label"])) % 3 == 0
+    splits = adult_data.take(rows, ~is_eval), adult_data.take(rows, is_eval), test
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, columns in zip(definition.SPLITS, splits, strict=True):
+        path, partial = folder / f"{name}.csv", folder / f"{name}.partial"
+        # A file that is written again looks like new data to the pipeline's cache.
+        if not path.exists():
+            with partial.open("w", newline="") as file:
+                csv.writer(file).writerows([columns, *zip(*columns.values(), strict=True)])
+            partial.replace(path)
+
+
+def print_outcome(pipeline: tfx.dsl.Pipeline) -> None:
+    """Prints what ML Metadata holds about this run's blessing, report and push."""
+    with Metadata(pipeline.metadata_connection_config) as metadata:
+        runs = metadata.store.get_contexts_by_type("pipeline_run")
+        artifacts = metadata.store.get_artifacts_by_context(max(run.id for run in runs))
+    for artifact in sorted(artifacts, key=lambda artifact: artifact.id):
+        properties = artifact.custom_properties
+        if "reason" in properties:
+            print(properties["reason"].string_value)
+        elif "/report/" in artifact.uri and Path(artifact.uri, "report.html").exists():
+            print(f"Report: {artifact.uri}/report.html")
+        elif "pushed_destination" in properties:
+            print(f"Pushed: {properties['pushed_destination'].string_value}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--out", type=Path, default="out/pipeline", help="where everything goes")
+    parser.add_argument("--data", help="a folder with adult.data and adult.test; else downloaded")
+    parser.add_argument("--train-steps", type=int, default=definition.TRAIN_STEPS)
+    args = parser.parse_args()
+
+    folder = args.out.resolve()
+    write_splits(args.data, folder / "data")
+    pipeline = definition.create_pipeline(
+        str(folder), train_steps=args.train_steps, beam_args=LOCAL_BEAM_ARGS
+    )
+    tfx.orchestration.LocalDagRunner().run(pipeline)
+    print_outcome(pipeline)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,98 @@
+"""The components of the pipeline, and how they connect."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import tensorflow_model_analysis as tfma
+from tfx import v1 as tfx
+
+from examples.pipeline.model import LABEL
+from tfx_components import RandomizedThresholdOptimizer, with_rto_histograms
+
+SPLITS = ("train", "eval", "test")
+GROUP_FEATURES = ["sex"]
+EPSILON = 0.02
+TRAIN_STEPS = 1000
+Artifacts = tfx.types.standard_artifacts
+
+
+def eval_config() -> tfma.EvalConfig:
+    """Blesses a base model that is 80% accurate, and within a point of the last blessed one."""
+    threshold = tfma.MetricThreshold(
+        value_threshold=tfma.GenericValueThreshold(lower_bound={"value": 0.8}),
+        change_threshold=tfma.GenericChangeThreshold(
+            direction=tfma.MetricDirection.HIGHER_IS_BETTER, absolute={"value": -0.01}
+        ),
+    )
+    accuracy = tfma.MetricConfig(class_name="BinaryAccuracy", threshold=threshold)
+    return tfma.EvalConfig(
+        model_specs=[tfma.ModelSpec(signature_name="serving_default", label_key=LABEL)],
+        metrics_specs=[tfma.MetricsSpec(metrics=[accuracy])],
+    )
+
+
+def create_pipeline(
+    folder: str,
+    epsilon: float | tfx.dsl.experimental.RuntimeParameter = EPSILON,
+    train_steps: int = TRAIN_STEPS,
+    beam_args: Sequence[str] = (),
+) -> tfx.dsl.Pipeline:
+    """Returns the pipeline that reads FOLDER/data/SPLIT.csv and pushes to FOLDER/serving."""
+    splits = [tfx.proto.Input.Split(name=name, pattern=f"{name}.csv") for name in SPLITS]
+    example_gen = tfx.components.CsvExampleGen(f"{folder}/data", tfx.proto.Input(splits=splits))
+    examples = example_gen.outputs["examples"]
+    statistics = tfx.components.StatisticsGen(examples, exclude_splits=["eval", "test"])
+    schema = tfx.components.SchemaGen(statistics.outputs["statistics"])
+    transform = tfx.components.Transform(
+        examples,
+        schema.outputs["schema"],
+        preprocessing_fn="examples.pipeline.model.preprocessing_fn",
+        materialize=False,
+        disable_statistics=True,
+    )
+    trainer = tfx.components.Trainer(
+        examples=examples,
+        transform_graph=transform.outputs["transform_graph"],
+        run_fn="examples.pipeline.model.run_fn",
+        train_args=tfx.proto.TrainArgs(num_steps=train_steps),
+    )
+    baseline = tfx.dsl.Resolver(
+        strategy_class=tfx.dsl.experimental.LatestBlessedModelStrategy,
+        model=tfx.dsl.Channel(type=Artifacts.Model),
+        model_blessing=tfx.dsl.Channel(type=Artifacts.ModelBlessing),
+    ).with_id("Baseline")
+    evaluator = tfx.components.Evaluator(
+        examples=examples,
+        model=trainer.outputs["model"],
+        baseline_model=baseline.outputs["model"],
+        eval_config=with_rto_histograms(eval_config(), GROUP_FEATURES),
+    )
+    rto = RandomizedThresholdOptimizer(
+        model=trainer.outputs["model"],
+        evaluation=evaluator.outputs["evaluation"],
+        model_blessing=evaluator.outputs["blessing"],
+        group_features=GROUP_FEATURES,
+        epsilon=epsilon,
+        examples=examples,
+        examples_split="test",
+        max_gap=0.07,
+        max_accuracy_drop=0.03,
+    )
+    destination = tfx.proto.PushDestination.Filesystem(base_directory=f"{folder}/serving")
+    pusher = tfx.components.Pusher(
+        model=rto.outputs["model"],
+        model_blessing=rto.outputs["blessing"],
+        push_destination=tfx.proto.PushDestination(filesystem=destination),
+    )
+    data_steps = [example_gen, statistics, schema, transform]
+    return tfx.dsl.Pipeline(
+        pipeline_name="adult-rto",
+        pipeline_root=f"{folder}/artifacts",
+        components=[*data_steps, trainer, baseline, evaluator, rto, pusher],
+        metadata_connection_config=tfx.orchestration.metadata.sqlite_metadata_connection_config(
+            f"{folder}/metadata.db"
+        ),
+        beam_pipeline_args=list(beam_args),
+        enable_cache=True,
+    )

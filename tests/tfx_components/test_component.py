@@ -1,0 +1,124 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from tfx import v1 as tfx
+from tfx.orchestration.kubeflow.v2.kubeflow_v2_dag_runner import (
+    KubeflowV2DagRunner,
+    KubeflowV2DagRunnerConfig,
+)
+
+from examples.pipeline.definition import create_pipeline
+from tests.support.data import ROOT
+from tests.tfx_components.bench import component, config
+from tfx_components.spec import from_properties
+
+Parameter = tfx.dsl.experimental.RuntimeParameter
+NUMBERS = ["epsilon", "gamma", "rho", "cutoff", "max_gap", "max_accuracy_drop"]
+
+
+def test_options_reach_the_executor_as_they_were_given():
+    options = {
+        "score_type": "regression",
+        "epsilon": np.float32(0.5),
+        "output_range": (None, 0),
+        "decision_seed": 2**63 - 1,
+        "seed": np.int64(4),
+        "signatures": ["raw"],
+        "score_output": {"raw": "y"},
+        "max_gap": 0,
+    }
+    properties = component(["a,b", "c"], feature_dtypes={"c": tf.int64}, **options).exec_properties
+    assert {type(value) for value in properties.values()} == {str, float}
+    assert from_properties(properties) == options | {
+        "group_features": ["a,b", "c"],
+        "feature_dtypes": {"c": "int64"},
+        "examples_split": "test",
+    }
+
+
+def test_every_number_may_be_a_runtime_parameter():
+    options = {name: Parameter(name, float) for name in NUMBERS} | {"seed": Parameter("seed", int)}
+    properties = component(**options).exec_properties
+    assert all(properties[name] is parameter for name, parameter in options.items())
+    high = Parameter("high", float)
+    regression = component(score_type="regression", output_range=(0, high))
+    assert regression.exec_properties["output_high"] is high
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"group_features": []}, "must name a feature"),
+        ({"epsilon": -1, "gamma": Parameter("gamma", float)}, "`epsilon`"),
+        ({"epsilom": 0.1}, "no option 'epsilom'"),
+        ({"score_type": "regression", "gamma": 0.1}, "`gamma` does not apply"),
+        ({"max_error_increase": 1}, "Use `max_accuracy_drop`"),
+        ({"max_gap": -0.1}, "`max_gap` must be 0 or more"),
+        ({"solver": "adam"}, "`solver`"),
+        ({"mode": "append"}, "`mode`"),
+    ],
+)
+def test_bad_options_fail_when_the_pipeline_is_defined(options, message):
+    with pytest.raises(ValueError, match=message):
+        component(**options)
+
+
+@pytest.mark.parametrize(("splits", "split"), [(None, "eval"), (["eval", "test"], "test")])
+def test_a_split_that_the_evaluator_reads_is_refused(splits, split):
+    examples = tfx.dsl.Channel(type=tfx.types.standard_artifacts.Examples)
+    evaluator = tfx.components.Evaluator(examples, eval_config=config(""), example_splits=splits)
+    inputs = {"evaluation": evaluator.outputs["evaluation"], "examples": examples}
+    with pytest.raises(ValueError, match="which the Evaluator reads"):
+        component(examples_split=split, **inputs)
+    assert component(examples_split="other", **inputs).inputs["examples"] is examples
+
+
+@pytest.fixture(scope="module")
+def compiled(tmp_path_factory):
+    """The example, compiled for Vertex AI with ε as a runtime parameter."""
+    folder = tmp_path_factory.mktemp("vertex")
+    pipeline = create_pipeline(str(folder), epsilon=Parameter("epsilon", float, 0.02))
+    runner = KubeflowV2DagRunner(KubeflowV2DagRunnerConfig(default_image="image"), str(folder))
+    runner.run(pipeline)
+    return json.loads((folder / "pipeline.json").read_text())["pipelineSpec"]
+
+
+def test_the_pipeline_compiles_for_vertex(compiled):
+    tasks = compiled["root"]["dag"]["tasks"]
+    ours, pusher = tasks["RandomizedThresholdOptimizer"]["inputs"], tasks["Pusher"]["inputs"]
+    assert ours["parameters"]["epsilon"] == {"componentInputParameter": "epsilon"}
+    producers = {
+        each["taskOutputArtifact"]["producerTask"] for each in pusher["artifacts"].values()
+    }
+    assert producers == {"RandomizedThresholdOptimizer"}
+
+
+def test_the_recorded_class_paths_import_from_the_built_wheel_in_another_folder(compiled, tmp_path):
+    """tfx 7781. Vertex AI imports the executor and our artifact types by these paths."""
+    name = "RandomizedThresholdOptimizer"
+    args = compiled["deploymentSpec"]["executors"][f"{name}_executor"]["container"]["args"]
+    outputs = compiled["components"][name]["outputDefinitions"]["artifacts"]
+    schemas = (outputs[key]["artifactType"]["instanceSchema"] for key in ("policy", "report"))
+    paths = [args[args.index("--executor_class_path") + 1], *(s.split()[1] for s in schemas)]
+
+    source, site = tmp_path / "source", tmp_path / "site"
+    source.mkdir()
+    names = ["setup.py", "pyproject.toml", "README.md", "LICENSE", "rto_tf", "tfx_components"]
+    subprocess.run(["cp", "-r", *names, source], cwd=ROOT, check=True)
+    install = ["install", "--quiet", "--no-deps", "--no-index", "--no-build-isolation"]
+    subprocess.run([sys.executable, "-m", "pip", *install, "--target", site, source], check=True)
+    script = f"""
+import sys
+sys.path.insert(0, {str(site)!r})
+from tfx.utils.import_utils import import_class_by_path
+for path in {paths!r}:
+    print(sys.modules[import_class_by_path(path).__module__].__file__)
+"""
+    files = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+    expected = [site / "tfx_components" / f"{stem}.py" for stem in ("executor", *["artifacts"] * 2)]
+    assert files.split() == list(map(str, expected))
+    assert (site / "tfx_components" / "py.typed").exists()

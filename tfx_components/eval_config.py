@@ -1,0 +1,157 @@
+"""Makes the stock Evaluator write what a fit needs: a histogram of scores for each group."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow_model_analysis as tfma
+
+from rto_tf.core.groups import read_feature_names
+from rto_tf.core.options import Options, ScoreType
+from rto_tf.core.sketch import Sketch
+
+HISTOGRAM = "rto_histogram"
+ROWS = "rto_rows"
+WEIGHTED_MEAN_WEIGHT = "rto_weighted_mean_weight"
+
+# TFMA counts in 10,000 buckets whatever a plot asks for.
+BUCKETS = 10_000
+
+
+def with_rto_histograms(
+    eval_config: tfma.EvalConfig,
+    group_features: Sequence[str],
+    *,
+    score_type: ScoreType = Options.score_type,
+    score_range: tuple[float, float] | None = None,
+    output_name: str | None = None,
+    two_columns: bool = False,
+) -> tfma.EvalConfig:
+    """Returns a copy of `eval_config` whose evaluation RandomizedThresholdOptimizer can fit on.
+
+    The copy has a slice for each group, the overall slice, a `CalibrationPlot` and a row count.
+    Thresholds that covered all slices are tied to the slices that the config already had.
+
+    Args:
+        eval_config: The Evaluator's config. It is not changed.
+        group_features: The features whose values, crossed, make a group.
+        score_type: "probability", "logit", "margin" or "regression".
+        score_range: (low, high) of the histogram, in the model's units. Regression needs it;
+            logits default to (-16, 16).
+        output_name: The output that holds the score, for a model with several.
+        two_columns: Whether the output is two class probabilities, of which column 1 is the score.
+    """
+    if not isinstance(eval_config, tfma.EvalConfig):
+        raise ValueError(
+            f"`eval_config` must be a tfma.EvalConfig, not {type(eval_config).__name__}."
+        )
+    features = feature_names(group_features)
+    left, right = Sketch(score_type, score_range).score_range
+    if score_type == "regression" and (left, right) == (0, 1):
+        # On exactly this range TFMA takes labels for probabilities, and fails on any outside it.
+        right += 1e-9
+    if two_columns and score_type != "probability":
+        raise ValueError(
+            f'`two_columns` needs score_type="probability", not "{score_type}": the Evaluator '
+            "cannot take the difference of two columns. Give the model a one-column output."
+        )
+    config = tfma.EvalConfig()
+    config.CopyFrom(eval_config)
+    _add_slices(config, [tfma.SlicingSpec(), tfma.SlicingSpec(feature_keys=features)])
+
+    outputs = [output_name] if output_name else []
+    for index, spec in reversed(list(enumerate(config.metrics_specs))):
+        if list(spec.output_names) == outputs and any(map(_is_ours, spec.metrics)):
+            del config.metrics_specs[index]
+    candidates = [spec for spec in config.model_specs if not spec.is_baseline]
+    models = [spec.name for spec in candidates if spec.name]
+    plot = _metric("CalibrationPlot", HISTOGRAM, num_buckets=BUCKETS, left=left, right=right)
+    histogram = config.metrics_specs.add(metrics=[plot], model_names=models, output_names=outputs)
+    if two_columns:
+        histogram.binarize.class_ids.values.append(1)
+
+    present = [metric for spec in config.metrics_specs for metric in spec.metrics]
+    if sizes := [m for m in _size_metrics(candidates, output_name or "") if m not in present]:
+        config.metrics_specs.add(
+            metrics=sizes, model_names=models, example_weights={"unweighted": True}
+        )
+    return config
+
+
+def feature_names(group_features: Sequence[str]) -> tuple[str, ...]:
+    """Returns `group_features` as one or more distinct names."""
+    names = read_feature_names(group_features)
+    if not names:
+        raise ValueError(
+            f'`group_features` must name a feature, such as ["sex"]; got {group_features!r}.'
+        )
+    return names
+
+
+def weight_key(model_spec: tfma.ModelSpec, output_name: str) -> str:
+    """Returns the feature that weights an output's rows, or "" if none does."""
+    return model_spec.example_weight_key or model_spec.example_weight_keys.get(output_name, "")
+
+
+def evaluated_slices(config: tfma.EvalConfig) -> list[tfma.SlicingSpec]:
+    """Returns the slices that TFMA computes for a config; the overall one if it names none."""
+    slices = list(config.slicing_specs)
+    for cross in config.cross_slicing_specs:
+        slices += [cross.baseline_spec, *cross.slicing_specs]
+    return slices or [tfma.SlicingSpec()]
+
+
+def _size_metrics(candidates: list[tfma.ModelSpec], output_name: str) -> list[tfma.MetricConfig]:
+    """Returns the row count and, where it can be had, Σw²/Σw, which gives the effective size."""
+    metrics = [_metric("ExampleCount", ROWS)]
+    key = weight_key(candidates[0], output_name) if candidates else ""
+    # `Mean` fails the Evaluator on a feature that is not in the raw examples, and with
+    # preprocessing there is no telling whether the weight is.
+    if key and not candidates[0].preprocessing_function_names:
+        path, name = ["features", key], f"{WEIGHTED_MEAN_WEIGHT}:{key}"
+        metrics.append(_metric("Mean", name, feature_key_path=path, example_weights_key_path=path))
+    return metrics
+
+
+def _metric(class_name: str, name: str, **arguments: Any) -> tfma.MetricConfig:
+    config = json.dumps({"name": name, **arguments}, sort_keys=True)
+    return tfma.MetricConfig(class_name=class_name, config=config)
+
+
+def _is_ours(metric: tfma.MetricConfig) -> bool:
+    return metric.class_name == "CalibrationPlot" and f'"{HISTOGRAM}"' in metric.config
+
+
+def _identity(spec: tfma.SlicingSpec) -> tuple[Any, ...]:
+    return frozenset(spec.feature_keys), frozenset(spec.feature_values.items()), spec.slice_keys_sql
+
+
+def _add_slices(config: tfma.EvalConfig, wanted: list[tfma.SlicingSpec]) -> None:
+    evaluated = evaluated_slices(config)
+    if not {_identity(spec) for spec in wanted} <= {_identity(spec) for spec in evaluated}:
+        _tie_thresholds_to(evaluated, config)
+    listed = {_identity(spec) for spec in config.slicing_specs}
+    config.slicing_specs.extend(spec for spec in wanted if _identity(spec) not in listed)
+
+
+def _tie_thresholds_to(slices: list[tfma.SlicingSpec], config: tfma.EvalConfig) -> None:
+    """Turns each threshold on all slices into a threshold on `slices`."""
+
+    def tie(threshold: tfma.MetricThreshold, per_slice_thresholds: Any) -> None:
+        if any(spec.slice_keys_sql for spec in slices):
+            raise ValueError(
+                "`eval_config` has `slice_keys_sql` slices and a threshold on all slices, which "
+                "would spread to the group slices. Move the threshold to `per_slice_thresholds`."
+            )
+        per_slice_thresholds.add(slicing_specs=slices, threshold=threshold)
+
+    for spec in config.metrics_specs:
+        for metric in spec.metrics:
+            if metric.HasField("threshold"):
+                tie(metric.threshold, metric.per_slice_thresholds)
+                metric.ClearField("threshold")
+        for name, threshold in spec.thresholds.items():
+            tie(threshold, spec.per_slice_thresholds[name].thresholds)
+        spec.ClearField("thresholds")

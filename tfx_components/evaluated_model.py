@@ -1,0 +1,81 @@
+"""Holds an evaluation against the model's signatures, so that what was fitted is what is served."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tensorflow as tf
+
+from rto_tf.core.messages import shown, warn
+from rto_tf.core.sketch import tally_in
+from rto_tf.serving.parsers import example_inputs
+from rto_tf.serving.scores import read_score_outputs
+from rto_tf.serving.session import DEFAULT_SIGNATURE
+from rto_tf.serving.source import Source
+from tfx_components.evaluation import Evaluation
+
+# Among several outputs, TFMA scores the first of these unless it is told another.
+_USUAL_OUTPUTS = ("scores", "outputs", "predictions", "logistic", "probabilities", "logits")
+# TFMA runs these unless the ModelSpec names preprocessing functions.
+_USUAL_PREPROCESSING = ("transformed_features", "transformed_labels")
+
+
+def evaluated_signature(evaluation: Evaluation) -> str:
+    """Returns the name of the signature that the Evaluator ran."""
+    return evaluation.model_spec.signature_name or DEFAULT_SIGNATURE
+
+
+def score_outputs(
+    source: Source, evaluation: Evaluation, signatures: list[str], score_output: Any
+) -> dict[str, str]:
+    """Returns {signature: the output to adjust}: the evaluated one, wherever a signature has it."""
+    evaluated = _evaluated_output(source, evaluation)
+    chosen = read_score_outputs(score_output, signatures)
+    for signature, given in chosen.items():
+        if evaluated in source.signatures[signature].outputs:
+            if given not in (None, evaluated):
+                raise ValueError(
+                    f"`score_output` is {shown(given)}, but the evaluation is of the output "
+                    f"{shown(evaluated)}. Leave `score_output` out, or give the Evaluator "
+                    f"with_rto_histograms(..., output_name={shown(given)})."
+                )
+            chosen[signature] = evaluated
+    return {signature: output for signature, output in chosen.items() if output}
+
+
+def check_groups_are_raw(source: Source, evaluation: Evaluation) -> None:
+    """TFMA slices on a transformed feature in preference to a raw one; requests hold the raw."""
+    sums = tally_in(evaluation.sketch)
+    for name in evaluation.model_spec.preprocessing_function_names or _USUAL_PREPROCESSING:
+        definition = source.signatures.get(name)
+        for feature, dtype in zip(sums.features, sums.dtypes, strict=True):
+            if definition is None or feature not in definition.outputs:
+                continue
+            fact = (
+                f"The Evaluator sliced on the {shown(feature)} that the signature {shown(name)} "
+                "returns, but the exported model reads groups from the raw examples."
+            )
+            remedy = "Group by a raw feature, and give its transformed form another name."
+            parsed = example_inputs(source.graph, definition).values()
+            raw_dtypes = [features[feature].dtype for features in parsed if feature in features]
+            if tf.as_dtype(dtype) not in raw_dtypes:
+                raise ValueError(f"{fact} {remedy}")
+            warn(f"{fact} That is right only if the signature leaves it as it is. {remedy}")
+
+
+def _evaluated_output(source: Source, evaluation: Evaluation) -> str | None:
+    definition = source.signatures.get(evaluated_signature(evaluation))
+    outputs = dict(definition.outputs) if definition else {}
+    named = evaluation.plot.output or evaluation.model_spec.prediction_key
+    names = list(outputs) if len(outputs) == 1 else [named] if named else _USUAL_OUTPUTS
+    name = next((name for name in names if name in outputs), None)
+    if name is None:
+        return None
+    shape = tf.TensorShape(outputs[name].tensor_shape)
+    if shape.rank == 2 and shape[1] not in (1, None) and not evaluation.plot.two_columns:
+        raise ValueError(
+            f"The output {shown(name)} has shape {shape}, and the histogram pools its columns. "
+            "If they are two class probabilities, give the Evaluator with_rto_histograms(..., "
+            "two_columns=True); otherwise export one score a row."
+        )
+    return name

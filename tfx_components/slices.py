@@ -1,0 +1,100 @@
+"""Reads the Evaluator's record files, keeping the slices on the group features."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+from tensorflow_model_analysis.proto.metrics_for_slice_pb2 import MetricsForSlice, PlotsForSlice
+
+from rto_tf.core.messages import shown
+from tfx_components import eval_config
+from tfx_components.histograms import Buckets, read_buckets
+
+
+@dataclasses.dataclass(frozen=True)
+class PlotKey:
+    """What tells one of a model's histograms from another. `output` is "" for a lone output."""
+
+    name: str
+    output: str
+    weighted: bool
+    two_columns: bool
+
+
+@dataclasses.dataclass
+class Slice:
+    """One slice's histograms and sizes. `values` are in the order of the group features."""
+
+    name: str
+    values: tuple[Any, ...]
+    plots: dict[PlotKey, Buckets] = dataclasses.field(default_factory=dict)
+    metrics: dict[str, float] = dataclasses.field(default_factory=dict)
+    hidden: bool = False
+
+
+def read_slices(
+    folder: str, model_name: str, features: tuple[str, ...]
+) -> tuple[Slice | None, list[Slice]]:
+    """Returns a model's overall slice, if there is one, and its slices on exactly `features`."""
+    slices: dict[tuple[Any, ...], Slice] = {}
+    for values, record in _records(folder, "metrics", MetricsForSlice, features):
+        name = ", ".join(f"{f}={shown(value)}" for f, value in zip(features, values, strict=False))
+        found = slices[values] = Slice(name or "the overall slice", values)
+        # This is all that tells of a slice under `min_slice_size`.
+        found.hidden = "__ERROR__" in record.metrics
+        for entry in record.metric_keys_and_values:
+            is_size = entry.key.name.startswith(
+                (eval_config.ROWS, eval_config.WEIGHTED_MEAN_WEIGHT)
+            )
+            value = entry.value.double_value.value
+            if is_size and entry.key.model_name in ("", model_name) and 0 < value < math.inf:
+                found.metrics[entry.key.name] = value
+
+    unplotted = set(slices)
+    for values, record in _records(folder, "plots", PlotsForSlice, features):
+        if values not in unplotted:
+            raise ValueError(f"its metrics and its plots disagree on the slice {shown(values)}")
+        unplotted.remove(values)
+        for entry in record.plot_keys_and_values:
+            key, has_buckets = entry.key, entry.value.HasField("calibration_histogram_buckets")
+            two_columns = key.sub_key.class_id.value == 1
+            is_score = not key.sub_key.ListFields() or two_columns
+            if key.model_name == model_name and has_buckets and is_score:
+                plot = PlotKey(key.name, key.output_name, key.example_weighted.value, two_columns)
+                slices[values].plots[plot] = read_buckets(entry.value.calibration_histogram_buckets)
+    if unplotted:
+        raise ValueError(f"it has no plots for {min(slices[values].name for values in unplotted)}")
+    return slices.pop((), None), sorted(slices.values(), key=lambda found: found.name)
+
+
+def _records(
+    folder: str, stem: str, kind: Any, features: tuple[str, ...]
+) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """Yields the overall record and those on `features`, each after its slice's values."""
+    # tfma.load_plots would pass over a missing shard, and so over its groups.
+    pattern = re.compile(rf"{stem}-\d+-of-(\d+)\.tfrecord")
+    shards = [match for name in tf.io.gfile.listdir(folder) if (match := pattern.fullmatch(name))]
+    if {int(shard[1]) for shard in shards} != {len(shards)}:
+        raise ValueError(f"some of its files {stem}-*.tfrecord are missing")
+    for shard in shards:
+        for serialized in tf.compat.v1.io.tf_record_iterator(os.path.join(folder, shard[0])):
+            record = kind.FromString(serialized)
+            # TFMA sorts the columns of a cross, so they are matched by name.
+            columns = {key.column: key for key in record.slice_key.single_slice_keys}
+            if set(columns) in (set(), set(features)) and not record.HasField("cross_slice_key"):
+                yield tuple(_value(columns[name]) for name in features if columns), record
+
+
+def _value(key: Any) -> Any:
+    kind = key.WhichOneof("kind")
+    if kind == "bytes_value":
+        return key.bytes_value.decode()
+    value = getattr(key, kind) if kind else None
+    # NaN is a missing group, and unlike None it does not equal itself.
+    return value if value == value else None
