@@ -31,9 +31,8 @@ def main(data: Path | None) -> None:
 
     fair = rto_tf.append_to_model(model, layer)
     outputs = fair({**adult_model.features(test, INPUTS), "sex": test["sex"]})
-    print(
-        f"First test row: {outputs['score'][0, 0]:.1f} hours becomes {outputs['rto_prediction'][0, 0]:.1f}\n"
-    )
+    before, after = outputs["score"][0, 0], outputs["rto_prediction"][0, 0]
+    print(f"First test row: {before:.1f} hours becomes {after:.1f}\n")
     print(
         rto_tf.audit(layer.to_policy(), outputs["score"], test["sex"], test[TARGET], held_out=True)
     )

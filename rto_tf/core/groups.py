@@ -10,7 +10,7 @@ import numpy as np
 
 from rto_tf.core.messages import listing, shown
 from rto_tf.core.types import ArrayLike, Group, Ints
-from rto_tf.core.values import dtype_of, text_of
+from rto_tf.core.values import dtype_of, is_name, text_of
 
 MAX_GROUPS = 1_000_000
 # Integers that span less than this serve as their own codes.
@@ -59,10 +59,10 @@ def group_order(group: Group) -> Any:
 
 def check_group(name: str, group: Any, arity: int) -> None:
     """Refuses what is not a group of `arity` features, in its one spelling."""
-    if arity == 1 and isinstance(group, str) and group:
+    if arity == 1 and is_name(group):
         return
     is_cross = arity > 1 and isinstance(group, tuple) and len(group) == arity
-    if not is_cross or not all(isinstance(part, str) and part for part in group):
+    if not is_cross or not all(map(is_name, group)):
         kind = "text" if arity == 1 else f"a tuple of {arity} texts, one a group feature"
         raise ValueError(f"Each group in `{name}` must be {kind}; got {shown(group)}.")
 
@@ -73,7 +73,7 @@ def read_feature_names(group_features: Any) -> tuple[str, ...]:
         return ()
     is_one = isinstance(group_features, str) or not hasattr(group_features, "__iter__")
     names = (group_features,) if is_one else tuple(group_features)
-    if not all(isinstance(name, str) and name for name in names) or len(set(names)) < len(names):
+    if not all(map(is_name, names)) or len(set(names)) < len(names):
         raise ValueError(
             f'`group_features` must be distinct names, such as ["sex", "race"]; '
             f"got {shown(group_features)}."
@@ -116,7 +116,7 @@ def named_columns(groups: Any, features: tuple[str, ...]) -> tuple[tuple[str, ..
                 f"as the groups are a cross of them; got a {type(groups).__name__}."
             )
         name = None if hasattr(groups, "op") else getattr(groups, "name", None)
-        return features or ((name,) if isinstance(name, str) and name else ()), [groups]
+        return features or ((name,) if is_name(name) else ()), [groups]
     keys = (
         groups if isinstance(groups, Mapping) else getattr(groups, "column_names", groups.columns)
     )

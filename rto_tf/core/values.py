@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -40,6 +40,13 @@ def text_of(name: str, value: Any) -> str | None:
     raise ValueError(
         f"`{name}` must hold text, whole numbers or booleans; got {shown(value)}. {remedy}"
     )
+
+
+def is_name(value: Any) -> TypeGuard[str]:
+    """Says whether a value is text that is not empty and that UTF-8 can hold."""
+    if not isinstance(value, str) or not value:
+        return False
+    return value.isascii() or value.encode(errors="ignore").decode() == value
 
 
 def dtype_of(values: Iterable[Any]) -> str:

@@ -30,7 +30,7 @@ def scores_in(outputs: Mapping[str, Any], score_output: str | None) -> Any:
     """Returns the output called `score_output`, or else the only output."""
     if score_output is None and len(outputs) == 1:
         return next(iter(outputs.values()))
-    if score_output not in outputs:
+    if score_output is None or score_output not in outputs:
         raise ValueError(
             f"`score_output` must name one of the model's outputs, "
             f"{listing(list(outputs), most=30)}; got {shown(score_output)}."

@@ -9,7 +9,9 @@ VERSION = 1
 
 def with_version(**config: Any) -> dict[str, Any]:
     """Returns the configuration as it is stored."""
-    return {**config, "format_version": VERSION}
+    # Keras would store a tuple in a wrapper of its own, and hand back the wrapper.
+    plain = {name: list(v) if isinstance(v, tuple) else v for name, v in config.items()}
+    return {**plain, "format_version": VERSION}
 
 
 def without_version(config: dict[str, Any]) -> dict[str, Any]:

@@ -110,7 +110,7 @@ class Engine:
         usable = graph_rule.is_valid(scores, self.options.score_type)
         usable &= (codes < len(self.vocabulary)) & (weights > 0) & tf.math.is_finite(weights)
         scores, codes, weights = (
-            tf.reshape(tf.where(usable, column, tf.zeros_like(column)), [-1])
+            tf.reshape(graph_rule.select(usable, column, tf.zeros_like(column)), [-1])
             for column in (scores, codes, weights)
         )
         return scores, codes, weights

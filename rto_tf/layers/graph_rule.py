@@ -13,8 +13,9 @@ from rto_tf.core.rule import Rule
 def score_column(scores: tf.Tensor, score_type: ScoreType) -> tf.Tensor:
     """Returns one float64 score a row, of shape (n,) or (n, 1) as the rank of `scores` is."""
     if scores.shape.rank is None or scores.shape[1:].as_list() == [None]:
-        # A width that is not known while tracing is held to one column when the graph runs.
-        scores = tf.reshape(scores, [tf.shape(scores)[0], 1])
+        # A width that is not known while tracing counts as one column.
+        # If it is wider, there are more scores than groups, and `select` fails.
+        scores = tf.reshape(scores, [-1, 1])
     columns = score_columns(scores.shape.as_list(), score_type)
     scores = tf.cast(scores, tf.float64)
     if columns == 1:
@@ -55,6 +56,7 @@ def predictions(
     scores: tf.Tensor, thresholds: tf.Tensor, rule: Rule, valid: tf.Tensor
 ) -> tf.Tensor:
     """Returns h, and NaN in each row that is not valid."""
+    thresholds = select(valid, thresholds, scores)
     h = ramp(f_of(scores, rule), thresholds, rule.gamma, rule.low, rule.high)
     return tf.where(valid, h, constant(math.nan))
 
@@ -65,8 +67,13 @@ def decisions(h: tf.Tensor, keys: tf.Tensor | None, seed: int, valid: tf.Tensor)
     u = tf.raw_ops.RandomUniform(shape=tf.shape(h), dtype=tf.float64, seed=0, seed2=0)
     if keys is not None:
         hashed = tf.cast(tf.strings.to_hash_bucket_strong(keys, STEPS, [seed, 0]), tf.float64)
-        u = tf.where(tf.equal(keys, ""), u, hashed * constant(1 / STEPS))
+        u = select(tf.equal(keys, ""), u, hashed * constant(1 / STEPS))
     return tf.where(valid, tf.cast(u < h, tf.int64), tf.constant(-1, tf.int64))
+
+
+def select(condition: tf.Tensor, first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
+    """`tf.where` without broadcasting: a request with one group for many scores must fail."""
+    return tf.raw_ops.Select(condition=condition, x=first, y=second)
 
 
 def constant(value: float | tf.Tensor) -> tf.Tensor:

@@ -25,7 +25,7 @@ def text_of(values: tf.Tensor) -> tf.Tensor:
 
 
 def shaped_like(name: str, column: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
-    """Returns a column in the shape of `scores`. One of another length fails, never broadcasts."""
+    """Returns a column with the rank of `scores`. `graph_rule.select` holds it to their length."""
     if column.shape.rank is not None:
         width = column.shape[1:]
         is_column = column.shape.rank == 1 or (column.shape.rank == 2 and width[0] in (1, None))
@@ -34,7 +34,9 @@ def shaped_like(name: str, column: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
                 f"`{name}` must have shape (n,) or (n, 1), with a row for each score; got "
                 f"{column.shape} for scores of shape {scores.shape}."
             )
-    return tf.reshape(column, tf.shape(scores))
+    if column.shape.rank == scores.shape.rank and column.shape[1:].is_fully_defined():
+        return column
+    return tf.reshape(column, [-1, 1][: scores.shape.rank])
 
 
 def group_table(vocabulary: Sequence[Group]) -> tf.lookup.StaticHashTable:

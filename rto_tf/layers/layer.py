@@ -183,8 +183,8 @@ class RTOLayer(keras.layers.Layer):
             name=self.name,
             trainable=self.trainable,
             vocabulary=stored_vocabulary(engine.vocabulary) or None,
-            group_features=list(engine.features),
-            feature_dtypes=list(engine.dtypes),
+            group_features=engine.features,
+            feature_dtypes=engine.dtypes,
             seed=self._seed,
             **option_values(engine.options),
         )

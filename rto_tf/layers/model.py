@@ -12,13 +12,14 @@ from rto_tf.core.files import PathLike
 from rto_tf.core.groups import input_names
 from rto_tf.core.messages import listing, shown, warn
 from rto_tf.core.rule import Rule
+from rto_tf.core.values import is_name
 from rto_tf.layers import graph_rule, training
 from rto_tf.layers.base_outputs import named_outputs, scores_in
 from rto_tf.layers.config import with_version, without_version
 from rto_tf.layers.gap_metric import GapMetric
 from rto_tf.layers.keras2 import refuse_keras2
 from rto_tf.layers.layer import RTOLayer, engine_of
-from rto_tf.layers.routing import routing_for
+from rto_tf.layers.routing import Routing, routing_for
 from rto_tf.layers.survey import is_arrays, survey
 from rto_tf.publishing import publish
 
@@ -49,7 +50,14 @@ def append_to_model(
         key_feature: Likewise, the input whose value fixes each row's draw, such as a customer id.
         score_output: The output that holds the score, if `model` has several.
     """
-    return FairModel(model, layer, group_features, key_feature, score_output, name=None)
+    _check_arguments(model, layer, key_feature)
+    engine = engine_of(layer)
+    features = input_names(engine.features, engine.arity, group_features)
+    routing = routing_for(model, features, key_feature)
+    if isinstance(model, keras.Function):
+        scores_in(named_outputs(model, model.output), score_output)
+    engine.features = engine.features or features
+    return FairModel(model, layer, routing, score_output)
 
 
 @keras.saving.register_keras_serializable(package="rto_tf")
@@ -60,22 +68,15 @@ class FairModel(keras.Model):
         self,
         model: keras.Model,
         layer: RTOLayer,
-        group_features: Sequence[str] | None,
-        key_feature: str | None,
+        routing: Routing,
         score_output: str | None,
-        name: str | None,
+        name: str | None = None,
     ) -> None:
-        features = _checked_features(model, layer, group_features, key_feature)
         # Casting is left to the base model: half precision would change numeric groups.
         super().__init__(name=name, dtype="float32", autocast=False)
         self.supports_jit = False
-        self._routing = routing_for(model, features, key_feature)
-        self._score_output = score_output
-        if isinstance(model, keras.Function):
-            scores_in(named_outputs(model, model.output), score_output)
         self.base_model, self.rto_layer = model, layer
-        self._engine = engine_of(layer)
-        self._engine.features = self._engine.features or features
+        self._routing, self._score_output, self._engine = routing, score_output, engine_of(layer)
         # Held where Keras does not look for state to store: the sums last for one epoch.
         self._unsaved = types.SimpleNamespace(gap=None)
         self.built = True
@@ -204,24 +205,17 @@ class FairModel(keras.Model):
             name=self.name,
             model=keras.saving.serialize_keras_object(self.base_model),
             layer=keras.saving.serialize_keras_object(self.rto_layer),
-            group_features=list(self._routing.groups),
-            key_feature=self._routing.key,
+            routing=self._routing.stored(),
             score_output=self._score_output,
-            inputs=[
-                [name, list(shape), dtype] for name, (shape, dtype) in self._routing.met.items()
-            ],
         )
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "FairModel":
         """Returns a model with this configuration."""
         arguments = without_version(config)
-        inputs = arguments.pop("inputs")
         for part in ("model", "layer"):
             arguments[part] = keras.saving.deserialize_keras_object(arguments[part], custom_objects)
-        fair = cls(**arguments)
-        fair._routing.met.update({name: (tuple(shape), dtype) for name, shape, dtype in inputs})
-        return fair
+        return cls(**{**arguments, "routing": Routing.restored(arguments["routing"])})
 
     def get_compile_config(self) -> None:
         """Returns nothing to store: `fit` compiles the model if need be."""
@@ -252,14 +246,12 @@ class FairModel(keras.Model):
             Rule.of(self._engine.options),
             self._engine.multipliers.row_thresholds(codes),
         )
-        h = graph_rule.predictions(scores, thresholds, rule, tf.constant(True))
+        h = graph_rule.predictions(scores, thresholds, rule, tf.ones_like(scores, tf.bool))
         self.metrics[0].update_state(h, codes, weights)
         return scores, codes, weights
 
 
-def _checked_features(
-    model: Any, layer: Any, group_features: Any, key_feature: Any
-) -> tuple[str, ...]:
+def _check_arguments(model: Any, layer: Any, key_feature: Any) -> None:
     refuse_keras2(model)
     if not isinstance(model, keras.Model):
         raise ValueError(
@@ -273,7 +265,5 @@ def _checked_features(
             f"`layer` must be an RTOLayer; got {shown(layer)}. For a policy, pass "
             "`RTOLayer.from_policy(policy)`."
         )
-    if key_feature is not None and not (isinstance(key_feature, str) and key_feature):
+    if key_feature is not None and not is_name(key_feature):
         raise ValueError(f"`key_feature` must be the name of an input; got {shown(key_feature)}.")
-    engine = engine_of(layer)
-    return input_names(engine.features, engine.arity, group_features)

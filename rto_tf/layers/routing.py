@@ -71,6 +71,23 @@ class Routing:
         """Returns the base model's own inputs, in the structure that it takes."""
         return keras.tree.map_structure(lambda name: named[name], self.structure)
 
+    def stored(self) -> dict[str, Any]:
+        """Returns the routing as JSON holds it."""
+        base, met = (
+            [[name, list(shape), dtype] for name, (shape, dtype) in specs.items()]
+            for specs in (self.base, self.met)
+        )
+        return {**vars(self), "base": base, "met": met, "groups": list(self.groups)}
+
+    @classmethod
+    def restored(cls, stored: Mapping[str, Any]) -> "Routing":
+        """Returns the routing that `stored` gave."""
+        base, met = (
+            {name: (tuple(shape), dtype) for name, shape, dtype in stored[field]}
+            for field in ("base", "met")
+        )
+        return cls(base, stored["structure"], tuple(stored["groups"]), stored["key"], met)
+
     def note(self, named: Mapping[str, tf.Tensor]) -> None:
         """Remembers the form of these inputs, for `signature`."""
         for name, tensor in named.items():
@@ -82,7 +99,7 @@ class Routing:
 
     def signature(self, group_dtypes: tuple[str, ...]) -> dict[str, tf.TensorSpec]:
         """Returns each input as the base model declares it, or else as it last came."""
-        guesses = {self.key: "string", **dict(zip(self.groups, group_dtypes, strict=True))}
+        guesses = {self.key or "": "string", **dict(zip(self.groups, group_dtypes, strict=True))}
         specs = {}
         for name in [*self.base, *self.added]:
             shape, dtype = self.base.get(name, ((), None))
@@ -105,31 +122,24 @@ class Routing:
 
 def routing_for(model: keras.Model, groups: tuple[str, ...], key: str | None) -> Routing:
     """Finds out what a Functional, Sequential or subclassed model takes."""
-    inputs = _declared_inputs(model)
-    if inputs is None:
-        inputs = _inputs_of_first_call(model)
-    if isinstance(inputs, list | tuple) and len(inputs) == 1 and inputs[0].name != "inputs_0":
-        inputs = inputs[0]
-    leaves = keras.tree.flatten(inputs)
-    names = [leaf.name for leaf in leaves]
-    if isinstance(inputs, Mapping) and all(
-        isinstance(v, keras.KerasTensor) for v in inputs.values()
-    ):
-        leaves, names, structure = list(inputs.values()), list(inputs), {n: n for n in inputs}
-    else:
-        structure = keras.tree.pack_sequence_as(inputs, names)
-    has_types = _declared_inputs(model) is not None
-    base = {
-        name: (tuple(leaf.shape[1:]), leaf.dtype if has_types else None)
-        for name, leaf in zip(names, leaves, strict=True)
-    }
+    graph: Any = (
+        getattr(model, "_functional", None) if isinstance(model, keras.Sequential) else model
+    )
+    is_declared = isinstance(graph, keras.Function)
+    base: dict[str, Spec] = {}
+
+    def named(inputs: Any, name: str | None = None) -> Any:
+        if isinstance(inputs, Mapping):
+            return {entry: named(inner, entry) for entry, inner in inputs.items()}
+        if isinstance(inputs, list | tuple):
+            structure = [named(inner) for inner in inputs]
+            return structure[0] if is_declared and len(structure) == 1 else structure
+        name = name or inputs.name
+        base[name] = tuple(inputs.shape[1:]), inputs.dtype if is_declared else None
+        return name
+
+    structure = named(graph.input if is_declared else _inputs_of_first_call(model))
     return Routing(base, structure, groups, key)
-
-
-def _declared_inputs(model: keras.Model) -> Any:
-    if isinstance(model, keras.Sequential):
-        model = getattr(model, "_functional", None)
-    return model.input if isinstance(model, keras.Function) else None
 
 
 def _inputs_of_first_call(model: keras.Model) -> Any:

@@ -43,11 +43,12 @@ def survey(
     elif (batches := _dataset_batches(x, arguments.get("steps_per_epoch"))) is None:
         return None
     run = tf.function(score, reduce_retracing=True, autograph=False)
-    rows = (
-        Rows(*run(routing.arrays(x)), weights, y if options.rho == "labels" else None)
-        for x, y, weights in batches
-    )
-    sample = sample_of(gather(rows), engine)
+
+    def rows_of(x: Any, y: Any, weights: Any) -> Rows:
+        scores, groups = run(routing.arrays(x))
+        return Rows(scores, groups, weights, y if options.rho == "labels" else None)
+
+    sample = sample_of(gather(itertools.starmap(rows_of, batches)), engine)
     vet_for_fit(sample, options)
     take_groups(engine, sample)
     if options.rho == "labels":

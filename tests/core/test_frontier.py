@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+
+import rto_tf
+from rto_tf.core.frontier import frontier_of_sketch
+from tests.support.problems import biased_rows
+
+FIT, TEST = biased_rows(30_000), biased_rows(5000, seed=1)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"rho": "preserve", "gamma": 0.2}, {"score_type": "regression"}]
+)
+def test_each_point_is_a_fit_and_an_audit(options):
+    result = rto_tf.frontier(*FIT, epsilons=[0.1, 0, 0.03], test=TEST, **options)
+    assert [point.epsilon for point in result.points] == [0, 0.03, 0.1]
+    for point in result.points:
+        found = rto_tf.audit(rto_tf.fit(*FIT[:2], epsilon=point.epsilon, **options), *TEST)
+        assert (point.gap, point.accuracy, point.error) == pytest.approx(
+            (found.gap, found.accuracy, found.error)
+        )
+    assert (result.gap_before, result.accuracy_before) == (found.gap_before, found.accuracy_before)
+    assert "held-out rows, with 95% bands" in str(result)
+
+
+def test_by_default_it_runs_from_parity_to_the_base_model_on_the_fit_rows():
+    result = rto_tf.frontier(*FIT)
+    assert not result.held_out
+    assert result.points[0].gap == pytest.approx(0, abs=1e-9)
+    assert result.points[-1].gap == pytest.approx(result.gap_before, abs=0.005)
+    assert result.points[-1].accuracy > result.points[0].accuracy
+    assert result.points[0].gap_band is None
+
+
+def test_bands_match_the_normal_approximation_and_repeat_from_the_seed():
+    result = rto_tf.frontier(*FIT, epsilons=[0.2], test=TEST)
+    (point,), (scores, groups, labels) = result.points, TEST
+    h = point.policy.predict(scores, groups)
+    accuracy_error = np.where(labels, h, 1 - h).std() / len(h) ** 0.5
+    gap_error = np.sqrt(sum(h[groups == g].var() / (groups == g).sum() for g in ("Female", "Male")))
+    for band, value, error in [
+        (point.accuracy_band, point.accuracy, accuracy_error),
+        (point.gap_band, point.gap, gap_error),
+    ]:
+        assert band == pytest.approx((value - 1.96 * error, value + 1.96 * error), abs=0.5 * error)
+    assert rto_tf.frontier(*FIT, epsilons=[0.2], test=TEST) == result
+    assert rto_tf.frontier(*FIT, epsilons=[0.2], test=TEST, seed=1) != result
+
+
+def test_a_sketch_gives_the_frontier_of_its_rows():
+    sketch = rto_tf.Sketch()
+    sketch.update(*FIT)
+    for ours, rows in zip(
+        frontier_of_sketch(sketch).points, rto_tf.frontier(*FIT).points, strict=True
+    ):
+        assert (ours.gap, ours.accuracy) == pytest.approx((rows.gap, rows.accuracy), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"epsilon": 0.1}, "as `epsilons`"),
+        ({"epsilons": []}, "`epsilons` must be a list"),
+        ({"epsilons": [-1]}, "`epsilon`"),
+        ({"test": TEST[:2]}, "`test` must be"),
+        ({"test": (TEST[0] + 1, *TEST[1:])}, "In `test`: `scores`"),
+    ],
+)
+def test_bad_input_is_refused(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        rto_tf.frontier(*FIT, **arguments)

@@ -1,0 +1,37 @@
+"""Seeded random problems, and the measures that tests take of a policy on them."""
+
+import numpy as np
+
+
+def random_rows(seed, score_type="probability", rows=None):
+    """Returns scores, groups and weights, with ties, gaps, zero weights and tiny groups."""
+    random = np.random.default_rng(seed)
+    count = int(random.integers(2, 7))
+    rows = rows or int(random.integers(count + 2, 120))
+    groups = random.choice(count, rows, p=random.dirichlet(np.full(count, 0.6)))
+    groups[:count] = np.arange(count)
+    p = random.beta(*(random.uniform(0.3, 4, (2, count))[:, groups]))
+    levels = random.choice([1, 3, 10, 10**9])
+    p = np.round(p * levels) / levels
+    weights = [None, random.exponential(size=rows), random.integers(0, 4, rows) * 1.0][seed % 3]
+    if weights is not None:
+        weights[:count] += 0.5
+    scores = {"probability": p, "logit": 8 * p - 4, "margin": 2 * p - 1, "regression": 30 * p - 5}
+    return scores[score_type], groups, weights
+
+
+def group_rates(h, groups, weights=None):
+    """Returns each group's weighted mean of h, in the order of `np.unique`."""
+    h, groups = np.asarray(h).reshape(-1), np.asarray(groups)
+    weights = np.ones(len(h)) if weights is None else np.asarray(weights)
+    return np.array(
+        [np.average(h[groups == g], weights=weights[groups == g]) for g in np.unique(groups)]
+    )
+
+
+def biased_rows(rows=2000, seed=0):
+    """Returns calibrated probabilities, groups and labels, with a gap of about 0.45."""
+    random = np.random.default_rng(seed)
+    groups = random.choice(["Female", "Male"], rows, p=[0.4, 0.6])
+    scores = random.beta(np.where(groups == "Male", 4, 2), 3)
+    return scores, groups, 1 * (random.random(rows) < scores)
