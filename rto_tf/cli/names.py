@@ -21,17 +21,21 @@ def group_values(
     names = rows.names[column]
     as_text = any(value.casefold() in _BOOLEANS for value in known)
     booleans = _are_booleans(rows, column) and not as_text
-    # A policy fitted in Python may hold spaces, which a text table does not keep.
-    padded = defaultdict(list)
+    # A policy fitted in Python may hold spaces, which a text table does not keep; and é may be
+    # one character or two. Either way the policy's spelling stands, or else the file's first.
+    spellings = defaultdict(list)
     for value in known:
-        padded[value.strip()].append(value)
+        spellings[unicodedata.normalize("NFC", value.strip())].append(value)
 
     def meaning(name: Name) -> str:
         if booleans:
             return _BOOLEANS[name.value.casefold()]
+        if not name.value:
+            return ""
         if name.cell in known:
             return name.cell
-        return padded[name.value][0] if len(padded[name.value]) == 1 else name.value
+        same = spellings.setdefault(unicodedata.normalize("NFC", name.value), [name.value])
+        return same[0] if len(same) == 1 else name.value
 
     values = [meaning(name) for name in names]
     if not case_sensitive:
@@ -97,7 +101,8 @@ def _refuse_lookalikes(
     """Refuses a value that the policy lacks and that looks like another."""
 
     def look(value: str) -> str:
-        return " ".join(unicodedata.normalize("NFKC", value).casefold().split())
+        spaced = " ".join(unicodedata.normalize("NFKC", value).casefold().split())
+        return "".join(filter(str.isprintable, spaced)).rstrip(".") or value
 
     seen: dict[str, tuple[str, int | None]] = {look(value): (value, None) for value in known}
     for name, value in zip(rows.names[column], values, strict=True):
@@ -105,8 +110,9 @@ def _refuse_lookalikes(
         if other != value and value not in known:
             where = "in the policy" if row is None else rows.table.place(row)
             plain = other.casefold().split() == value.casefold().split()
+            by = "case or spaces" if plain else "a full stop or the form of a character"
             raise ValueError(
                 f"{rows.at(name.first_row, column)}: {shown(value)} differs from {shown(other)} "
-                f"({where}) only by {'case or spaces' if plain else 'its Unicode form'}. Spell "
-                "them one way, or pass --case-sensitive if they are different groups."
+                f"({where}) only by {by}. Spell them one way, or pass --case-sensitive if they "
+                "are different groups."
             )

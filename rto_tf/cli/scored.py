@@ -157,7 +157,7 @@ class Scored:
 def open_scored(path: Path, reading: Reading, options: Options) -> Iterator[Scored]:
     """Reads and checks a file. Pass a policy as `options` for rows that it will be applied to."""
     layout = _Layout.of(reading, options)
-    with workspace() as space:
+    with workspace(path) as space:
         yield Scored(Rows(path, layout.columns, space, reading.decimal), layout, reading, options)
 
 

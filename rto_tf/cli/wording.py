@@ -34,4 +34,4 @@ def in_flags(message: str) -> str:
         value = f" {match['word'] or ''}" if "=" in match[0] else ""
         return f"--{_RENAMED.get(name, name.replace('_', '-'))}{value}"
 
-    return _ARGUMENT.sub(flag, message)
+    return _ARGUMENT.sub(flag, message).replace("`source`", "SAVED_MODEL")

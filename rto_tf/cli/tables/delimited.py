@@ -10,7 +10,7 @@ from pathlib import Path
 
 from rto_tf.cli.tables.table import Table, fold, source
 from rto_tf.cli.tables.unpack import Unpacked
-from rto_tf.cli.tables.workspace import Workspace, progress, text, trimmed
+from rto_tf.cli.tables.workspace import Workspace, progress, text
 from rto_tf.core.messages import warn
 
 _DELIMITERS = ",;\t|"
@@ -44,8 +44,10 @@ class Delimited(Table):
         self.delimiter = self._header.delimiter
         self.recoded = file.recoded
         self.relation = self._relation(self._path, self.delimiter)
-        self.irregular = " AND ".join(
-            f"({trimmed(f'c{i}')}) IS NULL" for i in range(len(self.columns))
+        cells = ", ".join(f"c{i}" for i in range(len(self.columns)))
+        self.irregular = (
+            "CASE WHEN ascii(c0) BETWEEN 33 AND 126 THEN false "
+            rf"ELSE regexp_full_match(concat({cells}), '[\s\pZ]*') END"
         )
         # DuckDB keeps the quotes of a value that follows several spaces.
         if self._header.line > 1 or any(f"{self.delimiter}  " in line for line in head):

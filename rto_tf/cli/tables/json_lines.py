@@ -8,12 +8,15 @@ from pathlib import Path
 
 import duckdb
 
-from rto_tf.cli.tables.table import Table, reason, source
+from rto_tf.cli.tables.table import Table, source
 from rto_tf.cli.tables.unpack import Unpacked
-from rto_tf.cli.tables.workspace import Workspace, text
+from rto_tf.cli.tables.workspace import Workspace, reason, text
 
 
-def looks_like_json(file: Unpacked) -> bool:
+def looks_like_json(name: Path, file: Unpacked) -> bool:
+    """Goes by the content, or by the name where the file starts with something else."""
+    if file.head.strip() and name.name.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson")):
+        return True
     return re.match(rb'\s*(\[\s*)?\{\s*["}]', file.head) is not None
 
 
@@ -25,8 +28,8 @@ class JsonLines(Table):
     def __init__(self, name: Path, file: Unpacked, space: Workspace) -> None:
         super().__init__(name, space)
         self._path = file.path
-        self._is_array = file.head.lstrip().startswith(b"[")
-        layout = "array" if self._is_array else "newline_delimited"
+        self.is_array = file.head.lstrip().startswith(b"[")
+        layout = "array" if self.is_array else "newline_delimited"
         self.relation = (
             f"read_json_objects({source(file.path)}, format = '{layout}', "
             "compression = 'uncompressed')"
@@ -73,12 +76,12 @@ class JsonLines(Table):
         return text("/" + self.columns[column].replace("~", "~0").replace("/", "~1"))
 
     def place(self, row: int) -> str:
-        if self._is_array:
+        if self.is_array:
             return f"object {row + 1:,}"
         return f"line {next(islice(self._lines(), row, None))[0]:,}"
 
     def repair(self, problem: str) -> None:
-        for number, line in () if self._is_array else self._lines():
+        for number, line in () if self.is_array else self._lines():
             try:
                 if isinstance(json.loads(line), dict):
                     continue

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import duckdb
 
-from rto_tf.cli.tables.table import Table, reason, source
+from rto_tf.cli.tables.table import Table, source
 from rto_tf.cli.tables.unpack import Unpacked
-from rto_tf.cli.tables.workspace import Workspace
+from rto_tf.cli.tables.workspace import Workspace, reason
 
 
 class Parquet(Table):

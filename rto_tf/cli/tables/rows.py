@@ -13,9 +13,9 @@ from rto_tf.cli.tables.delimited import Delimited
 from rto_tf.cli.tables.json_lines import JsonLines, looks_like_json
 from rto_tf.cli.tables.numbers import Mark, is_real, number_sql, undecided
 from rto_tf.cli.tables.parquet import Parquet
-from rto_tf.cli.tables.table import Table, reason
+from rto_tf.cli.tables.table import Table
 from rto_tf.cli.tables.unpack import unpack
-from rto_tf.cli.tables.workspace import Workspace, progress, text, trimmed
+from rto_tf.cli.tables.workspace import Workspace, progress, reason, text, trimmed
 
 BATCH_ROWS = 500_000
 MAX_NAMES = 100_000
@@ -54,6 +54,7 @@ class Rows:
     ) -> None:
         self.table = _open(path, [column.name for column in columns], space)
         self._space = space
+        space.allow_for(len(self.table.columns))
         self._fields = {column: f"f{i}" for i, column in enumerate(columns)}
         self._positions = {column: self.table.find(column.name, column.flag) for column in columns}
         self._stage(decimal)
@@ -206,10 +207,9 @@ class Rows:
 
 
 def _open(path: Path, wanted: Sequence[str], space: Workspace) -> Table:
-    """Tells a file's format by its content, since its name may say anything."""
     file = unpack(path, space.folder)
     if file.is_parquet:
         return Parquet(path, file, space)
-    if looks_like_json(file):
+    if looks_like_json(path, file):
         return JsonLines(path, file, space)
     return Delimited(path, file, wanted, space)

@@ -6,8 +6,6 @@ import re
 from abc import ABC, abstractmethod
 from pathlib import Path
 
-import duckdb
-
 from rto_tf.cli.tables.workspace import Workspace, text
 from rto_tf.core.messages import listing
 
@@ -20,11 +18,6 @@ def fold(name: str) -> str:
 def source(path: Path) -> str:
     """Returns the arguments that make a DuckDB reader take `path` as one file and no more."""
     return f"{text(glob.escape(str(path)))}, hive_partitioning = false"
-
-
-def reason(error: duckdb.Error) -> str:
-    """Returns the first line of DuckDB's message, without the name of its class."""
-    return str(error).partition("\n")[0].partition("Error: ")[2] or str(error)
 
 
 class Table(ABC):

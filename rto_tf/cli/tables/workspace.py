@@ -11,11 +11,12 @@ from typing import Any
 import duckdb
 from tqdm import tqdm
 
+_MEGABYTES = 400
 _SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
-    "memory_limit": "400MB",
+    "memory_limit": f"{_MEGABYTES}MB",
     # Each thread holds buffers of its own, so more of them would not fit in the limit.
     "threads": min(os.cpu_count() or 1, 4),
 }
@@ -30,10 +31,15 @@ def trimmed(expression: str) -> str:
     """Returns SQL for a text without white space at its ends, or NULL where nothing is left."""
     # Most values have none, and the test for that is several times cheaper than the pattern.
     plain = " AND ".join(
-        f"ascii({end}) BETWEEN 33 AND 126" for end in (expression, f"right({expression}, 1)")
+        f"ascii({end}) BETWEEN 33 AND 126" for end in (expression, f"({expression})[-1]")
     )
     stripped = rf"regexp_replace({expression}, '^[\s\pZ]+|[\s\pZ]+$', '', 'g')"
     return f"CASE WHEN {plain} THEN {expression} ELSE nullif({stripped}, '') END"
+
+
+def reason(error: duckdb.Error) -> str:
+    """Returns the first line of DuckDB's message, without the name of its class."""
+    return str(error).partition("\n")[0].partition("Error: ")[2] or str(error)
 
 
 def progress(description: str, total: int | None, unit: str) -> tqdm:
@@ -56,6 +62,10 @@ class Workspace:
     def __init__(self, folder: Path, database: duckdb.DuckDBPyConnection) -> None:
         self.folder = folder
         self.database = database
+
+    def allow_for(self, columns: int) -> None:
+        """Raises the memory limit by what a query needs for each column of a table."""
+        self.database.execute(f"SET memory_limit = '{_MEGABYTES + 2 * columns}MB'")
 
     def one(self, query: str) -> tuple[Any, ...]:
         """Returns the first row of a query, or () where it has none."""
@@ -80,8 +90,8 @@ class Workspace:
 
 
 @contextmanager
-def workspace() -> Iterator[Workspace]:
-    """Opens a workspace in the system's temporary folder, and removes it afterwards."""
+def workspace(file: Path) -> Iterator[Workspace]:
+    """Opens a workspace for `file` in the system's temporary folder, and removes it afterwards."""
     with (
         tempfile.TemporaryDirectory(prefix="rto-tf-") as folder,
         duckdb.connect(os.path.join(folder, "rows.duckdb"), config=_SETTINGS) as database,
@@ -89,7 +99,13 @@ def workspace() -> Iterator[Workspace]:
         database.execute("SET enable_progress_bar = true; SET enable_progress_bar_print = false")
         try:
             yield Workspace(Path(folder), database)
+        except duckdb.Error as error:
+            raise ValueError(
+                f"Work on {file} stopped: {reason(error).rstrip('.')}. Check that the file is "
+                f"whole, and that there is room for the output and in {tempfile.gettempdir()}; "
+                "TMPDIR names another folder."
+            ) from None
         except RuntimeError as error:
-            if isinstance(error.__cause__, KeyboardInterrupt):  # How DuckDB reports Ctrl-C.
+            if str(error) == "Query interrupted":  # How DuckDB reports Ctrl-C.
                 raise KeyboardInterrupt from None
             raise

@@ -25,6 +25,7 @@ _FORMATS = {
     ".ndjson": "jsonl",
     ".parquet": "parquet",
 }
+_CELLS_IN_ROW_GROUP = 2_000_000
 # A sign before a number, or a dash for "nothing", is not a formula.
 _HARMLESS = r" *[+-]([0-9.,]+([eE][+-]?[0-9]+)?%?)? *"
 _INTEGER = r"0|-?[1-9][0-9]{0,17}"
@@ -135,7 +136,10 @@ def _json_lines(table: Table, added: Mapping[str, str]) -> tuple[str, str]:
     members = [f"{text(name)}, {name}" for name in added]
     if isinstance(table, JsonLines):
         # Each object keeps its own text, so no number is rounded and no key is moved.
-        kept = r"regexp_replace(json::VARCHAR, '[\r\n]\s*', '', 'g')[:-2]"
+        kept = "json::VARCHAR"
+        if table.is_array:
+            kept = rf"regexp_replace({kept}, '[\r\n]\s*', '', 'g')"
+        kept = f"rtrim(({kept})[:-2], ', ')"
         line = f"{kept} || ',' || substr(json_object({', '.join(members)})::VARCHAR, 2)"
     else:
         pairs = zip(_unique(table.columns), _typed(table), strict=True)
@@ -147,7 +151,9 @@ def _json_lines(table: Table, added: Mapping[str, str]) -> tuple[str, str]:
 def _parquet(table: Table, added: Mapping[str, str]) -> tuple[str, str]:
     names = ['"' + name.replace('"', '""') + '"' for name in _unique(table.columns)]
     kept = [f"{value} AS {name}" for value, name in zip(_typed(table), names, strict=True)]
-    return ", ".join([*kept, *added]), "FORMAT parquet"
+    # A row group is built in memory, so a wide table gets short ones.
+    rows = min(max(_CELLS_IN_ROW_GROUP // len(names), 2048), 122_880)
+    return ", ".join([*kept, *added]), f"FORMAT parquet, ROW_GROUP_SIZE {rows}"
 
 
 def _unique(columns: list[str]) -> list[str]:

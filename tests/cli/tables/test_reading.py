@@ -40,6 +40,7 @@ SAVED = {
     "spaces": CLEAN.replace(",", " , "),
     "no-break spaces": CLEAN.replace(",", "\xa0,"),
     "spaces around quotes": re.sub(r"[^,\n]+", r'  "\g<0>" ', CLEAN),
+    "an accent as two characters": "a\u0308".join(CLEAN.rsplit("ä", 50)),
     "headers in capitals": CLEAN.replace("id,score,group", "ID,Score,GROUP"),
     "a separator after the header": CLEAN.replace("\n", ",\n", 1),
     "a separator after each row": CLEAN.replace("\n", ",\n").replace(",\n", "\n", 1),
@@ -57,7 +58,7 @@ SAVED = {
 def numbers(*spellings, delimiter=";", decimal=None):
     write(f"x{delimiter}y\n" + "".join(f'"{cell}"{delimiter}a\n' for cell in spellings))
     column = Column("x", "--score", "number")
-    with workspace() as space:
+    with workspace(Path("rows.csv")) as space:
         rows = Rows(Path("rows.csv"), [column, Column("y", "--group", "name")], space, decimal)
         return next(rows.batches(""))[1][column].tolist()
 
@@ -102,7 +103,11 @@ def test_what_is_skipped_or_assumed_is_said(run, form, note):
         ('score,group\n0.1,"a\n0.2,b\n0.3,"b\n', "line 2: a quote opens a value"),
         ('score,group\n0.1,a\n0.2,"b', "line 3: a quote opens a value"),
         ("score,group\n0.1,Male\n0.2,b\n0.3,male\n", "'male' differs from 'Male' (line 2)"),
-        ("score,group\n0.1,é\n0.2,e\u0301\n", "only by its Unicode form"),
+        ("score,group\n0.1,Male\n0.2,Male.\n", "only by a full stop or"),
+        (
+            "score,group\n0.1,Male\n0.2,Ma\u200ble\n",
+            "line 3, column 'group': 'Ma\\u200ble' differs",
+        ),
         ("score,group,Score,score\n0.1,a,1,1\n", "2 columns that match 'score'"),
         ("Title\nscores;grp\n0,1;a\n", "Did you mean 'scores'? Its columns are: 'scores', 'grp'."),
         (b"score,group\n0.1,\xe9\n0.2,\xc3\xa9\n", "mixes encodings: line 3 is UTF-8"),
@@ -198,7 +203,7 @@ def test_a_pipe_is_read_like_a_file(run):
 
 
 def test_duckdb_fetches_no_extension_and_its_folder_is_removed():
-    with workspace() as space:
+    with workspace(Path("rows.csv")) as space:
         settings = "SELECT bool_or(value = 'true') FROM duckdb_settings() WHERE name LIKE "
         assert space.one(settings + "'auto%_known_extensions'") == (False,)
     assert not space.folder.exists()

@@ -60,10 +60,10 @@ def test_cells_and_headers_keep_their_spelling(run):
 def test_json_objects_keep_their_own_text(run):
     prepare()
     line = '{"n": 12345678901234567890.10, "score": 0.90, "group": "NA", "x": {"y": [null]}'
-    write(line + "}\n")
+    write(line + "}\n" + line + ", }\n")
     run("apply policy.json rows.csv --score score -o out.jsonl")
     added = ',"rto_prediction":1.0,"rto_decision":1,"rto_known_group":true}\n'
-    assert Path("out.jsonl").read_text() == line + added
+    assert Path("out.jsonl").read_text() == (line + added) * 2
 
 
 def test_parquet_columns_keep_their_types(run):
@@ -121,3 +121,13 @@ def test_a_refusal_leaves_the_old_output_and_nothing_else(run):
     assert "already has a column 'rto_prediction'" in run(APPLY, code=2).stderr
     assert Path("out.csv").read_text() == "old"
     assert sorted(path.name for path in Path().iterdir()) == ["out.csv", "policy.json", "rows.csv"]
+
+
+@pytest.mark.slow
+def test_a_table_of_a_thousand_columns_fits_in_memory(run):
+    rows = scored(30)
+    prepare()
+    wide = pd.concat([rows, pd.DataFrame(np.ones((30, 1000), int)).add_prefix("x")], axis=1)
+    wide.to_csv("rows.csv", index=False)
+    run(APPLY)
+    assert [row[:-3] for row in cells()] == cells("rows.csv")

@@ -1,0 +1,84 @@
+import json
+from pathlib import Path
+
+import pytest
+
+import rto_tf
+from rto_tf.cli import scored as scored_module
+from tests.cli.samples import prepare, scored
+
+AUDIT = "audit policy.json rows.csv --score score"
+
+
+@pytest.mark.parametrize("score_type", ["probability", "regression"])
+def test_audit_prints_the_librarys_audit(run, score_type):
+    rows, policy = prepare(score_type=score_type)
+    settings = {"sample_weight": rows.weight, "confidence": 0.9, "held_out": False}
+    expected = rto_tf.audit(policy, rows.score, rows.group, rows.label, **settings)
+    command = f"{AUDIT} --label label --weight weight --confidence 0.9 --not-held-out"
+    assert run(command).stdout == f"{expected}\n"
+    figures = json.loads(json.dumps(expected.to_dict()))
+    assert json.loads(run(f"{command} --json").stdout) == {**figures, "objections": []}
+
+
+def test_max_gap_passes_on_like_rows_and_exits_with_1_after_drift(run):
+    prepare(scored(9000))
+    rows = scored(9000, seed=1)
+    rows.to_csv("rows.csv", index=False)
+    assert "Every limit is met" in run(f"{AUDIT} --held-out --max-gap 0.1").stderr
+    rows.loc[rows.group == "NA", "score"] *= 0.7
+    rows.to_csv("rows.csv", index=False)
+    result = run(f"{AUDIT} --held-out --max-gap 0.1 --json --html report.html", code=1)
+    (objection,) = json.loads(result.stdout)["objections"]
+    assert "over --max-gap 0.1" in objection
+    assert "'NA'" in objection
+    assert f"Not met: {objection}" in result.stderr
+    assert Path("report.html").exists()
+
+
+def test_a_limit_is_not_met_for_want_of_evidence(run):
+    rows, _ = prepare()
+    assert "no labels" in run(f"{AUDIT} --max-accuracy-drop 1", code=1).stderr
+    rows[rows.group == "NA"].to_csv("rows.csv", index=False)
+    said = run(f"{AUDIT} --max-gap 1 --html report.html", code=1).stderr
+    assert "only the group 'NA'" in said
+    assert "has no rows of '01'" in said
+    assert "The report has no frontier" in said
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--max-gap -1", "--max-gap must be 0 or more"),
+        ("--max-gap nan", "--max-gap must be a finite number"),
+        ("--max-error-increase 1", "Use --max-accuracy-drop"),
+        ("--confidence 95", "--confidence must lie strictly between"),
+        ("--html policy.json", "would replace an input"),
+        ("--html r.html --held-out --fit-rows rows.csv", "a file other than FILE"),
+    ],
+)
+def test_bad_input_exits_with_2_so_that_it_is_not_taken_for_a_breach(run, flags, message):
+    prepare()
+    assert message in run(f"{AUDIT} {flags}", code=2).stderr
+
+
+def test_a_long_file_is_audited_through_a_sketch(run, monkeypatch):
+    monkeypatch.setattr(scored_module, "MAX_EXACT_ROWS", 100)
+    rows, policy = prepare(epsilon=0.1)
+    result = run(f"{AUDIT} --label label --json --html report.html")
+    assert "a sketch of all 600" in result.stderr
+    exact = rto_tf.audit(policy, rows.score, rows.group, rows.label)
+    for name in ("gap", "gap_before", "accuracy"):
+        assert json.loads(result.stdout)[name] == pytest.approx(getattr(exact, name), abs=1e-3)
+    assert "rows that it was fitted on" in Path("report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(("fit", "test"), [(600, 600), (900, 600), (600, 900)])
+def test_the_fit_rows_make_the_frontier_held_out(run, monkeypatch, fit, test):
+    monkeypatch.setattr(scored_module, "MAX_EXACT_ROWS", 600)
+    prepare(scored(fit))
+    scored(test, seed=1).to_csv("test.csv", index=False)
+    run("audit policy.json test.csv --score score --held-out --html r.html --fit-rows rows.csv")
+    page = " ".join(Path("r.html").read_text(encoding="utf-8").split())
+    assert "measured on held-out rows" in page
+    assert ("bootstrap" in page) == (fit == test)

@@ -1,0 +1,54 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import rto_tf
+from tests.cli.samples import prepare
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def tf(run):
+    """Saves a model whose score is its input, beside an output that could be taken for one."""
+    import tensorflow as tf
+
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.float64, "x")])
+    def serve(x):
+        return {"p": x, "other": 1 - x}
+
+    tf.saved_model.save(tf.Module(), "base", signatures=serve)
+    return tf
+
+
+def test_the_exported_model_decides_as_the_policy_does_and_shows_it(run, tf):
+    rows, policy = prepare(gamma=0.5)
+    flags = "--group kind --key id --feature-dtype id=int64 --score-output p"
+    run(f"export policy.json base {flags} -o serving/1")
+    serve = tf.saved_model.load("serving/1").signatures["serving_default"]
+    ids = np.arange(len(rows))
+    served = serve(x=rows.score.to_numpy(), kind=tf.constant(rows.group.tolist()), id=ids)
+    np.testing.assert_array_equal(
+        served["rto_decision"], policy.decide(rows.score, rows.group, ids)
+    )
+    assert rto_tf.Policy.load("serving/1").thresholds == policy.thresholds
+    assert "always no below" in run("show serving/1").stdout
+    assert "serving/2" in run(f"export policy.json base {flags} -o serving/1", code=2).stderr
+
+
+@pytest.mark.usefixtures("tf")
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("base", "--score-output"),
+        ("base --score-output serving_default=q", "'q'"),
+        ("base --score-output p --mode swap", "--mode must be one of"),
+        ("base --feature-dtype int64", "takes FEATURE=TYPE"),
+        ("absent", "absent"),
+    ],
+)
+def test_a_mistake_is_explained_in_flags_and_writes_nothing(run, arguments, message):
+    prepare()
+    assert message in run(f"export policy.json {arguments} -o serving/1", code=2).stderr
+    assert not Path("serving").exists()

@@ -1,0 +1,111 @@
+import io
+import json
+import subprocess
+import sys
+from functools import partial
+
+import pandas as pd
+import pytest
+from tqdm import tqdm
+
+from rto_tf.cli.main import COMMANDS
+from rto_tf.cli.tables import workspace
+from rto_tf.cli.wording import in_flags
+from tests.cli.samples import APPLY, FIT, cells, prepare
+from tests.support import docs
+from tests.support.data import data_path
+
+# Runs commands in a process that cannot import some modules, as if they were not installed.
+WITHOUT = """
+import sys
+sys.modules.update(dict.fromkeys(sys.argv[1].split()))
+from rto_tf.cli.main import main
+for command in sys.argv[2:]:
+    assert not main(command.split(), standalone_mode=False)
+"""
+
+
+def test_help_lists_the_commands_and_imports_no_library(tmp_path):
+    absent = "numpy duckdb tqdm jinja2 matplotlib tensorflow keras"
+    printed = docs.run([sys.executable, "-c", WITHOUT, absent, "--help"], tmp_path)
+    assert all(f"  {name} " in printed for name in ("fit", "apply", "audit", "export", "show"))
+
+
+@pytest.mark.slow
+def test_commands_need_neither_tensorflow_nor_a_data_frame_library(run, tmp_path):
+    prepare()
+    commands = [
+        FIT,
+        APPLY,
+        APPLY.replace("out.csv", "out.parquet"),
+        "audit policy.json out.parquet --score score --label label --html report.html",
+        "show policy.json",
+        *(f"{name} --help" for name in COMMANDS),
+    ]
+    absent = "tensorflow keras pandas pyarrow scipy"
+    assert "Gap:" in docs.run([sys.executable, "-c", WITHOUT, absent, *commands], tmp_path)
+    assert len(cells()) == 601
+
+
+@pytest.mark.parametrize("terminal", [True, False])
+def test_progress_shows_on_a_terminal_alone(run, monkeypatch, terminal):
+    prepare()
+    screen = type("Screen", (io.StringIO,), {"isatty": lambda self: terminal})()
+    at_once = partial(tqdm, file=screen)
+    monkeypatch.setattr(workspace, "tqdm", lambda **given: at_once(**{**given, "delay": 0}))
+    run(APPLY)
+    shown = [task in screen.getvalue() for task in ("Reading", "Applying", "Writing")]
+    assert shown == [terminal] * 3
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on file size")
+def test_a_full_disk_is_an_error_and_leaves_no_output(run, tmp_path):
+    prepare()
+    limited = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (20000, 20000))\n"
+    script = limited + "from rto_tf.cli.main import main; main()"
+    command = [sys.executable, "-c", script, *APPLY.split()]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 2
+    assert done.stderr.startswith("Error: ")
+    assert "room for the output" in done.stderr
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["policy.json", "rows.csv"]
+
+
+@pytest.mark.parametrize(
+    ("message", "worded"),
+    [
+        ('`rho="labels"` needs `labels`', "--rho labels needs --label"),
+        ("`gamma`=0.5 around cutoff=0.1", "--gamma 0.5 around --cutoff 0.1"),
+        ("the group 'seed=1' and `other`", "the group 'seed=1' and `other`"),
+    ],
+)
+def test_arguments_are_worded_as_flags(message, worded):
+    assert in_flags(message) == worded
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "gap_before"),
+    [
+        ("adult_hgb", "--group sex", 0.18),
+        ("crime_hgb", "--group black_share --score-type regression", 0.21),
+    ],
+)
+def test_real_scores_are_fitted_applied_and_audited(run, name, flags, gap_before):
+    path = data_path(f"scores/{name}.csv.gz")
+    run("fit", path, *f"--score score {flags} --epsilon 0.02 -o policy.json".split())
+    run("apply", "policy.json", path, *["--score", "score", "-o", "out.csv"])
+    printed = run("audit", "policy.json", path, *["--score", "score", "--label", "label", "--json"])
+    audit, out = json.loads(printed.stdout), pd.read_csv("out.csv")
+    rates = out.groupby(flags.split()[1]).rto_prediction.mean()
+    assert rates.max() - rates.min() == pytest.approx(0.02)
+    assert audit["gap"] == pytest.approx(0.02)
+    assert audit["gap_before"] == pytest.approx(gap_before, abs=0.01)
+    pd.testing.assert_frame_equal(out[list(pd.read_csv(path))], pd.read_csv(path))
+
+
+@pytest.mark.slow
+def test_the_commands_in_the_manual_run(tmp_path):
+    docs.run_python("docs/cli.md", tmp_path)
+    printed = docs.run_shell("docs/cli.md", tmp_path)
+    (quoted,) = docs.blocks("docs/cli.md", "text")
+    assert quoted in printed

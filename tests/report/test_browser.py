@@ -1,0 +1,82 @@
+"""The report in headless Chromium."""
+
+import os
+import shutil
+
+import pytest
+
+from tests.report.pages import AWKWARD, SCRIPT, report
+
+pytestmark = pytest.mark.slow
+
+FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not chromium:
+        give_up = pytest.fail if os.environ.get("RTO_TF_REQUIRE_ALL") == "1" else pytest.skip
+        give_up("chromium is not on PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=FLAGS)
+
+
+@pytest.fixture
+def visit(browser, tmp_path):
+    """Opens markup as a file, and returns the page and a list of all that it did but display."""
+    page, events, path = browser.new_page(), [], tmp_path / "page.html"
+    page.on("console", lambda message: events.append(message.text))
+    page.on("pageerror", lambda error: events.append(str(error)))
+    page.on("dialog", lambda dialog: (events.append(dialog.message), dialog.dismiss()))
+    page.on("request", lambda request: request.url == path.as_uri() or events.append(request.url))
+
+    def visit(markup):
+        path.write_text(markup, encoding="utf-8")
+        page.goto(path.as_uri())
+        return page, events
+
+    yield visit
+    page.close()
+
+
+@pytest.mark.parametrize(
+    ("others", "score_type"), [(0, "probability"), (195, "probability"), (0, "regression")]
+)
+def test_the_report_shows_names_as_text_with_no_error_and_no_request(visit, others, score_type):
+    names = [*AWKWARD, *(f"district {k}" for k in range(others))]
+    page, events = visit(report(names, score_type=score_type).html)
+    assert set(page.locator("#rates tbody th").all_inner_texts()) == set(names)
+    assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 3
+    assert page.locator("script").count() == 0
+    assert events == []
+
+
+def test_those_checks_notice_a_page_that_misbehaves(visit, tmp_path):
+    _, events = visit(f"{SCRIPT}<img src='absent.png'>")
+    assert {"1", (tmp_path / "absent.png").as_uri()} < set(events)
+
+
+def test_nothing_is_cut_off_on_paper(visit):
+    page, _ = visit(report(["W" * 200, "a long name " * 9]).html)
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": 672, "height": 1000})  # A4 less the margins.
+    assert page.evaluate("document.documentElement.scrollWidth") <= 672
+
+
+def test_a_notebook_shows_the_report_without_taking_its_styles(visit):
+    cell = report(AWKWARD)._repr_html_()
+    page, events = visit(f"<!DOCTYPE html><meta charset=utf-8><body style='color: red'>{cell}")
+    assert SCRIPT in page.frames[1].locator("#rates tbody th").all_inner_texts()
+    assert page.frames[1].evaluate("[...document.images].every(i => i.naturalWidth > 0)")
+    assert page.evaluate("getComputedStyle(document.body).marginLeft") == "8px"
+    assert events == []

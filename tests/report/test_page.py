@@ -1,0 +1,156 @@
+import re
+
+import matplotlib
+import numpy as np
+import pytest
+
+import rto_tf
+from tests.report.pages import AWKWARD, plot_texts, quiet_report, report, table, words
+from tests.support import docs
+from tests.support.data import ROOT
+
+# With γ = 0.2 each ramp is 0.1 wide: a's runs from 0.25 to 0.35, and b's from 0.65 to 0.75.
+POLICY = rto_tf.Policy(thresholds={"a": -0.4, "b": 0.4}, gamma=0.2, epsilon=0.2)
+SCORES = [0.1, 0.3, 0.4, 0.9, 0.2, 0.6, 0.8, 0.9] * 100
+GROUPS = list("aaaabbbb") * 100
+LABELS = [0, 0, 1, 1, 0, 1, 1, 1] * 100
+
+
+@pytest.fixture(scope="module")
+def page():
+    return quiet_report(POLICY, SCORES, GROUPS, LABELS)
+
+
+def test_the_page_opens_with_the_hand_worked_figures(page):
+    opening = words(page.html).partition("Rates before and after")[0]
+    assert "is 50.0 percentage points before the policy and 12.5 after it" in opening
+    # 12.5 + 2 · 100 · √(ln(80) / 800) = 27.302, and a bound is rounded up.
+    assert "With 95% confidence, the true gap is at most 27.4 percentage points." in opening
+    assert "Accuracy goes from 87.50% to 81.25%, a cost of 6.25 points" in opening
+    assert "Lowest rate ÷ highest 0.333 → 0.800" in opening
+
+
+def test_each_group_has_its_hand_worked_figures(page):
+    a, b = table(page, "rates")
+    assert a[:2] == ["a", "400"]
+    assert a[2].startswith("25.0% ")
+    assert a[3:] == ["62.5% 55.1% to 69.9%", "always no below 0.2500, always yes above 0.3500"]
+    assert b[4] == "always no below 0.6500, always yes above 0.7500"
+    assert table(page, "changes") == [
+        ["a", "25.0%", "37.5%", "0.0%", "50.0% → 100.0%", "0.0% → 25.0%"],
+        ["b", "0.0%", "0.0%", "25.0%", "100.0% → 66.7%", "0.0% → 0.0%"],
+    ]
+
+
+def test_the_page_and_the_manual_state_the_caveats_and_certify_nothing(page):
+    manual = words((ROOT / "docs/report.md").read_text(encoding="utf-8"))
+    for text in (words(page.html), manual):
+        assert "the law restricts" in text
+        assert "only one notion of fairness" in text
+    assert not re.search("complian|pass(es|ed)", words(page.html), re.IGNORECASE)
+
+
+@pytest.mark.parametrize(
+    ("held_out", "sentence"),
+    [
+        (True, "figures are held-out:"),
+        (False, "are not held-out"),
+        (None, "was not stated whether"),
+    ],
+)
+def test_the_page_says_whether_the_figures_are_held_out(held_out, sentence):
+    page = quiet_report(POLICY, SCORES, GROUPS, held_out=held_out)
+    assert sentence in words(page.html)
+    assert "no labels, so the cost in accuracy is not known" in words(page.html)
+    assert len(table(page, "changes")[0]) == 4
+
+
+def test_what_the_figures_leave_out_is_named():
+    page = quiet_report(POLICY, [0.2, 0.9, 0.6, 0.5], ["a", "a", "new", None], [1, 1, 0, 0])
+    text = words(page.html)
+    assert "counted without adjustment: new." in text
+    assert "not covered by any figure: b." in text
+    assert "25.0% of the rows have no group" in text
+    assert "Too few rows for a precise rate: a, new." in text
+    assert table(page, "changes")[0][-1] == "n/a"
+
+
+def test_one_group_shows_no_gap_and_no_ratio():
+    text = words(quiet_report(POLICY, [0.0, 0.0], ["a", "a"]).html)
+    assert "they say nothing about the gap" in text
+    assert "÷" not in text
+
+
+def test_weights_show_effective_rows_and_make_the_bound_approximate():
+    page = quiet_report(POLICY, SCORES, GROUPS, sample_weight=[1, 3] * 400)
+    assert table(page, "rates")[0][1] == "400 320 effective"
+    assert "(an approximate bound)" in words(page.html)
+
+
+def test_regression_speaks_of_means_in_the_targets_units():
+    policy = rto_tf.Policy(thresholds={"a": -1000.0, "b": 1000.0}, score_type="regression")
+    scores = [-2000, 0, 1000, 3000]
+    page = quiet_report(policy, scores, list("aabb"), scores)
+    text = words(page.html)
+    assert "mean prediction is 3,000 before the policy and 1,000 after it" in text
+    assert "Mean squared error rises by 1,000,000, from 0 to 1,000,000." in text
+    assert [row[4] for row in table(page, "rates")] == ["score + 1000", "score - 1000"]
+    assert "÷" not in text
+    assert "Randomised" not in text
+
+
+def test_a_regression_with_no_interval_gives_no_bound():
+    policy = rto_tf.Policy(thresholds={"a": 0.0, "b": 0.0}, score_type="regression")
+    assert "No upper bound can be given" in words(quiet_report(policy, [5, 5], ["a", "b"]).html)
+
+
+@pytest.mark.parametrize(("score_type", "scale"), [("logit", 30), ("margin", 1)])
+def test_a_ramp_beyond_every_score_is_drawn_and_worded(score_type, scale):
+    policy = rto_tf.Policy(thresholds={"a": -5.0, "b": 5.0}, score_type=score_type)
+    page = quiet_report(policy, np.linspace(-scale, scale, 8), GROUPS[:8])
+    assert [row[4] for row in table(page, "rates")] == ["always yes", "always no"]
+
+
+@pytest.mark.parametrize("others", [0, 15])
+def test_names_stay_text_in_the_tables_and_the_plots(others):
+    page = report([*AWKWARD[:1], *AWKWARD[2:], "a\x00b", *(f"g{k}" for k in range(others))])
+    names = {AWKWARD[0], *AWKWARD[2:], r"'a\x00b'"}
+    assert "<script" not in page.html
+    assert "<b>" not in page.html
+    assert names <= {row[0] for row in table(page, "rates")}
+    rates, scores, frontier = plot_texts(page)
+    assert names <= set(rates)
+    assert names <= set(scores)
+    assert "Chosen ε = 0.02" in frontier
+
+
+@pytest.mark.parametrize("score_type", ["probability", "regression"])
+def test_200_groups_are_all_listed_in_reading_order(score_type):
+    names = [f"district {k}" for k in range(200)]
+    page = report(names, score_type=score_type)
+    assert [row[0] for row in table(page, "rates")] == names
+    assert all(len(texts) < 40 for texts in plot_texts(page))
+
+
+def test_the_page_is_the_same_whatever_the_users_plot_settings(page, tmp_path):
+    with matplotlib.rc_context({"text.usetex": True, "font.size": 30}):
+        quiet_report(POLICY, SCORES, GROUPS, LABELS).save(tmp_path / "report.html")
+        assert matplotlib.rcParams["font.size"] == 30
+    assert (tmp_path / "report.html").read_bytes() == page.html.encode()
+
+
+def test_wrong_arguments_are_refused():
+    audit = rto_tf.audit(POLICY, SCORES, GROUPS)
+    with pytest.raises(ValueError, match="`audit` must be the result of"):
+        rto_tf.Report(POLICY)
+    with pytest.raises(ValueError, match="`frontier` must be the result of"):
+        rto_tf.Report(audit, audit)
+    frontier = rto_tf.frontier(SCORES, GROUPS, LABELS, gamma=0.1)
+    with pytest.raises(ValueError, match=r"`frontier` has gamma=0\.1"):
+        rto_tf.Report(audit, frontier)
+
+
+@pytest.mark.slow
+def test_the_example_in_the_manual_runs(tmp_path):
+    docs.run_python("docs/report.md", tmp_path)
+    assert "What another ε would cost" in (tmp_path / "report.html").read_text(encoding="utf-8")
