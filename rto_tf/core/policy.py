@@ -73,11 +73,13 @@ class Policy(Options):
         encoded = read_policy_groups(self, groups)
         check_length("groups", len(encoded.codes), len(values))
         self._flag_unknown(encoded)
-        table = np.array([self.thresholds.get(group or "", 0.0) for group in encoded.levels])
         rule, h = Rule.of(self), np.empty(len(values))
+        feet = rule.foot(np.array([self.thresholds.get(g or "", 0.0) for g in encoded.levels]))
         for start in range(0, len(values), CHUNK):
             rows = slice(start, start + CHUNK)
-            h[rows] = rule.predict(values[rows], table.take(encoded.codes[rows]))
+            # The codes are in range; in its default mode `take` would write through a buffer.
+            feet.take(encoded.codes[rows], mode="clip", out=h[rows])
+            rule.ramp(values[rows], h[rows], out=h[rows])
         return h
 
     def decide(self, scores: ArrayLike, groups: ArrayLike, keys: ArrayLike | None = None) -> Ints:

@@ -56,10 +56,17 @@ class Rule:
 
     def predict(self, scores: Floats, thresholds: Floats | float) -> Floats:
         """Returns h, given each row's threshold."""
-        h = self.f(self.x(scores))
-        h -= thresholds
-        h /= self.gamma
-        return np.clip(h, self.low, self.high, out=h)
+        return self.ramp(scores, self.foot(thresholds))
+
+    def foot(self, thresholds: Floats | float) -> Floats:
+        """Returns the x at which f equals the threshold."""
+        return np.subtract(thresholds, self.offset) / self.gain
+
+    def ramp(self, scores: Floats, feet: Floats, out: Floats | None = None) -> Floats:
+        """Returns h, given each row's `foot`. Worked out once a group, that saves two passes."""
+        h = np.subtract(self.x(scores), feet, out=out)
+        h *= self.gain / self.gamma
+        return h.clip(self.low, self.high, out=h)
 
     def base(self, scores: Floats) -> Floats:
         """Returns the base model's decisions as 0 or 1; for regression, its scores."""

@@ -86,8 +86,9 @@ def test_fit_save_and_export(make, tmp_path):
     assert model.trainable
     np.testing.assert_equal(model.get_weights(), weights)
     policy, groups = layer.to_policy(), inputs[feature]
+    # A float32 score may round differently in a batch of another size.
     assert fair.evaluate(inputs, verbose=0) == pytest.approx(
-        np.ptp(group_rates(policy.predict(scores, groups), SEX))
+        np.ptp(group_rates(policy.predict(scores, groups), SEX)), abs=1e-5
     )
 
     fair.save(tmp_path / "fair.keras")
