@@ -1,0 +1,67 @@
+"""The demo's model with and without the layer, in a TensorFlow session."""
+
+import contextlib
+import functools
+import io
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tensorflow.core.protobuf.config_pb2 import CallableOptions
+
+import rto_tf
+from benchmarks.measure import duration, once, table, times
+from examples import adult_data, adult_model, demo
+from rto_tf.serving.session import DEFAULT_SIGNATURE, Session
+
+MODELS = {"base": "Base", "fair": "`append_to_model`", "appended": "`append_to_saved_model`"}
+
+
+def tables(scale: float) -> Iterator[str]:
+    test = adult_data.load()[1]
+    with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
+        out = Path(scratch)
+        with contextlib.redirect_stdout(io.StringIO()):
+            demo.main(None, out)
+        policy = rto_tf.Policy.load(out / "fair")
+        rto_tf.append_to_saved_model(out / "base", out / "appended", policy, key_feature="id")
+        sessions = [stack.enter_context(Session(out / name)) for name in MODELS]
+        for title, caller in (("`Session.run`", run), ("a session's bare callable", bare)):
+            lines = []
+            for batch in (1, 256):
+                rows = adult_model.features(adult_data.take(test, np.arange(batch)), demo.INPUTS)
+                inputs = {name: column.numpy() for name, column in rows.items()}
+                inputs["id"] = np.array([b"person-%d" % row for row in range(batch)], dtype=object)
+                found = percentiles([caller(s, inputs) for s in sessions], round(10_000 * scale))
+                for name, own in zip(MODELS.values(), found, strict=True):
+                    ratios = ", ".join(map(times, own / found[0]))
+                    lines.append([batch, name, *map(duration, own), ratios])
+            header = ["Batch", "Model", "p50", "p99", "Against the base"]
+            yield table(f"Latency of keyed requests, through {title}", header, lines)
+
+
+def run(session: Session, inputs: dict[str, Any]) -> Callable[[], Any]:
+    """Returns a call of `tf.compat.v1.Session.run`."""
+    definition = session.signatures[DEFAULT_SIGNATURE]
+    feeds = {info.name: inputs[name] for name, info in definition.inputs.items()}
+    fetches = [info.name for info in definition.outputs.values()]
+    return functools.partial(session._session.run, fetches, feeds)
+
+
+def bare(session: Session, inputs: dict[str, Any]) -> Callable[[], Any]:
+    """Returns a call without Python's handling of feeds, which a server does not pay for."""
+    definition = session.signatures[DEFAULT_SIGNATURE]
+    options = CallableOptions(
+        feed=[info.name for info in definition.inputs.values()],
+        fetch=[info.name for info in definition.outputs.values()],
+    )
+    call = session._session._make_callable_from_options(options)
+    return functools.partial(call, *(inputs[name] for name in definition.inputs))
+
+
+def percentiles(calls: Sequence[Callable[[], Any]], repeats: int) -> np.ndarray:
+    """Returns each call's p50 and p99. The calls take turns, so that noise hits all alike."""
+    seconds = [[once(call)[0] for call in calls] for _ in range(100 + repeats)]
+    return np.percentile(seconds[100:], [50, 99], axis=0).T

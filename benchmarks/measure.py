@@ -1,0 +1,62 @@
+"""Made-up rows, a stopwatch, and Markdown tables."""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Rows(NamedTuple):
+    scores: np.ndarray
+    groups: np.ndarray
+    labels: np.ndarray
+
+
+def made_up_rows(rows: float, groups: int, seed: int = 0) -> Rows:
+    """Returns calibrated scores in shuffled, equally likely groups; base rates are 0.3 to 0.7."""
+    random = np.random.default_rng(seed)
+    codes = random.integers(groups, size=round(rows))
+    scores = random.beta(np.linspace(2, 4, groups)[codes], 3)
+    return Rows(scores, codes, (random.random(len(codes)) < scores).astype(np.int64))
+
+
+def rates(h: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Returns the mean of h in each group that has rows."""
+    sizes = np.bincount(codes)
+    return np.bincount(codes, h)[sizes > 0] / sizes[sizes > 0]
+
+
+def once(function: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[float, Any]:
+    """Returns the seconds that a call takes, and its result."""
+    start = time.perf_counter()
+    result = function(*args, **kwargs)
+    return time.perf_counter() - start, result
+
+
+def best(function: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[float, Any]:
+    """Returns the best time of five calls, or of one that takes over ten seconds, and a result."""
+    seconds, result = once(function, *args, **kwargs)
+    for _ in range(4 if seconds < 10 else 0):
+        seconds = min(seconds, once(function, *args, **kwargs)[0])
+    return seconds, result
+
+
+def duration(seconds: float) -> str:
+    """Returns a time to three digits, in a unit that suits it."""
+    for unit, size in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)):
+        if seconds >= size * 0.9995:
+            return f"{seconds / size:.3g} {unit}"
+    return "0 s"
+
+
+def times(ratio: float) -> str:
+    """Returns a ratio, as in "2.41×"."""
+    return f"{ratio:,.0f}×" if ratio >= 100 else f"{ratio:.3g}×"
+
+
+def table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    """Returns a Markdown table under a heading."""
+    lines = [" | ".join(map(str, row)) for row in (header, *rows)]
+    rule = "|" + "---|" * len(header)
+    return "\n".join([f"### {title}\n", f"| {lines[0]} |", rule, *(f"| {r} |" for r in lines[1:])])

@@ -1,0 +1,109 @@
+"""Held-out accuracy and gap at ε = 0, on real scores, over random halvings of each file."""
+
+import functools
+import os
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from benchmarks import tools
+from benchmarks.measure import Rows, rates, table
+
+SPLITS = 20
+# A peer that only draws decisions is averaged over this many, to come near its expected values.
+DRAWS = 25
+DATA = Path(os.environ.get("RTO_TF_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
+
+Tool = Callable[[Rows], tools.Predict]
+CLASSIFIERS: dict[str, Tool] = {
+    "Base model": lambda rows: lambda scores, groups: 1.0 * (scores > 0.5),
+    "rto-tf": tools.ours,
+    '`rho="labels"`': functools.partial(tools.ours, rho="labels"),
+    **tools.PEERS,
+}
+REGRESSORS: dict[str, Tool] = {
+    "Base model": lambda rows: lambda scores, groups: scores,
+    "rto-tf": functools.partial(tools.ours, score_type="regression"),
+    "equipy": tools.equipy,
+}
+
+
+def tables(scale: float) -> Iterator[str]:
+    splits, cases = max(round(SPLITS * scale), 2), dict(real_cases())
+    if not cases:
+        yield f"Quality was NOT measured: {DATA} has no scores/*.csv.gz. Set RTO_TF_DATA."
+        return
+    accuracies, gaps, regressions = [], [], []
+    for name, rows in cases.items():
+        if not np.isin(rows.labels, (0, 1)).all():
+            found = trials(rows, REGRESSORS, splits, regression_figures)
+            regressions += [[name, tool, *map(mean, each.T)] for tool, each in found.items()]
+            continue
+        found = trials(rows, CLASSIFIERS, splits, classification_figures)
+        accuracies.append([name, *(mean(100 * each[:, 0], 2) for each in found.values())])
+        accuracies[-1].append(lead(found))
+        gaps.append([name, *(mean(100 * each[:, 1], 2) for each in found.values())])
+    header = ["Scores, group", *CLASSIFIERS]
+    yield table("Held-out accuracy, %", [*header, "rto-tf less the best peer"], accuracies)
+    yield table("Held-out gap, percentage points", header, gaps)
+    header = ["Scores, group", "Tool", "Mean squared error", "Gap of means", "KS distance"]
+    yield table("Held-out regression", header, regressions)
+
+
+def real_cases() -> Iterator[tuple[str, Rows]]:
+    """Yields each score file with each of its group features, and with their cross."""
+    for file in sorted(DATA.glob("scores/*.csv.gz")):
+        frame = pd.read_csv(file)
+        features = list(frame.columns.drop(["split", "score", "label"]))
+        for chosen in [[name] for name in features] + [features] * (len(features) > 1):
+            codes = frame.groupby(chosen).ngroup().to_numpy()
+            rows = Rows(frame.score.to_numpy(), codes, frame.label.to_numpy())
+            yield f"{file.name.partition('.')[0]}, {' × '.join(chosen)}", rows
+
+
+def trials(
+    rows: Rows, fitters: Mapping[str, Tool], splits: int, figures: Callable[..., list[float]]
+) -> dict[str, np.ndarray]:
+    """Returns each tool's figures, a row a split. They are NaN where the tool raised."""
+    found: dict[str, list[list[float]]] = {name: [] for name in fitters}
+    for seed in range(splits):
+        halves = np.array_split(np.random.default_rng(seed).permutation(len(rows.scores)), 2)
+        fit, test = (Rows(*(column[half] for column in rows)) for half in halves)
+        for name, tool in fitters.items():
+            try:
+                predict, draws = tool(fit), DRAWS if tool in tools.DRAWING else 1
+                h = np.mean([predict(test.scores, test.groups) for _ in range(draws)], axis=0)
+            except Exception:
+                if name not in tools.PEERS:
+                    raise
+                h = np.full(len(test.scores), np.nan)
+            found[name].append(figures(h, test))
+    return {name: np.array(each) for name, each in found.items()}
+
+
+def classification_figures(h: np.ndarray, test: Rows) -> list[float]:
+    return [1 - np.mean(abs(h - test.labels)), np.ptp(rates(h, test.groups))]
+
+
+def regression_figures(h: np.ndarray, test: Rows) -> list[float]:
+    parts = [h[test.groups == group] for group in np.unique(test.groups)]
+    distance = max(stats.ks_2samp(one, other).statistic for one in parts for other in parts)
+    return [np.mean((h - test.labels) ** 2), np.ptp(rates(h, test.groups)), distance]
+
+
+def mean(values: np.ndarray, digits: int = 4, sign: str = "") -> str:
+    """Returns the mean and its standard error, and on how many splits the tool raised."""
+    kept = values[~np.isnan(values)]
+    failures = f" ({len(values) - len(kept)} raised)" if len(kept) < len(values) else ""
+    if len(kept) < 2:
+        return failures.strip()
+    return f"{kept.mean():{sign}.{digits}f} ± {stats.sem(kept):.{digits}f}{failures}"
+
+
+def lead(found: Mapping[str, np.ndarray]) -> str:
+    """Returns the paired difference in accuracy from the best peer that never raised."""
+    peers = [found[name][:, 0] for name in tools.PEERS if not np.isnan(found[name]).any()]
+    return mean(100 * (found["rto-tf"][:, 0] - max(peers, key=np.mean)), 2, "+")

@@ -1,0 +1,91 @@
+"""`fit` and `predict`: beside the peers, with text groups, and as rows and groups grow."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+import rto_tf
+from benchmarks import tools
+from benchmarks.measure import best, duration, made_up_rows, rates, table, times
+
+GROUPS = (2, 10, 100)
+
+
+def tables(scale: float) -> Iterator[str]:
+    rows = round(10**6 * scale)
+    yield from beside_peers(rows)
+    yield with_text(rows)
+    yield growth(rows)
+    yield with_options(rows)
+
+
+def beside_peers(count: int) -> Iterator[str]:
+    fits, predictions = [], []
+    for groups in GROUPS:
+        rows = made_up_rows(count, groups)
+        fitting, predictors = zip(
+            *(best(tool, rows) for tool in (tools.ours, *tools.PEERS.values())), strict=True
+        )
+        predicting = [best(predict, rows.scores, rows.groups)[0] for predict in predictors]
+        for lines, seconds in ((fits, fitting), (predictions, predicting)):
+            lines.append([groups, *map(duration, seconds), times(min(seconds[1:]) / seconds[0])])
+        limit = best(np.bincount, rows.groups, rows.scores)[0]
+        gap = np.ptp(rates(predictors[0](rows.scores, rows.groups), rows.groups))
+        fits[-1] += [f"{times(fitting[0] / limit)} of {duration(limit)}", f"{gap:.0e}"]
+    header = ["Groups", "rto-tf", *tools.PEERS, "Lead on the fastest"]
+    yield table(f"Fit, {count:,} rows", [*header, "Against `np.bincount`", "Our gap"], fits)
+    yield table(f"Predict, {count:,} rows", header, predictions)
+
+
+def with_text(count: int) -> str:
+    lines = []
+    for groups in GROUPS:
+        scores, codes, _ = made_up_rows(count, groups)
+        shared = np.array([f"region {k}" for k in range(groups)], dtype=object)[codes]
+        forms = {
+            "List": shared.tolist(),
+            "Object array": shared,
+            "Categorical": pd.Categorical(shared),
+            "List, a new `str` a row": [f"region {k}" for k in codes.tolist()],
+            "NumPy text": shared.astype(str),
+        }
+        base = best(rto_tf.fit, scores, codes)[0]
+        seconds = [best(rto_tf.fit, scores, form)[0] for form in forms.values()]
+        lines.append(
+            [groups, duration(base), *(f"{duration(s)}, {times(s / base)}" for s in seconds)]
+        )
+    return table(f"Fit with text groups, {count:,} rows", ["Groups", "Integers", *forms], lines)
+
+
+def growth(count: int) -> str:
+    shapes = [(count, 10), (10 * count, 10), (count, count // 100), (count, count // 10)]
+    seconds = [best(rto_tf.fit, *made_up_rows(*shape)[:2])[0] for shape in shapes]
+    lines = [
+        [f"{rows:,}", f"{groups:,}", duration(s), times(s / seconds[0])]
+        for (rows, groups), s in zip(shapes, seconds, strict=True)
+    ]
+    return table("Fit as rows and groups grow", ["Rows", "Groups", "Time", "Ratio"], lines)
+
+
+def with_options(count: int) -> str:
+    scores, groups, labels = made_up_rows(count, 10)
+    variants = {
+        "epsilon=0.05": {"epsilon": 0.05},
+        "rho=0.4": {"rho": 0.4},
+        'rho="preserve"': {"rho": "preserve"},
+        'rho="labels"': {"rho": "labels", "labels": labels},
+        "sample_weight": {"sample_weight": 1.0 + labels},
+        'score_type="regression"': {"score_type": "regression"},
+    }
+    lines = [
+        [f"`fit`, `{name}`", duration(best(rto_tf.fit, scores, groups, **options)[0])]
+        for name, options in variants.items()
+    ]
+    policy, keys = rto_tf.fit(scores, groups), [f"customer-{row}" for row in range(count)]
+    lines += [
+        ["`decide`", duration(best(policy.decide, scores, groups)[0])],
+        ["`decide`, text keys", duration(best(policy.decide, scores, groups, keys)[0])],
+        ["`audit`", duration(best(rto_tf.audit, policy, scores, groups, labels)[0])],
+    ]
+    return table(f"Other calls, {count:,} rows in 10 groups", ["Call", "Time"], lines)
