@@ -35,6 +35,21 @@ def uv() -> Path:
     return program
 
 
+def conda_prefix(name: str, *packages: str) -> Path:
+    """Installs packages from conda-forge into .venvs/NAME, once, and returns that folder."""
+    prefix = ENVIRONMENTS / name
+    stamp = prefix / "built-from"
+    if not stamp.exists() or stamp.read_text() != " ".join(packages):
+        if not shutil.which("micromamba"):
+            sys.exit(f"{packages[0]} comes from conda-forge: put micromamba on PATH and try again.")
+        print(f"Setting up {prefix.relative_to(ROOT)} with {' '.join(packages)}", flush=True)
+        shutil.rmtree(prefix, ignore_errors=True)
+        channel = ("--override-channels", "--channel", "conda-forge")
+        run("micromamba", "create", "--yes", "--quiet", "--prefix", prefix, *channel, *packages)
+        stamp.write_text(" ".join(packages))
+    return prefix
+
+
 def build(name: str, python: str | Path = sys.executable, options: Sequence[str] = ()) -> Path:
     """Installs requirements/NAME.txt and this checkout into .venvs/NAME, and returns that folder.
 

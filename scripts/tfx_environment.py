@@ -19,7 +19,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from environment import ENVIRONMENTS, build, run, uv
+from environment import ENVIRONMENTS, build, conda_prefix, run, uv
 
 NONE_LOADS = 3
 SYSROOT_GLIBC = "2.39"
@@ -49,18 +49,6 @@ def output(*command: str | Path) -> str:
     except OSError:
         return ""
     return done.stdout.strip() if done.returncode == 0 else ""
-
-
-def conda_prefix(name: str, *packages: str) -> Path:
-    """Installs packages from conda-forge into .venvs/NAME, once, and returns that folder."""
-    prefix = ENVIRONMENTS / name
-    stamp = prefix / "built-from"
-    if not stamp.exists() or stamp.read_text() != " ".join(packages):
-        shutil.rmtree(prefix, ignore_errors=True)
-        channel = ("--override-channels", "--channel", "conda-forge")
-        run("micromamba", "create", "--yes", "--quiet", "--prefix", prefix, *channel, *packages)
-        stamp.write_text(" ".join(packages))
-    return prefix
 
 
 def installed_pythons(version: str) -> Iterator[str | Path]:

@@ -1,0 +1,58 @@
+# Each target sets up what it needs under .venvs/, from the lock files in requirements/.
+PYTHON ?= python3
+# The versions of TFX that `make test` runs; "newest" is the newest that loads on this machine.
+TFX ?= newest
+# Passed on to the program that a target runs, as in `make demo ARGS="--data DIR"`.
+ARGS ?=
+
+DEV := .venvs/dev/bin
+TFX_TESTS := tests/tfx_components tests/serving/test_transform.py
+PYTEST := -m pytest --quiet --numprocesses=auto --maxprocesses=4 --dist=loadfile
+LOCK := .venvs/uv/bin/uv pip compile --quiet --no-header --no-annotate setup.py
+
+export TF_CPP_MIN_LOG_LEVEL ?= 2
+export NO_GCE_CHECK := true
+
+.PHONY: demo pipeline test quick lint bench bazel lock dev
+
+demo: dev
+	$(DEV)/python -m examples.demo $(ARGS)
+
+pipeline:
+	@env=$$($(PYTHON) scripts/tfx_environment.py newest) && \
+	"$$env/bin/python" -m examples.pipeline $(ARGS)
+
+# Exit status 3 means that no TFX loads here, which the script has just said.
+test: dev
+	$(DEV)/python $(PYTEST) --ignore=tests/tfx_components $(ARGS)
+	@for version in $(TFX); do \
+	    env=$$($(PYTHON) scripts/tfx_environment.py $$version); status=$$?; \
+	    if [ $$status = 3 ]; then echo "The TFX tests were NOT run."; continue; fi; \
+	    [ $$status = 0 ] && echo "Testing in $$env" && \
+	    "$$env/bin/python" $(PYTEST) $(TFX_TESTS) $(ARGS) || exit 1; \
+	done
+
+quick: dev
+	$(DEV)/python $(PYTEST) --ignore=tests/tfx_components -m "not slow" $(ARGS)
+
+lint: dev
+	$(DEV)/ruff check .
+	$(DEV)/ruff format --check .
+	$(DEV)/mypy
+
+bench:
+	@$(PYTHON) scripts/environment.py peers
+	.venvs/peers/bin/python -m benchmarks $(ARGS)
+
+bazel: dev
+	$(PYTHON) scripts/bazel.py test //:quick_test $(ARGS)
+
+lock: dev
+	$(LOCK) requirements/dev.in --universal --python-version 3.10 -o requirements/dev.txt
+	$(LOCK) requirements/peers.in --override requirements/peers-overrides.in \
+	    --python-version 3.11 -o requirements/peers.txt
+	$(LOCK) requirements/tfx-1.16.in --python-version 3.10 -o requirements/tfx-1.16.txt
+	$(LOCK) requirements/tfx-1.21.in --universal --python-version 3.10 -o requirements/tfx-1.21.txt
+
+dev:
+	@$(PYTHON) scripts/environment.py dev

@@ -1,0 +1,1 @@
+workspace(name = "rto_tf")

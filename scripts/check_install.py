@@ -1,0 +1,84 @@
+"""Installs rto-tf as a user would, outside the checkout, and runs the main job and the command.
+
+    python3 scripts/check_install.py             the wheel, with uv
+    python3 scripts/check_install.py --all       wheel, sdist and git URL, each with pip and with uv
+
+It needs only the standard library. The git URL installs the last commit.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+
+from environment import ROOT, build, run, uv
+
+CARRIED = ["rto_tf/py.typed", "tfx_components/py.typed", "rto_tf/report/templates/page.css"]
+# The page that uses Keras, and the one that uses the command.
+PAGES = {"README.md": ["python"], "docs/cli.md": ["python", "sh"]}
+
+
+def build_distributions(folder: Path) -> tuple[Path, Path]:
+    """Returns the wheel, which is built from the sdist, and the sdist."""
+    run(build("dev") / "bin" / "python", "-m", "build", "--quiet", "--outdir", folder, ROOT)
+    wheel, sdist = next(folder.glob("*.whl")), next(folder.glob("*.tar.gz"))
+    with zipfile.ZipFile(wheel) as archive:
+        names = archive.namelist()
+    if absent := [name for name in CARRIED if name not in names]:
+        sys.exit(f"{wheel.name} lacks {absent}.")
+    if stray := [name for name in names if not name.startswith(("rto_tf", "tfx_components/"))]:
+        sys.exit(f"{wheel.name} also holds {stray}.")
+    return wheel, sdist
+
+
+def use(environment: Path) -> None:
+    """Runs the code on the pages, each in an empty folder, with this environment's programs."""
+    variables = {**os.environ, "PATH": f"{environment / 'bin'}{os.pathsep}{os.environ['PATH']}"}
+    variables.pop("PYTHONPATH", None)
+    for page, languages in PAGES.items():
+        text = (ROOT / page).read_text(encoding="utf-8")
+        with tempfile.TemporaryDirectory() as folder:
+            for language in languages:
+                code = "\n".join(re.findall(rf"^```{language}\n(.*?)^```$", text, re.M | re.S))
+                program = ["python", "-c"] if language == "python" else ["bash", "-ec"]
+                done = subprocess.run(
+                    [*program, code], cwd=folder, env=variables, capture_output=True, text=True
+                )
+                if done.returncode or not code:
+                    sys.exit(f"The {language} code of {page} failed:\n{done.stdout}{done.stderr}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--all", action="store_true", help="every source with every installer")
+    everything = parser.parse_args().all
+    with tempfile.TemporaryDirectory() as scratch:
+        wheel, sdist = build_distributions(Path(scratch, "dist"))
+        sources = [wheel, sdist, f"git+{ROOT.as_uri()}"] if everything else [wheel]
+        for installer in ["uv", "pip"] if everything else ["uv"]:
+            environment = Path(scratch, installer)
+            run(sys.executable, "-m", "venv", environment)
+            python = environment / "bin" / "python"
+            if installer == "uv":
+                install = [uv(), "pip", "install", "--python", python, "--compile-bytecode"]
+                uninstall = [uv(), "pip", "uninstall", "--python", python]
+            else:
+                install = [python, "-m", "pip", "install"]
+                uninstall = [python, "-m", "pip", "uninstall", "--yes"]
+            for source in sources:
+                run(*install, "--quiet", "--constraint", ROOT / "requirements/dev.txt", source)
+                use(environment)
+                run(*uninstall, "--quiet", "rto-tf")
+                print(f"{Path(source).name} installs with {installer}, and works.", flush=True)
+
+
+if __name__ == "__main__":
+    main()
