@@ -8,6 +8,7 @@ from examples.adult_data import Columns
 
 CATEGORIES = ("workclass", "marital_status", "occupation", "relationship", "race", "sex")
 NUMBERS = ("age", "education_num", "capital_gain", "capital_loss", "hours_per_week")
+BATCH_SIZE, EPOCHS = 128, 10
 
 
 def features(columns: Columns, names: tuple[str, ...]) -> dict[str, tf.Tensor]:
@@ -40,7 +41,9 @@ def train(
     for units in (64, 32):
         hidden = keras.layers.Dense(units, activation="relu")(hidden)
     model = keras.Model(inputs, keras.layers.Dense(1, None if regression else "sigmoid")(hidden))
-    model.compile("adam", "mse" if regression else "binary_crossentropy")
     labels = columns[target].astype("float32")
-    model.fit(features(columns, names), labels, batch_size=128, epochs=10, verbose=0)
+    # With a constant rate, the noise of the last few batches would shift all the scores.
+    rate = keras.optimizers.schedules.CosineDecay(0.003, EPOCHS * len(labels) // BATCH_SIZE)
+    model.compile(keras.optimizers.Adam(rate), "mse" if regression else "binary_crossentropy")
+    model.fit(features(columns, names), labels, batch_size=BATCH_SIZE, epochs=EPOCHS, verbose=0)
     return model
