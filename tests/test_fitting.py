@@ -117,7 +117,8 @@ def test_clean_rows_raise_no_warning():
 
 
 @pytest.mark.parametrize(
-    "pair", [("Male", "male"), ("a", "a "), ("1", " 1"), ("New York", "new  york")]
+    "pair",
+    [("Male", "male"), ("a", "a "), ("1", " 1"), ("New York", "new  york"), ("é", "e\u0301")],
 )
 def test_groups_that_differ_by_case_or_spaces_are_kept_with_a_warning(pair):
     with pytest.warns(UserWarning, match="differ only by case or spaces"):

@@ -12,7 +12,7 @@ from tfx.dsl.components.base.executor_spec import BeamExecutorSpec
 from tfx.orchestration.data_types import RuntimeParameter
 
 from rto_tf.core.messages import listing, shown
-from rto_tf.core.options import OPTION_NAMES, Options, Solver, check_choice, check_seed
+from rto_tf.core.options import Solver, check_choice, check_seed, options_among
 from rto_tf.core.verdict import check_limits
 from rto_tf.serving.wrapper import Mode
 from tfx_components import spec
@@ -99,7 +99,7 @@ def _check_options(options: Mapping[str, Any]) -> None:
     check_seed("seed", known.get("seed", 0))
     # Every other option's meaning depends on the type of score.
     if not spec.is_deferred(options.get("score_type")):
-        settings = Options(**{name: known[name] for name in OPTION_NAMES if name in known})
+        settings = options_among(known)
         check_limits(settings, **{name: known.get(name) for name in spec.LIMITS})
 
 

@@ -180,8 +180,8 @@ def _check_rows(sketch: Sketch, fitted: Sketch, split: str, features: tuple[str,
             "raw `examples`, as the served model gets them, and a split that is not empty."
         )
     # An evaluation does not record its splits, but the same rows have the same sums.
-    sums = (tally.cell_sums.sum(axis=1) for tally in (held, fit))
-    if held.groups == fit.groups and np.allclose(*sums, rtol=1e-7, atol=0):
+    held_sums, fit_sums = (tally.cell_sums.sum(axis=1) for tally in (held, fit))
+    if held.groups == fit.groups and np.allclose(held_sums, fit_sums, rtol=1e-7, atol=0):
         raise ValueError(
             f"The split {shown(split)} holds the rows that the Evaluator read, so they are not "
             "held out. Pass another `examples_split`, or leave `examples` out."

@@ -85,7 +85,7 @@ def fit(file: Path, output: Path, **given: Any) -> None:
     """
     reading = Reading.take(given)
     given = {name: value for name, value in given.items() if value is not None}
-    options = declared.Options(**{n: given[n] for n in declared.OPTION_NAMES if n in given})
+    options = declared.options_among(given)
     flags.check_distinct(output, "-o", file)
     with open_scored(file, reading, options) as scored:
         if where := scored.first_without_group():

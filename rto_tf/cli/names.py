@@ -10,6 +10,7 @@ import numpy as np
 from rto_tf.cli.tables.numbers import is_real
 from rto_tf.cli.tables.rows import Column, Name, Rows
 from rto_tf.core.messages import listing, shown, warn
+from rto_tf.core.values import appearance
 
 _BOOLEANS = {"true": "1", "false": "0", "": ""}
 
@@ -99,14 +100,9 @@ def _refuse_lookalikes(
     rows: Rows, column: Column, values: list[str], known: Collection[str]
 ) -> None:
     """Refuses a value that the policy lacks and that looks like another."""
-
-    def look(value: str) -> str:
-        spaced = " ".join(unicodedata.normalize("NFKC", value).casefold().split())
-        return "".join(filter(str.isprintable, spaced)).rstrip(".") or value
-
-    seen: dict[str, tuple[str, int | None]] = {look(value): (value, None) for value in known}
+    seen: dict[str, tuple[str, int | None]] = {appearance(v): (v, None) for v in known}
     for name, value in zip(rows.names[column], values, strict=True):
-        other, row = seen.setdefault(look(value), (value, name.first_row))
+        other, row = seen.setdefault(appearance(value), (value, name.first_row))
         if other != value and value not in known:
             where = "in the policy" if row is None else rows.table.place(row)
             plain = other.casefold().split() == value.casefold().split()

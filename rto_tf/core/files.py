@@ -81,6 +81,8 @@ def parsing(source: str, kind: str, remedy: str) -> Iterator[None]:
         raise ValueError(f"{source} {error}") from None
     except (ValueError, TypeError, LookupError, RecursionError, OverflowError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+        # What was an argument in the error is a field here.
+        cause = cause.replace("`", '"')
         raise ValueError(f"{source} is damaged, or is no {kind}: {cause}. {remedy}") from None
 
 

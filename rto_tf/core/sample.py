@@ -14,6 +14,7 @@ from rto_tf.core.messages import listing, shown, warn
 from rto_tf.core.options import Options, ScoreType
 from rto_tf.core.rule import DOMAINS, Rule
 from rto_tf.core.types import ArrayLike, Floats, Group, Ints
+from rto_tf.core.values import appearance
 
 # A group with fewer effective rows than this gets a warning.
 FEW_ROWS = 100
@@ -171,14 +172,15 @@ def _warn_of_lookalikes(groups: Sequence[Group]) -> None:
     spellings = collections.defaultdict(list)
     for group in groups:
         if not (isinstance(group, str) and group.isdigit()):
-            spellings[tuple(" ".join(p.casefold().split()) for p in parts_of(group))].append(group)
+            spellings[tuple(map(appearance, parts_of(group)))].append(group)
     for (digits, *rest), spelled in spellings.items():
         if not rest and digits.isdigit() and digits in groups:
             spelled.append(digits)
     if alike := [spelled for spelled in spellings.values() if len(spelled) > 1]:
         warn(
-            f"Some groups differ only by case or spaces: {listing(alike)}. Each gets its own "
-            "threshold. If they are one group, spell them one way."
+            "Some groups differ only by case or spaces, a full stop or the form of a character: "
+            f"{listing(alike)}. Each gets its own threshold. If they are one group, spell them "
+            "one way."
         )
 
 

@@ -1,6 +1,7 @@
 """The one spelling of a group value or a key. layers/graph_values.py is its twin."""
 
 import numbers
+import unicodedata
 from collections.abc import Iterable
 from typing import Any, TypeGuard
 
@@ -47,6 +48,15 @@ def is_name(value: Any) -> TypeGuard[str]:
     if not isinstance(value, str) or not value:
         return False
     return value.isascii() or value.encode(errors="ignore").decode() == value
+
+
+def appearance(text: str) -> str:
+    """Returns what two spellings share if they differ only in ways that a reader overlooks.
+
+    Those are case, spaces, a final full stop, unprintable characters and a character's form.
+    """
+    spaced = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return "".join(filter(str.isprintable, spaced)).rstrip(".") or text
 
 
 def dtype_of(values: Iterable[Any]) -> str:

@@ -9,6 +9,7 @@ import rto_tf
 from rto_tf.core import intervals
 from rto_tf.core.sketch import Histogram, with_histograms
 from rto_tf.core.verdict import objections
+from tests.support.data import ROOT
 from tests.support.problems import biased_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore:Groups with under")
@@ -36,6 +37,22 @@ def test_a_hand_worked_audit():
     assert (b.true_positive_rate_before, b.false_positive_rate_before) == (1, 1)
     assert json.loads(json.dumps(found.to_dict(), allow_nan=False))["groups"][1]["lost"] == 0.625
     assert "Gap: 0.5 before, 0.25 after" in str(found)
+
+
+def test_the_json_keeps_every_field_of_the_golden_file():
+    def assert_holds(found, golden):
+        if isinstance(golden, dict):
+            for name, value in golden.items():
+                assert_holds(found[name], value)
+        elif isinstance(golden, list):
+            for pair in zip(found, golden, strict=True):
+                assert_holds(*pair)
+        else:
+            assert found == pytest.approx(golden)
+
+    golden = json.loads((ROOT / "tests/golden/audit-v1.json").read_text())
+    assert_holds(rto_tf.audit(POLICY, *ROWS).to_dict(), golden)
+    assert rto_tf.Policy.from_json(json.dumps(golden["policy"])) == POLICY
 
 
 def test_the_bound_on_fit_rows_is_the_dkw_one_and_held_out_rows_tighten_it():

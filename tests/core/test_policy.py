@@ -68,6 +68,12 @@ def test_a_newer_file_asks_for_an_upgrade():
         Policy.from_json('{"format": "rto-tf policy", "format_version": 2, "new": 1}')
 
 
+def test_a_wrong_value_is_named_as_a_field_and_not_as_an_argument():
+    with pytest.raises(ValueError, match='no policy file: "rho" must be a number or one of'):
+        Policy.from_json(GOLDEN.read_bytes().replace(b"preserve", b"Preserve"))
+
+
+@fuzz.capped()
 def test_damage_gives_the_right_policy_or_a_clear_error():
     content, policy = GOLDEN.read_bytes(), Policy.load(GOLDEN)
     refusals = []

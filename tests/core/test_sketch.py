@@ -188,6 +188,7 @@ def test_a_sketch_survives_a_file_and_a_pickle(sketch, tmp_path):
     assert pickle.loads(pickle.dumps(sketch)).to_bytes() == sketch.to_bytes()
 
 
+@fuzz.capped()
 def test_damaged_bytes_are_refused():
     content = GOLDEN.read_bytes()
     for damaged in set(fuzz.damaged_bytes(content, 2000)) - {content}:
@@ -196,6 +197,7 @@ def test_damaged_bytes_are_refused():
 
 
 @pytest.mark.filterwarnings("ignore:The fit left out")
+@fuzz.capped()
 def test_a_wrong_header_under_a_right_checksum_is_refused_or_usable():
     line, _, arrays = GOLDEN.read_bytes()[:-32].partition(b"\n")
     refused = 0

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import keras
 import numpy as np
 import pandas as pd
@@ -221,6 +223,21 @@ def test_the_golden_keras_file_opens_whole():
     # The base model passes its input through.
     outputs = fair({"p": np.float32([[0.28]]), "sex": ["Female"], "region": [1], "id": ["a"]})
     assert outputs["rto_prediction"].numpy().item() == pytest.approx(0.6)
+
+
+def test_many_threads_get_the_decisions_of_the_policy_from_a_loaded_model():
+    fair = keras.saving.load_model(ROOT / "tests/golden/model-v1.keras")
+    policy = fair.rto_layer.to_policy()
+
+    def agrees(start):
+        rows = slice(start, start + 1 + start % 7)
+        scores, groups = P[rows, None].astype("float32"), {"sex": SEX[rows]}
+        groups["region"] = np.ones(len(scores), dtype=np.int64)
+        served = fair({"p": scores, "id": IDS[rows], **groups})["rto_decision"][:, 0]
+        return np.array_equal(served, policy.decide(scores, groups, IDS[rows]))
+
+    with ThreadPoolExecutor(16) as pool:
+        assert all(pool.map(agrees, range(200)))
 
 
 def test_an_unfitted_model_refuses_to_predict_or_export(tmp_path):

@@ -1,9 +1,16 @@
-"""Seeded damage to stored files, and a full disk."""
+"""Seeded damage to stored files, and limits on memory, time and disk."""
 
+import contextlib
 import json
 import random
+import re
+import resource
+import signal
 import subprocess
 import sys
+from pathlib import Path
+
+import pytest
 
 ODD_VALUES = [
     None,
@@ -56,6 +63,23 @@ def damaged_json(value):
             else:
                 copy[key] = part
             yield copy
+
+
+@contextlib.contextmanager
+def capped(gigabytes=2, cpu_seconds=600):
+    """Fails a test that runs away, by the processor's time or (on Linux) by further memory."""
+    status, limits = Path("/proc/self/status"), resource.getrlimit(resource.RLIMIT_DATA)
+    if status.exists() and limits[1] == resource.RLIM_INFINITY:
+        used = 1024 * int(re.search(r"VmData:\s*(\d+)", status.read_text())[1])
+        resource.setrlimit(resource.RLIMIT_DATA, (used + gigabytes * 2**30, limits[1]))
+    handler = signal.signal(signal.SIGPROF, lambda *_: pytest.fail("the reader did not finish"))
+    signal.setitimer(signal.ITIMER_PROF, cpu_seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        signal.signal(signal.SIGPROF, handler)
+        resource.setrlimit(resource.RLIMIT_DATA, limits)
 
 
 def run_limited(code, limit, size, *arguments):

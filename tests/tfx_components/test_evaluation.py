@@ -13,6 +13,7 @@ import tensorflow as tf
 from tensorflow_model_analysis.proto.metrics_for_slice_pb2 import MetricsForSlice, PlotsForSlice
 
 import rto_tf
+from tests.support import fuzz
 from tests.tfx_components.bench import AMOUNTS, config, make_rows, scores_of
 from tfx_components import with_rto_histograms
 from tfx_components.evaluation import read_evaluation
@@ -281,6 +282,7 @@ def damage_config(folder, rng):
 @pytest.mark.parametrize(
     "damage", [damage_bytes, damage_records, damage_numbers, damage_counts, damage_config]
 )
+@fuzz.capped()
 def test_a_damaged_evaluation_gives_the_right_sketch_or_a_clear_error(bench, damage, tmp_path):
     right, refusals = read(bench.plain).sketch.to_bytes(), []
     for seed in range(30):
