@@ -43,4 +43,4 @@ def write(text, name="rows.csv"):
 
 def cells(name="out.csv", delimiter=","):
     with open(name, encoding="utf-8-sig", newline="") as stream:
-        return list(csv.reader(stream, delimiter=delimiter))
+        return list(csv.reader((line.replace("\0", "?") for line in stream), delimiter=delimiter))

@@ -15,6 +15,7 @@ from rto_tf.core.messages import warn
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 100
+_QUOTED = re.compile(r'["\r\n]')
 _SPACES_AFTER_QUOTE = re.compile(r'"[ \xa0]+(?=[,;\t|\r\n]|$)')
 
 #: The start of a text that a spreadsheet would run as a formula.
@@ -71,7 +72,9 @@ class Delimited(Table):
             raise ValueError(f"{self.name} could not be read: {problem}")
         copy = self.space.folder / "regular.csv"
         with self._records() as records, copy.open("w", encoding="utf-8", newline="") as stream:
-            csv.writer(stream).writerows(chain([range(len(self.columns))], self._regular(records)))
+            header = [f"c{i}" for i in range(len(self.columns))]
+            for cells in chain([header], self._regular(records)):
+                stream.write(csv_line(cells, ",") + "\n")
         self.relation = self._relation(copy, ",")
         self.irregular = "false"
         self._rewritten = True
@@ -128,6 +131,14 @@ class Delimited(Table):
             f"{self.name}, line {line:,}: {len(cells)} value(s) under a header of "
             f"{len(self.columns)}: {self._header.delimiter.join(cells)[:80]!r}. {remedy}"
         )
+
+
+def csv_line(cells: Sequence[str], delimiter: str) -> str:
+    """Returns a record as a line. On Python 3.10 `csv.writer` would fail on a NUL character."""
+    return delimiter.join(
+        '"' + cell.replace('"', '""') + '"' if delimiter in cell or _QUOTED.search(cell) else cell
+        for cell in cells
+    )
 
 
 def _is_empty(cells: list[str]) -> bool:

@@ -1,15 +1,13 @@
 """Writes a table again with new columns at its right, in any of the formats."""
 
-import csv
 import gzip
-import io
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
 
-from rto_tf.cli.tables.delimited import FORMULA
+from rto_tf.cli.tables.delimited import FORMULA, csv_line
 from rto_tf.cli.tables.json_lines import JsonLines
 from rto_tf.cli.tables.rows import Rows
 from rto_tf.cli.tables.table import Table
@@ -120,11 +118,9 @@ def _delimited(rows: Rows, added: Mapping[str, str], delimiter: str) -> tuple[st
         cells.append(f"replace({name}::VARCHAR, '.', ',')" if comma else name)
 
     # DuckDB would rename a column that is unnamed or repeats another, so the header is ours.
-    header = io.StringIO()
     names = [f"'{name}" if re.match(FORMULA, name) else name for name in (*table.columns, *added)]
-    csv.writer(header, delimiter=delimiter).writerow(names)
     # Excel takes a file for UTF-8 only if it starts with a byte-order mark.
-    prefix = "\ufeff" * table.recoded + header.getvalue().removesuffix("\r\n")
+    prefix = "\ufeff" * table.recoded + csv_line(names, delimiter)
     prefix, suffix = prefix + "\n" * bool(rows.count), "\n"
     return ", ".join(cells), (
         f"FORMAT csv, COMPRESSION none, HEADER false, DELIMITER {text(delimiter)}, "

@@ -77,10 +77,10 @@ def test_parquet_columns_keep_their_types(run):
             "tags": [["a"], []],
         }
     )
-    pq.write_table(table, "rows.parquet")
+    pq.write_table(table, "rows.parquet", use_compliant_nested_type=True)
     run("apply policy.json rows.parquet --score score -o out.parquet")
     written = pq.read_table("out.parquet")
-    assert written.select(table.column_names).equals(table)
+    assert written.select(table.column_names).equals(pq.read_table("rows.parquet"))
     expected = policy.predict(table["score"].to_numpy(), ["NA", "01"])
     assert written["rto_prediction"].to_pylist() == expected.tolist()
 
