@@ -74,6 +74,11 @@ class RTOLayer(keras.layers.Layer):
         **kwargs: Any,
     ) -> None:
         options = options_among(locals())
+        if keras.backend.backend() != "tensorflow":
+            raise ValueError(
+                f"RTOLayer needs Keras's TensorFlow backend; it is {keras.backend.backend()!r}. "
+                "Set KERAS_BACKEND=tensorflow before Keras is imported, or use `rto_tf.fit`."
+            )
         super().__init__(**{**kwargs, "dtype": "float64", "autocast": False})
         # XLA cannot compile the lookup of text, so a model around this layer must not try.
         self.supports_jit = False
