@@ -1,7 +1,8 @@
 """Installs rto-tf as a user would, outside the checkout, and runs the main job and the command.
 
-    python3 scripts/check_install.py             the wheel, with uv
-    python3 scripts/check_install.py --all       wheel, sdist and git URL, each with pip and with uv
+    python3 scripts/check_install.py         the wheel, with uv
+    python3 scripts/check_install.py --all   wheel, sdist and git URL, each with pip and with uv;
+                                             and the README's line for tensorflow-cpu
 
 It needs only the standard library. The git URL installs the last commit.
 """
@@ -54,6 +55,18 @@ def use(environment: Path) -> None:
                     sys.exit(f"The {language} code of {page} failed:\n{done.stdout}{done.stderr}")
 
 
+def beside_tensorflow_cpu(environment: Path) -> None:
+    """Runs the README's line for those who want no second TensorFlow."""
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    (line,) = re.findall(r"`(pip install tensorflow-cpu [^`]*)`", readme)
+    run(sys.executable, "-m", "venv", environment)
+    run("bash", "-ec", f'. "$0/bin/activate"; export PIP_QUIET=1; {line}', environment)
+    if list(environment.glob("lib/*/site-packages/tensorflow-[0-9]*")):
+        sys.exit("The README's line for tensorflow-cpu installs tensorflow too.")
+    use(environment)
+    print("The README's line for tensorflow-cpu works.")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -78,6 +91,8 @@ def main() -> None:
                 use(environment)
                 run(*uninstall, "--quiet", "rto-tf")
                 print(f"{Path(source).name} installs with {installer}, and works.", flush=True)
+        if everything:
+            beside_tensorflow_cpu(Path(scratch, "cpu"))
 
 
 if __name__ == "__main__":
