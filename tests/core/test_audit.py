@@ -214,3 +214,27 @@ def test_the_held_out_check_refuses_rows_that_have_drifted():
         "more than sampling error"
         in objections(found, fit_audit=rto_tf.audit(policy, scores, groups))[0]
     )
+
+
+@pytest.mark.parametrize(("gap", "refused"), [(0.205, False), (0.215, True)])
+def test_a_held_out_gap_is_allowed_the_error_of_both_samples(gap, refused):
+    # h is the score. The radii are √(ln 80 / 400) = 0.105 on the fit rows and 0.010 on the others,
+    # so each group is allowed 0.105, and the gap 0.210.
+    policy = rto_tf.Policy(thresholds={"a": 0.0, "b": 0.0}, score_type="margin", gamma=1)
+    fitted = rto_tf.audit(policy, [0.5] * 400, ["a", "b"] * 200, held_out=False)
+    scores = [0.5 - gap / 2, 0.5 + gap / 2] * 20_000
+    found = rto_tf.audit(policy, scores, ["a", "b"] * 20_000, held_out=True)
+    assert bool(objections(found, fit_audit=fitted)) == refused
+
+
+@pytest.mark.parametrize("held_out", [False, True])
+def test_the_intervals_from_coarse_buckets_cover_those_from_the_rows(held_out):
+    scores, groups, _ = biased_rows()
+    policy, sketch = rto_tf.fit(scores, groups), rto_tf.Sketch(buckets=4)
+    sketch.update(scores, groups)
+    exact = rto_tf.audit(policy, scores, groups, held_out=held_out)
+    coarse = rto_tf.audit_sketch(policy, sketch, held_out=held_out)
+    assert abs(coarse.gap - exact.gap) > 0.05
+    for group, found in exact.groups.items():
+        low, high = coarse.groups[group].interval
+        assert low <= found.interval[0] < found.interval[1] <= high
