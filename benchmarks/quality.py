@@ -104,6 +104,7 @@ def mean(values: np.ndarray, digits: int = 4, sign: str = "") -> str:
 
 
 def lead(found: Mapping[str, np.ndarray]) -> str:
-    """Returns the paired difference in accuracy from the best peer that never raised."""
-    peers = [found[name][:, 0] for name in tools.PEERS if not np.isnan(found[name]).any()]
-    return mean(100 * (found["rto-tf"][:, 0] - max(peers, key=np.mean)), 2, "+")
+    """Returns the difference in accuracy from the best peer, on the splits where that one ran."""
+    leads = [found["rto-tf"][:, 0] - found[name][:, 0] for name in tools.PEERS]
+    least = min((each[~np.isnan(each)] for each in leads if not np.isnan(each).all()), key=np.mean)
+    return mean(100 * least, 2, "+")

@@ -58,7 +58,7 @@ def test_links_lead_to_a_file_and_a_heading(page):
         assert target.is_file()
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in [re.sub("[^\\w ]", "", h.lower()).replace(" ", "-") for h in headings]
     assert page == "README.md" or f"]({page})" in text_of("README.md")
 
 
