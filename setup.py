@@ -30,5 +30,7 @@ setup(
         # TFX 1.16 imports dill and pip without declaring them.
         "tfx": ["tfx>=1.16,<1.22", "dill", "pip"],
     },
+    # Where file names ignore case, as on macOS, the usual folder "build" clashes with BUILD.
+    options={"build": {"build_base": ".build"}},
     entry_points={"console_scripts": ["rto-tf = rto_tf.cli.main:main"]},
 )
