@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rto_tf.core.draws import draws
-from rto_tf.core.policy import Policy
+from rto_tf.core.policy import DECISION, KNOWN_GROUP, PREDICTION, Policy
 from rto_tf.core.rule import ROUNDING, Rule
 from rto_tf.core.types import Bools, Floats
 
@@ -49,16 +49,14 @@ def wrong_answers(export: Export, scores: Floats, raw: Mapping[str, Any], output
         values = outputs[name] if isinstance(outputs, Mapping) else outputs
         return values.reshape(len(scores), -1)[:, -1]
 
-    answer = column(export.score_output if export.replaced else "rto_prediction")
-    right = (
-        np.ones(len(scores), dtype=bool) if export.replaced else column("rto_known_group") == known
-    )
+    answer = column(export.score_output if export.replaced else PREDICTION)
+    right = np.ones(len(scores), dtype=bool) if export.replaced else column(KNOWN_GROUP) == known
     if rule.cutoff is None or not export.replaced:
         right &= abs(answer - expected) <= slack + ROUNDING * abs(expected)
     if rule.cutoff is None:
         return ~right
 
-    yes = answer > 0.5 if export.replaced else column("rto_decision") == 1
+    yes = answer > 0.5 if export.replaced else column(DECISION) == 1
     right &= np.where(yes, expected > 0, expected < 1)
     if export.key_feature:
         keys = raw[export.key_feature]

@@ -13,7 +13,7 @@ from tfx.orchestration.data_types import RuntimeParameter
 
 from rto_tf.core.messages import listing, shown
 from rto_tf.core.options import Solver, check_choice, check_seed, options_among
-from rto_tf.core.verdict import check_limits
+from rto_tf.core.verdict import LIMITS, check_limits
 from rto_tf.serving.wrapper import Mode
 from tfx_components import spec
 from tfx_components.eval_config import feature_names
@@ -67,7 +67,7 @@ class RandomizedThresholdOptimizer(BaseBeamComponent):
         **options: Any,
     ) -> None:
         arguments = locals()
-        options = {**options, **{name: arguments[name] for name in spec.LIMITS}}
+        options = {**options, **{name: arguments[name] for name in LIMITS}}
         _check_options(options)
         if examples is not None:
             _check_split_is_unseen(examples, examples_split, evaluation)
@@ -87,7 +87,7 @@ class RandomizedThresholdOptimizer(BaseBeamComponent):
 
 def _check_options(options: Mapping[str, Any]) -> None:
     """Refuses now, not after training, what is wrong whatever the runtime parameters will be."""
-    allowed = (*spec.FIT_OPTIONS, *spec.EXPORT_OPTIONS, *spec.LIMITS)
+    allowed = (*spec.FIT_OPTIONS, *spec.EXPORT_OPTIONS, *LIMITS)
     if unknown := [name for name in options if name not in allowed]:
         raise ValueError(
             f"RandomizedThresholdOptimizer has no option {listing(unknown)}. "
@@ -100,7 +100,7 @@ def _check_options(options: Mapping[str, Any]) -> None:
     # Every other option's meaning depends on the type of score.
     if not spec.is_deferred(options.get("score_type")):
         settings = options_among(known)
-        check_limits(settings, **{name: known.get(name) for name in spec.LIMITS})
+        check_limits(settings, **{name: known.get(name) for name in LIMITS})
 
 
 def _check_split_is_unseen(

@@ -16,7 +16,7 @@ from tfx.utils import io_utils, path_utils
 import rto_tf
 from rto_tf.core.frontier import frontier_of_sketch
 from rto_tf.core.options import Options, option_values, options_among
-from rto_tf.core.verdict import check_limits, objections
+from rto_tf.core.verdict import LIMITS, check_limits, objections
 from rto_tf.serving.signatures import read_signature_names
 from rto_tf.serving.source import open_source
 from tfx_components import artifacts, evaluated_model, spec
@@ -56,7 +56,7 @@ class Executor(BaseBeamExecutor):
         outputs: Mapping[str, Artifact],
         options: Mapping[str, Any],
     ) -> None:
-        settings, limits = options_among(options), _among(options, spec.LIMITS)
+        settings, limits = options_among(options), _among(options, LIMITS)
         check_limits(settings, **limits)
         base = _single(inputs, "base_model")
         base_path = path_utils.serving_model_path(base.uri, path_utils.is_old_model_artifact(base))

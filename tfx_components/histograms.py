@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from rto_tf.core.inputs import score_bounds
 from rto_tf.core.messages import warn
 from rto_tf.core.options import ScoreType
 from rto_tf.core.rule import DOMAINS, ROUNDING
@@ -90,7 +91,8 @@ def check_buckets(buckets: Buckets, score_type: ScoreType, group: str, remedy: s
     """
     least, most = buckets.scores.min(), buckets.scores.max()
     low, high = DOMAINS.get(score_type, (-math.inf, math.inf))
-    if least < low - ROUNDING or most > high + ROUNDING:
+    floor, ceiling = score_bounds(score_type)
+    if least < floor or most > ceiling:
         raise ValueError(
             f'Scores must lie in [{low:g}, {high:g}] for score_type="{score_type}", but buckets of '
             f"{group} average from {least:.4g} to {most:.4g}. If these are logits, pass "

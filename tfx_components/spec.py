@@ -13,11 +13,11 @@ from tfx.types import ComponentSpec, standard_artifacts
 from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 
 from rto_tf.core.options import OPTION_NAMES
+from rto_tf.core.verdict import LIMITS
 from tfx_components.artifacts import PolicyArtifact, ReportArtifact
 
 FIT_OPTIONS = (*OPTION_NAMES, "solver", "seed")
 EXPORT_OPTIONS = ("key_feature", "feature_dtypes", "score_output", "signatures", "mode")
-LIMITS = ("max_gap", "max_accuracy_drop", "max_error_increase")
 
 # Every runner carries a number or a text. So lists and dicts go as JSON, a range goes as two
 # numbers, and a seed goes as text, since Vertex AI would round it to a double.

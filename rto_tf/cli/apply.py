@@ -14,7 +14,7 @@ from rto_tf.cli.scored import Batch, Reading, Scored, open_scored
 from rto_tf.cli.tables import writer
 from rto_tf.core.groups import group_of
 from rto_tf.core.messages import listing, shown, warn
-from rto_tf.core.policy import Policy
+from rto_tf.core.policy import DECISION, KNOWN_GROUP, PREDICTION, Policy
 
 
 @click.command()
@@ -45,9 +45,9 @@ def apply(policy_path: Path, file: Path, output: Path, **given: Any) -> None:
     writer.output_format(output)
     flags.check_distinct(output, "-o", file, policy_path)
     policy = Policy.load(policy_path)
-    added = {"rto_prediction": "DOUBLE", "rto_decision": "BIGINT", "rto_known_group": "BOOLEAN"}
+    added = {PREDICTION: "DOUBLE", DECISION: "BIGINT", KNOWN_GROUP: "BOOLEAN"}
     if policy.score_type == "regression":
-        del added["rto_decision"]
+        del added[DECISION]
     with open_scored(file, Reading.take(given), policy) as scored:
         writer.write(scored.rows, added, _outputs(policy, scored), output)
     click.echo(f"Wrote {scored.rows.count:,} rows to {output}.", err=True)
@@ -64,7 +64,7 @@ def _outputs(policy: Policy, scored: Scored) -> Iterator[dict[str, np.ndarray]]:
             if policy.unknown_group == "error":
                 raise ValueError(f"{first} Mend the row, or fit with --unknown-group unadjusted.")
         unknown += int(np.count_nonzero(~known))
-        yield {**_predictions(lenient, batch), "rto_known_group": known}
+        yield {**_predictions(lenient, batch), KNOWN_GROUP: known}
     if unknown:
         warn(f"{first} {unknown:,} such row(s) were left unadjusted, with rto_known_group false.")
 
@@ -74,13 +74,13 @@ def _predictions(policy: Policy, batch: Batch) -> dict[str, np.ndarray]:
         warnings.filterwarnings("ignore", "`groups` is missing or unknown")
         h = policy.predict(batch.scores, batch.groups)
         if policy.score_type == "regression":
-            return {"rto_prediction": h}
+            return {PREDICTION: h}
         # Off the ramp no draw can change the decision, so most keys need no hashing.
         decisions, ramp = h.astype(np.int64), (h > 0) & (h < 1)
         groups = {feature: values[ramp] for feature, values in batch.groups.items()}
         keys = None if batch.keys is None else batch.keys[ramp]
         decisions[ramp] = policy.decide(batch.scores[ramp], groups, keys)
-    return {"rto_prediction": h, "rto_decision": decisions}
+    return {PREDICTION: h, DECISION: decisions}
 
 
 def _describe_unknown(policy: Policy, scored: Scored, batch: Batch, row: int) -> str:

@@ -18,9 +18,7 @@ from rto_tf.core.messages import listing, warn
 from rto_tf.core.options import check_confidence, option_values
 from rto_tf.core.policy import Policy
 from rto_tf.core.sketch import Sketch
-from rto_tf.core.verdict import check_limits, objections
-
-_LIMITS = ("max_gap", "max_accuracy_drop", "max_error_increase")
+from rto_tf.core.verdict import LIMITS, check_limits, objections
 
 
 @click.command()
@@ -66,7 +64,7 @@ def audit(
       rto-tf audit policy.json test.csv --score score --label y --held-out --max-gap 0.05
     """
     policy, reading = Policy.load(policy_path), Reading.take(given)
-    limits = {name: given.pop(name) for name in _LIMITS}
+    limits = {name: given.pop(name) for name in LIMITS}
     given = {name: value for name, value in given.items() if value is not None}
     check_limits(policy, **limits)
     if "confidence" in given:

@@ -14,11 +14,11 @@ from rto_tf.cli.tables.rows import Column, Rows
 from rto_tf.cli.tables.table import fold
 from rto_tf.cli.tables.workspace import workspace
 from rto_tf.core.groups import parts_of
-from rto_tf.core.inputs import LARGEST
+from rto_tf.core.inputs import LARGEST, score_bounds
 from rto_tf.core.messages import listing, warn
 from rto_tf.core.options import Options
 from rto_tf.core.policy import Policy
-from rto_tf.core.rule import DOMAINS, ROUNDING
+from rto_tf.core.rule import DOMAINS
 from rto_tf.core.sketch import Sketch
 
 # A longer file goes through a sketch, so that memory does not grow with it.
@@ -141,7 +141,7 @@ class Scored:
                 f"With --score-type {kind}, scores lie in [{low:g}, {high:g}]. For logits or for "
                 "a regression's outputs, fit with --score-type logit or regression"
             )
-            checks.append((self._layout.score, low - ROUNDING, high + ROUNDING, rule))
+            checks.append((self._layout.score, *score_bounds(kind), rule))
         if self._layout.weight:
             checks.append((self._layout.weight, 0, LARGEST, "A weight is 0 or more"))
         for column, low, high, rule in checks:

@@ -27,6 +27,8 @@ from rto_tf.core.values import FEATURE_DTYPES
 
 # Where an exported SavedModel carries the policy that it serves.
 POLICY_IN_SAVED_MODEL = "assets.extra/rto_policy.json"
+# What applying a policy adds, to a model's outputs or to a file's columns.
+PREDICTION, DECISION, KNOWN_GROUP = "rto_prediction", "rto_decision", "rto_known_group"
 # Rows a pass: few enough that the intermediate arrays stay in the processor's cache.
 CHUNK = 32_768
 

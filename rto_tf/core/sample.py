@@ -102,24 +102,25 @@ def read_sample(
     def by_group(by_level: np.ndarray) -> Floats:
         return np.bincount(recode + 1, by_level, len(names) + 1)[1:].astype(np.float64)
 
+    group_rows, group_totals = by_group(rows), by_group(totals)
     if not np.array_equal(recode, np.arange(len(levels))):
         codes = recode.take(codes)
-    if by_group(rows).sum() < count:
+    if group_rows.sum() < count:
         kept = codes >= 0 if weights is None else (codes >= 0) & (weights > 0)
         values, codes = values[kept], codes[kept]
         weights = None if weights is None else weights[kept]
         labels = None if labels is None else labels[kept]
-    effective = by_group(rows)
+    effective = group_rows
     if weights is not None:
-        effective = 1 / np.bincount(codes, (weights / by_group(totals)[codes]) ** 2, len(names))
+        effective = 1 / np.bincount(codes, (weights / group_totals[codes]) ** 2, len(names))
     return Sample(
         scores=values,
         codes=codes,
         weights=weights,
         labels=labels,
         groups=tuple(names),
-        rows=by_group(rows),
-        totals=by_group(totals),
+        rows=group_rows,
+        totals=group_totals,
         effective_rows=effective,
         features=groups.features,
         dtypes=groups.dtypes,

@@ -8,7 +8,9 @@ from rto_tf.core import intervals
 from rto_tf.core.audit_result import Audit, GroupAudit
 from rto_tf.core.messages import listing, shown
 from rto_tf.core.options import Options, check_number
-from rto_tf.core.types import Floats
+from rto_tf.core.types import Floats, Group
+
+LIMITS = ("max_gap", "max_accuracy_drop", "max_error_increase")
 
 
 def check_limits(options: Options, **limits: Any) -> None:
@@ -58,6 +60,13 @@ def objections(
     return [objection for objection in found if objection]
 
 
+def widest_groups(audit: Audit) -> tuple[Group, Group]:
+    """Returns the groups that set an audit's bound: the one that reaches highest, and lowest."""
+    _, top, bottom = intervals.widest_gap(*np.array([g.interval for g in audit.groups.values()]).T)
+    groups = list(audit.groups)
+    return groups[top], groups[bottom]
+
+
 def _against_gap(audit: Audit, limit: float | None) -> str | None:
     if limit is None:
         return None
@@ -65,12 +74,11 @@ def _against_gap(audit: Audit, limit: float | None) -> str | None:
         return f"The gap cannot be shown to be within max_gap={limit:g}: {_lack_of_bound(audit)}."
     if audit.gap_bound <= limit:
         return None
-    _, top, bottom = intervals.widest_gap(*np.array([g.interval for g in audit.groups.values()]).T)
-    groups = list(audit.groups)
+    top, bottom = widest_groups(audit)
     return (
         f"The gap is {audit.gap:.4g} and its upper bound is {audit.gap_bound:.4g}, over "
-        f"max_gap={limit:g}. The bound is set by {_named(audit, groups[top])} and "
-        f"{_named(audit, groups[bottom])}."
+        f"max_gap={limit:g}. The bound is set by {_named(audit, top)} and "
+        f"{_named(audit, bottom)}."
     )
 
 

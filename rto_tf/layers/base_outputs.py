@@ -6,7 +6,7 @@ from typing import Any
 import keras
 
 from rto_tf.core.messages import listing, shown
-from rto_tf.layers.engine import DECISION, KNOWN_GROUP, PREDICTION
+from rto_tf.core.policy import DECISION, KNOWN_GROUP, PREDICTION
 
 
 def named_outputs(model: keras.Model, outputs: Any) -> dict[str, Any]:

@@ -9,14 +9,13 @@ import tensorflow as tf
 from rto_tf.core import inputs
 from rto_tf.core.groups import is_table, named_columns, parts_of
 from rto_tf.core.options import Options
+from rto_tf.core.policy import DECISION, KNOWN_GROUP, PREDICTION
 from rto_tf.core.rule import Rule
 from rto_tf.core.types import Group
 from rto_tf.layers import columns, graph_rule, graph_values
 from rto_tf.layers.keras2 import refuse_keras2
 from rto_tf.layers.multipliers import STEP_SIGNATURE, Multipliers
 from rto_tf.layers.step_function import StepFunction
-
-PREDICTION, DECISION, KNOWN_GROUP = "rto_prediction", "rto_decision", "rto_known_group"
 
 
 class Engine:

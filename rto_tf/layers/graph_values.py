@@ -10,7 +10,7 @@ from rto_tf.core.types import Group
 from rto_tf.core.values import LARGEST_WHOLE_FLOAT
 
 # No UTF-8 text holds this byte, so two different crosses never join to the same string.
-_SEPARATOR = b"\xff"
+SEPARATOR = b"\xff"
 
 
 def text_of(values: tf.Tensor) -> tf.Tensor:
@@ -41,14 +41,14 @@ def shaped_like(name: str, column: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
 
 def group_table(vocabulary: Sequence[Group]) -> tf.lookup.StaticHashTable:
     """Returns a table from `joined` text to each group's index; any other text is one past them."""
-    keys = [_SEPARATOR.join(part.encode() for part in parts_of(group)) for group in vocabulary]
+    keys = [SEPARATOR.join(part.encode() for part in parts_of(group)) for group in vocabulary]
     initializer = tf.lookup.KeyValueTensorInitializer(keys, tf.range(len(keys), dtype=tf.int32))
     return tf.lookup.StaticHashTable(initializer, default_value=len(keys))
 
 
 def joined(texts: Sequence[tf.Tensor]) -> tf.Tensor:
     """Returns one string a row for the texts of its group features."""
-    return texts[0] if len(texts) == 1 else tf.strings.join(texts, _SEPARATOR)
+    return texts[0] if len(texts) == 1 else tf.strings.join(texts, SEPARATOR)
 
 
 def require_known(known: tf.Tensor, text: tf.Tensor) -> list[tf.Operation]:
@@ -62,7 +62,7 @@ def require_known(known: tf.Tensor, text: tf.Tensor) -> list[tf.Operation]:
         return [tf.raw_ops.Assert(condition=tf.reduce_all(known), data=[message, unknown])]
     if len(unknown):
         groups = [
-            group_of([part.decode(errors="replace") for part in value.split(_SEPARATOR)])
+            group_of([part.decode(errors="replace") for part in value.split(SEPARATOR)])
             for value in dict.fromkeys(unknown.numpy().tolist())
         ]
         raise ValueError(f"{message} {listing(groups)}.")

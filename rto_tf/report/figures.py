@@ -5,13 +5,11 @@ import math
 import re
 from typing import Any
 
-import numpy as np
-
-from rto_tf.core import intervals
 from rto_tf.core.audit_result import Audit
 from rto_tf.core.printout import group_label
 from rto_tf.core.sample import FEW_ROWS
 from rto_tf.core.types import Group
+from rto_tf.core.verdict import widest_groups
 
 # Stands for a figure that the rows do not yield.
 ABSENT = "n/a"
@@ -81,17 +79,13 @@ class Facts:
 
     @classmethod
     def of(cls, audit: Audit) -> "Facts":
-        groups, found = list(audit.groups), list(audit.groups.values())
-        widest = None
-        if audit.gap_bound is not None:
-            _, top, bottom = intervals.widest_gap(*np.array([g.interval for g in found]).T)
-            widest = groups[top], groups[bottom]
+        found = list(audit.groups.values())
         rows = [g.rows for g in found if g.rows is not None]
         return cls(
             rows=sum(rows) if len(rows) == len(found) else None,
             ratio_before=_ratio([g.rate_before for g in found]),
             ratio=_ratio([g.rate for g in found]),
-            widest=widest,
+            widest=None if audit.gap_bound is None else widest_groups(audit),
             unseen=[group for group, g in audit.groups.items() if not g.known],
             absent=[group for group in audit.policy.thresholds if group not in audit.groups],
             small=[

@@ -9,8 +9,7 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from rto_tf.core.policy import POLICY_IN_SAVED_MODEL
-from rto_tf.layers.engine import DECISION, KNOWN_GROUP, PREDICTION
+from rto_tf.core.policy import DECISION, KNOWN_GROUP, POLICY_IN_SAVED_MODEL, PREDICTION
 from rto_tf.publishing import GRAPH_FILE, versions
 from rto_tf.serving.session import callable_signatures
 

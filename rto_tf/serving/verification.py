@@ -11,8 +11,7 @@ import tensorflow as tf
 from rto_tf.core.groups import parts_of
 from rto_tf.core.inputs import read_scores
 from rto_tf.core.messages import listing, warn
-from rto_tf.core.policy import Policy
-from rto_tf.layers.engine import DECISION, KNOWN_GROUP, PREDICTION
+from rto_tf.core.policy import DECISION, KNOWN_GROUP, PREDICTION, Policy
 from rto_tf.serving.prediction_log import Request
 from rto_tf.serving.probes import Probe, made_up, run_source, with_groups
 from rto_tf.serving.session import Session

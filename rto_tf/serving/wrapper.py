@@ -10,8 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from rto_tf.core.options import ScoreType
-from rto_tf.layers.engine import DECISION, PREDICTION
-from rto_tf.layers.graph_values import text_of
+from rto_tf.core.policy import DECISION, PREDICTION
+from rto_tf.layers.graph_values import SEPARATOR, text_of
 from rto_tf.layers.layer import RTOLayer
 from rto_tf.serving.scores import Score
 from rto_tf.serving.signatures import Feature, Signature, dense_specs
@@ -95,9 +95,9 @@ def _parse(records: tf.Tensor, features: list[Feature]) -> dict[str, tf.Tensor]:
     parsed = tf.io.parse_example(records, {f.name: tf.io.VarLenFeature(f.dtype) for f in features})
     rows = tf.size(records, tf.int64)
     return {
-        # No UTF-8 text holds the byte 0xFF, so joined values never spell a group by accident.
+        # No UTF-8 text holds the separator, so joined values never spell a group by accident.
         name: tf.strings.unsorted_segment_join(
-            text_of(feature.values), feature.indices[:, 0], rows, separator=b"\xff"
+            text_of(feature.values), feature.indices[:, 0], rows, separator=SEPARATOR
         )
         for name, feature in parsed.items()
     }

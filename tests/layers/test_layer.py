@@ -8,10 +8,10 @@ import tensorflow as tf
 
 import rto_tf
 from rto_tf import Policy, RTOLayer
+from rto_tf.serving.session import Session
 from tests.support.data import ROOT
 from tests.support.docs import run
 from tests.support.problems import biased_rows, random_rows
-from tests.support.session import Session
 
 pytestmark = pytest.mark.filterwarnings("ignore:Groups with under")
 

@@ -8,9 +8,9 @@ import tensorflow as tf
 
 import rto_tf
 from rto_tf import Policy, RTOLayer, append_to_model
+from rto_tf.serving.session import Session
 from tests.support.data import ROOT
 from tests.support.problems import biased_rows, group_rates
-from tests.support.session import Session
 
 pytestmark = pytest.mark.filterwarnings("error:SGD did not")
 

@@ -10,10 +10,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from rto_tf.core.policy import Policy
 from rto_tf.serving.append import append_to_saved_model
+from rto_tf.serving.session import Session
 from rto_tf.serving.source import read_saved_model
 from tests.serving import models
 from tests.serving.models import BY_BAND, BY_SEX, CROSSED, ask, people, take
-from tests.support.session import Session
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning:tests")
 SIGNATURES = ["serving_default", "raw"]

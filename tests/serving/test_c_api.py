@@ -12,9 +12,9 @@ import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
 from rto_tf.serving.append import append_to_saved_model
+from rto_tf.serving.session import Session
 from tests.serving.models import BY_SEX, CROSSED, EXPORTS, ask, people, request
 from tests.support.data import ROOT
-from tests.support.session import Session
 
 pytestmark = pytest.mark.slow
 PREFIX = ROOT / ".venvs" / "libtensorflow"

@@ -6,8 +6,8 @@ import tensorflow as tf
 from google.protobuf import text_format
 from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
+from rto_tf.serving.session import Session
 from tests.support.docs import blocks
-from tests.support.session import Session
 
 PAGE = "docs/serving.md"
 

@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from rto_tf.core.policy import Policy
 from rto_tf.serving.append import append_to_saved_model
+from rto_tf.serving.session import Session
 from tests.serving import models
 from tests.serving.models import BY_BAND, BY_SEX, CROSSED, EXAMPLES, ask, export_function, people
-from tests.support.session import Session
 
 FLAGS = Policy(thresholds={"0": -0.2, "1": 0.2}, group_features=("band",), gamma=0.6)
 

@@ -9,8 +9,8 @@ import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
 from rto_tf.serving.append import append_to_saved_model
+from rto_tf.serving.session import Session
 from tests.serving.models import CROSSED, RAW, ask, both_signatures, people
-from tests.support.session import Session
 
 tft = pytest.importorskip("tensorflow_transform")
 pytestmark = pytest.mark.slow

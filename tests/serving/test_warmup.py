@@ -8,8 +8,8 @@ import tensorflow as tf
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 from rto_tf.serving.append import append_to_saved_model
+from rto_tf.serving.session import Session
 from tests.serving.models import BY_SEX, CROSSED, example, export_function, parse
-from tests.support.session import Session
 
 WARMUP = "assets.extra/tf_serving_warmup_requests"
 INPUTS = tf.TensorSpec([None], tf.string, name="inputs")

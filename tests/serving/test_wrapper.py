@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from rto_tf.core.policy import Policy
 from rto_tf.serving.append import append_to_saved_model
+from rto_tf.serving.session import Session
 from tests.serving.models import BY_SEX, CROSSED, ask, example, export_function, people
-from tests.support.session import Session
 
 GOOD = {"income": 0.0, "city": "Lima", "sex": "F", "band": 7, "id": "a"}
 SEX, ID = (tf.TensorSpec([None], tf.string, name) for name in ("sex", "id"))

@@ -13,7 +13,7 @@ import tensorflow_model_analysis as tfma
 from tfx.types import standard_artifacts
 
 import rto_tf
-from tests.support.session import Session
+from rto_tf.serving.session import Session
 from tests.tfx_components.bench import ONE_THRESHOLD, config, make_rows, scores_of, serialize
 from tfx_components import with_rto_histograms
 

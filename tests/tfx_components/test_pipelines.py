@@ -20,9 +20,9 @@ import rto_tf
 from examples import adult_data
 from examples.pipeline import __main__ as example
 from examples.pipeline.definition import EPSILON
+from rto_tf.serving.session import Session
 from tests.support import docs
 from tests.support.data import DATA
-from tests.support.session import Session
 from tests.tfx_components.bench import config, serialize
 from tfx_components import RandomizedThresholdOptimizer, with_rto_histograms
 
