@@ -15,6 +15,7 @@ _HOMES = {
     "Frontier": "core.frontier",
     "Policy": "core.policy",
     "RTOLayer": "layers.layer",
+    "RTOWarning": "core.messages",
     "Report": "report.page",
     "Sketch": "core.sketch",
     "append_to_model": "layers.model",
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from rto_tf.core.audit_result import Audit as Audit
     from rto_tf.core.frontier import Frontier as Frontier
     from rto_tf.core.frontier import frontier as frontier
+    from rto_tf.core.messages import RTOWarning as RTOWarning
     from rto_tf.core.policy import Policy as Policy
     from rto_tf.core.sketch import Sketch as Sketch
     from rto_tf.fitting import fit as fit

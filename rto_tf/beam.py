@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rto_tf.core.groups import read_feature_names
-from rto_tf.core.messages import listing, shown
+from rto_tf.core.messages import InputError
 from rto_tf.core.sketch import Sketch
 
 __all__ = ["BuildSketch"]
@@ -44,7 +44,7 @@ class BuildSketch(beam.PTransform):
         super().__init__()
         features = read_feature_names(group_features)
         if not features:
-            raise ValueError('`group_features` is empty. Name a column, such as ["sex"].')
+            raise InputError('{@group_features} is empty. Name a column, such as ["sex"].')
         # A wrong layout should fail here, not on a worker.
         Sketch(**layout)
         self._combiner = _SketchFn(features, score, label, weight, layout)
@@ -84,9 +84,10 @@ class _SketchFn(beam.CombineFn):
             return partial
         row = element._asdict() if hasattr(element, "_asdict") else element
         if not isinstance(row, Mapping):
-            raise ValueError(
+            raise InputError(
                 "Each element must be a dict, a beam.Row, a named tuple, or an Arrow RecordBatch "
-                f"or Table; got {shown(element)}."
+                "or Table; got {element!r}.",
+                element=element,
             )
         self._require_columns(row)
         partial.waiting.append(tuple(row[name] for name in self._names))
@@ -113,9 +114,11 @@ class _SketchFn(beam.CombineFn):
 
     def _require_columns(self, present: Any) -> None:
         if absent := [name for name in self._names if name not in present]:
-            raise ValueError(
-                f"An element has no column {listing(absent)}; it has {listing(list(present))}. "
-                "Check `group_features`, `score`, `label` and `weight`; a missing group is None."
+            raise InputError(
+                "An element has no column {absent!l}; it has {present!l}. Check "
+                "{@group_features}, `score`, `label` and `weight`; a missing group is None.",
+                absent=absent,
+                present=present,
             )
 
     def _update(self, sketch: Sketch, columns: Mapping[Any, Any]) -> None:
@@ -136,8 +139,10 @@ def one_value_a_row(name: str, column: Any) -> Any:
         return column
     lengths = pc.list_value_length(column).fill_null(0).to_numpy()
     if lengths.max(initial=0) > 1:
-        raise ValueError(
-            f"The column {shown(name)} must hold one value a row, but a row has {lengths.max()}. "
-            "Pick the one that counts."
+        raise InputError(
+            "The column {name!r} must hold one value a row, but a row has {max}. Pick the one "
+            "that counts.",
+            name=name,
+            max=lengths.max(),
         )
     return column.flatten().take(pa.array(lengths.cumsum() - 1, mask=lengths == 0))

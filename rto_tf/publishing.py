@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
+from rto_tf.core.messages import InputError
 from rto_tf.core.policy import POLICY_IN_SAVED_MODEL, Policy
 
 GRAPH_FILE = "saved_model.pb"
@@ -75,7 +76,9 @@ def _copy(source: str, target: str) -> None:
         for name in names:
             path = gfile.join(target, name)
             if gfile.exists(path):
-                raise ValueError(f"{path} appeared while it was being written; it was left as is.")
+                raise InputError(
+                    "{path} appeared while it was being written; it was left as is.", path=path
+                )
             _make_folders(os.path.dirname(path), undo)
             undo.callback(_remove, path)
             gfile.copy(gfile.join(source, name), path)
@@ -91,8 +94,10 @@ def _refuse_if_taken(target: str) -> None:
     remedy = (
         f"the next version, {gfile.join(base, str(taken[-1] + 1))}" if taken else "a new folder"
     )
-    raise ValueError(
-        f"The destination {target} already exists, and is never overwritten. Pass {remedy}."
+    raise InputError(
+        "The destination {target} already exists, and is never overwritten. Pass {remedy}.",
+        target=target,
+        remedy=remedy,
     )
 
 
@@ -131,7 +136,9 @@ def _make_folders(folder: str, undo: contextlib.ExitStack) -> None:
     if gfile.isdir(folder):
         return
     if gfile.exists(folder):
-        raise ValueError(f"The destination cannot be made: {folder} is a file. Pass another path.")
+        raise InputError(
+            "The destination cannot be made: {folder} is a file. Pass another path.", folder=folder
+        )
     if "/" in parent.split("://")[-1] and parent != folder:
         _make_folders(parent, undo)
     gfile.makedirs(folder)

@@ -11,6 +11,7 @@ from tfx.types import Artifact
 from tfx.utils import io_utils
 
 from rto_tf.core.audit_result import Audit
+from rto_tf.core.messages import InputError
 from tfx_components.evaluation import same_path
 
 
@@ -22,9 +23,11 @@ def objections_to_base(blessing: Artifact | None, model: Artifact) -> list[str]:
         constants.ARTIFACT_PROPERTY_CURRENT_MODEL_URI_KEY
     )
     if blessed_model and not same_path(blessed_model, model.uri):
-        raise ValueError(
-            f"`model_blessing` is of another model: {blessed_model}, not {model.uri}. Pass "
-            'model_blessing=evaluator.outputs["blessing"], from the Evaluator of this model.'
+        raise InputError(
+            "`model_blessing` is of another model: {blessed_model}, not {uri}. Pass "
+            'model_blessing=evaluator.outputs["blessing"], from the Evaluator of this model.',
+            blessed_model=blessed_model,
+            uri=model.uri,
         )
     if not blessing.has_custom_property(constants.ARTIFACT_PROPERTY_BLESSED_KEY):
         return [

@@ -11,7 +11,7 @@ from tfx.dsl.components.base.base_beam_component import BaseBeamComponent
 from tfx.dsl.components.base.executor_spec import BeamExecutorSpec
 from tfx.orchestration.data_types import RuntimeParameter
 
-from rto_tf.core.messages import listing, shown
+from rto_tf.core.messages import InputError, listing
 from rto_tf.core.options import Solver, check_choice, check_seed, options_among
 from rto_tf.core.verdict import LIMITS, check_limits
 from rto_tf.serving.wrapper import Mode
@@ -89,9 +89,10 @@ def _check_options(options: Mapping[str, Any]) -> None:
     """Refuses now, not after training, what is wrong whatever the runtime parameters will be."""
     allowed = (*spec.FIT_OPTIONS, *spec.EXPORT_OPTIONS, *LIMITS)
     if unknown := [name for name in options if name not in allowed]:
-        raise ValueError(
-            f"RandomizedThresholdOptimizer has no option {listing(unknown)}. "
-            f"Its options are {listing(allowed, most=len(allowed))}."
+        raise InputError(
+            "RandomizedThresholdOptimizer has no option {unknown!l}. Its options are {allowed}.",
+            unknown=unknown,
+            allowed=listing(allowed, most=len(allowed)),
         )
     known = {name: value for name, value in options.items() if not spec.is_deferred(value)}
     check_choice("solver", known.get("solver", "exact"), Solver)
@@ -112,7 +113,8 @@ def _check_split_is_unseen(
         return
     splits = evaluator.exec_properties.get("example_splits")
     if isinstance(split, str) and split in (json.loads(splits or "null") or ["eval"]):
-        raise ValueError(
-            f"`examples_split` is {shown(split)}, which the Evaluator reads, so its rows are not "
-            "held out. Give ExampleGen another split and pass that, or leave `examples` out."
+        raise InputError(
+            "`examples_split` is {split!r}, which the Evaluator reads, so its rows are not held "
+            "out. Give ExampleGen another split and pass that, or leave `examples` out.",
+            split=split,
         )

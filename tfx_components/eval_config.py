@@ -9,6 +9,7 @@ from typing import Any
 import tensorflow_model_analysis as tfma
 
 from rto_tf.core.groups import read_feature_names
+from rto_tf.core.messages import InputError
 from rto_tf.core.options import Options, ScoreType
 from rto_tf.core.sketch import Sketch
 
@@ -44,8 +45,8 @@ def with_rto_histograms(
         two_columns: Whether the output is two class probabilities, of which column 1 is the score.
     """
     if not isinstance(eval_config, tfma.EvalConfig):
-        raise ValueError(
-            f"`eval_config` must be a tfma.EvalConfig, not {type(eval_config).__name__}."
+        raise InputError(
+            "`eval_config` must be a tfma.EvalConfig, not {kind}.", kind=type(eval_config).__name__
         )
     features = feature_names(group_features)
     left, right = Sketch(score_type, score_range).score_range
@@ -53,9 +54,10 @@ def with_rto_histograms(
         # On exactly this range TFMA takes labels for probabilities, and fails on any outside it.
         right += 1e-9
     if two_columns and score_type != "probability":
-        raise ValueError(
-            f'`two_columns` needs score_type="probability", not "{score_type}": the Evaluator '
-            "cannot take the difference of two columns. Give the model a one-column output."
+        raise InputError(
+            '`two_columns` needs {@score_type:probability}, not "{score_type}": the Evaluator '
+            "cannot take the difference of two columns. Give the model a one-column output.",
+            score_type=score_type,
         )
     config = tfma.EvalConfig()
     config.CopyFrom(eval_config)
@@ -84,8 +86,9 @@ def feature_names(group_features: Sequence[str]) -> tuple[str, ...]:
     """Returns `group_features` as one or more distinct names."""
     names = read_feature_names(group_features)
     if not names:
-        raise ValueError(
-            f'`group_features` must name a feature, such as ["sex"]; got {group_features!r}.'
+        raise InputError(
+            '{@group_features} must name a feature, such as ["sex"]; got {group_features!r}.',
+            group_features=group_features,
         )
     return names
 
@@ -141,7 +144,7 @@ def _tie_thresholds_to(slices: list[tfma.SlicingSpec], config: tfma.EvalConfig) 
 
     def tie(threshold: tfma.MetricThreshold, per_slice_thresholds: Any) -> None:
         if any(spec.slice_keys_sql for spec in slices):
-            raise ValueError(
+            raise InputError(
                 "`eval_config` has `slice_keys_sql` slices and a threshold on all slices, which "
                 "would spread to the group slices. Move the threshold to `per_slice_thresholds`."
             )

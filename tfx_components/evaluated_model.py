@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from rto_tf.core.messages import shown, warn
+from rto_tf.core.messages import InputError, shown, warn
 from rto_tf.core.sketch import tally_in
 from rto_tf.serving.parsers import example_inputs
 from rto_tf.serving.scores import read_score_outputs
@@ -34,10 +34,12 @@ def score_outputs(
     for signature, given in chosen.items():
         if evaluated in source.signatures[signature].outputs:
             if given not in (None, evaluated):
-                raise ValueError(
-                    f"`score_output` is {shown(given)}, but the evaluation is of the output "
-                    f"{shown(evaluated)}. Leave `score_output` out, or give the Evaluator "
-                    f"with_rto_histograms(..., output_name={shown(given)})."
+                raise InputError(
+                    "{@score_output} is {given!r}, but the evaluation is of the output "
+                    "{evaluated!r}. Leave {@score_output} out, or give the Evaluator "
+                    "with_rto_histograms(..., output_name={given!r}).",
+                    given=given,
+                    evaluated=evaluated,
                 )
             chosen[signature] = evaluated
     return {signature: output for signature, output in chosen.items() if output}
@@ -59,8 +61,12 @@ def check_groups_are_raw(source: Source, evaluation: Evaluation) -> None:
             parsed = example_inputs(source.graph, definition).values()
             raw_dtypes = [features[feature].dtype for features in parsed if feature in features]
             if tf.as_dtype(dtype) not in raw_dtypes:
-                raise ValueError(f"{fact} {remedy}")
-            warn(f"{fact} That is right only if the signature leaves it as it is. {remedy}")
+                raise InputError("{fact} {remedy}", fact=fact, remedy=remedy)
+            warn(
+                "{fact} That is right only if the signature leaves it as it is. {remedy}",
+                fact=fact,
+                remedy=remedy,
+            )
 
 
 def _evaluated_output(source: Source, evaluation: Evaluation) -> str | None:
@@ -73,9 +79,11 @@ def _evaluated_output(source: Source, evaluation: Evaluation) -> str | None:
         return None
     shape = tf.TensorShape(outputs[name].tensor_shape)
     if shape.rank == 2 and shape[1] not in (1, None) and not evaluation.plot.two_columns:
-        raise ValueError(
-            f"The output {shown(name)} has shape {shape}, and the histogram pools its columns. "
-            "If they are two class probabilities, give the Evaluator with_rto_histograms(..., "
-            "two_columns=True); otherwise export one score a row."
+        raise InputError(
+            "The output {name!r} has shape {shape}, and the histogram pools its columns. If they "
+            "are two class probabilities, give the Evaluator with_rto_histograms(..., "
+            "two_columns=True); otherwise export one score a row.",
+            name=name,
+            shape=shape,
         )
     return name

@@ -15,7 +15,7 @@ from google.protobuf import json_format, message
 from tensorflow_model_analysis.proto import config_pb2
 
 from rto_tf.core.groups import group_of
-from rto_tf.core.messages import listing, shown, warn
+from rto_tf.core.messages import InputError, listing, warn
 from rto_tf.core.options import ScoreType
 from rto_tf.core.sketch import Histogram, Sketch, with_histograms
 from rto_tf.core.types import Group
@@ -60,31 +60,34 @@ def read_evaluation(
     spec = _candidate(run, model_path)
     _require_slicing(run.eval_config, features, plain_remedy)
     if {"plots", "metrics"} & set(run.eval_config.options.disabled_outputs.values):
-        raise ValueError(
-            "The evaluation has no histogram, as its config disables plots or metrics. "
-            "Take them out of `eval_config.options.disabled_outputs`."
+        raise InputError(
+            "The evaluation has no histogram, as its config disables plots or metrics. Take them "
+            "out of `eval_config.options.disabled_outputs`."
         )
     with _readable(folder):
         overall, slices = read_slices(folder, spec.name, features)
     if not slices:
-        raise ValueError(
-            f"The evaluation has no slice on {listing(features)}: no example has "
-            f"{'that feature' if len(features) == 1 else 'all of those features'}. Check the "
-            f"spelling against the examples, here and in {remedy.replace('{}', '')}"
+        raise InputError(
+            "The evaluation has no slice on {features!l}: no example has {detail}. Check the "
+            "spelling against the examples, here and in {other_detail}",
+            features=features,
+            detail="that feature" if len(features) == 1 else "all of those features",
+            other_detail=remedy.replace("{}", ""),
         )
     if hidden := [found.name for found in slices if found.hidden]:
-        raise ValueError(
-            f"The Evaluator hid {listing(hidden, str)} for having fewer rows than "
-            f"min_slice_size={run.eval_config.options.min_slice_size.value}, and a fit without "
-            "them would leave them unadjusted. Merge small groups, or set "
-            "eval_config.options.min_slice_size.value = 1."
+        raise InputError(
+            "The Evaluator hid {hidden} for having fewer rows than min_slice_size={value}, and a "
+            "fit without them would leave them unadjusted. Merge small groups, or set "
+            "eval_config.options.min_slice_size.value = 1.",
+            hidden=listing(hidden, str),
+            value=run.eval_config.options.min_slice_size.value,
         )
     plot = _choose_plot(slices[0], outputs, remedy, plain_remedy)
     if plot.output:
         remedy = remedy.replace("{}", f"{{}}, output_name={json.dumps(plot.output)}")
     with _readable(folder):
         if lost := [s.name for s in [*slices, overall] if s is not None and plot not in s.plots]:
-            raise ValueError(f"it has no histogram for {listing(lost, str)}")
+            raise InputError("it has no histogram for {lost}", lost=listing(lost, str))
 
     weight = eval_config.weight_key(spec, plot.output)
     histograms: dict[Group, Histogram] = {}
@@ -96,9 +99,10 @@ def read_evaluation(
             group = group_of([str(part) for part in parts])
             _add(histograms, group, histogram_of(found.plots[plot], score_type, *sizes))
     if not histograms:
-        raise ValueError(
-            f"No evaluated row has both a value for {listing(features)} and a weight above 0. "
-            "Check the examples and the ModelSpec's `example_weight_key`."
+        raise InputError(
+            "No evaluated row has both a value for {features!l} and a weight above 0. Check the "
+            "examples and the ModelSpec's `example_weight_key`.",
+            features=features,
         )
     dtypes = tuple(map(dtype_of, zip(*(found.values for found in slices), strict=True)))
     missing = _missing(overall, plot, histograms, features, weight, remedy)
@@ -118,9 +122,11 @@ def _readable(folder: str) -> Iterator[None]:
     try:
         yield
     except (tf.errors.OpError, json_format.Error, message.Error, ValueError) as error:
-        raise ValueError(
-            f"`evaluation` at {folder} is incomplete or damaged: {error}. Pass "
-            'evaluator.outputs["evaluation"], and run the Evaluator again.'
+        raise InputError(
+            "`evaluation` at {folder} is incomplete or damaged: {error}. Pass "
+            'evaluator.outputs["evaluation"], and run the Evaluator again.',
+            folder=folder,
+            error=error,
         ) from error
 
 
@@ -135,10 +141,12 @@ def _candidate(run: config_pb2.EvalRun, model_path: str) -> tfma.ModelSpec:
     for spec, path in zip(specs, paths, strict=True):
         if "\0" not in path and same_path(path, model_path):
             return spec
-    raise ValueError(
-        f"`evaluation` is of another model: {', '.join(paths) or 'none'}, not {model_path}. "
-        'Thresholds suit one model\'s scores only. Pass model=trainer.outputs["model"], the same '
-        "channel, to the Evaluator and to this component."
+    raise InputError(
+        "`evaluation` is of another model: {paths}, not {model_path}. Thresholds suit one model's "
+        'scores only. Pass model=trainer.outputs["model"], the same channel, to the Evaluator and '
+        "to this component.",
+        paths=", ".join(paths) or "none",
+        model_path=model_path,
     )
 
 
@@ -150,15 +158,20 @@ def _require_slicing(config: tfma.EvalConfig, features: tuple[str, ...], remedy:
         if spec.feature_keys and not spec.feature_values
     ]
     if sorted(features) not in sliced:
-        raise ValueError(
-            f"The evaluation has no slice on `group_features` {[*features]}; it is sliced on "
-            f"{listing(sliced) or 'no feature'}. Check the spelling. {remedy}"
+        raise InputError(
+            "The evaluation has no slice on {@group_features} {features}; it is sliced on "
+            "{sliced}. Check the spelling. {remedy}",
+            features=[*features],
+            sliced=listing(sliced) or "no feature",
+            remedy=remedy,
         )
 
 
 def _choose_plot(found: Slice, wanted: Sequence[str | None], remedy: str, plain: str) -> PlotKey:
     if not found.plots:
-        raise ValueError(f"The evaluation has no histogram of scores (CalibrationPlot). {plain}")
+        raise InputError(
+            "The evaluation has no histogram of scores (CalibrationPlot). {plain}", plain=plain
+        )
     ours = [key for key in found.plots if key.name == eval_config.HISTOGRAM]
     keys = [key for key in found.plots if key.output in wanted] or ours or list(found.plots)
     outputs = sorted({key.output for key in keys})
@@ -192,9 +205,10 @@ def _add(histograms: dict[Group, Histogram], group: Group, histogram: Histogram)
     # A `feature_values` slice repeats a group, as the number 1 beside the text "1".
     earlier = histograms.setdefault(group, histogram)
     if not math.isclose(earlier.weights.sum(), histogram.weights.sum(), rel_tol=1e-6):
-        raise ValueError(
-            f"The evaluation has two different slices for the group {shown(group)}. Give each "
-            "group feature one type in all the examples."
+        raise InputError(
+            "The evaluation has two different slices for the group {group!r}. Give each group "
+            "feature one type in all the examples.",
+            group=group,
         )
 
 
@@ -209,8 +223,8 @@ def _missing(
     """Returns the number and the weight of the rows that are in no group."""
     if overall is None:
         warn(
-            "The evaluation has no overall slice, so rows with no group go uncounted. "
-            "Add tfma.SlicingSpec() to `eval_config.slicing_specs`."
+            "The evaluation has no overall slice, so rows with no group go uncounted. Add "
+            "tfma.SlicingSpec() to `eval_config.slicing_specs`."
         )
         return 0.0, 0.0
     total = overall.plots[plot].total
@@ -218,8 +232,9 @@ def _missing(
     rows, _ = _sizes(overall, plot, weight_key, remedy)
     rows -= sum(histogram.rows for histogram in histograms.values())
     if rows < 0 or weight < -1e-6 * total:
-        raise ValueError(
-            f"The groups hold more rows than the whole evaluation, so some rows have several "
-            f"values for {listing(features)}. Pass `group_features` with one value a row."
+        raise InputError(
+            "The groups hold more rows than the whole evaluation, so some rows have several "
+            "values for {features!l}. Pass {@group_features} with one value a row.",
+            features=features,
         )
     return (0.0, 0.0) if rows == 0 or weight < 1e-9 * total else (rows, weight)

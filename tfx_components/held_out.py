@@ -22,7 +22,7 @@ from tfx.utils import io_utils
 
 from rto_tf.beam import BuildSketch, one_value_a_row
 from rto_tf.core.inputs import read_scores
-from rto_tf.core.messages import listing, shown
+from rto_tf.core.messages import InputError
 from rto_tf.core.sketch import Sketch, tally_in
 from tfx_components.agreement import Export, wrong_answers
 from tfx_components.evaluation import Evaluation
@@ -45,9 +45,11 @@ def split_patterns(examples: list[Artifact], split: str) -> list[str]:
     for artifact in examples:
         splits = artifact_utils.decode_split_names(artifact.split_names)
         if split not in splits:
-            raise ValueError(
-                f"`examples` has no split {shown(split)}; it has {listing(splits)}. Pass as "
-                "`examples_split` one that neither the Trainer nor the Evaluator reads."
+            raise InputError(
+                "`examples` has no split {split!r}; it has {splits!l}. Pass as `examples_split` "
+                "one that neither the Trainer nor the Evaluator reads.",
+                split=split,
+                splits=splits,
             )
     return list(map(io_utils.all_files_pattern, artifact_utils.get_split_uris(examples, split)))
 
@@ -120,9 +122,10 @@ def _start(batch: pa.RecordBatch, export: Export) -> dict[str, Any]:
     # Left to the model, this error would come from TFMA, with the examples quoted in it.
     if export.policy.unknown_group == "error" and not (known := export.policy.known(raw)).all():
         group = {name: raw[name][known.argmin()] for name in export.policy.group_features}
-        raise ValueError(
-            'The policy has unknown_group="error", so the exported model rejects held-out rows '
-            f'such as {shown(group)}. Mend those rows, or pass unknown_group="unadjusted".'
+        raise InputError(
+            "The policy has {@unknown_group:error}, so the exported model rejects held-out rows "
+            "such as {group!r}. Mend those rows, or pass {@unknown_group:unadjusted}.",
+            group=group,
         )
     return {constants.ARROW_RECORD_BATCH_KEY: batch, _RAW: raw}
 
@@ -159,9 +162,11 @@ def _one_number_a_row(what: str, values: Any, shape: tuple[int, ...]) -> np.ndar
     is_numeric = isinstance(values, np.ndarray) and values.dtype.kind in "biuf"
     # Of two columns, as for one-hot labels, column 1 is the positive class.
     if not is_numeric or values.shape not in (shape, (*shape, 1), (*shape, 2)):
-        raise ValueError(
-            f"Each held-out example needs one numeric {what}, under the key that the evaluation's "
-            f"ModelSpec names; got {shown(values)}. Fill it in, or leave `examples` out."
+        raise InputError(
+            "Each held-out example needs one numeric {what}, under the key that the evaluation's "
+            "ModelSpec names; got {values!r}. Fill it in, or leave `examples` out.",
+            what=what,
+            values=values,
         )
     return values.reshape(*shape, -1)[:, -1].astype(np.float64)
 
@@ -175,14 +180,17 @@ def _save(value: Sketch | int, path: str) -> None:
 def _check_rows(sketch: Sketch, fitted: Sketch, split: str, features: tuple[str, ...]) -> None:
     held, fit = tally_in(sketch), tally_in(fitted)
     if not held.groups:
-        raise ValueError(
-            f"No example in the split {shown(split)} has a value for {listing(features)}. Pass "
-            "raw `examples`, as the served model gets them, and a split that is not empty."
+        raise InputError(
+            "No example in the split {split!r} has a value for {features!l}. Pass raw `examples`, "
+            "as the served model gets them, and a split that is not empty.",
+            split=split,
+            features=features,
         )
     # An evaluation does not record its splits, but the same rows have the same sums.
     held_sums, fit_sums = (tally.cell_sums.sum(axis=1) for tally in (held, fit))
     if held.groups == fit.groups and np.allclose(held_sums, fit_sums, rtol=1e-7, atol=0):
-        raise ValueError(
-            f"The split {shown(split)} holds the rows that the Evaluator read, so they are not "
-            "held out. Pass another `examples_split`, or leave `examples` out."
+        raise InputError(
+            "The split {split!r} holds the rows that the Evaluator read, so they are not held "
+            "out. Pass another `examples_split`, or leave `examples` out.",
+            split=split,
         )

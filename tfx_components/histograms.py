@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rto_tf.core.inputs import score_bounds
-from rto_tf.core.messages import warn
+from rto_tf.core.messages import InputError, warn
 from rto_tf.core.options import ScoreType
 from rto_tf.core.rule import DOMAINS, ROUNDING
 from rto_tf.core.sketch import Histogram, Sketch
@@ -43,7 +43,7 @@ class Buckets:
 def read_buckets(plot: Any) -> Buckets:
     """Reads a CalibrationHistogramBuckets message. Raises ValueError if it makes no sense."""
     if len(plot.buckets) < 3:
-        raise ValueError(f"a histogram has {len(plot.buckets)} buckets")
+        raise InputError("a histogram has {count} buckets", count=len(plot.buckets))
     weights = np.array([bucket.num_weighted_examples.value for bucket in plot.buckets])
     numbers = np.flatnonzero(weights)
     used = [plot.buckets[number] for number in numbers.tolist()]
@@ -56,9 +56,9 @@ def read_buckets(plot: Any) -> Buckets:
     left = plot.buckets[0].upper_threshold_exclusive
     right = plot.buckets[-1].lower_threshold_inclusive
     if not (abs(np.concatenate([weights, scores, labels, [left, right]])) < 1e150).all():
-        raise ValueError("a histogram has a score, a label or a weight that is not finite")
+        raise InputError("a histogram has a score, a label or a weight that is not finite")
     if left >= right or (weights < 0).any():
-        raise ValueError("a histogram has a negative weight, or an empty range")
+        raise InputError("a histogram has a negative weight, or an empty range")
     return Buckets(left, right, len(weights) - 2, numbers, weights[numbers], scores, labels)
 
 
@@ -107,10 +107,12 @@ def check_buckets(buckets: Buckets, score_type: ScoreType, group: str, remedy: s
             + remedy.replace("{}", typed)
         )
     if score_type != "regression" and (abs(buckets.labels - 0.5) > 0.5 + ROUNDING).any():
-        raise ValueError(
-            f"Labels must be 0 or 1, but buckets of {group} average from "
-            f"{buckets.labels.min():.4g} to {buckets.labels.max():.4g}. Point the ModelSpec's "
-            '`label_key` at a 0/1 feature, or pass score_type="regression".'
+        raise InputError(
+            "Labels must be 0 or 1, but buckets of {group} average from {min:.4g} to {max:.4g}. "
+            "Point the ModelSpec's `label_key` at a 0/1 feature, or pass {@score_type:regression}.",
+            group=group,
+            min=buckets.labels.min(),
+            max=buckets.labels.max(),
         )
 
     if score_type == "logit":

@@ -12,7 +12,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow_model_analysis.proto.metrics_for_slice_pb2 import MetricsForSlice, PlotsForSlice
 
-from rto_tf.core.messages import shown
+from rto_tf.core.messages import InputError, shown
 from tfx_components import eval_config
 from tfx_components.histograms import Buckets, read_buckets
 
@@ -59,7 +59,9 @@ def read_slices(
     unplotted = set(slices)
     for values, record in _records(folder, "plots", PlotsForSlice, features):
         if values not in unplotted:
-            raise ValueError(f"its metrics and its plots disagree on the slice {shown(values)}")
+            raise InputError(
+                "its metrics and its plots disagree on the slice {values!r}", values=values
+            )
         unplotted.remove(values)
         for entry in record.plot_keys_and_values:
             key, has_buckets = entry.key, entry.value.HasField("calibration_histogram_buckets")
@@ -69,7 +71,10 @@ def read_slices(
                 plot = PlotKey(key.name, key.output_name, key.example_weighted.value, two_columns)
                 slices[values].plots[plot] = read_buckets(entry.value.calibration_histogram_buckets)
     if unplotted:
-        raise ValueError(f"it has no plots for {min(slices[values].name for values in unplotted)}")
+        raise InputError(
+            "it has no plots for {detail}",
+            detail=min(slices[values].name for values in unplotted),
+        )
     return slices.pop((), None), sorted(slices.values(), key=lambda found: found.name)
 
 
@@ -81,7 +86,7 @@ def _records(
     pattern = re.compile(rf"{stem}-\d+-of-(\d+)\.tfrecord")
     shards = [match for name in tf.io.gfile.listdir(folder) if (match := pattern.fullmatch(name))]
     if {int(shard[1]) for shard in shards} != {len(shards)}:
-        raise ValueError(f"some of its files {stem}-*.tfrecord are missing")
+        raise InputError("some of its files {stem}-*.tfrecord are missing", stem=stem)
     for shard in shards:
         for serialized in tf.compat.v1.io.tf_record_iterator(os.path.join(folder, shard[0])):
             record = kind.FromString(serialized)

@@ -46,7 +46,7 @@ class _Commands(click.Group):
             except BrokenPipeError:
                 raise
             except ValueError as error:
-                raise _Failure(in_flags(str(error))) from None
+                raise _Failure(in_flags(error)) from None
             except OSError as error:
                 where = f"{error.filename}: " if error.filename else ""
                 raise _Failure(f"{where}{error.strerror or error}") from None
@@ -56,7 +56,7 @@ class _Commands(click.Group):
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    click.echo(f"Warning: {in_flags(str(message))}", err=True)
+    click.echo(f"Warning: {in_flags(message)}", err=True)
 
 
 @click.group("rto-tf", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

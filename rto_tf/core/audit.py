@@ -8,7 +8,7 @@ import numpy as np
 from rto_tf.core import intervals, tally
 from rto_tf.core import sketch as sketches
 from rto_tf.core.audit_result import Audit, Distribution, GroupAudit
-from rto_tf.core.messages import shown
+from rto_tf.core.messages import InputError
 from rto_tf.core.options import check_confidence
 from rto_tf.core.policy import Policy, check_features, check_policy, read_policy_groups
 from rto_tf.core.rule import DOMAINS, Rule
@@ -75,7 +75,9 @@ def _audit(
 ) -> Audit:
     confidence = check_confidence(confidence)
     if held_out not in (None, True, False):
-        raise ValueError(f"`held_out` must be True, False or None; got {shown(held_out)}.")
+        raise InputError(
+            "{@held_out} must be True, False or None; got {held_out!r}.", held_out=held_out
+        )
     rule = Rule.of(policy)
     regression = rule.cutoff is None
     before, after = sample.base(rule), rule.predict(sample.scores, sample.spread(policy.thresholds))

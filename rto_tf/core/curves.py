@@ -13,6 +13,7 @@ import math
 
 import numpy as np
 
+from rto_tf.core.messages import InputError
 from rto_tf.core.rule import Rule
 from rto_tf.core.types import Floats, Ints
 
@@ -119,10 +120,15 @@ def _check_resolution(step: float, least: float, most: float, rule: Rule) -> Non
     if step <= _COARSEST * rule.gamma * (rule.high - rule.low):
         return
     if rule.cutoff is None:
-        raise ValueError(
-            f"`scores` run from {least:g} to {most:g}, too far beyond `output_range` "
-            f"({rule.low:g}, {rule.high:g}) to solve in float64. Clip the outliers first."
+        raise InputError(
+            "{@scores} run from {least:g} to {most:g}, too far beyond {@output_range} ({low:g}, "
+            "{high:g}) to solve in float64. Clip the outliers first.",
+            least=least,
+            most=most,
+            low=rule.low,
+            high=rule.high,
         )
-    raise ValueError(
-        f"`gamma`={rule.gamma:g} is too small to hold the gap in float64. Pass 1e-6 or more."
+    raise InputError(
+        "{@gamma}={gamma:g} is too small to hold the gap in float64. Pass 1e-6 or more.",
+        gamma=rule.gamma,
     )

@@ -10,7 +10,7 @@ from rto_tf.core import sketch as sketches
 from rto_tf.core import tally
 from rto_tf.core.audit import costs, merit
 from rto_tf.core.groups import read_feature_names, read_groups
-from rto_tf.core.messages import shown
+from rto_tf.core.messages import InputError
 from rto_tf.core.options import Options, check_confidence, check_seed, options_named
 from rto_tf.core.policy import Policy, read_policy_groups
 from rto_tf.core.printout import table
@@ -95,8 +95,9 @@ def frontier(
     settings = _settings(options)
     confidence, seed = check_confidence(confidence), check_seed("seed", seed)
     if test is not None and not (isinstance(test, tuple | list) and len(test) in (3, 4)):
-        raise ValueError(
-            f"`test` must be (scores, groups, labels), or those and weights; got {shown(test)}."
+        raise InputError(
+            "`test` must be (scores, groups, labels), or those and weights; got {test!r}.",
+            test=test,
         )
     encoded = read_groups(groups, read_feature_names(group_features), fitting=True)
     sample = read_sample(
@@ -113,7 +114,7 @@ def frontier(
         )
         require_rows(sample)
     except ValueError as error:
-        raise ValueError(f"In `test`: {error}") from None
+        raise InputError("In `test`: {error}", error=error) from None
     return _with_bands(_measure(policies, sample, True, confidence), sample, seed)
 
 
@@ -138,9 +139,10 @@ def frontier_of_sketch(
 
 def _settings(options: dict[str, Any]) -> Options:
     if "epsilon" in options:
-        raise ValueError(
-            f"`epsilon` does not apply to a frontier; got {shown(options['epsilon'])}. "
-            "Pass the values to try as `epsilons`."
+        raise InputError(
+            "{@epsilon} does not apply to a frontier; got {options!r}. Pass the values to try as "
+            "{@epsilons}.",
+            options=options["epsilon"],
         )
     return options_named(options)
 
@@ -151,7 +153,9 @@ def _policies(sample: Sample, options: Options, epsilons: Any) -> list[Policy]:
         gap = np.ptp(sample.group_means(sample.base(Rule.of(options))))
         epsilons = np.linspace(0, gap, _POINTS)
     if np.ndim(epsilons) != 1 or not len(epsilons):
-        raise ValueError(f"`epsilons` must be a list of numbers; got {shown(epsilons)}.")
+        raise InputError(
+            "{@epsilons} must be a list of numbers; got {epsilons!r}.", epsilons=epsilons
+        )
     variants = {dataclasses.replace(options, epsilon=epsilon) for epsilon in epsilons}
     solver = ExactSolver(sample, options)
     return [

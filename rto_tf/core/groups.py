@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from rto_tf.core.messages import listing, shown
+from rto_tf.core.messages import InputError, listing, shown
 from rto_tf.core.types import ArrayLike, Group, Ints
 from rto_tf.core.values import dtype_of, is_name, text_of
 
@@ -64,7 +64,12 @@ def check_group(name: str, group: Any, arity: int) -> None:
     is_cross = arity > 1 and isinstance(group, tuple) and len(group) == arity
     if not is_cross or not all(map(is_name, group)):
         kind = "text" if arity == 1 else f"a tuple of {arity} texts, one a group feature"
-        raise ValueError(f"Each group in `{name}` must be {kind}; got {shown(group)}.")
+        raise InputError(
+            "Each group in {name!a} must be {kind}; got {group!r}.",
+            name=name,
+            kind=kind,
+            group=group,
+        )
 
 
 def read_feature_names(group_features: Any) -> tuple[str, ...]:
@@ -74,9 +79,10 @@ def read_feature_names(group_features: Any) -> tuple[str, ...]:
     is_one = isinstance(group_features, str) or not hasattr(group_features, "__iter__")
     names = (group_features,) if is_one else tuple(group_features)
     if not all(map(is_name, names)) or len(set(names)) < len(names):
-        raise ValueError(
-            f'`group_features` must be distinct names, such as ["sex", "race"]; '
-            f"got {shown(group_features)}."
+        raise InputError(
+            '{@group_features} must be distinct names, such as ["sex", "race"]; got '
+            "{group_features!r}.",
+            group_features=group_features,
         )
     return tuple(map(str, names))
 
@@ -95,9 +101,11 @@ def input_names(fitted: tuple[str, ...], arity: int | None, group_features: Any)
         needs = (
             f"{listing(fitted)}, in that order" if fitted else f"{arity or 'one or more'} unnamed"
         )
-        raise ValueError(
-            f"`group_features` must give an input's name for each group feature ({needs}); "
-            f"got {listing(given) or 'none'}."
+        raise InputError(
+            "{@group_features} must give an input's name for each group feature ({needs}); got "
+            "{given!l}.",
+            needs=needs,
+            given=given,
         )
     return given
 
@@ -111,9 +119,11 @@ def named_columns(groups: Any, features: tuple[str, ...]) -> tuple[tuple[str, ..
     """Returns the features' names and their columns. Given `features`, it picks those by name."""
     if not is_table(groups):
         if len(features) > 1:
-            raise ValueError(
-                f"`groups` must be a dict or a DataFrame with the columns {listing(features)}, "
-                f"as the groups are a cross of them; got a {type(groups).__name__}."
+            raise InputError(
+                "{@groups} must be a dict or a DataFrame with the columns {features!l}, as the "
+                "groups are a cross of them; got a {kind}.",
+                features=features,
+                kind=type(groups).__name__,
             )
         name = None if hasattr(groups, "op") else getattr(groups, "name", None)
         return features or ((name,) if is_name(name) else ()), [groups]
@@ -124,9 +134,10 @@ def named_columns(groups: Any, features: tuple[str, ...]) -> tuple[tuple[str, ..
     features = features or read_feature_names([str(key) for key in keys])
     absent = [name for name in features if name not in available]
     if absent or not features:
-        raise ValueError(
-            f"`groups` has no column {listing(absent) or 'at all'}; it has "
-            f"{listing(list(available), most=30) or 'none'}. Columns are matched by name."
+        raise InputError(
+            "{@groups} has no column {absent}; it has {available!L}. Columns are matched by name.",
+            absent=listing(absent) or "at all",
+            available=available,
         )
     return features, [groups[available[name]] for name in features]
 
@@ -142,9 +153,11 @@ def read_groups(
     columns = [factorize("groups", values) for values in raw]
     lengths = [len(column.codes) for column in columns]
     if len(set(lengths)) > 1:
-        raise ValueError(
-            f"The columns of `groups` differ in length: {listing(features)} have "
-            f"{listing(lengths)}. Pass one value a row in each."
+        raise InputError(
+            "The columns of {@groups} differ in length: {features!l} have {lengths!l}. Pass one "
+            "value a row in each.",
+            features=features,
+            lengths=lengths,
         )
     codes, picks = columns[0].codes, [np.arange(len(columns[0].levels))]
     for column in columns[1:]:
@@ -166,9 +179,11 @@ def read_groups(
 def check_not_ids(groups: int, rows: float) -> None:
     """Refuses groups so many and so small that they must be row ids."""
     if groups > 1000 and rows < 2 * groups:
-        raise ValueError(
-            f"`groups` has {groups:,} distinct values in {rows:,.0f} rows, which looks like a "
-            "column of row ids. Pass the protected attribute, such as sex or region."
+        raise InputError(
+            "{@groups} has {groups:,} distinct values in {rows:,.0f} rows, which looks like a "
+            "column of row ids. Pass the protected attribute, such as sex or region.",
+            groups=groups,
+            rows=rows,
         )
     check_group_count(groups)
 
@@ -176,9 +191,11 @@ def check_not_ids(groups: int, rows: float) -> None:
 def check_group_count(groups: int) -> None:
     """Refuses more groups than a policy holds."""
     if groups > MAX_GROUPS:
-        raise ValueError(
-            f"`groups` has {groups:,} distinct values, and the limit is {MAX_GROUPS:,}. "
-            "Merge small groups, or cross fewer features."
+        raise InputError(
+            "{@groups} has {groups:,} distinct values, and the limit is {max_groups:,}. Merge "
+            "small groups, or cross fewer features.",
+            groups=groups,
+            max_groups=MAX_GROUPS,
         )
 
 
@@ -261,4 +278,9 @@ def _is_pandas_extension(values: Any) -> bool:
 
 def _refuse_shape(name: str, got: str) -> NoReturn:
     cross = " For a cross, pass a dict of named columns or a DataFrame." if name == "groups" else ""
-    raise ValueError(f"`{name}` must be one value a row, of shape (n,); got {got}.{cross}")
+    raise InputError(
+        "{name!a} must be one value a row, of shape (n,); got {got}.{cross}",
+        name=name,
+        got=got,
+        cross=cross,
+    )

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rto_tf.core.groups import factorize
-from rto_tf.core.messages import listing, offenders, shown
+from rto_tf.core.messages import InputError, offenders
 from rto_tf.core.options import ScoreType
 from rto_tf.core.rule import DOMAINS, ROUNDING
 from rto_tf.core.types import ArrayLike, Floats
@@ -30,9 +30,12 @@ def score_columns(shape: Sequence[int | None], score_type: ScoreType) -> int:
     if len(shape) == 2 and shape[1] in widths:
         return shape[1] or 1
     allowed = "(n,) or (n, 1)" if score_type == "regression" else "(n,), (n, 1) or (n, 2)"
-    raise ValueError(
-        f'`scores` must have shape {allowed} for score_type="{score_type}"; got {tuple(shape)}. '
-        "Pass one score a row: for several classes, the column of the class that counts as yes."
+    raise InputError(
+        "{@scores} must have shape {allowed} for {@score_type:{score_type}}; got {shape}. Pass "
+        "one score a row: for several classes, the column of the class that counts as yes.",
+        allowed=allowed,
+        score_type=score_type,
+        shape=tuple(shape),
     )
 
 
@@ -58,9 +61,14 @@ def read_scores(scores: ArrayLike, score_type: ScoreType) -> Floats:
     _require_finite("scores", values)
     outside = (values < low) | (values > high)
     low, high = DOMAINS.get(score_type, (low, high))
-    raise ValueError(
-        f'`scores` must lie in [{low:g}, {high:g}] for score_type="{score_type}", but '
-        f"{offenders(values, outside)}. {_OUT_OF_DOMAIN.get(score_type, 'Rescale them.')}"
+    raise InputError(
+        "{@scores} must lie in [{low:g}, {high:g}] for {@score_type:{score_type}}, but "
+        "{offenders}. {other_score_type}",
+        low=low,
+        high=high,
+        score_type=score_type,
+        offenders=offenders(values, outside),
+        other_score_type=_OUT_OF_DOMAIN.get(score_type, "Rescale them."),
     )
 
 
@@ -69,9 +77,11 @@ def read_weights(sample_weight: ArrayLike, rows: int) -> Floats:
     weights = _column("sample_weight", sample_weight, rows)
     outside = (weights < 0) | (weights > LARGEST)
     if outside.any():
-        raise ValueError(
-            f"`sample_weight` must lie in [0, {LARGEST:g}], but {offenders(weights, outside)}. "
-            "Give a row weight 0 to leave it out."
+        raise InputError(
+            "{@sample_weight} must lie in [0, {largest:g}], but {offenders}. Give a row weight 0 "
+            "to leave it out.",
+            largest=LARGEST,
+            offenders=offenders(weights, outside),
         )
     return weights
 
@@ -82,9 +92,10 @@ def read_labels(
     """Returns labels as 0 or 1, or as numbers for regression. Nothing is recoded unasked."""
     if score_type == "regression":
         if positive_label is not None:
-            raise ValueError(
-                f"`positive_label` does not apply to regression; got {shown(positive_label)}. "
-                "Leave it out."
+            raise InputError(
+                "{@positive_label} does not apply to regression; got {positive_label!r}. Leave it "
+                "out.",
+                positive_label=positive_label,
             )
         return _column("labels", labels, rows)
     column = factorize("labels", labels).used()
@@ -92,24 +103,30 @@ def read_labels(
     texts = [text_of("labels", level) for level in column.levels]
     if None in texts:
         missing = np.array([text is None for text in texts])[column.codes]
-        raise ValueError(
-            f"`labels` must be given for every row, but {np.count_nonzero(missing):,} of {rows:,} "
-            f"are missing (first: row {np.argmax(missing)}). Drop those rows or fill them in."
+        raise InputError(
+            "{@labels} must be given for every row, but {missing:,} of {rows:,} are missing "
+            "(first: row {other_missing}). Drop those rows or fill them in.",
+            missing=np.count_nonzero(missing),
+            rows=rows,
+            other_missing=np.argmax(missing),
         )
     found = sorted({text for text in texts if text is not None})
     if positive_label is None:
         positive: str | None = "1"
         if not set(found) <= {"0", "1"}:
-            raise ValueError(
-                f"`labels` must be 0 or 1; got {listing(found)}. Say which one is yes: pass "
-                "`labels == the_positive_label`, or `positive_label` where that is an argument."
+            raise InputError(
+                "{@labels} must be 0 or 1; got {found!l}. Say which one is yes: pass `labels == "
+                "the_positive_label`, or {@positive_label} where that is an argument.",
+                found=found,
             )
     else:
         positive = text_of("positive_label", positive_label)
         if len({*found, positive}) > 2:
-            raise ValueError(
-                f"`labels` must hold `positive_label` ({shown(positive_label)}) and at most one "
-                f"other value; got {listing(found)}. Check the spelling, or recode to 0 and 1."
+            raise InputError(
+                "{@labels} must hold {@positive_label} ({positive_label!r}) and at most one other "
+                "value; got {found!l}. Check the spelling, or recode to 0 and 1.",
+                positive_label=positive_label,
+                found=found,
             )
     return np.array([text == positive for text in texts], dtype=np.float64)[column.codes]
 
@@ -117,9 +134,12 @@ def read_labels(
 def check_length(name: str, length: int, rows: int) -> None:
     """Refuses a column that is not as long as the scores."""
     if length != rows:
-        raise ValueError(
-            f"`{name}` has length {length:,}, but `scores` has length {rows:,}. "
-            "Pass one value a row."
+        raise InputError(
+            "{name!a} has length {length:,}, but {@scores} has length {rows:,}. Pass one value a "
+            "row.",
+            name=name,
+            length=length,
+            rows=rows,
         )
 
 
@@ -134,16 +154,23 @@ def read_numbers(name: str, values: ArrayLike) -> Floats:
         cause = f"its dtype is {array.dtype}"
     except (TypeError, ValueError, OverflowError) as error:
         cause = str(error)
-    raise ValueError(
-        f"`{name}` must be an array of real numbers ({cause}); got {shown(values)}. "
-        "Convert it to floats first."
+    raise InputError(
+        "{name!a} must be an array of real numbers ({cause}); got {values!r}. Convert it to "
+        "floats first.",
+        name=name,
+        cause=cause,
+        values=values,
     )
 
 
 def _column(name: str, values: ArrayLike, rows: int) -> Floats:
     array = read_numbers(name, values)
     if array.ndim == 0 or array.shape[1:] not in ((), (1,)):
-        raise ValueError(f"`{name}` must have shape (n,); got {array.shape}. Pass one value a row.")
+        raise InputError(
+            "{name!a} must have shape (n,); got {shape}. Pass one value a row.",
+            name=name,
+            shape=array.shape,
+        )
     check_length(name, len(array), rows)
     _require_finite(name, array.reshape(-1))
     return array.reshape(-1)
@@ -152,7 +179,9 @@ def _column(name: str, values: ArrayLike, rows: int) -> Floats:
 def _require_finite(name: str, values: Floats) -> None:
     finite = np.isfinite(values)
     if not finite.all():
-        raise ValueError(
-            f"`{name}` must hold finite numbers, not NaN or infinity, but "
-            f"{offenders(values, ~finite)}. Drop those rows or fill them in."
+        raise InputError(
+            "{name!a} must hold finite numbers, not NaN or infinity, but {offenders}. Drop those "
+            "rows or fill them in.",
+            name=name,
+            offenders=offenders(values, ~finite),
         )

@@ -6,7 +6,7 @@ import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, get_args
 
-from rto_tf.core.messages import listing, shown
+from rto_tf.core.messages import InputError, listing
 
 ScoreType = Literal["probability", "logit", "margin", "regression"]
 RhoRule = Literal["optimal", "preserve", "labels"]
@@ -75,15 +75,18 @@ def options_named(keywords: Mapping[str, Any]) -> Options:
 def check_choice(name: str, value: Any, choices: Any) -> None:
     """Refuses a value that is not among those of the Literal type `choices`."""
     if not isinstance(value, str) or value not in get_args(choices):
-        raise ValueError(
-            f"`{name}` must be one of {listing(get_args(choices))}; got {shown(value)}."
+        raise InputError(
+            "{name!a} must be one of {choices!l}; got {value!r}.",
+            name=name,
+            choices=get_args(choices),
+            value=value,
         )
 
 
 def check_number(name: str, value: Any) -> float:
     """Returns a finite number as a float."""
     if not _is_number(value) or not abs(value) < 1e300:
-        raise ValueError(f"`{name}` must be a finite number; got {shown(value)}.")
+        raise InputError("{name!a} must be a finite number; got {value!r}.", name=name, value=value)
     return float(value)
 
 
@@ -91,8 +94,12 @@ def check_whole(name: str, value: Any, least: int, most: int) -> int:
     """Returns a whole number in [least, most]."""
     is_whole = _is_number(value) and isinstance(value, numbers.Integral)
     if not is_whole or not least <= int(value) <= most:
-        raise ValueError(
-            f"`{name}` must be a whole number from {least:,} to {most:,}; got {shown(value)}."
+        raise InputError(
+            "{name!a} must be a whole number from {least:,} to {most:,}; got {value!r}.",
+            name=name,
+            least=least,
+            most=most,
+            value=value,
         )
     return int(value)
 
@@ -106,8 +113,9 @@ def check_confidence(value: Any) -> float:
     """Returns a confidence level."""
     confidence = check_number("confidence", value)
     if not 0 < confidence < 1:
-        raise ValueError(
-            f"`confidence` must lie strictly between 0 and 1, such as 0.95; got {value}."
+        raise InputError(
+            "{@confidence} must lie strictly between 0 and 1, such as 0.95; got {value}.",
+            value=value,
         )
     return confidence
 
@@ -116,13 +124,17 @@ def check_range(name: str, value: Any, *, open_ends: bool = False) -> tuple[floa
     """Returns (low, high). With `open_ends`, an end that is None or infinite is infinite."""
     is_sequence = isinstance(value, Sequence) or getattr(value, "ndim", 0) == 1
     if isinstance(value, str | bytes) or not is_sequence or len(value) != 2:
-        raise ValueError(f"`{name}` must be a pair (low, high); got {shown(value)}.")
+        raise InputError(
+            "{name!a} must be a pair (low, high); got {value!r}.", name=name, value=value
+        )
     low, high = (
         infinity if open_ends and end in (None, infinity) else check_number(name, end)
         for end, infinity in zip(value, (-math.inf, math.inf), strict=True)
     )
     if low >= high:
-        raise ValueError(f"`{name}` must be (low, high) with low < high; got {shown(value)}.")
+        raise InputError(
+            "{name!a} must be (low, high) with low < high; got {value!r}.", name=name, value=value
+        )
     return low, high
 
 
@@ -133,18 +145,23 @@ def _is_number(value: Any) -> bool:
 def _refuse(name: str, options: Options, reason: str) -> None:
     value = getattr(options, name)
     if value is not None:
-        raise ValueError(
-            f'`{name}` does not apply to score_type="{options.score_type}", {reason}; '
-            f"got {shown(value)}. Leave `{name}` out."
+        raise InputError(
+            "{name!a} does not apply to {@score_type:{score_type}}, {reason}; got {value!r}. "
+            "Leave {name!a} out.",
+            name=name,
+            score_type=options.score_type,
+            reason=reason,
+            value=value,
         )
 
 
 def _epsilon(options: Options) -> float:
     epsilon = check_number("epsilon", options.epsilon)
     if epsilon < 0:
-        raise ValueError(
-            f"`epsilon` is the largest gap allowed and must be 0 or more; got {epsilon}. "
-            "Pass 0 for equal rates."
+        raise InputError(
+            "{@epsilon} is the largest gap allowed and must be 0 or more; got {epsilon}. Pass 0 "
+            "for equal rates.",
+            epsilon=epsilon,
         )
     return epsilon
 
@@ -155,9 +172,10 @@ def _gamma(options: Options) -> float | None:
         return None
     gamma = DEFAULT_GAMMA if options.gamma is None else check_number("gamma", options.gamma)
     if gamma <= 0:
-        raise ValueError(
-            f"`gamma` is the width of the ramp and must be above 0; got {gamma}. "
-            "For a nearly hard threshold, pass 0.001."
+        raise InputError(
+            "{@gamma} is the width of the ramp and must be above 0; got {gamma}. For a nearly "
+            "hard threshold, pass 0.001.",
+            gamma=gamma,
         )
     return gamma
 
@@ -168,9 +186,10 @@ def _cutoff(options: Options) -> float | None:
         return None
     cutoff = DEFAULT_CUTOFF if options.cutoff is None else check_number("cutoff", options.cutoff)
     if not 0 < cutoff < 1:
-        raise ValueError(
-            f"`cutoff` must lie strictly between 0 and 1; got {cutoff}. "
-            "Give it as a probability, also for logits."
+        raise InputError(
+            "{@cutoff} must lie strictly between 0 and 1; got {cutoff}. Give it as a probability, "
+            "also for logits.",
+            cutoff=cutoff,
         )
     return cutoff
 
@@ -190,14 +209,15 @@ def _rho(
     regression = options.score_type == "regression"
     if isinstance(options.rho, str):
         if options.rho not in get_args(RhoRule):
-            raise ValueError(
-                f"`rho` must be a number or one of {listing(get_args(RhoRule))}; "
-                f"got {shown(options.rho)}."
+            raise InputError(
+                "{@rho} must be a number or one of {choices!l}; got {rho!r}.",
+                choices=get_args(RhoRule),
+                rho=options.rho,
             )
         if regression and options.rho == "labels":
-            raise ValueError(
-                '`rho="labels"` is for classification. For regression pass "optimal", '
-                '"preserve" or the common mean that you want.'
+            raise InputError(
+                '{@rho:labels} is for classification. For regression pass "optimal", "preserve" '
+                "or the common mean that you want."
             )
         return options.rho
     rho = check_number("rho", options.rho)
@@ -205,8 +225,11 @@ def _rho(
     if not regression:
         low, high = 0, 1
     if not low <= rho <= high:
-        raise ValueError(
-            f"`rho` is out of reach: predictions lie in [{low}, {high}], so no group can average "
-            f'{rho}. Pass a number in that range, or "optimal".'
+        raise InputError(
+            "{@rho} is out of reach: predictions lie in [{low}, {high}], so no group can average "
+            '{rho}. Pass a number in that range, or "optimal".',
+            low=low,
+            high=high,
+            rho=rho,
         )
     return rho

@@ -19,7 +19,7 @@ from rto_tf.core.groups import (
     read_groups,
 )
 from rto_tf.core.inputs import check_length, read_scores
-from rto_tf.core.messages import listing, shown, warn
+from rto_tf.core.messages import InputError, listing, warn
 from rto_tf.core.options import Options, check_number, option_values
 from rto_tf.core.rule import Rule
 from rto_tf.core.types import ArrayLike, Bools, Floats, Group, Ints
@@ -55,9 +55,12 @@ class Policy(Options):
         arity = len(features) or 1
         dtypes = tuple(self.feature_dtypes) or ("string",) * arity
         if len(dtypes) != arity or not all(dtype in FEATURE_DTYPES for dtype in dtypes):
-            raise ValueError(
-                f"`feature_dtypes` must be one of {listing(FEATURE_DTYPES)} for each of {arity} "
-                f"group features; got {shown(self.feature_dtypes)}."
+            raise InputError(
+                "{@feature_dtypes} must be one of {feature_dtypes!l} for each of {arity} group "
+                "features; got {other_feature_dtypes!r}.",
+                feature_dtypes=FEATURE_DTYPES,
+                arity=arity,
+                other_feature_dtypes=self.feature_dtypes,
             )
         thresholds = types.MappingProxyType(_checked_thresholds(self.thresholds, arity))
         object.__setattr__(self, "group_features", features)
@@ -91,9 +94,9 @@ class Policy(Options):
         exported model. Without one, its draw is fresh.
         """
         if self.score_type == "regression":
-            raise ValueError(
-                'A policy with score_type="regression" makes no decisions. '
-                "Call `predict` for the adjusted values."
+            raise InputError(
+                "A policy with {@score_type:regression} makes no decisions. Call `predict` for "
+                "the adjusted values."
             )
         h = self.predict(scores, groups)
         return (draws(len(h), keys, self.decision_seed) < h).astype(np.int64)
@@ -123,9 +126,11 @@ class Policy(Options):
         if file.is_dir():
             file /= POLICY_IN_SAVED_MODEL
             if not file.is_file():
-                raise ValueError(
-                    f"{os.fspath(path)} is a folder with no {POLICY_IN_SAVED_MODEL}. "
-                    "Pass a policy file, or a SavedModel that rto-tf exported."
+                raise InputError(
+                    "{path} is a folder with no {policy_in_saved_model}. Pass a policy file, or a "
+                    "SavedModel that rto-tf exported.",
+                    path=os.fspath(path),
+                    policy_in_saved_model=POLICY_IN_SAVED_MODEL,
                 )
         return policy_file.loads(cls, files.read_bytes(file, policy_file.MAX_BYTES), str(file))
 
@@ -161,8 +166,10 @@ class Policy(Options):
             f"The policy knows {listing(list(self.thresholds))}."
         )
         if self.unknown_group == "error":
-            raise ValueError(f'{fact} Mend those rows, or fit with unknown_group="unadjusted".')
-        warn(f"{fact} Those rows are left unadjusted, with threshold 0.")
+            raise InputError(
+                "{fact} Mend those rows, or fit with {@unknown_group:unadjusted}.", fact=fact
+            )
+        warn("{fact} Those rows are left unadjusted, with threshold 0.", fact=fact)
 
 
 def policy_with(
@@ -183,9 +190,10 @@ def policy_with(
 def check_policy(policy: Any) -> None:
     """Refuses what is not a policy, such as the path of one."""
     if not isinstance(policy, Policy):
-        raise ValueError(
-            f"`policy` must be an rto_tf.Policy; got {shown(policy)}. Get one from `rto_tf.fit`, "
-            "`rto_tf.Policy.load(path)` or `layer.to_policy()`."
+        raise InputError(
+            "{@policy} must be an rto_tf.Policy; got {policy!r}. Get one from `rto_tf.fit`, "
+            "`rto_tf.Policy.load(path)` or `layer.to_policy()`.",
+            policy=policy,
         )
 
 
@@ -199,15 +207,18 @@ def read_policy_groups(policy: Policy, groups: ArrayLike) -> Groups:
 def check_features(policy: Policy, features: tuple[str, ...]) -> None:
     """Refuses a cross where the policy was fitted on one unnamed column."""
     if not policy.group_features and len(features) > 1:
-        raise ValueError(
-            f"`groups` has the columns {listing(features)}, but the policy was fitted on one "
-            "unnamed column. Pass that column alone."
+        raise InputError(
+            "{@groups} has the columns {features!l}, but the policy was fitted on one unnamed "
+            "column. Pass that column alone.",
+            features=features,
         )
 
 
 def _checked_thresholds(thresholds: Any, arity: int) -> dict[Group, float]:
     if not isinstance(thresholds, Mapping) or not thresholds:
-        raise ValueError(f"`thresholds` must map groups to numbers; got {shown(thresholds)}.")
+        raise InputError(
+            "`thresholds` must map groups to numbers; got {thresholds!r}.", thresholds=thresholds
+        )
     check_group_count(len(thresholds))
     checked = {}
     for group, threshold in thresholds.items():

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from rto_tf.core import files
 from rto_tf.core.groups import group_of, parts_of
-from rto_tf.core.messages import listing, shown
+from rto_tf.core.messages import InputError
 from rto_tf.core.options import OPTION_NAMES, option_values
 
 if TYPE_CHECKING:
@@ -30,9 +30,10 @@ def dumps(policy: Policy) -> str:
     lines = [f"  {_json(name)}: {_json(value)}," for name, value in fields.items()]
     text = "\n".join(["{", *lines, '  "thresholds": [', groups, "  ]", "}", ""])
     if len(text.encode()) > MAX_BYTES:
-        raise ValueError(
-            f"The policy would take over {MAX_BYTES:,} bytes, the limit of a policy file. "
-            "Use fewer groups or shorter names."
+        raise InputError(
+            "The policy would take over {max_bytes:,} bytes, the limit of a policy file. Use "
+            "fewer groups or shorter names.",
+            max_bytes=MAX_BYTES,
         )
     return text
 
@@ -42,16 +43,16 @@ def loads(policy_type: type[Policy], text: str | bytes, source: str) -> Policy:
     with files.parsing(source, "policy file", "Restore it from a copy, or fit again."):
         fields = files.read_header(text, FORMAT, VERSION)
         if unknown := sorted(fields.keys() - _FIELDS):
-            raise ValueError(f"it has unknown fields: {listing(unknown)}")
+            raise InputError("it has unknown fields: {unknown!l}", unknown=unknown)
         thresholds = dict(map(_entry, fields["thresholds"]))
         if len(thresholds) < len(fields["thresholds"]):
-            raise ValueError("a group is listed twice")
+            raise InputError("a group is listed twice")
         policy = policy_type(thresholds=thresholds, **{name: fields[name] for name in _ARGUMENTS})
         # The sum is over values, not bytes, so that a change of layout or encoding is harmless.
         if fields["sha256"] not in (None, _checksum(_content(policy))):
-            raise ValueError(
-                'its values do not match its checksum (after editing on purpose, set "sha256" '
-                "to null)"
+            raise InputError(
+                'its values do not match its checksum (after editing on purpose, set "sha256" to '
+                "null)"
             )
         return policy
 
@@ -73,7 +74,7 @@ def _content(policy: Policy) -> dict[str, Any]:
 def _entry(entry: Any) -> tuple[Any, Any]:
     is_entry = isinstance(entry, dict) and entry.keys() == {"group", "threshold"}
     if not is_entry or not isinstance(entry["group"], list):
-        raise ValueError(f'{shown(entry)} is not {{"group": [...], "threshold": ...}}')
+        raise InputError('{entry!r} is not {{"group": [...], "threshold": ...}}', entry=entry)
     return group_of(entry["group"]), entry["threshold"]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from rto_tf.core import inputs
 from rto_tf.core.groups import Groups, check_not_ids, group_order, parts_of
-from rto_tf.core.messages import listing, shown, warn
+from rto_tf.core.messages import InputError, listing, shown, warn
 from rto_tf.core.options import Options, ScoreType
 from rto_tf.core.rule import DOMAINS, Rule
 from rto_tf.core.types import ArrayLike, Floats, Group, Ints
@@ -135,10 +135,10 @@ def require_rows(sample: Sample) -> None:
     if sample.groups:
         return
     if sample.weightless:
-        raise ValueError("`sample_weight` is 0 in every row that has a group. Pass some above 0.")
+        raise InputError("{@sample_weight} is 0 in every row that has a group. Pass some above 0.")
     if sample.missing_rows or sample.missing_weight:
-        raise ValueError("`groups` is missing in every row. Pass the rows' groups.")
-    raise ValueError("`scores` is empty: there are 0 rows. Pass rows of at least two groups.")
+        raise InputError("{@groups} is missing in every row. Pass the rows' groups.")
+    raise InputError("{@scores} is empty: there are 0 rows. Pass rows of at least two groups.")
 
 
 def vet_for_fit(sample: Sample, options: Options) -> None:
@@ -146,23 +146,28 @@ def vet_for_fit(sample: Sample, options: Options) -> None:
     require_rows(sample)
     check_not_ids(len(sample.groups), sample.rows.sum())
     if len(sample.groups) == 1:
-        raise ValueError(
-            f"`groups` holds a single group, {shown(sample.groups[0])}, so there is no gap to "
-            "close. Pass rows of at least two groups."
+        raise InputError(
+            "{@groups} holds a single group, {groups!r}, so there is no gap to close. Pass rows "
+            "of at least two groups.",
+            groups=sample.groups[0],
         )
     if options.rho == "labels" and sample.labels is None:
-        raise ValueError(
-            '`rho="labels"` needs `labels`, and none came. Pass them, or rho="optimal".'
+        raise InputError(
+            "{@rho:labels} needs {@labels}, and none came. Pass them, or {@rho:optimal}."
         )
     if sample.missing_rows or sample.missing_weight:
         amount = f"{sample.missing_rows:,.0f} row{'' if sample.missing_rows == 1 else 's'}"
         if math.isnan(sample.missing_rows):
             amount = f"rows of total weight {sample.missing_weight:,.6g}"
-        warn(f"The fit left out {amount} whose group is missing (None, NaN or empty text).")
+        warn(
+            "The fit left out {amount} whose group is missing (None, NaN or empty text).",
+            amount=amount,
+        )
     if sample.weightless:
         warn(
-            f"The fit left out groups whose weights are all 0: {listing(sample.weightless)}. "
-            "The policy will treat them as unseen."
+            "The fit left out groups whose weights are all 0: {weightless!l}. The policy will "
+            "treat them as unseen.",
+            weightless=sample.weightless,
         )
     _warn_of_lookalikes(sample.groups)
     _warn_of_small_groups(sample, options)
@@ -180,8 +185,8 @@ def _warn_of_lookalikes(groups: Sequence[Group]) -> None:
     if alike := [spelled for spelled in spellings.values() if len(spelled) > 1]:
         warn(
             "Some groups differ only by case or spaces, a full stop or the form of a character: "
-            f"{listing(alike)}. Each gets its own threshold. If they are one group, spell them "
-            "one way."
+            "{alike!l}. Each gets its own threshold. If they are one group, spell them one way.",
+            alike=alike,
         )
 
 
@@ -200,8 +205,10 @@ def _warn_of_small_groups(sample: Sample, options: Options) -> None:
 
     smallest = small[np.argsort(sample.effective_rows[small], kind="stable")].tolist()
     warn(
-        f"Groups with under {FEW_ROWS} effective rows have uncertain rates on new data (shown "
-        f"at about 95%): {listing(smallest, describe)}. Add rows, or merge small groups."
+        "Groups with under {few_rows} effective rows have uncertain rates on new data (shown at "
+        "about 95%): {smallest}. Add rows, or merge small groups.",
+        few_rows=FEW_ROWS,
+        smallest=listing(smallest, describe),
     )
 
 
@@ -212,7 +219,9 @@ def _warn_of_a_wide_ramp(options: Options) -> None:
     low, high = DOMAINS["probability"]
     if start[0] < low - 1e-12 or end[0] > high + 1e-12:
         warn(
-            f"`gamma`={options.gamma:g} makes the ramp around cutoff={options.cutoff:g} reach past "
-            "probability 0 or 1, so even certain rows are randomised. "
-            f"Pass a gamma of at most {4 * min(options.cutoff, 1 - options.cutoff):g}."
+            "{@gamma}={gamma:g} makes the ramp around {@cutoff=}{cutoff:g} reach past probability "
+            "0 or 1, so even certain rows are randomised. Pass a gamma of at most {detail:g}.",
+            gamma=options.gamma,
+            cutoff=options.cutoff,
+            detail=4 * min(options.cutoff, 1 - options.cutoff),
         )

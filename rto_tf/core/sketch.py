@@ -8,7 +8,7 @@ import numpy as np
 
 from rto_tf.core import files, sketch_file, tally
 from rto_tf.core.groups import group_order, read_groups
-from rto_tf.core.messages import shown, warn
+from rto_tf.core.messages import InputError, warn
 from rto_tf.core.options import Options, ScoreType
 from rto_tf.core.policy import Policy
 from rto_tf.core.rule import Rule
@@ -70,9 +70,11 @@ class Sketch:
     def merge(self, other: "Sketch") -> "Sketch":
         """Returns a new sketch of the rows of both."""
         if tally_in(other, "other").layout != self._tally.layout:
-            raise ValueError(
-                f"`other` is {other!r}, which does not add to {self!r}. Make both with the same "
-                "score_type, score_range and buckets."
+            raise InputError(
+                "`other` is {other!r}, which does not add to {self!r}. Make both with the same "
+                "score_type, score_range and buckets.",
+                other=other,
+                self=self,
             )
         return _sketch_of(tally.add(self._tally, other._tally))
 
@@ -150,16 +152,20 @@ def with_histograms(
 def tally_in(sketch: Sketch, name: str = "sketch") -> tally.Tally:
     """Returns the sums inside a sketch, for the rest of this package."""
     if not isinstance(sketch, Sketch):
-        raise ValueError(f"`{name}` must be an rto_tf.Sketch; got {shown(sketch)}.")
+        raise InputError(
+            "{name!a} must be an rto_tf.Sketch; got {sketch!r}.", name=name, sketch=sketch
+        )
     return sketch._tally
 
 
 def check_score_type(sums: tally.Tally, options: Options) -> None:
     """Refuses a sketch of another type of score."""
     if sums.layout.score_type != options.score_type:
-        raise ValueError(
-            f'`sketch` holds scores of score_type="{sums.layout.score_type}", not '
-            f'"{options.score_type}". Use the same score_type throughout.'
+        raise InputError(
+            '{@sketch} holds scores of {@score_type:{score_type}}, not "{other_score_type}". Use '
+            "the same score_type throughout.",
+            score_type=sums.layout.score_type,
+            other_score_type=options.score_type,
         )
 
 
@@ -191,9 +197,10 @@ def warn_if_coarse(sums: tally.Tally, policy: Policy) -> None:
     worst = int(np.argmax(errors))
     if errors[worst] > _TOLERANCE * scale:
         warn(
-            f"The sketch's buckets could move the rate of group {shown(sums.groups[worst])} by up "
-            f"to {errors[worst]:.2g}. Use more `buckets`, a `score_range` that fits the scores, "
-            "or a larger `gamma`."
+            "The sketch's buckets could move the rate of group {groups!r} by up to {errors:.2g}. "
+            "Use more {@buckets}, a {@score_range} that fits the scores, or a larger {@gamma}.",
+            groups=sums.groups[worst],
+            errors=errors[worst],
         )
 
 

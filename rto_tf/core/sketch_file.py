@@ -9,6 +9,7 @@ import numpy as np
 
 from rto_tf.core import files
 from rto_tf.core.groups import check_group, group_of, group_order, parts_of, read_feature_names
+from rto_tf.core.messages import InputError
 from rto_tf.core.options import check_number
 from rto_tf.core.tally import Tally, layout_for
 from rto_tf.core.values import FEATURE_DTYPES
@@ -51,7 +52,7 @@ def loads(content: bytes, source: str) -> Tally:
         line, _, rest = bytes(memoryview(content)).partition(b"\n")
         header = files.read_header(line, FORMAT, VERSION)
         if hashlib.sha256(content[:-_DIGEST]).digest() != content[-_DIGEST:]:
-            raise ValueError("its content does not match its checksum")
+            raise InputError("its content does not match its checksum")
         tally = _parse(header, rest[:-_DIGEST])
         _check(tally)
         return tally
@@ -61,7 +62,7 @@ def _parse(header: dict[str, Any], arrays: bytes) -> Tally:
     groups = tuple(group_of(parts) for parts in header["groups"])
     first, second = 3 * len(groups), 3 * len(groups) + header["cells"]
     if len(arrays) != 8 * (second + 3 * header["cells"]):
-        raise ValueError("its arrays do not have the length that it declares")
+        raise InputError("its arrays do not have the length that it declares")
     floats, missing_rows = np.frombuffer(arrays, "<f8"), header["missing_rows"]
     return Tally(
         layout_for(header["score_type"], header["score_range"], header["buckets"]),

@@ -7,6 +7,7 @@ import math
 from rto_tf.core import optimum
 from rto_tf.core.buckets import Buckets, worth_bucketing
 from rto_tf.core.curves import Curves
+from rto_tf.core.messages import InputError
 from rto_tf.core.optimum import Solution
 from rto_tf.core.options import Options
 from rto_tf.core.policy import Policy, policy_with
@@ -78,9 +79,11 @@ def base_rate(sample: Sample, options: Options) -> float:
     rate = sample.mean(sample.base(rule))
     rounding = 1e-12 * abs(rate)
     if not rule.low - rounding <= rate <= rule.high + rounding:
-        raise ValueError(
-            f'`rho="preserve"` is out of reach: the mean score, {rate:g}, lies outside '
-            f'`output_range` {options.output_range}. Widen the range, or pass rho="optimal".'
+        raise InputError(
+            "{@rho:preserve} is out of reach: the mean score, {rate:g}, lies outside "
+            "{@output_range} {output_range}. Widen the range, or pass {@rho:optimal}.",
+            rate=rate,
+            output_range=options.output_range,
         )
     return rate
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rto_tf.core.groups import check_group_count, group_of, group_order, parts_of
-from rto_tf.core.messages import listing, shown
+from rto_tf.core.messages import InputError, listing
 from rto_tf.core.options import ScoreType, check_choice, check_range, check_whole
 from rto_tf.core.rule import DOMAINS
 from rto_tf.core.sample import Sample
@@ -58,16 +58,19 @@ def layout_for(score_type: Any, score_range: Any, buckets: Any) -> Layout:
     check_choice("score_type", score_type, ScoreType)
     buckets = check_whole("buckets", buckets, 1, MAX_BUCKETS)
     if score_range is None and score_type == "regression":
-        raise ValueError(
-            '`score_range` is needed for score_type="regression", and none came. '
-            "Pass (low, high) that covers the scores."
+        raise InputError(
+            "{@score_range} is needed for {@score_type:regression}, and none came. Pass (low, "
+            "high) that covers the scores."
         )
     domain = DOMAINS.get(score_type)
     ends = domain or LOGIT_RANGE if score_range is None else check_range("score_range", score_range)
     if domain and ends != domain:
-        raise ValueError(
-            f'`score_range` is always {domain} for score_type="{score_type}"; '
-            f"got {shown(score_range)}. Leave it out."
+        raise InputError(
+            "{@score_range} is always {domain} for {@score_type:{score_type}}; got "
+            "{score_range!r}. Leave it out.",
+            domain=domain,
+            score_type=score_type,
+            score_range=score_range,
         )
     return Layout(score_type, *ends, buckets)
 
@@ -126,9 +129,9 @@ def add(first: Tally, second: Tally) -> Tally:
     total = first if first.groups else second
     if first.groups and second.groups:
         if first.labelled != second.labelled:
-            raise ValueError(
-                "Some of the rows for this sketch came with `labels` and some without. "
-                "Pass labels for all rows or for none."
+            raise InputError(
+                "Some of the rows for this sketch came with {@labels} and some without. Pass "
+                "labels for all rows or for none."
             )
         features = first.features or second.features
         total = _add_groups(with_features(first, features), with_features(second, features))
@@ -142,9 +145,11 @@ def with_features(tally: Tally, features: tuple[str, ...]) -> Tally:
     if not tally.groups or (not tally.features and len(features) == 1):
         return dataclasses.replace(tally, features=features)
     if sorted(features) != sorted(tally.features):
-        raise ValueError(
-            f"The sketch's groups come from {listing(tally.features) or 'one unnamed column'}, "
-            f"not from {listing(features)}. Use the same `group_features` throughout."
+        raise InputError(
+            "The sketch's groups come from {features}, not from {other_features!l}. Use the same "
+            "{@group_features} throughout.",
+            features=listing(tally.features) or "one unnamed column",
+            other_features=features,
         )
     order = [tally.features.index(name) for name in features]
     groups = tuple(group_of([parts_of(group)[i] for i in order]) for group in tally.groups)

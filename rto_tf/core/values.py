@@ -7,7 +7,7 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
-from rto_tf.core.messages import shown
+from rto_tf.core.messages import InputError
 
 # A float beyond this no longer stands for one whole number.
 LARGEST_WHOLE_FLOAT = 2.0**53
@@ -26,8 +26,10 @@ def text_of(name: str, value: Any) -> str | None:
         if isinstance(value, bytes):
             return value.decode() or None
     except UnicodeError:
-        raise ValueError(
-            f"`{name}` holds {shown(value)}, which is not valid UTF-8 text. Decode it first."
+        raise InputError(
+            "{name!a} holds {value!r}, which is not valid UTF-8 text. Decode it first.",
+            name=name,
+            value=value,
         ) from None
     if isinstance(value, numbers.Integral | np.bool_):
         return str(int(value))
@@ -38,8 +40,11 @@ def text_of(name: str, value: Any) -> str | None:
     remedy = "Convert it to text, or put a continuous feature into bins first."
     if isinstance(value, tuple):
         remedy = "For a cross, pass a dict of named columns or a DataFrame."
-    raise ValueError(
-        f"`{name}` must hold text, whole numbers or booleans; got {shown(value)}. {remedy}"
+    raise InputError(
+        "{name!a} must hold text, whole numbers or booleans; got {value!r}. {remedy}",
+        name=name,
+        value=value,
+        remedy=remedy,
     )
 
 

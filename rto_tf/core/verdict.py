@@ -6,7 +6,7 @@ import numpy as np
 
 from rto_tf.core import intervals
 from rto_tf.core.audit_result import Audit, GroupAudit
-from rto_tf.core.messages import listing, shown
+from rto_tf.core.messages import InputError, listing, shown
 from rto_tf.core.options import Options, check_number
 from rto_tf.core.types import Floats, Group
 
@@ -20,11 +20,19 @@ def check_limits(options: Options, **limits: Any) -> None:
         wrong, right = right, wrong
     for name, limit in limits.items():
         if limit is not None and check_number(name, limit) < 0:
-            raise ValueError(f"`{name}` must be 0 or more; got {limit}. Leave it out for no limit.")
+            raise InputError(
+                "{name!a} must be 0 or more; got {limit}. Leave it out for no limit.",
+                name=name,
+                limit=limit,
+            )
         if limit is not None and name == wrong:
-            raise ValueError(
-                f'`{wrong}` does not apply to score_type="{options.score_type}"; got {limit}. '
-                f"Use `{right}`."
+            raise InputError(
+                "{wrong!a} does not apply to {@score_type:{score_type}}; got {limit}. Use "
+                "{right!a}.",
+                wrong=wrong,
+                score_type=options.score_type,
+                limit=limit,
+                right=right,
             )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import keras
 
-from rto_tf.core.messages import listing, shown
+from rto_tf.core.messages import InputError
 from rto_tf.core.policy import DECISION, KNOWN_GROUP, PREDICTION
 
 
@@ -20,8 +20,8 @@ def named_outputs(model: keras.Model, outputs: Any) -> dict[str, Any]:
             names = [f"output_{index}" for index in range(len(parts))]
         named = {"score": parts[0]} if len(parts) == 1 else dict(zip(names, parts, strict=True))
     if taken := [name for name in (PREDICTION, DECISION, KNOWN_GROUP) if name in named]:
-        raise ValueError(
-            f"`model` already has the outputs {listing(taken)}. Append to its base model."
+        raise InputError(
+            "`model` already has the outputs {taken!l}. Append to its base model.", taken=taken
         )
     return named
 
@@ -31,8 +31,10 @@ def scores_in(outputs: Mapping[str, Any], score_output: str | None) -> Any:
     if score_output is None and len(outputs) == 1:
         return next(iter(outputs.values()))
     if score_output is None or score_output not in outputs:
-        raise ValueError(
-            f"`score_output` must name one of the model's outputs, "
-            f"{listing(list(outputs), most=30)}; got {shown(score_output)}."
+        raise InputError(
+            "{@score_output} must name one of the model's outputs, {outputs!L}; got "
+            "{score_output!r}.",
+            outputs=outputs,
+            score_output=score_output,
         )
     return outputs[score_output]

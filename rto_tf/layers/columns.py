@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from rto_tf.core.groups import as_column, factorize, is_table, named_columns
 from rto_tf.core.inputs import read_numbers
-from rto_tf.core.messages import shown
+from rto_tf.core.messages import InputError, shown
 from rto_tf.core.values import text_of
 
 
@@ -45,10 +45,12 @@ def group_columns(groups: Any, features: tuple[str, ...], arity: int | None) -> 
     else:
         columns = [groups]
     if arity not in (None, len(columns)):
-        raise ValueError(
-            f"`groups` must have {arity} column(s), one for each of the layer's group features "
-            f"{shown(features) if features else '(unnamed)'}; got {len(columns)}. "
-            "For a cross, pass a dict of named columns."
+        raise InputError(
+            "{@groups} must have {arity} column(s), one for each of the layer's group features "
+            "{detail}; got {count}. For a cross, pass a dict of named columns.",
+            arity=arity,
+            detail=shown(features) if features else "(unnamed)",
+            count=len(columns),
         )
     return columns
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rto_tf.core.messages import shown
+from rto_tf.core.messages import InputError
 
 VERSION = 1
 
@@ -19,8 +19,10 @@ def without_version(config: dict[str, Any]) -> dict[str, Any]:
     arguments = dict(config)
     version = arguments.pop("format_version", VERSION)
     if version != VERSION:
-        raise ValueError(
-            f"The model was saved in rto-tf's format version {shown(version)}, and this release "
-            f"reads version {VERSION}. Upgrade rto-tf."
+        raise InputError(
+            "The model was saved in rto-tf's format version {version!r}, and this release reads "
+            "version {other_version}. Upgrade rto-tf.",
+            version=version,
+            other_version=VERSION,
         )
     return arguments

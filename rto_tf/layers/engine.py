@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from rto_tf.core import inputs
 from rto_tf.core.groups import is_table, named_columns, parts_of
+from rto_tf.core.messages import InputError
 from rto_tf.core.options import Options
 from rto_tf.core.policy import DECISION, KNOWN_GROUP, PREDICTION
 from rto_tf.core.rule import Rule
@@ -50,9 +51,10 @@ class Engine:
     def require_fitted(self) -> None:
         """Refuses a layer that has no thresholds yet."""
         if not self.vocabulary or not self.multipliers.is_fitted():
-            raise ValueError(
-                f"The RTOLayer {self._layer.name!r} is not fitted, so it has no thresholds. "
-                "Call `adapt`, or `fit` on the appended model, or use `RTOLayer.from_policy`."
+            raise InputError(
+                "The RTOLayer {layer!r} is not fitted, so it has no thresholds. Call `adapt`, or "
+                "`fit` on the appended model, or use `RTOLayer.from_policy`.",
+                layer=self._layer.name,
             )
 
     def resources(self) -> list[Any]:
@@ -128,13 +130,13 @@ class Engine:
     def require_trainable(self) -> None:
         """Refuses a layer that cannot take a step on a batch alone."""
         if not self.vocabulary:
-            raise ValueError(
-                "The layer has no `vocabulary`, and a single pass over batches cannot find one. "
-                "Pass `vocabulary`, or call `adapt` first."
+            raise InputError(
+                "The layer has no {@vocabulary}, and a single pass over batches cannot find one. "
+                "Pass {@vocabulary}, or call `adapt` first."
             )
         with tf.init_scope():
             if np.isnan(self.multipliers.nu.numpy()):
-                raise ValueError('`rho="labels"` needs all labels at once. Call `adapt` first.')
+                raise InputError("{@rho:labels} needs all labels at once. Call `adapt` first.")
 
     def _step_arguments(
         self, scores: Any, groups: Any, sample_weight: Any = None

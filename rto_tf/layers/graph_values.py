@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from rto_tf.core.groups import group_of, parts_of
-from rto_tf.core.messages import listing
+from rto_tf.core.messages import InputError
 from rto_tf.core.types import Group
 from rto_tf.core.values import LARGEST_WHOLE_FLOAT
 
@@ -30,9 +30,12 @@ def shaped_like(name: str, column: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
         width = column.shape[1:]
         is_column = column.shape.rank == 1 or (column.shape.rank == 2 and width[0] in (1, None))
         if not is_column or not column.shape[:1].is_compatible_with(scores.shape[:1]):
-            raise ValueError(
-                f"`{name}` must have shape (n,) or (n, 1), with a row for each score; got "
-                f"{column.shape} for scores of shape {scores.shape}."
+            raise InputError(
+                "{name!a} must have shape (n,) or (n, 1), with a row for each score; got {shape} "
+                "for scores of shape {other_shape}.",
+                name=name,
+                shape=column.shape,
+                other_shape=scores.shape,
             )
     if column.shape.rank == scores.shape.rank and column.shape[1:].is_fully_defined():
         return column
@@ -65,5 +68,5 @@ def require_known(known: tf.Tensor, text: tf.Tensor) -> list[tf.Operation]:
             group_of([part.decode(errors="replace") for part in value.split(SEPARATOR)])
             for value in dict.fromkeys(unknown.numpy().tolist())
         ]
-        raise ValueError(f"{message} {listing(groups)}.")
+        raise InputError("{message} {groups!l}.", message=message, groups=groups)
     return []

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from rto_tf.core.groups import read_feature_names
 from rto_tf.core.inputs import score_columns
-from rto_tf.core.messages import shown
+from rto_tf.core.messages import InputError
 from rto_tf.core.options import (
     Options,
     RhoRule,
@@ -75,9 +75,10 @@ class RTOLayer(keras.layers.Layer):
     ) -> None:
         options = options_among(locals())
         if keras.backend.backend() != "tensorflow":
-            raise ValueError(
-                f"RTOLayer needs Keras's TensorFlow backend; it is {keras.backend.backend()!r}. "
-                "Set KERAS_BACKEND=tensorflow before Keras is imported, or use `rto_tf.fit`."
+            raise InputError(
+                "RTOLayer needs Keras's TensorFlow backend; it is {backend!r}. Set "
+                "KERAS_BACKEND=tensorflow before Keras is imported, or use `rto_tf.fit`.",
+                backend=keras.backend.backend(),
             )
         super().__init__(**{**kwargs, "dtype": "float64", "autocast": False})
         # XLA cannot compile the lookup of text, so a model around this layer must not try.
@@ -102,9 +103,9 @@ class RTOLayer(keras.layers.Layer):
         engine = self._engine
         engine.require_fitted()
         if engine.arity != 1 and not engine.features:
-            raise ValueError(
-                "A policy matches crossed features by name, and this layer's have none. "
-                'Make it with `group_features`, such as ["sex", "race"].'
+            raise InputError(
+                "A policy matches crossed features by name, and this layer's have none. Make it "
+                'with {@group_features}, such as ["sex", "race"].'
             )
         thresholds = engine.multipliers.thresholds()
         return policy_with(engine.options, thresholds, engine.features, engine.dtypes)
@@ -135,10 +136,10 @@ class RTOLayer(keras.layers.Layer):
         rows = Rows(scores, groups, sample_weight, labels)
         if isinstance(scores, tf.data.Dataset):
             if any(given is not None for given in (groups, sample_weight, labels)):
-                raise ValueError("With a dataset, groups, weights and labels come from it alone.")
+                raise InputError("With a dataset, groups, weights and labels come from it alone.")
             rows = rows_of(scores)
         elif groups is None:
-            raise ValueError("`groups` is needed unless `scores` is a dataset, and none came.")
+            raise InputError("{@groups} is needed unless {@scores} is a dataset, and none came.")
         sample = sample_of(rows, self._engine)
         training.fit_engine(self._engine, sample, solver, self._seed, max_epochs, verbose)
 
@@ -156,7 +157,9 @@ class RTOLayer(keras.layers.Layer):
         """Returns h for `inputs`, the pair (scores, groups)."""
         if not isinstance(inputs, list | tuple) or len(inputs) != 2:
             refuse_keras2(inputs)
-            raise ValueError(f"`inputs` must be the pair (scores, groups); got {shown(inputs)}.")
+            raise InputError(
+                "`inputs` must be the pair (scores, groups); got {inputs!r}.", inputs=inputs
+            )
         scores, groups = self._engine.tensors(*inputs)
         return super().__call__((scores, groups[0] if len(groups) == 1 else groups), **kwargs)
 

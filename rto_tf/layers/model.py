@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from rto_tf.core.files import PathLike
 from rto_tf.core.groups import input_names
-from rto_tf.core.messages import listing, shown, warn
+from rto_tf.core.messages import InputError, warn
 from rto_tf.core.rule import Rule
 from rto_tf.core.values import is_name
 from rto_tf.layers import graph_rule, training
@@ -114,8 +114,8 @@ class FairModel(keras.Model):
         """Returns the base model's outputs and the layer's."""
         key = self._routing.key
         if key is not None and key not in inputs:
-            raise ValueError(
-                f'The inputs lack the key feature {key!r}. Pass it; "" gets a fresh draw.'
+            raise InputError(
+                'The inputs lack the key feature {key!r}. Pass it; "" gets a fresh draw.', key=key
             )
         self._engine.require_fitted()
         outputs, scores, groups = self._run_base(inputs)
@@ -127,7 +127,8 @@ class FairModel(keras.Model):
         given = {"optimizer": optimizer, "loss": loss, **kwargs}
         if unused := [name for name, value in given.items() if value not in (None, False, "auto")]:
             warn(
-                f"`compile` ignores {listing(unused)}: the thresholds have their own training step."
+                "`compile` ignores {unused!l}: the thresholds have their own training step.",
+                unused=unused,
             )
         super().compile(optimizer=None, jit_compile=False, **settings)
 
@@ -140,7 +141,7 @@ class FairModel(keras.Model):
         given = inspect.signature(keras.Model.fit).bind(self, *args, **kwargs).arguments
         del given["self"]
         if given.get("class_weight") is not None:
-            raise ValueError("`class_weight` does not apply to thresholds. Use `sample_weight`.")
+            raise InputError("`class_weight` does not apply to thresholds. Use {@sample_weight}.")
         given["x"] = self._data(given.get("x"))
         if given.get("validation_data") is not None:
             x, *rest = keras.utils.unpack_x_y_sample_weight(given["validation_data"])
@@ -193,7 +194,7 @@ class FairModel(keras.Model):
         Each new input has the type and shape in which the model last met it.
         """
         if format != "tf_saved_model":
-            raise ValueError(f'`format` must be "tf_saved_model"; got {shown(format)}.')
+            raise InputError('`format` must be "tf_saved_model"; got {format!r}.', format=format)
         policy = self.rto_layer.to_policy()
         signature = input_signature or [self._routing.signature(self._engine.dtypes)]
         with publish(filepath, policy) as folder:
@@ -254,16 +255,21 @@ class FairModel(keras.Model):
 def _check_arguments(model: Any, layer: Any, key_feature: Any) -> None:
     refuse_keras2(model)
     if not isinstance(model, keras.Model):
-        raise ValueError(
-            f"`model` must be a Keras 3 model; got {shown(model)}. For a SavedModel, use "
-            "`rto_tf.append_to_saved_model`."
+        raise InputError(
+            "`model` must be a Keras 3 model; got {model!r}. For a SavedModel, use "
+            "`rto_tf.append_to_saved_model`.",
+            model=model,
         )
     if isinstance(model, FairModel):
-        raise ValueError("`model` already has an RTOLayer. Append to its `base_model` instead.")
+        raise InputError("`model` already has an RTOLayer. Append to its `base_model` instead.")
     if not isinstance(layer, RTOLayer):
-        raise ValueError(
-            f"`layer` must be an RTOLayer; got {shown(layer)}. For a policy, pass "
-            "`RTOLayer.from_policy(policy)`."
+        raise InputError(
+            "`layer` must be an RTOLayer; got {layer!r}. For a policy, pass "
+            "`RTOLayer.from_policy(policy)`.",
+            layer=layer,
         )
     if key_feature is not None and not is_name(key_feature):
-        raise ValueError(f"`key_feature` must be the name of an input; got {shown(key_feature)}.")
+        raise InputError(
+            "{@key_feature} must be the name of an input; got {key_feature!r}.",
+            key_feature=key_feature,
+        )

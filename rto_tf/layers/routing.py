@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from rto_tf.core.groups import is_table
-from rto_tf.core.messages import listing
+from rto_tf.core.messages import InputError
 from rto_tf.layers.columns import is_tensor, value_tensor
 
 # The shape of one row of an input, and its type where that is known.
@@ -50,16 +50,20 @@ class Routing:
         else:
             parts = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
             if len(parts) > len(names):
-                raise ValueError(
-                    f"The model takes the inputs {listing(names, most=30)}; got {len(parts)}."
+                raise InputError(
+                    "The model takes the inputs {names!L}; got {count}.",
+                    names=names,
+                    count=len(parts),
                 )
             given = dict(zip(names, parts, strict=False))
         needed = [*self.base, *self.groups]
         if absent := [name for name in dict.fromkeys(needed) if name not in given]:
-            raise ValueError(
-                f"The inputs lack {listing(absent, most=30)}. Pass a dict with the entries "
-                f"{listing(names, most=30)}, or a list in that order; "
-                f"got {listing(list(given), most=30)}."
+            raise InputError(
+                "The inputs lack {absent!L}. Pass a dict with the entries {names!L}, or a list in "
+                "that order; got {given!L}.",
+                absent=absent,
+                names=names,
+                given=given,
             )
         return {name: given[name] for name in names if name in given}
 
@@ -147,9 +151,10 @@ def _inputs_of_first_call(model: keras.Model) -> Any:
     config = model.get_build_config() or {}
     shapes = config.get("input_shape") or next(iter(config.get("shapes_dict", {}).values()), None)
     if not shapes:
-        raise ValueError(
-            f"`model` ({model.name!r}) has never been called, so its inputs are not known. "
-            "Train it, or call it once on a batch, and then append."
+        raise InputError(
+            "`model` ({model!r}) has never been called, so its inputs are not known. Train it, or "
+            "call it once on a batch, and then append.",
+            model=model.name,
         )
 
     def placeholders(shape: Any, name: str) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from rto_tf.core.groups import is_table, read_groups
-from rto_tf.core.messages import shown
+from rto_tf.core.messages import InputError
 from rto_tf.core.sample import Sample, read_sample
 from rto_tf.layers.columns import group_columns
 from rto_tf.layers.engine import Engine
@@ -40,12 +40,13 @@ def rows_of(dataset: tf.data.Dataset) -> Rows:
     """Reads a dataset of (scores, groups), to which weights and then labels may be added."""
     spec = dataset.element_spec
     if not isinstance(spec, tuple) or not 2 <= len(spec) <= 4:
-        raise ValueError(
-            "A dataset must yield (scores, groups), (scores, groups, sample_weight) or "
-            f"(scores, groups, sample_weight, labels); this one yields {shown(spec)}."
+        raise InputError(
+            "A dataset must yield (scores, groups), (scores, groups, sample_weight) or (scores, "
+            "groups, sample_weight, labels); this one yields {spec!r}.",
+            spec=spec,
         )
     if dataset.cardinality() == tf.data.INFINITE_CARDINALITY:
-        raise ValueError("The dataset repeats without end. Pass it without `.repeat()`.")
+        raise InputError("The dataset repeats without end. Pass it without `.repeat()`.")
     if any(part.shape.rank == 0 for part in tf.nest.flatten(spec)):
         dataset = dataset.batch(4096)
     return gather(Rows(*element) for element in dataset)
@@ -57,9 +58,9 @@ def sample_of(rows: Rows, engine: Engine) -> Sample:
     parts = group_columns(groups, features, engine.arity)
     if not is_table(groups):
         if len(parts) > 1 and not features:
-            raise ValueError(
-                "`groups` is a list of columns with no names. Pass a dict of named columns, "
-                "or make the layer with `group_features`."
+            raise InputError(
+                "{@groups} is a list of columns with no names. Pass a dict of named columns, or "
+                "make the layer with {@group_features}."
             )
         groups = dict(zip(features, parts, strict=True)) if features else parts[0]
     encoded = read_groups(groups, features, fitting=True)

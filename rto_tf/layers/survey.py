@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from rto_tf.core.groups import is_table
-from rto_tf.core.messages import listing
+from rto_tf.core.messages import InputError
 from rto_tf.core.sample import Sample, vet_for_fit
 from rto_tf.core.solver import ExactSolver
 from rto_tf.layers.columns import is_tensor
@@ -64,9 +64,9 @@ def _array_batches(
     given = {**x, "y": y, "sample_weight": weights}
     lengths = {name: len(column) for name, column in given.items() if column is not None}
     if len(set(lengths.values())) > 1:
-        raise ValueError(
-            f"The inputs differ in length: {listing(list(lengths.items()), most=30)}. "
-            "Pass one value a row in each."
+        raise InputError(
+            "The inputs differ in length: {items!L}. Pass one value a row in each.",
+            items=lengths.items(),
         )
     rows = int(max(lengths.values()) * share)
     for start in range(0, rows, _ROWS):
@@ -80,7 +80,7 @@ def _dataset_batches(x: Any, steps: int | None) -> Iterator[tuple[Any, ...]] | N
     if isinstance(x, tf.data.Dataset):
         is_endless, batches = x.cardinality() < 0 and steps is not None, iter(x)
         if x.cardinality() == tf.data.INFINITE_CARDINALITY and steps is None:
-            raise ValueError("The dataset repeats without end. Pass `steps_per_epoch`.")
+            raise InputError("The dataset repeats without end. Pass `steps_per_epoch`.")
     elif isinstance(x, keras.utils.PyDataset):
         is_endless = x.num_batches is None
         batches = (x[i] for i in (itertools.count() if is_endless else range(x.num_batches)))

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from rto_tf.core.messages import listing, shown, warn
+from rto_tf.core.messages import InputError, warn
 from rto_tf.core.options import Options, Solver
 from rto_tf.core.rule import Rule
 from rto_tf.core.sample import Sample, vet_for_fit
@@ -50,13 +50,17 @@ def take_groups(engine: Engine, sample: Sample) -> Ints:
         engine.set_vocabulary(sample.groups, sample.dtypes)
     index = {group: k for k, group in enumerate(engine.vocabulary)}
     if strangers := [group for group in sample.groups if group not in index]:
-        raise ValueError(
-            f"`groups` holds {listing(strangers)}, which the layer's `vocabulary` "
-            f"({listing(engine.vocabulary)}) lacks. Make a new layer, with every group in "
-            "`vocabulary` or without it."
+        raise InputError(
+            "{@groups} holds {strangers!l}, which the layer's {@vocabulary} ({vocabulary!l}) "
+            "lacks. Make a new layer, with every group in {@vocabulary} or without it.",
+            strangers=strangers,
+            vocabulary=engine.vocabulary,
         )
     if absent := sorted(index.keys() - set(sample.groups), key=index.__getitem__):
-        warn(f"The rows hold none of {listing(absent)} in `vocabulary`, so those are not fitted.")
+        warn(
+            "The rows hold none of {absent!l} in {@vocabulary}, so those are not fitted.",
+            absent=absent,
+        )
     engine.features, engine.dtypes = sample.features, sample.dtypes
     return np.array([index[group] for group in sample.groups])
 
@@ -73,8 +77,11 @@ def warn_if_short(engine: Engine, sample: Sample, tolerance: float, remedy: str)
     error = abs(found[worst] - best[worst])
     if not error <= tolerance * _scale(sample, options):
         warn(
-            "SGD did not converge: the remaining error in the rate of group "
-            f"{shown(sample.groups[worst])} is {error:.2g}. {remedy}"
+            "SGD did not converge: the remaining error in the rate of group {groups!r} is "
+            "{error:.2g}. {remedy}",
+            groups=sample.groups[worst],
+            error=error,
+            remedy=remedy,
         )
 
 

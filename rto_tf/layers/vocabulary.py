@@ -4,7 +4,7 @@ import collections
 from typing import Any
 
 from rto_tf.core.groups import check_group_count, group_of, parts_of
-from rto_tf.core.messages import listing, shown
+from rto_tf.core.messages import InputError
 from rto_tf.core.types import Group
 from rto_tf.core.values import dtype_of, text_of
 
@@ -18,9 +18,10 @@ def read_vocabulary(
     if hasattr(vocabulary, "tolist"):
         vocabulary = vocabulary.tolist()
     if not isinstance(vocabulary, list | tuple | range) or not vocabulary:
-        raise ValueError(
-            f'`vocabulary` must be a list of groups, such as ["Female", "Male"]; got '
-            f"{shown(vocabulary)}. Leave it out to have `adapt` find the groups."
+        raise InputError(
+            '{@vocabulary} must be a list of groups, such as ["Female", "Male"]; got '
+            "{vocabulary!r}. Leave it out to have `adapt` find the groups.",
+            vocabulary=vocabulary,
         )
     check_group_count(len(vocabulary))
     entries = [entry if isinstance(entry, list | tuple) else (entry,) for entry in vocabulary]
@@ -29,13 +30,17 @@ def read_vocabulary(
     for entry in entries:
         parts = [text for value in entry if (text := text_of("vocabulary", value))]
         if not len(entry) == len(parts) == arity:
-            raise ValueError(
-                f"Each group in `vocabulary` must have {arity} value(s), one a group feature and "
-                f"none missing; got {shown(entry)}."
+            raise InputError(
+                "Each group in {@vocabulary} must have {arity} value(s), one a group feature and "
+                "none missing; got {entry!r}.",
+                arity=arity,
+                entry=entry,
             )
         groups.append(group_of(parts))
     if repeated := [group for group, count in collections.Counter(groups).items() if count > 1]:
-        raise ValueError(f"`vocabulary` lists {listing(repeated)} twice. List each group once.")
+        raise InputError(
+            "{@vocabulary} lists {repeated!l} twice. List each group once.", repeated=repeated
+        )
     return tuple(groups), tuple(dtype_of(column) for column in zip(*entries, strict=True))
 
 

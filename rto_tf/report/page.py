@@ -11,7 +11,7 @@ from rto_tf import __version__
 from rto_tf.core import files
 from rto_tf.core.audit_result import Audit
 from rto_tf.core.frontier import Frontier
-from rto_tf.core.messages import shown
+from rto_tf.core.messages import InputError
 from rto_tf.core.options import option_values
 from rto_tf.core.printout import group_label, rule_in_words
 from rto_tf.report import drawing, figures
@@ -33,7 +33,9 @@ class Report:
 
     def __init__(self, audit: Audit, frontier: Frontier | None = None) -> None:
         if not isinstance(audit, Audit):
-            raise ValueError(f"`audit` must be the result of rto_tf.audit; got {shown(audit)}.")
+            raise InputError(
+                "`audit` must be the result of rto_tf.audit; got {audit!r}.", audit=audit
+            )
         if frontier is not None:
             _check_frontier(frontier, audit)
         self.html: str = _render(audit, frontier)
@@ -52,15 +54,18 @@ class Report:
 
 def _check_frontier(frontier: Any, audit: Audit) -> None:
     if not isinstance(frontier, Frontier):
-        raise ValueError(
-            f"`frontier` must be the result of rto_tf.frontier; got {shown(frontier)}."
+        raise InputError(
+            "`frontier` must be the result of rto_tf.frontier; got {frontier!r}.", frontier=frontier
         )
     for name in ("score_type", "cutoff", "gamma", "rho", "output_range"):
         theirs, ours = (getattr(p, name) for p in (frontier.points[0].policy, audit.policy))
         if theirs != ours:
-            raise ValueError(
-                f"`frontier` has {name}={theirs!r}, but the audited policy has {ours!r}, so the "
-                "policy is not on it. Give rto_tf.frontier the options of the fit."
+            raise InputError(
+                "`frontier` has {name}={theirs!r}, but the audited policy has {ours!r}, so the "
+                "policy is not on it. Give rto_tf.frontier the options of the fit.",
+                name=name,
+                theirs=theirs,
+                ours=ours,
             )
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from rto_tf.core.messages import listing, warn
+from rto_tf.core.messages import InputError, warn
 from rto_tf.core.options import check_choice
 from rto_tf.core.policy import Policy, check_policy
 from rto_tf.layers.layer import RTOLayer, engine_of
@@ -96,9 +96,10 @@ def append_to_saved_model(
 
 def _refuse_if_inside(source: str, destination: str) -> None:
     if destination == source or destination.startswith((f"{source}/", f"{source}{os.sep}")):
-        raise ValueError(
-            f"`destination` {destination} lies in `source`, which is never changed. "
-            "Pass a folder outside it."
+        raise InputError(
+            "{@destination} {destination} lies in {@source}, which is never changed. Pass a "
+            "folder outside it.",
+            destination=destination,
         )
 
 
@@ -112,20 +113,25 @@ def _warn_about_clients(wrapping: Wrapping) -> None:
     if wrapping.mode == "add":
         if signature.examples and is_classify_or_regress(set(inputs), set(outputs)):
             warn(
-                f"TF Serving refuses Classify and Regress calls to a signature with added outputs, "
-                f'so {name!r} will take only Predict calls. To keep them, pass mode="replace".'
+                "TF Serving refuses Classify and Regress calls to a signature with added outputs, "
+                "so {name!r} will take only Predict calls. To keep them, pass {@mode:replace}.",
+                name=name,
             )
         return
     siblings = sorted(set(outputs) - {wrapping.score.output})
     if siblings:
         warn(
-            f"In signature {name!r} only {wrapping.score.output!r} is replaced. These outputs stay "
-            f"unadjusted, and may contradict it: {listing(siblings, most=30)}."
+            "In signature {name!r} only {output!r} is replaced. These outputs stay unadjusted, "
+            "and may contradict it: {siblings!L}.",
+            name=name,
+            output=wrapping.score.output,
+            siblings=siblings,
         )
     if signature.added:
         warn(
-            f"Signature {name!r} has new inputs, which its clients must now send: "
-            f"{listing([feature.name for feature in signature.added])}."
+            "Signature {name!r} has new inputs, which its clients must now send: {detail!l}.",
+            name=name,
+            detail=[feature.name for feature in signature.added],
         )
 
 

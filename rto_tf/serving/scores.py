@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from rto_tf.core.inputs import score_columns
-from rto_tf.core.messages import listing, shown
+from rto_tf.core.messages import InputError, listing, shown
 from rto_tf.core.options import ScoreType
 from rto_tf.serving.probes import made_up, run_source
 from rto_tf.serving.signatures import Signature, dense_specs
@@ -32,9 +32,11 @@ def read_score_outputs(score_output: Any, names: list[str]) -> dict[str, str | N
         name in names and isinstance(output, str) for name, output in score_output.items()
     ):
         return {name: score_output.get(name) for name in names}
-    raise ValueError(
-        "`score_output` must be the name of an output, or a dict from the wrapped signatures "
-        f"({listing(names)}) to such names; got {shown(score_output)}."
+    raise InputError(
+        "{@score_output} must be the name of an output, or a dict from the wrapped signatures "
+        "({names!l}) to such names; got {score_output!r}.",
+        names=names,
+        score_output=score_output,
     )
 
 
@@ -65,9 +67,11 @@ def find_score(
         return f"{name!r} ({specs[name].dtype.name}, shape {shapes.get(name, specs[name].shape)})"
 
     if candidates:
-        raise ValueError(
-            f"Signature {signature.name!r} has several outputs that could be the score: "
-            f"{listing(candidates, described, most=30)}. Name one in `score_output`."
+        raise InputError(
+            "Signature {signature!r} has several outputs that could be the score: {candidates}. "
+            "Name one in {@score_output}.",
+            signature=signature.name,
+            candidates=listing(candidates, described, most=30),
         )
     if named is None:
         problem = "has no output that could be the score"
@@ -75,10 +79,12 @@ def find_score(
         problem = f"cannot use `score_output` {named!r} as the score"
     else:
         problem = f"has no `score_output` {shown(named)}"
-    raise ValueError(
-        f"Signature {signature.name!r} {problem}; it has "
-        f"{listing(list(specs), described, most=30)}. A score is a float of shape (n,) or (n, 1), "
-        "or (n, 2) for two classes. Name such an output, or export one."
+    raise InputError(
+        "Signature {signature!r} {problem}; it has {specs}. A score is a float of shape (n,) or "
+        "(n, 1), or (n, 2) for two classes. Name such an output, or export one.",
+        signature=signature.name,
+        problem=problem,
+        specs=listing(list(specs), described, most=30),
     )
 
 

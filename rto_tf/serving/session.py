@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from rto_tf.core.messages import InputError
+
 DEFAULT_SIGNATURE = tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY
 
 # Unwrapped, the loader logs no advice to use tf.saved_model.load, which is not what a server runs.
@@ -44,12 +46,19 @@ class Session:
     ) -> dict[str, np.ndarray]:
         """Returns a signature's dense outputs. Like a server, it wants exactly its inputs."""
         if signature not in self.signatures:
-            raise ValueError(f"No signature is named {signature!r}: {sorted(self.signatures)}.")
+            raise InputError(
+                "No signature is named {signature!r}: {signatures}.",
+                signature=signature,
+                signatures=sorted(self.signatures),
+            )
         definition = self.signatures[signature]
         values = with_defaults(definition, inputs)
         if set(values) != set(definition.inputs):
-            raise ValueError(
-                f"Signature {signature!r} takes {sorted(definition.inputs)}, not {sorted(inputs)}."
+            raise InputError(
+                "Signature {signature!r} takes {inputs}, not {other_inputs}.",
+                signature=signature,
+                inputs=sorted(definition.inputs),
+                other_inputs=sorted(inputs),
             )
         feeds = {definition.inputs[name].name: value for name, value in values.items()}
         fetches = {name: info.name for name, info in definition.outputs.items() if info.name}

@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from rto_tf.core.groups import input_names, parts_of
-from rto_tf.core.messages import listing, shown, warn
+from rto_tf.core.messages import InputError, listing, warn
 from rto_tf.core.policy import Policy
 from rto_tf.core.types import Group
 from rto_tf.core.values import FEATURE_DTYPES, text_of
@@ -86,14 +86,16 @@ def read_wanted(policy: Policy, group_features: Any, key_feature: Any, dtypes: A
     groups = input_names(policy.group_features, len(policy.feature_dtypes), group_features)
     if key_feature is not None:
         if not isinstance(key_feature, str) or not key_feature or key_feature in groups:
-            raise ValueError(
-                "`key_feature` must name one feature that tells people apart, such as a customer "
-                f"id, and not a group feature; got {shown(key_feature)}."
+            raise InputError(
+                "{@key_feature} must name one feature that tells people apart, such as a customer "
+                "id, and not a group feature; got {key_feature!r}.",
+                key_feature=key_feature,
             )
         if policy.score_type == "regression":
-            raise ValueError(
-                f'`key_feature` does not apply to score_type="regression", which draws no '
-                f"decisions; got {shown(key_feature)}. Leave `key_feature` out."
+            raise InputError(
+                "{@key_feature} does not apply to {@score_type:regression}, which draws no "
+                "decisions; got {key_feature!r}. Leave {@key_feature} out.",
+                key_feature=key_feature,
             )
     names = (*groups, key_feature) if key_feature else groups
     declared = {} if dtypes is None else dtypes
@@ -101,9 +103,12 @@ def read_wanted(policy: Policy, group_features: Any, key_feature: Any, dtypes: A
         declared = {name: getattr(dtype, "name", dtype) for name, dtype in declared.items()}
         if all(name in names and dtype in FEATURE_DTYPES for name, dtype in declared.items()):
             return Wanted(groups, key_feature, declared)
-    raise ValueError(
-        f"`feature_dtypes` must be a dict from the features {listing(names)} to one of "
-        f"{listing(FEATURE_DTYPES)}; got {shown(dtypes)}."
+    raise InputError(
+        "{@feature_dtypes} must be a dict from the features {names!l} to one of "
+        "{feature_dtypes!l}; got {dtypes!r}.",
+        names=names,
+        feature_dtypes=FEATURE_DTYPES,
+        dtypes=dtypes,
     )
 
 
@@ -115,10 +120,11 @@ def read_signature_names(source: Source, signatures: Any) -> list[str]:
         named.insert(0, DEFAULT_SIGNATURE)
     for name in named:
         if not isinstance(name, str) or name not in source.signatures:
-            raise ValueError(
-                f"`source` has no signature {shown(name)}; it has "
-                f"{listing(sorted(source.signatures), most=30) or 'none'}. Name those to wrap in "
-                "`signatures`, or export the model with the signature that you serve."
+            raise InputError(
+                "{@source} has no signature {name!r}; it has {signatures!L}. Name those to wrap "
+                "in {@signatures}, or export the model with the signature that you serve.",
+                name=name,
+                signatures=sorted(source.signatures),
             )
     return list(dict.fromkeys(named))
 
@@ -160,10 +166,14 @@ def _existing_input(signature: str, name: str, spec: tf.TensorSpec) -> Feature:
     if not is_column or not (
         dtype in (tf.string, tf.bool) or dtype.is_integer or dtype.is_floating
     ):
-        raise ValueError(
-            f"The input {name!r} of signature {signature!r} is {dtype.name} of shape {spec.shape}, "
-            "but a group or a key is one value a row, of shape (n,) or (n, 1). Pass another name "
-            "in `group_features` or `key_feature`, and it is added as a new input."
+        raise InputError(
+            "The input {name!r} of signature {signature!r} is {dtype} of shape {shape}, but a "
+            "group or a key is one value a row, of shape (n,) or (n, 1). Pass another name in "
+            "{@group_features} or {@key_feature}, and it is added as a new input.",
+            name=name,
+            signature=signature,
+            dtype=dtype.name,
+            shape=spec.shape,
         )
     return Feature(name, dtype, None)
 
@@ -177,22 +187,32 @@ def _example_feature(
 ) -> Feature:
     holders = [holder for holder in examples if name in examples[holder]] or list(examples)
     if len(holders) > 1:
-        raise ValueError(
-            f"Signature {signature!r} takes tf.Examples in {listing(sorted(holders))}, so it is "
-            f"unclear which holds {name!r}. Export a signature that has {name!r} as an input."
+        raise InputError(
+            "Signature {signature!r} takes tf.Examples in {holders!l}, so it is unclear which "
+            "holds {name!r}. Export a signature that has {name!r} as an input.",
+            signature=signature,
+            holders=sorted(holders),
+            name=name,
         )
     # A tf.Example holds a boolean as an integer.
     dtype = tf.as_dtype((declared or fitted).replace("bool", "int64"))
     parsed = examples[holders[0]].get(name)
     if parsed and declared and parsed.dtype != dtype:
-        raise ValueError(
-            f"`feature_dtypes` gives {name!r} as {declared}, but signature {signature!r} parses it "
-            f"as {parsed.dtype.name}, so every request would fail. Leave that entry out."
+        raise InputError(
+            "{@feature_dtypes} gives {name!r} as {declared}, but signature {signature!r} parses "
+            "it as {dtype}, so every request would fail. Leave that entry out.",
+            name=name,
+            declared=declared,
+            signature=signature,
+            dtype=parsed.dtype.name,
         )
     if parsed and parsed.size != 1:
-        raise ValueError(
-            f"Signature {signature!r} parses {parsed.size} values a row of {name!r}, but a group "
-            "or a key is one value. Pass another name in `group_features` or `key_feature`."
+        raise InputError(
+            "Signature {signature!r} parses {size} values a row of {name!r}, but a group or a key "
+            "is one value. Pass another name in {@group_features} or {@key_feature}.",
+            signature=signature,
+            size=parsed.size,
+            name=name,
         )
     return Feature(name, parsed.dtype if parsed else dtype, holders[0])
 
@@ -204,16 +224,23 @@ def _check_new_input(signature: str, name: str, inputs: list[str]) -> None:
     remedy = "Pass another name in `group_features` or `key_feature`."
     twins = [other for other in inputs if plain(other) == plain(name)]
     if twins:
-        raise ValueError(
-            f"Signature {signature!r} has no input {name!r}, and cannot have one beside "
-            f"{twins[0]!r}. {remedy} Its inputs are {listing(inputs, most=30)}."
+        raise InputError(
+            "Signature {signature!r} has no input {name!r}, and cannot have one beside {twins!r}. "
+            "{remedy} Its inputs are {inputs!L}.",
+            signature=signature,
+            name=name,
+            twins=twins[0],
+            remedy=remedy,
+            inputs=inputs,
         )
     if not re.fullmatch(r"[A-Za-z][\w./-]*", name, re.ASCII) or (
         keyword.iskeyword(name.lower()) or name.lower() == "self"
     ):
-        raise ValueError(
-            f"TensorFlow does not allow {name!r} as the name of an input: it must be ASCII, begin "
-            f"with a letter, have no spaces, and not be a Python keyword. {remedy}"
+        raise InputError(
+            "TensorFlow does not allow {name!r} as the name of an input: it must be ASCII, begin "
+            "with a letter, have no spaces, and not be a Python keyword. {remedy}",
+            name=name,
+            remedy=remedy,
         )
 
 
@@ -230,6 +257,8 @@ def _reachable(
         fact = f"Signature {signature!r} takes {types}, so no request can name {listing(lost)}."
         remedy = "Fit on the values that requests hold, or check `feature_dtypes`."
         if len(lost) == len(values):
-            raise ValueError(f"{fact} Every row would be left unadjusted. {remedy}")
-        warn(f"{fact} {remedy}")
+            raise InputError(
+                "{fact} Every row would be left unadjusted. {remedy}", fact=fact, remedy=remedy
+            )
+        warn("{fact} {remedy}", fact=fact, remedy=remedy)
     return {group: parts for group, parts in values.items() if None not in parts}

@@ -9,6 +9,7 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
+from rto_tf.core.messages import InputError
 from rto_tf.core.policy import DECISION, KNOWN_GROUP, POLICY_IN_SAVED_MODEL, PREDICTION
 from rto_tf.publishing import GRAPH_FILE, versions
 from rto_tf.serving.session import callable_signatures
@@ -38,14 +39,18 @@ class Source:
         try:
             return tf.saved_model.load(self.folder)
         except (AttributeError, ImportError) as error:
-            raise ValueError(
-                f"`source` {self.folder} does not load. A Keras 2 model that was saved with its "
-                f"optimizer needs the tf_keras package: install that. Cause: {error}"
+            raise InputError(
+                "{@source} {folder} does not load. A Keras 2 model that was saved with its "
+                "optimizer needs the tf_keras package: install that. Cause: {error}",
+                folder=self.folder,
+                error=error,
             ) from error
         except (tf.errors.OpError, OSError, RuntimeError) as error:
-            raise ValueError(
-                f"`source` {self.folder} does not load. If it uses ops from another package, such "
-                f"as tensorflow_text, import that first; otherwise export it again. Cause: {error}"
+            raise InputError(
+                "{@source} {folder} does not load. If it uses ops from another package, such as "
+                "tensorflow_text, import that first; otherwise export it again. Cause: {error}",
+                folder=self.folder,
+                error=error,
             ) from error
 
 
@@ -53,10 +58,11 @@ def open_source(folder: str) -> Source:
     """Reads the graph in `folder`. Raises ValueError unless a policy can be appended to it."""
     meta_graphs = read_saved_model(folder).meta_graphs
     if len(meta_graphs) != 1 or not meta_graphs[0].HasField("object_graph_def"):
-        raise ValueError(
-            f"`source` {folder} is a TensorFlow 1 or Estimator export, which is not supported. "
+        raise InputError(
+            "{@source} {folder} is a TensorFlow 1 or Estimator export, which is not supported. "
             "Export the model from TensorFlow 2, or apply the policy to its scores with "
-            "Policy.predict."
+            "Policy.predict.",
+            folder=folder,
         )
     signatures = callable_signatures(meta_graphs[0])
     attributes = [child.local_name for child in meta_graphs[0].object_graph_def.nodes[0].children]
@@ -66,9 +72,10 @@ def open_source(folder: str) -> Source:
         or LAYER_ATTRIBUTE in attributes
         or {PREDICTION, DECISION, KNOWN_GROUP} & set(outputs)
     ):
-        raise ValueError(
-            f"`source` {folder} already has a policy appended, and a second one would undo the "
-            "first one's parity. Pass the original model."
+        raise InputError(
+            "{@source} {folder} already has a policy appended, and a second one would undo the "
+            "first one's parity. Pass the original model.",
+            folder=folder,
         )
     return Source(folder, meta_graphs[0].graph_def, signatures)
 
@@ -77,10 +84,18 @@ def read_saved_model(folder: str) -> Any:
     """Returns the SavedModel message in `folder`."""
     path = gfile.join(folder, GRAPH_FILE)
     if not gfile.exists(path):
-        raise ValueError(f"`source` {folder} is not a SavedModel: {_what_is_at(folder)}")
+        raise InputError(
+            "{@source} {folder} is not a SavedModel: {other_folder}",
+            folder=folder,
+            other_folder=_what_is_at(folder),
+        )
     with gfile.GFile(path, "rb") as file:
         content = file.read()
-    damaged = ValueError(f"`source` {folder} has a damaged {GRAPH_FILE}. Export the model again.")
+    damaged = InputError(
+        "{@source} {folder} has a damaged {graph_file}. Export the model again.",
+        folder=folder,
+        graph_file=GRAPH_FILE,
+    )
     try:
         saved_model = SavedModel.FromString(content)
     except DecodeError as error:

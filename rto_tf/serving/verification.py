@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from rto_tf.core.groups import parts_of
 from rto_tf.core.inputs import read_scores
-from rto_tf.core.messages import listing, warn
+from rto_tf.core.messages import InputError, warn
 from rto_tf.core.policy import DECISION, KNOWN_GROUP, PREDICTION, Policy
 from rto_tf.serving.prediction_log import Request
 from rto_tf.serving.probes import Probe, made_up, run_source, with_groups
@@ -75,15 +75,18 @@ def verify_answers(
             complaint = complaint or _complaint(scores[np.isfinite(scores)], policy)
     if complaint:
         warn(
-            f"On trial requests, the output {wrapping.score.output!r} of signature "
-            f"{signature.name!r} did not suit the policy, and such rows are served as NaN. "
-            f"Check `score_output`. {complaint}"
+            "On trial requests, the output {output!r} of signature {signature!r} did not suit the "
+            "policy, and such rows are served as NaN. Check {@score_output}. {complaint}",
+            output=wrapping.score.output,
+            signature=signature.name,
+            complaint=complaint,
         )
     if not checked:
         warn(
-            f"Signature {signature.name!r} loads, but its answers were not verified: the source "
-            "gave no usable, repeatable score for made-up requests. Put real ones in its "
-            f"{WARMUP_FILE}."
+            "Signature {signature!r} loads, but its answers were not verified: the source gave no "
+            "usable, repeatable score for made-up requests. Put real ones in its {warmup_file}.",
+            signature=signature.name,
+            warmup_file=WARMUP_FILE,
         )
 
 
@@ -97,9 +100,12 @@ def _warn_if_never_sent(signature: Signature, requests: list[Request]) -> None:
         if feature.name not in sent:
             effect = "gets a fresh draw" if feature is signature.key else "has no group"
             warn(
-                f"The source's warm-up requests for signature {signature.name!r} hold "
-                f"{listing(sorted(sent), most=30)}, but not {feature.name!r}. A row without it "
-                f"{effect}. Check the name, and that clients send it."
+                "The source's warm-up requests for signature {signature!r} hold {sent!L}, but not "
+                "{feature!r}. A row without it {effect}. Check the name, and that clients send it.",
+                signature=signature.name,
+                sent=sorted(sent),
+                feature=feature.name,
+                effect=effect,
             )
 
 
@@ -163,7 +169,9 @@ def _agree(first: np.ndarray, second: np.ndarray | None) -> bool:
 
 
 def _failure(signature: str, fault: str) -> ValueError:
-    return ValueError(
-        f"The appended signature {signature!r} failed verification, so nothing was published: "
-        f"{fault}. Check that the source loads with tf.saved_model.load and gives one score a row."
+    return InputError(
+        "The appended signature {signature!r} failed verification, so nothing was published: "
+        "{fault}. Check that the source loads with tf.saved_model.load and gives one score a row.",
+        signature=signature,
+        fault=fault,
     )

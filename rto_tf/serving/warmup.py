@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
+from rto_tf.core.messages import InputError
 from rto_tf.serving.prediction_log import Request, decode, encode
 from rto_tf.serving.probes import made_up, with_groups
 from rto_tf.serving.session import Session
@@ -29,9 +30,11 @@ def read_warmup(folder: str) -> list[tuple[bytes, list[Request]]]:
         records = tf.data.TFRecordDataset(path).as_numpy_iterator()
         return [(record, decode(record)) for record in records]
     except REFUSALS as error:
-        raise ValueError(
-            f"{path} is not a TFRecord file of PredictionLog messages, so no server would load "
-            f"the model. Write it again, or delete it. Cause: {error}"
+        raise InputError(
+            "{path} is not a TFRecord file of PredictionLog messages, so no server would load the "
+            "model. Write it again, or delete it. Cause: {error}",
+            path=path,
+            error=error,
         ) from error
 
 
@@ -51,9 +54,12 @@ def write_warmup(
         try:
             records += _kept_or_mended(session, signatures, record, requests)
         except REFUSALS as error:
-            raise ValueError(
-                f"Record {number} in {WARMUP_FILE} of `source` does not replay, so no server would "
-                f"load the model. Mend that record, or delete the file. Cause: {error}"
+            raise InputError(
+                "Record {number} in {warmup_file} of {@source} does not replay, so no server "
+                "would load the model. Mend that record, or delete the file. Cause: {error}",
+                number=number,
+                warmup_file=WARMUP_FILE,
+                error=error,
             ) from error
     called = {request.signature for _, requests in originals for request in requests}
     for signature in signatures.values():

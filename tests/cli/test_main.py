@@ -11,6 +11,7 @@ from tqdm import tqdm
 from rto_tf.cli.main import COMMANDS
 from rto_tf.cli.tables import workspace
 from rto_tf.cli.wording import in_flags
+from rto_tf.core.messages import InputError, Message
 from tests.cli.samples import APPLY, FIT, cells, prepare
 from tests.support import docs
 from tests.support.data import data_path
@@ -74,9 +75,16 @@ def test_a_full_disk_is_an_error_and_leaves_no_output(run, tmp_path):
 @pytest.mark.parametrize(
     ("message", "worded"),
     [
-        ('`rho="labels"` needs `labels`', "--rho labels needs --label"),
-        ("`gamma`=0.5 around cutoff=0.1", "--gamma 0.5 around --cutoff 0.1"),
-        ("the group 'seed=1' and `other`", "the group 'seed=1' and `other`"),
+        (InputError("{@rho:labels} needs {@labels}"), "--rho labels needs --label"),
+        (
+            Message("{@gamma=}{gamma:g} or {name!a}", gamma=0.5, name="seed"),
+            "--gamma 0.5 or --seed",
+        ),
+        (
+            Message("the group {group!r}", group="`rho` {@rho} seed=1"),
+            "the group '`rho` {@rho} seed=1'",
+        ),
+        (ValueError("`rho` is not ours"), "`rho` is not ours"),
     ],
 )
 def test_arguments_are_worded_as_flags(message, worded):
