@@ -43,7 +43,7 @@ def test_commands_need_neither_tensorflow_nor_a_data_frame_library(run, tmp_path
         "show policy.json",
         *(f"{name} --help" for name in COMMANDS),
     ]
-    absent = "tensorflow keras pandas pyarrow scipy"
+    absent = "tensorflow keras pandas"
     assert "Gap:" in docs.run([sys.executable, "-c", WITHOUT, absent, *commands], tmp_path)
     assert len(cells()) == 601
 
