@@ -11,8 +11,8 @@ from rto_tf import keras_names
 __version__ = "0.1.0"
 
 _HOMES = {
-    "Audit": "core.audit_result",
-    "Frontier": "core.frontier",
+    "Audit": "core.review.audit_result",
+    "Frontier": "core.review.frontier",
     "Policy": "core.policy",
     "RTOLayer": "layers.layer",
     "RTOWarning": "core.messages",
@@ -20,22 +20,22 @@ _HOMES = {
     "Sketch": "core.sketch",
     "append_to_model": "layers.model",
     "append_to_saved_model": "serving.append",
-    "audit": "core.audit",
-    "audit_sketch": "core.audit",
+    "audit": "core.review.audit",
+    "audit_sketch": "core.review.audit",
     "fit": "fitting",
     "fit_sketch": "fitting",
-    "frontier": "core.frontier",
+    "frontier": "core.review.frontier",
 }
 __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
-    from rto_tf.core.audit import audit as audit
-    from rto_tf.core.audit import audit_sketch as audit_sketch
-    from rto_tf.core.audit_result import Audit as Audit
-    from rto_tf.core.frontier import Frontier as Frontier
-    from rto_tf.core.frontier import frontier as frontier
     from rto_tf.core.messages import RTOWarning as RTOWarning
     from rto_tf.core.policy import Policy as Policy
+    from rto_tf.core.review.audit import audit as audit
+    from rto_tf.core.review.audit import audit_sketch as audit_sketch
+    from rto_tf.core.review.audit_result import Audit as Audit
+    from rto_tf.core.review.frontier import Frontier as Frontier
+    from rto_tf.core.review.frontier import frontier as frontier
     from rto_tf.core.sketch import Sketch as Sketch
     from rto_tf.fitting import fit as fit
     from rto_tf.fitting import fit_sketch as fit_sketch

@@ -8,7 +8,7 @@ import apache_beam as beam
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rto_tf.core.groups import read_feature_names
+from rto_tf.core.data.groups import read_feature_names
 from rto_tf.core.messages import InputError
 from rto_tf.core.sketch import Sketch
 

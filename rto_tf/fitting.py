@@ -3,25 +3,24 @@
 from collections.abc import Sequence
 from typing import Any
 
-from rto_tf.core import sketch as sketches
-from rto_tf.core import tally
-from rto_tf.core.groups import read_feature_names, read_groups
+from rto_tf.core.checks import check_choice, check_seed
+from rto_tf.core.data.groups import read_feature_names, read_groups
+from rto_tf.core.data.sample import Sample, read_sample
+from rto_tf.core.data.scales import ScoreType
+from rto_tf.core.fitting import policies_for, warn_if_coarse
 from rto_tf.core.options import (
     Options,
-    RhoRule,
-    ScoreType,
     Solver,
     UnknownGroup,
-    check_choice,
-    check_seed,
     option_values,
     options_among,
     options_named,
 )
 from rto_tf.core.policy import Policy
-from rto_tf.core.sample import Sample, read_sample, vet_for_fit
-from rto_tf.core.solver import ExactSolver, policy_for
+from rto_tf.core.sketch import Sketch, check_sketch
+from rto_tf.core.solvers.problem import RhoRule
 from rto_tf.core.types import ArrayLike
+from rto_tf.core.vetting import vet_for_fit
 
 
 def fit(
@@ -73,12 +72,12 @@ def fit(
     """
     options = options_among(locals())
     encoded = read_groups(groups, read_feature_names(group_features), fitting=True)
-    sample = read_sample(scores, encoded, options.score_type, labels, sample_weight)
-    return _solve(sample, options, solver, seed)
+    sample = read_sample(scores, encoded, options.scale, labels, sample_weight)
+    return fit_sample(sample, options, solver, seed)
 
 
 def fit_sketch(
-    sketch: sketches.Sketch,
+    sketch: Sketch,
     *,
     group_features: Sequence[str] | None = None,
     solver: Solver = "exact",
@@ -90,15 +89,16 @@ def fit_sketch(
     It takes the options of `rto_tf.fit`; `score_type` is the sketch's. It warns if the buckets
     are coarse enough to move a rate by more than 0.001.
     """
-    sums = tally.with_features(sketches.tally_in(sketch), read_feature_names(group_features))
+    check_sketch(sketch)
     settings = options_named({"score_type": sketch.score_type, **options})
-    sketches.check_score_type(sums, settings)
-    policy = _solve(tally.sample_of(sums), settings, solver, seed)
-    sketches.warn_if_coarse(sums, policy)
+    sample = sketch.as_sample(settings.scale, read_feature_names(group_features))
+    policy = fit_sample(sample, settings, solver, seed)
+    warn_if_coarse(sample, policy, sketch.score_range[1] - sketch.score_range[0])
     return policy
 
 
-def _solve(sample: Sample, options: Options, solver: Solver, seed: int) -> Policy:
+def fit_sample(sample: Sample, options: Options, solver: Solver = "exact", seed: int = 0) -> Policy:
+    """Returns the policy for checked rows or buckets."""
     check_choice("solver", solver, Solver)
     check_seed("seed", seed)
     if solver == "sgd":
@@ -110,6 +110,4 @@ def _solve(sample: Sample, options: Options, solver: Solver, seed: int) -> Polic
         fit_engine(engine_of(layer), sample, solver, seed)
         return layer.to_policy()
     vet_for_fit(sample, options)
-    return policy_for(
-        sample, options, ExactSolver(sample, options).solve(options.epsilon).thresholds
-    )
+    return policies_for(sample, options, [options.epsilon])[0]

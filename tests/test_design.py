@@ -11,9 +11,9 @@ import pytest
 import rto_tf
 from rto_tf.beam import BuildSketch
 from rto_tf.cli.main import COMMANDS
-from rto_tf.core.audit_result import GroupAudit
-from rto_tf.core.frontier import FrontierPoint
 from rto_tf.core.options import OPTION_NAMES, Options
+from rto_tf.core.review.audit_result import GroupAudit
+from rto_tf.core.review.frontier import FrontierPoint
 from tests.support import docs
 from tests.support.data import ROOT
 

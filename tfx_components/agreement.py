@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from rto_tf.core.draws import draws
+from rto_tf.core.data.scales import ROUNDING
 from rto_tf.core.policy import DECISION, KNOWN_GROUP, PREDICTION, Policy
-from rto_tf.core.rule import ROUNDING, Rule
+from rto_tf.core.rules.draws import draws
 from rto_tf.core.types import Bools, Floats
 
 
@@ -37,13 +37,13 @@ class Export:
 
 def wrong_answers(export: Export, scores: Floats, raw: Mapping[str, Any], outputs: Any) -> Bools:
     """Says for each row whether `outputs` depart from the policy, given the base model's scores."""
-    policy, rule = export.policy, Rule.of(export.policy)
+    policy, rule = export.policy, export.policy.rule_for([None])
     known = policy.known(raw)
-    expected = rule.predict(scores, 0.0)
+    expected = rule.predict(scores, np.zeros(len(scores), dtype=np.int64))
     if known.any():
         expected[known] = policy.predict(scores[known], {name: raw[name][known] for name in raw})
     # The two graphs may round a float32 score differently, and the ramp magnifies that.
-    slack = ROUNDING * np.maximum(abs(scores), 1) * rule.gain / rule.gamma
+    slack = ROUNDING * np.maximum(abs(scores), 1) * policy.rule.steepness
 
     def column(name: str) -> np.ndarray:
         values = outputs[name] if isinstance(outputs, Mapping) else outputs
@@ -51,9 +51,9 @@ def wrong_answers(export: Export, scores: Floats, raw: Mapping[str, Any], output
 
     answer = column(export.score_output if export.replaced else PREDICTION)
     right = np.ones(len(scores), dtype=bool) if export.replaced else column(KNOWN_GROUP) == known
-    if rule.cutoff is None or not export.replaced:
+    if not rule.scale.decides or not export.replaced:
         right &= abs(answer - expected) <= slack + ROUNDING * abs(expected)
-    if rule.cutoff is None:
+    if not rule.scale.decides:
         return ~right
 
     yes = answer > 0.5 if export.replaced else column(DECISION) == 1

@@ -10,8 +10,8 @@ from tfx.components.util.model_utils import is_model_blessed
 from tfx.types import Artifact
 from tfx.utils import io_utils
 
-from rto_tf.core.audit_result import Audit
 from rto_tf.core.messages import InputError
+from rto_tf.core.review.audit_result import Audit
 from tfx_components.evaluation import same_path
 
 

@@ -11,9 +11,10 @@ from tfx.dsl.components.base.base_beam_component import BaseBeamComponent
 from tfx.dsl.components.base.executor_spec import BeamExecutorSpec
 from tfx.orchestration.data_types import RuntimeParameter
 
+from rto_tf.core.checks import check_choice, check_seed
 from rto_tf.core.messages import InputError, listing
-from rto_tf.core.options import Solver, check_choice, check_seed, options_among
-from rto_tf.core.verdict import LIMITS, check_limits
+from rto_tf.core.options import Solver, options_among
+from rto_tf.core.review.limits import LIMITS, check_limits
 from rto_tf.serving.wrapper import Mode
 from tfx_components import spec
 from tfx_components.eval_config import feature_names

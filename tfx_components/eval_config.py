@@ -8,9 +8,10 @@ from typing import Any
 
 import tensorflow_model_analysis as tfma
 
-from rto_tf.core.groups import read_feature_names
+from rto_tf.core.data.groups import read_feature_names
+from rto_tf.core.data.scales import ScoreType
 from rto_tf.core.messages import InputError
-from rto_tf.core.options import Options, ScoreType
+from rto_tf.core.options import Options
 from rto_tf.core.sketch import Sketch
 
 HISTOGRAM = "rto_histogram"

@@ -6,8 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from rto_tf.core.data.scales import scale_for
 from rto_tf.core.messages import InputError, shown, warn
-from rto_tf.core.sketch import tally_in
 from rto_tf.serving.parsers import example_inputs
 from rto_tf.serving.scores import read_score_outputs
 from rto_tf.serving.session import DEFAULT_SIGNATURE
@@ -47,7 +47,7 @@ def score_outputs(
 
 def check_groups_are_raw(source: Source, evaluation: Evaluation) -> None:
     """TFMA slices on a transformed feature in preference to a raw one; requests hold the raw."""
-    sums = tally_in(evaluation.sketch)
+    sums = evaluation.sketch.as_sample(scale_for(evaluation.sketch.score_type))
     for name in evaluation.model_spec.preprocessing_function_names or _USUAL_PREPROCESSING:
         definition = source.signatures.get(name)
         for feature, dtype in zip(sums.features, sums.dtypes, strict=True):

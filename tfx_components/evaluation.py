@@ -14,12 +14,12 @@ import tensorflow_model_analysis as tfma
 from google.protobuf import json_format, message
 from tensorflow_model_analysis.proto import config_pb2
 
-from rto_tf.core.groups import group_of
+from rto_tf.core.data.groups import group_of
+from rto_tf.core.data.scales import ScoreType
+from rto_tf.core.data.values import dtype_of, text_of
 from rto_tf.core.messages import InputError, listing, warn
-from rto_tf.core.options import ScoreType
-from rto_tf.core.sketch import Histogram, Sketch, with_histograms
+from rto_tf.core.sketch import Histogram, Sketch
 from rto_tf.core.types import Group
-from rto_tf.core.values import dtype_of, text_of
 from tfx_components import eval_config
 from tfx_components.histograms import check_buckets, empty_sketch, histogram_of
 from tfx_components.slices import PlotKey, Slice, read_slices
@@ -107,7 +107,7 @@ def read_evaluation(
     dtypes = tuple(map(dtype_of, zip(*(found.values for found in slices), strict=True)))
     missing = _missing(overall, plot, histograms, features, weight, remedy)
     empty = empty_sketch(slices[0].plots[plot], score_type)
-    return Evaluation(with_histograms(empty, histograms, features, dtypes, *missing), spec, plot)
+    return Evaluation(empty.with_histograms(histograms, features, dtypes, *missing), spec, plot)
 
 
 def same_path(first: str, second: str) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -14,9 +13,9 @@ from tfx.types import Artifact, artifact_utils
 from tfx.utils import io_utils, path_utils
 
 import rto_tf
-from rto_tf.core.frontier import frontier_of_sketch
-from rto_tf.core.options import Options, option_values, options_among
-from rto_tf.core.verdict import LIMITS, check_limits, objections
+from rto_tf.core.options import options_among
+from rto_tf.core.review.frontier import frontier_around
+from rto_tf.core.review.limits import LIMITS, check_limits, objections
 from rto_tf.serving.signatures import read_signature_names
 from rto_tf.serving.source import open_source
 from tfx_components import artifacts, evaluated_model, spec
@@ -91,10 +90,12 @@ class Executor(BaseBeamExecutor):
                     f"The exported model disagrees with the policy on {held_out.wrong_rows:,} "
                     "held-out rows: it does not serve the scores or the groups that were evaluated."
                 )
-        found += objections(audit, fit_audit=fit_audit, **limits)
+        found += map(str, objections(audit, fit_audit=fit_audit, **limits))
 
         _write(outputs["policy"], artifacts.POLICY_FILE, policy.to_json())
-        _write_report(outputs["report"], audit, _frontier(evaluation.sketch, test, settings))
+        fit_rows = evaluation.sketch.as_sample(settings.scale)
+        test_rows = test.as_sample(settings.scale, policy.group_features) if test else None
+        _write_report(outputs["report"], audit, frontier_around(audit, fit_rows, test_rows))
         for artifact in outputs.values():
             _set_figures(artifact, audit)
         write_blessing(outputs["blessing"], outputs["model"], audit, split, found)
@@ -142,16 +143,7 @@ def _export(
     )
 
 
-def _frontier(fit: rto_tf.Sketch, test: rto_tf.Sketch | None, settings: Options) -> rto_tf.Frontier:
-    options = option_values(settings)
-    del options["epsilon"]
-    with warnings.catch_warnings():
-        # The fit has given the same warnings.
-        warnings.simplefilter("ignore", UserWarning)
-        return frontier_of_sketch(fit, test=test, **options)
-
-
-def _write_report(report: Artifact, audit: rto_tf.Audit, frontier: rto_tf.Frontier) -> None:
+def _write_report(report: Artifact, audit: rto_tf.Audit, frontier: rto_tf.Frontier | None) -> None:
     _write(report, artifacts.AUDIT_FILE, json.dumps(audit.to_dict(), indent=2) + "\n")
     _write(report, artifacts.PAGE_FILE, rto_tf.Report(audit, frontier).html)
 

@@ -21,9 +21,10 @@ from tfx.types import Artifact, artifact_utils
 from tfx.utils import io_utils
 
 from rto_tf.beam import BuildSketch, one_value_a_row
-from rto_tf.core.inputs import read_scores
+from rto_tf.core.data.inputs import read_scores
+from rto_tf.core.data.scales import Scale
 from rto_tf.core.messages import InputError
-from rto_tf.core.sketch import Sketch, tally_in
+from rto_tf.core.sketch import Sketch
 from tfx_components.agreement import Export, wrong_answers
 from tfx_components.evaluation import Evaluation
 
@@ -105,7 +106,7 @@ def run_held_out(
         rows | build | "SaveSketch" >> beam.Map(_save, sketch_path)
         wrong | "CountWrong" >> beam.CombineGlobally(sum) | beam.Map(_save, count_path)
     sketch = Sketch.from_bytes(io_utils.read_bytes_file(sketch_path))
-    _check_rows(sketch, fitted, split, features)
+    _check_rows(sketch, fitted, export.policy.options.scale, split, features)
     return HeldOut(sketch, int(io_utils.read_bytes_file(count_path)))
 
 
@@ -143,7 +144,7 @@ def _finish(
     _, scores = prepare_labels_and_predictions(
         None, of_output(constants.PREDICTIONS_KEY), prediction_key
     )
-    scores = read_scores(scores, export.policy.score_type)
+    scores = read_scores(scores, export.policy.options.scale)
     weights = of_output(constants.EXAMPLE_WEIGHTS_KEY) if weighted else None
     columns = {
         _SCORE: scores,
@@ -177,8 +178,10 @@ def _save(value: Sketch | int, path: str) -> None:
     )
 
 
-def _check_rows(sketch: Sketch, fitted: Sketch, split: str, features: tuple[str, ...]) -> None:
-    held, fit = tally_in(sketch), tally_in(fitted)
+def _check_rows(
+    sketch: Sketch, fitted: Sketch, scale: Scale, split: str, features: tuple[str, ...]
+) -> None:
+    held, fit = sketch.as_sample(scale), fitted.as_sample(scale)
     if not held.groups:
         raise InputError(
             "No example in the split {split!r} has a value for {features!l}. Pass raw `examples`, "
@@ -187,7 +190,14 @@ def _check_rows(sketch: Sketch, fitted: Sketch, split: str, features: tuple[str,
             features=features,
         )
     # An evaluation does not record its splits, but the same rows have the same sums.
-    held_sums, fit_sums = (tally.cell_sums.sum(axis=1) for tally in (held, fit))
+    held_sums, fit_sums = (
+        [
+            rows.totals.sum(),
+            rows.mean(rows.scores),
+            rows.mean(rows.labels) if rows.labels is not None else 0,
+        ]
+        for rows in (held, fit)
+    )
     if held.groups == fit.groups and np.allclose(held_sums, fit_sums, rtol=1e-7, atol=0):
         raise InputError(
             "The split {split!r} holds the rows that the Evaluator read, so they are not held "

@@ -8,10 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from rto_tf.core.inputs import score_bounds
+from rto_tf.core.data.scales import ROUNDING, ScoreType, scale_for
 from rto_tf.core.messages import InputError, warn
-from rto_tf.core.options import ScoreType
-from rto_tf.core.rule import DOMAINS, ROUNDING
 from rto_tf.core.sketch import Histogram, Sketch
 from rto_tf.core.types import Floats
 from tfx_components.eval_config import BUCKETS
@@ -65,9 +63,9 @@ def read_buckets(plot: Any) -> Buckets:
 def empty_sketch(buckets: Buckets, score_type: ScoreType) -> Sketch:
     """Returns a sketch whose buckets are as wide as these, so that it knows how exact it is."""
     count = min(buckets.count, BUCKETS)
-    if score_type not in DOMAINS:
+    if not scale_for(score_type).bounded:
         return Sketch(score_type, (buckets.left, buckets.right), count)
-    low, high = DOMAINS[score_type]
+    low, high = scale_for(score_type).domain
     count = round(min(count * (high - low) / (buckets.right - buckets.left), BUCKETS))
     return Sketch(score_type, buckets=max(count, 1))
 
@@ -77,8 +75,8 @@ def histogram_of(
 ) -> Histogram:
     """Returns checked buckets in the form that a sketch is built from."""
     scores, labels = buckets.scores, buckets.labels
-    if score_type in DOMAINS:
-        scores = np.clip(scores, *DOMAINS[score_type])
+    if scale_for(score_type).bounded:
+        scores = np.clip(scores, *scale_for(score_type).domain)
     if score_type != "regression":
         labels = np.clip(labels, 0, 1)
     return Histogram(buckets.weights, scores, labels, rows, weight_squares)
@@ -90,8 +88,8 @@ def check_buckets(buckets: Buckets, score_type: ScoreType, group: str, remedy: s
     `remedy` is a call of `with_rto_histograms`, with {} where further arguments go.
     """
     least, most = buckets.scores.min(), buckets.scores.max()
-    low, high = DOMAINS.get(score_type, (-math.inf, math.inf))
-    floor, ceiling = score_bounds(score_type)
+    low, high = scale_for(score_type).domain
+    floor, ceiling = scale_for(score_type).accepted
     if least < floor or most > ceiling:
         raise ValueError(
             f'Scores must lie in [{low:g}, {high:g}] for score_type="{score_type}", but buckets of '

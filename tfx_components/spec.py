@@ -13,7 +13,7 @@ from tfx.types import ComponentSpec, standard_artifacts
 from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 
 from rto_tf.core.options import OPTION_NAMES
-from rto_tf.core.verdict import LIMITS
+from rto_tf.core.review.limits import LIMITS
 from tfx_components.artifacts import PolicyArtifact, ReportArtifact
 
 FIT_OPTIONS = (*OPTION_NAMES, "solver", "seed")

@@ -1,7 +1,6 @@
 """`rto-tf apply`."""
 
 import dataclasses
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,9 +11,9 @@ import numpy as np
 from rto_tf.cli import flags
 from rto_tf.cli.scored import Batch, Reading, Scored, open_scored
 from rto_tf.cli.tables import writer
-from rto_tf.core.groups import group_of
-from rto_tf.core.messages import listing, shown, warn
-from rto_tf.core.policy import DECISION, KNOWN_GROUP, PREDICTION, Policy
+from rto_tf.core.data.groups import group_of
+from rto_tf.core.messages import listing, shown, silenced, warn
+from rto_tf.core.policy import DECISION, KNOWN_GROUP, PREDICTION, Policy, UnknownGroupWarning
 
 
 @click.command()
@@ -46,9 +45,9 @@ def apply(policy_path: Path, file: Path, output: Path, **given: Any) -> None:
     flags.check_distinct(output, "-o", file, policy_path)
     policy = Policy.load(policy_path)
     added = {PREDICTION: "DOUBLE", DECISION: "BIGINT", KNOWN_GROUP: "BOOLEAN"}
-    if policy.score_type == "regression":
+    if not policy.options.scale.decides:
         del added[DECISION]
-    with open_scored(file, Reading.take(given), policy) as scored:
+    with open_scored(file, Reading.take(given), policy.options, policy) as scored:
         writer.write(scored.rows, added, _outputs(policy, scored), output)
     click.echo(f"Wrote {scored.rows.count:,} rows to {output}.", err=True)
 
@@ -70,10 +69,9 @@ def _outputs(policy: Policy, scored: Scored) -> Iterator[dict[str, np.ndarray]]:
 
 
 def _predictions(policy: Policy, batch: Batch) -> dict[str, np.ndarray]:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "`groups` is missing or unknown")
+    with silenced(UnknownGroupWarning):
         h = policy.predict(batch.scores, batch.groups)
-        if policy.score_type == "regression":
+        if not policy.options.scale.decides:
             return {PREDICTION: h}
         # Off the ramp no draw can change the decision, so most keys need no hashing.
         decisions, ramp = h.astype(np.int64), (h > 0) & (h < 1)
@@ -88,5 +86,5 @@ def _describe_unknown(policy: Policy, scored: Scored, batch: Batch, row: int) ->
     problem = f"{shown(group_of(parts))} is not in the policy" if all(parts) else "is missing"
     return (
         f"{scored.rows.table.at(batch.start + row)}: the group {problem}. "
-        f"The policy knows {listing(list(policy.thresholds))}."
+        f"The policy knows {listing(policy.groups)}."
     )

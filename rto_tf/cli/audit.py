@@ -1,24 +1,22 @@
 """`rto-tf audit`."""
 
 import json
-import warnings
 from pathlib import Path
 from typing import Any
 
 import click
-import numpy as np
 
 import rto_tf
 from rto_tf.cli import flags
-from rto_tf.cli.scored import Batch, Reading, Scored, open_scored
+from rto_tf.cli.scored import Reading, Scored, open_scored
 from rto_tf.cli.wording import in_flags
-from rto_tf.core.audit_result import Audit
-from rto_tf.core.frontier import Frontier, frontier_of_sketch
+from rto_tf.core.checks import check_confidence
 from rto_tf.core.messages import listing, warn
-from rto_tf.core.options import check_confidence, option_values
 from rto_tf.core.policy import Policy
-from rto_tf.core.sketch import Sketch
-from rto_tf.core.verdict import LIMITS, check_limits, objections
+from rto_tf.core.review.audit import audit_sample
+from rto_tf.core.review.audit_result import Audit
+from rto_tf.core.review.frontier import frontier_around
+from rto_tf.core.review.limits import LIMITS, check_limits, objections
 
 
 @click.command()
@@ -66,25 +64,22 @@ def audit(
     policy, reading = Policy.load(policy_path), Reading.take(given)
     limits = {name: given.pop(name) for name in LIMITS}
     given = {name: value for name, value in given.items() if value is not None}
-    check_limits(policy, **limits)
+    check_limits(policy.options, **limits)
     if "confidence" in given:
         check_confidence(given["confidence"])
     flags.check_distinct(html, "--html", file, policy_path, fit_rows)
     if fit_rows and not (html and given.get("held_out") and not fit_rows.samefile(file)):
         raise ValueError("--fit-rows needs --html and --held-out, and a file other than FILE.")
 
-    with open_scored(file, reading, policy) as scored:
-        rows = scored.summary()
-        result = _measure(policy, rows, given)
+    with open_scored(file, reading, policy.options, policy) as scored:
+        sample = scored.summary()
+        result = audit_sample(policy, sample, **given)
         _warn_of_gaps_in_coverage(result, scored)
-        if html and fit_rows:
-            with open_scored(fit_rows, reading, policy) as fitted:
-                # A sketch goes only with a sketch.
-                fit = fitted.summary(sketched=isinstance(rows, Sketch))
-            test = rows if type(rows) is type(fit) else scored.summary(sketched=True)
-            rto_tf.Report(result, _frontier(result, fit, test)).save(html)
-        elif html:
-            rto_tf.Report(result, _frontier(result, rows, None)).save(html)
+    if html and fit_rows:
+        with open_scored(fit_rows, reading, policy.options, policy) as fitted:
+            rto_tf.Report(result, frontier_around(result, fitted.summary(), sample)).save(html)
+    elif html:
+        rto_tf.Report(result, frontier_around(result, sample, None)).save(html)
 
     breaches = [in_flags(objection) for objection in objections(result, **limits)]
     if as_json:
@@ -101,41 +96,8 @@ def audit(
         click.echo("Every limit is met.", err=True)
 
 
-def _measure(policy: Policy, rows: Batch | Sketch, settings: dict[str, Any]) -> Audit:
-    if isinstance(rows, Sketch):
-        return rto_tf.audit_sketch(policy, rows, **settings)
-    return rto_tf.audit(
-        policy, rows.scores, rows.groups, rows.labels, sample_weight=rows.weights, **settings
-    )
-
-
 def _warn_of_gaps_in_coverage(result: Audit, scored: Scored) -> None:
     if where := scored.first_without_group():
         warn(f"{where}: the first row with no group. No figure counts such rows.")
-    if absent := [group for group in result.policy.thresholds if group not in result.groups]:
+    if absent := [group for group in result.policy.groups if group not in result.groups]:
         warn(f"{scored.rows.table.name} has no rows of {listing(absent)}; no figure covers them.")
-
-
-def _frontier(result: Audit, fit: Any, test: Any) -> Frontier | None:
-    """Returns the frontier of two batches or two sketches, through the policy's own ε."""
-    options = option_values(result.policy)
-    chosen = options.pop("epsilon")
-    options["epsilons"] = [chosen, *np.linspace(0, max(result.gap_before, chosen), 13).tolist()]
-    try:
-        with warnings.catch_warnings():
-            # They would be about the trial fits, not about the user's policy.
-            warnings.simplefilter("ignore", UserWarning)
-            if isinstance(fit, Sketch):
-                return frontier_of_sketch(fit, test=test, **options)
-            return rto_tf.frontier(
-                fit.scores,
-                fit.groups,
-                fit.labels,
-                sample_weight=fit.weights,
-                test=test and (test.scores, test.groups, test.labels, test.weights),
-                confidence=result.confidence,
-                **options,
-            )
-    except ValueError as error:
-        warn(f"The report has no frontier, as no policy can be fitted to these rows: {error}")
-        return None

@@ -6,11 +6,13 @@ from typing import Any, get_args
 
 import click
 
-import rto_tf
 from rto_tf.cli import flags
-from rto_tf.cli.scored import Batch, Reading, open_scored
+from rto_tf.cli.scored import Reading, open_scored
 from rto_tf.core import options as declared
+from rto_tf.core.data.scales import ScoreType
 from rto_tf.core.messages import warn
+from rto_tf.core.solvers.problem import RhoRule
+from rto_tf.fitting import fit_sample
 
 _DEFAULT = declared.Options()
 
@@ -50,9 +52,9 @@ def _option(name: str, help: str, **settings: Any) -> Any:
     "rho",
     "The common rate, or how to choose it.",
     type=_number_or_word,
-    metavar=f"[{'|'.join(get_args(declared.RhoRule))}|NUMBER]",
+    metavar=f"[{'|'.join(get_args(RhoRule))}|NUMBER]",
 )
-@_option("score_type", "What the scores are.", type=click.Choice(get_args(declared.ScoreType)))
+@_option("score_type", "What the scores are.", type=click.Choice(get_args(ScoreType)))
 @_option("cutoff", "The probability above which the base model says yes.", type=float)
 @_option(
     "output_range",
@@ -90,13 +92,8 @@ def fit(file: Path, output: Path, **given: Any) -> None:
     with open_scored(file, reading, options) as scored:
         if where := scored.first_without_group():
             warn(f"{where}: the first row with no group.")
-        rows, count, dtypes = scored.summary(), scored.rows.count, scored.feature_dtypes
-    if isinstance(rows, Batch):
-        policy = rto_tf.fit(
-            rows.scores, rows.groups, labels=rows.labels, sample_weight=rows.weights, **given
-        )
-    else:
-        policy = rto_tf.fit_sketch(rows, **given)
+        sample, count, dtypes = scored.summary(), scored.rows.count, scored.feature_dtypes
+    policy = fit_sample(sample, options, given.get("solver", "exact"), given.get("seed", 0))
     policy = dataclasses.replace(policy, feature_dtypes=dtypes)
     policy.save(output)
     click.echo(policy)

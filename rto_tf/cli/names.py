@@ -9,8 +9,8 @@ import numpy as np
 
 from rto_tf.cli.tables.numbers import is_real
 from rto_tf.cli.tables.rows import Column, Name, Rows
+from rto_tf.core.data.values import appearance
 from rto_tf.core.messages import listing, shown, warn
-from rto_tf.core.values import appearance
 
 _BOOLEANS = {"true": "1", "false": "0", "": ""}
 

@@ -13,12 +13,12 @@ from rto_tf.cli.names import feature_dtype, group_values, label_values
 from rto_tf.cli.tables.rows import Column, Rows
 from rto_tf.cli.tables.table import fold
 from rto_tf.cli.tables.workspace import workspace
-from rto_tf.core.groups import parts_of
-from rto_tf.core.inputs import LARGEST, score_bounds
+from rto_tf.core.data.groups import parts_of, read_groups
+from rto_tf.core.data.sample import Sample, read_sample
+from rto_tf.core.data.scales import LARGEST
 from rto_tf.core.messages import listing, warn
 from rto_tf.core.options import Options
 from rto_tf.core.policy import Policy
-from rto_tf.core.rule import DOMAINS
 from rto_tf.core.sketch import Sketch
 
 # A longer file goes through a sketch, so that memory does not grow with it.
@@ -60,12 +60,19 @@ class Batch:
 class Scored:
     """The rows of a file, fit for `options`. A policy also supplies the groups' names."""
 
-    def __init__(self, rows: Rows, layout: "_Layout", reading: Reading, options: Options) -> None:
+    def __init__(
+        self,
+        rows: Rows,
+        layout: "_Layout",
+        reading: Reading,
+        options: Options,
+        policy: Policy | None,
+    ) -> None:
         self.rows = rows
         self._layout = layout
         self._options = options
         self._check_ranges()
-        groups = list(options.thresholds) if isinstance(options, Policy) else []
+        groups = policy.groups if policy else ()
         self._values = {
             column: group_values(
                 rows,
@@ -108,16 +115,17 @@ class Scored:
             )
             yield Batch(start, columns[layout.score], groups, *optional)
 
-    def summary(self, *, sketched: bool = False) -> Batch | Sketch:
-        """Returns all the rows at once or, past MAX_EXACT_ROWS or if asked, their sketch."""
+    def summary(self) -> Sample:
+        """Returns all the rows at once or, past MAX_EXACT_ROWS, their sketch."""
         count, name = self.rows.count, self.rows.table.name
         if not count:
             raise ValueError(f"{name} has a header but no rows.")
-        if count <= MAX_EXACT_ROWS and not sketched:
+        if count <= MAX_EXACT_ROWS:
             (batch,) = self.batches("Loading", count)
-            return batch
+            groups, scale = read_groups(batch.groups), self._options.scale
+            return read_sample(batch.scores, groups, scale, batch.labels, batch.weights)
         score_range = None
-        if self._options.score_type == "regression":
+        if self._options.scale.usual_range is None:
             low, high = self.rows.extent(self._layout.score)
             score_range = (low, high if high > low else low + max(abs(low), 1))
         sketch = Sketch(score_type=self._options.score_type, score_range=score_range)
@@ -129,19 +137,19 @@ class Scored:
                 "(a fine histogram for each group) stands in for them.",
                 err=True,
             )
-        return sketch
+        return sketch.as_sample(self._options.scale)
 
     def _check_ranges(self) -> None:
         """Finds in the whole file, by line, what the library would find in one batch, by index."""
-        kind = self._options.score_type
+        scale = self._options.scale
         checks = []
-        if kind in DOMAINS:
-            low, high = DOMAINS[kind]
+        if scale.bounded:
+            low, high = scale.domain
             rule = (
-                f"With --score-type {kind}, scores lie in [{low:g}, {high:g}]. For logits or for "
-                "a regression's outputs, fit with --score-type logit or regression"
+                f"With --score-type {scale.name}, scores lie in [{low:g}, {high:g}]. For logits "
+                "or for a regression's outputs, fit with --score-type logit or regression"
             )
-            checks.append((self._layout.score, *score_bounds(kind), rule))
+            checks.append((self._layout.score, *scale.accepted, rule))
         if self._layout.weight:
             checks.append((self._layout.weight, 0, LARGEST, "A weight is 0 or more"))
         for column, low, high, rule in checks:
@@ -154,11 +162,15 @@ class Scored:
 
 
 @contextmanager
-def open_scored(path: Path, reading: Reading, options: Options) -> Iterator[Scored]:
-    """Reads and checks a file. Pass a policy as `options` for rows that it will be applied to."""
-    layout = _Layout.of(reading, options)
+def open_scored(
+    path: Path, reading: Reading, options: Options, policy: Policy | None = None
+) -> Iterator[Scored]:
+    """Reads and checks a file. Pass `policy` for rows that it will be applied to."""
+    layout = _Layout.of(reading, options, policy)
     with workspace(path) as space:
-        yield Scored(Rows(path, layout.columns, space, reading.decimal), layout, reading, options)
+        yield Scored(
+            Rows(path, layout.columns, space, reading.decimal), layout, reading, options, policy
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -172,8 +184,8 @@ class _Layout:
     key: Column | None
 
     @classmethod
-    def of(cls, reading: Reading, options: Options) -> "_Layout":
-        regression = options.score_type == "regression"
+    def of(cls, reading: Reading, options: Options, policy: Policy | None) -> "_Layout":
+        regression = not options.scale.decides
         if reading.positive_label is not None and (regression or reading.label is None):
             raise ValueError("--positive-label needs --label, and scores of a classifier.")
         if reading.key is not None and regression:
@@ -184,7 +196,7 @@ class _Layout:
 
         return cls(
             Column(reading.score, "--score", "number"),
-            {f: Column(name, "--group", "name") for f, name in _features(reading, options).items()},
+            {f: Column(name, "--group", "name") for f, name in _features(reading, policy).items()},
             column(reading.label, "--label", "number" if regression else "name"),
             column(reading.weight, "--weight", "number"),
             column(reading.key, "--key", "key"),
@@ -196,14 +208,14 @@ class _Layout:
         return [column for column in every if column]
 
 
-def _features(reading: Reading, options: Options) -> dict[str, str]:
+def _features(reading: Reading, policy: Policy | None) -> dict[str, str]:
     """Returns the file's column for each group feature."""
     given = list(reading.groups)
     if len(set(given)) < len(given):
         raise ValueError(f"--group names a column twice: {listing(given)}. Give each once.")
-    if not isinstance(options, Policy):
+    if policy is None:
         return {name: name for name in given}
-    features = options.group_features
+    features = policy.group_features
     if not features and len(given) != 1:
         raise ValueError("The policy does not name its group column. Name it with one --group.")
     if features and given and len(given) != len(features):

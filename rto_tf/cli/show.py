@@ -6,7 +6,6 @@ import click
 
 from rto_tf.cli import flags
 from rto_tf.core.policy import Policy
-from rto_tf.core.printout import describe
 
 
 @click.command()
@@ -15,4 +14,4 @@ from rto_tf.core.printout import describe
 def show(policy_path: Path, as_json: bool) -> None:
     """Print POLICY, which is a policy file or a SavedModel that rto-tf exported."""
     policy = Policy.load(policy_path)
-    click.echo(policy.to_json().rstrip().encode() if as_json else describe(policy, most=None))
+    click.echo(policy.to_json().rstrip().encode() if as_json else policy.describe(most=None))

@@ -1,1 +1,5 @@
-"""The maths and the stored formats, on NumPy alone. Nothing here imports the rest of rto_tf."""
+"""Everything that needs no TensorFlow.
+
+Each layer imports only those before it: data, rules, solvers, criteria, options, formats, the
+sketch and the policy, fitting, review.
+"""

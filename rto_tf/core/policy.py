@@ -1,40 +1,47 @@
-"""The policy: one threshold a group, and the options that give the thresholds their meaning."""
+"""The policy: a fitted rule, the groups that it is for, and the options that give it meaning."""
 
 import dataclasses
+import functools
 import os
 import types
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rto_tf.core import files, policy_file, printout
-from rto_tf.core.draws import draws
-from rto_tf.core.groups import (
+from rto_tf.core import files, printout
+from rto_tf.core.checks import check_number
+from rto_tf.core.data.groups import (
     Groups,
     check_group,
     check_group_count,
     read_feature_names,
     read_groups,
 )
-from rto_tf.core.inputs import check_length, read_scores
-from rto_tf.core.messages import InputError, listing, warn
-from rto_tf.core.options import Options, check_number, option_values
-from rto_tf.core.rule import Rule
+from rto_tf.core.data.inputs import check_length, read_scores
+from rto_tf.core.data.scales import ScoreType
+from rto_tf.core.data.values import FEATURE_DTYPES
+from rto_tf.core.formats import policy_file
+from rto_tf.core.messages import InputError, Message, RTOWarning, warn
+from rto_tf.core.options import Options, UnknownGroup, option_values, options_among
+from rto_tf.core.rules.draws import draws
+from rto_tf.core.rules.rule import Rule
+from rto_tf.core.solvers.problem import RhoRule
 from rto_tf.core.types import ArrayLike, Bools, Floats, Group, Ints
-from rto_tf.core.values import FEATURE_DTYPES
 
 # Where an exported SavedModel carries the policy that it serves.
 POLICY_IN_SAVED_MODEL = "assets.extra/rto_policy.json"
 # What applying a policy adds, to a model's outputs or to a file's columns.
 PREDICTION, DECISION, KNOWN_GROUP = "rto_prediction", "rto_decision", "rto_known_group"
-# Rows a pass: few enough that the intermediate arrays stay in the processor's cache.
-CHUNK = 32_768
+
+
+class UnknownGroupWarning(RTOWarning):
+    """Rows whose group is missing, or is not one of the policy's."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
-class Policy(Options):
+class Policy:
     """A fitted rule. Get one from `rto_tf.fit`, `rto_tf.fit_sketch` or `Policy.load`.
 
     Attributes:
@@ -43,29 +50,69 @@ class Policy(Options):
         feature_dtypes: The type that each feature had: "string", "int64", "float32" or "bool".
 
     Each option of `rto_tf.fit` (`epsilon`, `gamma`, `score_type`, ...) is an attribute too.
+    Members that the manual does not list serve the rest of this package, and may change.
     """
 
+    epsilon: float = Options.epsilon
+    gamma: float | None = Options.gamma
+    rho: RhoRule | float = Options.rho
+    score_type: ScoreType = Options.score_type
+    cutoff: float | None = Options.cutoff
+    output_range: tuple[float | None, float | None] | None = Options.output_range
+    unknown_group: UnknownGroup = Options.unknown_group
+    decision_seed: int = Options.decision_seed
     thresholds: Mapping[Group, float]
     group_features: tuple[str, ...] = ()
     feature_dtypes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        settled = option_values(self.options)
         features = read_feature_names(self.group_features)
         arity = len(features) or 1
-        dtypes = tuple(self.feature_dtypes) or ("string",) * arity
-        if len(dtypes) != arity or not all(dtype in FEATURE_DTYPES for dtype in dtypes):
+        vars(self).update(
+            settled,
+            group_features=features,
+            feature_dtypes=_checked_dtypes(self.feature_dtypes, arity),
+            thresholds=types.MappingProxyType(_checked_thresholds(self.thresholds, arity)),
+        )
+
+    @functools.cached_property
+    def options(self) -> Options:
+        """The options, as one checked value."""
+        return options_among(vars(self))
+
+    @functools.cached_property
+    def groups(self) -> tuple[Group, ...]:
+        """The groups that the policy knows."""
+        return tuple(self.thresholds)
+
+    @functools.cached_property
+    def rule(self) -> Rule:
+        """The rule, whose groups are numbered as in `groups`."""
+        return self.options.ramp.at(np.array(list(self.thresholds.values())))
+
+    def positions(self, groups: Sequence[Group | None]) -> Ints:
+        """Returns the place of each group in `groups`, or -1 if it is missing or unseen."""
+        return np.array([self._positions.get(group, -1) for group in groups], dtype=np.int64)
+
+    def rule_for(self, groups: Sequence[Group | None]) -> Rule:
+        """Returns the rule with its groups numbered as these are. They may be unseen."""
+        return self.rule.take(self.positions(groups))
+
+    def read_groups(self, groups: ArrayLike) -> Groups:
+        """Encodes a user's `groups` by the policy's features."""
+        encoded = read_groups(groups, self.group_features)
+        self.check_features(encoded.features)
+        return encoded
+
+    def check_features(self, features: tuple[str, ...]) -> None:
+        """Refuses a cross where the policy was fitted on one unnamed column."""
+        if not self.group_features and len(features) > 1:
             raise InputError(
-                "{@feature_dtypes} must be one of {feature_dtypes!l} for each of {arity} group "
-                "features; got {other_feature_dtypes!r}.",
-                feature_dtypes=FEATURE_DTYPES,
-                arity=arity,
-                other_feature_dtypes=self.feature_dtypes,
+                "{@groups} has the columns {features!l}, but the policy was fitted on one unnamed "
+                "column. Pass that column alone.",
+                features=features,
             )
-        thresholds = types.MappingProxyType(_checked_thresholds(self.thresholds, arity))
-        object.__setattr__(self, "group_features", features)
-        object.__setattr__(self, "feature_dtypes", dtypes)
-        object.__setattr__(self, "thresholds", thresholds)
 
     def predict(self, scores: ArrayLike, groups: ArrayLike) -> Floats:
         """Returns h, each row's probability of a yes; for regression, the adjusted value.
@@ -74,18 +121,13 @@ class Policy(Options):
         A row whose group is missing or unseen gets the threshold 0 and a warning, or is an
         error under `unknown_group="error"`.
         """
-        values = read_scores(scores, self.score_type)
-        encoded = read_policy_groups(self, groups)
+        values = read_scores(scores, self.options.scale)
+        encoded = self.read_groups(groups)
         check_length("groups", len(encoded.codes), len(values))
-        self._flag_unknown(encoded)
-        rule, h = Rule.of(self), np.empty(len(values))
-        feet = rule.foot(np.array([self.thresholds.get(g or "", 0.0) for g in encoded.levels]))
-        for start in range(0, len(values), CHUNK):
-            rows = slice(start, start + CHUNK)
-            # The codes are in range; in its default mode `take` would write through a buffer.
-            feet.take(encoded.codes[rows], mode="clip", out=h[rows])
-            rule.ramp(values[rows], h[rows], out=h[rows])
-        return h
+        positions = self.positions(encoded.levels)
+        if (positions < 0).any():
+            self._flag_unknown(encoded, positions < 0)
+        return self.rule.take(positions).predict(values, encoded.codes)
 
     def decide(self, scores: ArrayLike, groups: ArrayLike, keys: ArrayLike | None = None) -> Ints:
         """Returns a decision, 0 or 1, that is 1 with probability h.
@@ -93,27 +135,28 @@ class Policy(Options):
         A row with a key, such as a customer id, gets the same draw every time, here and in an
         exported model. Without one, its draw is fresh.
         """
-        if self.score_type == "regression":
+        if not self.options.scale.decides:
             raise InputError(
-                "A policy with {@score_type:regression} makes no decisions. Call `predict` for "
-                "the adjusted values."
+                "A policy with {@score_type:{kind}} makes no decisions. Call `predict` for the "
+                "adjusted values.",
+                kind=self.score_type,
             )
         h = self.predict(scores, groups)
         return (draws(len(h), keys, self.decision_seed) < h).astype(np.int64)
 
     def known(self, groups: ArrayLike) -> Bools:
         """Says for each row whether the policy has a threshold for its group."""
-        encoded = read_policy_groups(self, groups)
-        return self._known_levels(encoded)[encoded.codes]
+        encoded = self.read_groups(groups)
+        return (self.positions(encoded.levels) >= 0)[encoded.codes]
 
     def to_json(self) -> str:
         """Returns the text of the policy file."""
-        return policy_file.dumps(self)
+        return policy_file.dumps(vars(self))
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "Policy":
         """Returns the policy in the text of a policy file."""
-        return policy_file.loads(cls, text, "The policy")
+        return policy_file.loads(text, "The policy", cls, vars)
 
     def save(self, path: files.PathLike) -> None:
         """Writes the policy file. If that fails, what was at `path` is still there."""
@@ -127,63 +170,69 @@ class Policy(Options):
             file /= POLICY_IN_SAVED_MODEL
             if not file.is_file():
                 raise InputError(
-                    "{path} is a folder with no {policy_in_saved_model}. Pass a policy file, or a "
-                    "SavedModel that rto-tf exported.",
+                    "{path} is a folder with no {inside}. Pass a policy file, or a SavedModel that "
+                    "rto-tf exported.",
                     path=os.fspath(path),
-                    policy_in_saved_model=POLICY_IN_SAVED_MODEL,
+                    inside=POLICY_IN_SAVED_MODEL,
                 )
-        return policy_file.loads(cls, files.read_bytes(file, policy_file.MAX_BYTES), str(file))
+        content = files.read_bytes(file, policy_file.MAX_BYTES)
+        return policy_file.loads(content, str(file), cls, vars)
 
-    def __str__(self) -> str:
-        return printout.describe(self)
+    def describe(self, most: int | None = printout.MOST) -> str:
+        """Returns the options, and the rule of the first `most` groups (None: of all)."""
+        return printout.describe(self.options, self.group_features, self.groups, self.rule, most)
 
-    __repr__ = __str__
+    def __repr__(self) -> str:
+        return self.describe()
 
     def __hash__(self) -> int:
         return hash((self.group_features, frozenset(self.thresholds.items())))
 
-    def __getstate__(self) -> dict[str, Any]:
-        # A read-only mapping cannot be pickled, and Beam and multiprocessing pickle policies.
-        return {**vars(self), "thresholds": dict(self.thresholds)}
+    def __reduce__(self) -> tuple[Any, tuple[str]]:
+        # A pickle holds the versioned format, so that it outlives the classes inside a policy.
+        return type(self).from_json, (self.to_json(),)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, thresholds=types.MappingProxyType(state["thresholds"]))
+        # Version 0.1.0 pickled a policy as its fields.
+        vars(self).update(vars(Policy(**state)))
 
-    def _known_levels(self, groups: Groups) -> Bools:
-        return np.array([group in self.thresholds for group in groups.levels], dtype=bool)
+    @functools.cached_property
+    def _positions(self) -> dict[Group | None, int]:
+        return {group: k for k, group in enumerate(self.groups)}
 
-    def _flag_unknown(self, groups: Groups) -> None:
-        known = self._known_levels(groups)
-        if known.all():
-            return
-        rows = np.flatnonzero(~known.take(groups.codes))
+    def _flag_unknown(self, groups: Groups, unknown_levels: Bools) -> None:
+        rows = np.flatnonzero(unknown_levels.take(groups.codes))
         if not len(rows):
             return
-        names = [groups.levels[code] for code in np.unique(groups.codes[rows]).tolist()]
-        fact = (
-            f"`groups` is missing or unknown to the policy in {len(rows):,} of "
-            f"{len(groups.codes):,} rows (first: row {rows[0]}): {listing(names)}. "
-            f"The policy knows {listing(list(self.thresholds))}."
+        fact = Message(
+            "{@groups} is missing or unknown to the policy in {count:,} of {rows:,} rows (first: "
+            "row {first}): {unknown!l}. The policy knows {known!l}.",
+            count=len(rows),
+            rows=len(groups.codes),
+            first=rows[0],
+            unknown=[groups.levels[code] for code in np.unique(groups.codes[rows]).tolist()],
+            known=self.groups,
         )
         if self.unknown_group == "error":
             raise InputError(
-                "{fact} Mend those rows, or fit with {@unknown_group:unadjusted}.", fact=fact
+                "{fact} Correct those rows, or fit with {@unknown_group:unadjusted}.", fact=fact
             )
-        warn("{fact} Those rows are left unadjusted, with threshold 0.", fact=fact)
+        warn(UnknownGroupWarning("{fact} Those rows are left unadjusted.", fact=fact))
 
 
 def policy_with(
     options: Options,
-    thresholds: Mapping[Group, float],
+    groups: Sequence[Group],
+    rule: Rule,
     features: tuple[str, ...],
     dtypes: tuple[str, ...],
 ) -> Policy:
-    """Returns the policy that has these options and thresholds."""
+    """Returns the policy that applies a rule to these groups, which it numbers in this order."""
+    by_group: dict[str, Any] = {
+        name: dict(zip(groups, values, strict=True)) for name, values in rule.parameters().items()
+    }
     return Policy(
-        thresholds=thresholds,
-        group_features=features,
-        feature_dtypes=dtypes,
-        **option_values(options),
+        group_features=features, feature_dtypes=dtypes, **by_group, **option_values(options)
     )
 
 
@@ -197,27 +246,23 @@ def check_policy(policy: Any) -> None:
         )
 
 
-def read_policy_groups(policy: Policy, groups: ArrayLike) -> Groups:
-    """Encodes `groups` by the policy's features."""
-    encoded = read_groups(groups, policy.group_features)
-    check_features(policy, encoded.features)
-    return encoded
-
-
-def check_features(policy: Policy, features: tuple[str, ...]) -> None:
-    """Refuses a cross where the policy was fitted on one unnamed column."""
-    if not policy.group_features and len(features) > 1:
+def _checked_dtypes(given: Any, arity: int) -> tuple[str, ...]:
+    dtypes = tuple(given) or ("string",) * arity
+    if len(dtypes) != arity or not all(dtype in FEATURE_DTYPES for dtype in dtypes):
         raise InputError(
-            "{@groups} has the columns {features!l}, but the policy was fitted on one unnamed "
-            "column. Pass that column alone.",
-            features=features,
+            "{@feature_dtypes} must be one of {choices!l} for each of {arity} group features; got "
+            "{given!r}.",
+            choices=FEATURE_DTYPES,
+            arity=arity,
+            given=given,
         )
+    return dtypes
 
 
 def _checked_thresholds(thresholds: Any, arity: int) -> dict[Group, float]:
     if not isinstance(thresholds, Mapping) or not thresholds:
         raise InputError(
-            "`thresholds` must map groups to numbers; got {thresholds!r}.", thresholds=thresholds
+            "{@thresholds} must map groups to numbers; got {given!r}.", given=thresholds
         )
     check_group_count(len(thresholds))
     checked = {}

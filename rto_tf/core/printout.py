@@ -1,21 +1,14 @@
-"""A policy in words, in the model's own score units."""
-
-from __future__ import annotations
+"""Groups, tables and policies as plain text."""
 
 import itertools
-import math
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rto_tf.core.groups import parts_of
+from rto_tf.core.data.groups import parts_of
 from rto_tf.core.options import Options
-from rto_tf.core.rule import DOMAINS, Rule
+from rto_tf.core.rules.rule import Rule
 from rto_tf.core.types import Group
-
-if TYPE_CHECKING:
-    from rto_tf.core.policy import Policy
 
 # The rows that a printed table shows.
 MOST = 40
@@ -27,26 +20,6 @@ def group_label(group: Group) -> str:
         part if part.isprintable() and part == part.strip() and "×" not in part else repr(part)
         for part in parts_of(group)
     )
-
-
-def rule_in_words(options: Options, threshold: float) -> str:
-    """Returns what a threshold does to a row of its group."""
-    rule = Rule.of(options)
-    if rule.cutoff is None:
-        shift = f"score {'-' if threshold > 0 else '+'} {abs(threshold):.6g}"
-        kept = f", kept within [{rule.low:g}, {rule.high:g}]" if options.output_range else ""
-        return (shift if threshold else "score unchanged") + kept
-    start, end = (float(edge[0]) for edge in rule.score_ends(np.array([threshold])))
-    low, high = DOMAINS.get(options.score_type, (-math.inf, math.inf))
-    if start >= high:
-        return "always no"
-    if end <= low:
-        return "always yes"
-    # Enough digits to tell the ends of a narrow ramp apart.
-    digits = next((d for d in range(4, 16) if end - start > 10.0 ** (1 - d)), 16)
-    no = f"always no below {start:.{digits}f}" if start > low else "never a certain no"
-    yes = f"always yes above {end:.{digits}f}" if end < high else "never a certain yes"
-    return f"{no}, {yes}"
 
 
 def table(
@@ -63,19 +36,30 @@ def table(
     return lines + [f"  ... and {left_out:,} more"] * (left_out > 0)
 
 
-def describe(policy: Policy, most: int | None = MOST) -> str:
+def describe(
+    options: Options,
+    features: tuple[str, ...],
+    groups: Sequence[Group],
+    rule: Rule,
+    most: int | None = MOST,
+) -> str:
     """Returns the options, and the rule of the first `most` groups (None: of all)."""
-    settings = [f"epsilon={policy.epsilon:g}", f"rho={policy.rho}"]
-    settings += [f"{n}={v:g}" for n, v in (("gamma", policy.gamma), ("cutoff", policy.cutoff)) if v]
-    by = f" by {group_label(policy.group_features)}" if policy.group_features else ""
-    count = len(policy.thresholds)
+    settings = [f"epsilon={options.epsilon:g}", f"rho={options.rho}"]
+    numbers = {"gamma": options.gamma, "cutoff": options.cutoff}
+    settings += [f"{name}={value:g}" for name, value in numbers.items() if value is not None]
+    by = f" by {group_label(features)}" if features else ""
+    figures = rule.figures()
     rows = (
-        (group_label(group), f"{threshold:+.6g}", rule_in_words(policy, threshold))
-        for group, threshold in policy.thresholds.items()
+        (group_label(group), *(f"{row[k]:+.6g}" for row in figures.values()), rule.in_words(k))
+        for k, group in enumerate(groups)
     )
-    lines = [f"Policy for {policy.score_type} scores, {count:,} groups{by} ({', '.join(settings)})"]
-    lines += table(("group", "threshold", "rule"), rows, count, most)
-    if policy.score_type != "regression":
+    lines = [
+        f"Policy for {options.score_type} scores, {len(groups):,} groups{by} "
+        f"({', '.join(settings)})",
+        *table(("group", *figures, "rule"), rows, len(groups), most),
+    ]
+    if options.scale.decides:
         lines.append("Between the two ends, the chance of a yes rises from 0 to 1.")
-    unknown = "an error" if policy.unknown_group == "error" else rule_in_words(policy, 0.0)
+    unseen = rule.take(np.array([-1])).in_words(0)
+    unknown = "an error" if options.unknown_group == "error" else unseen
     return "\n".join([*lines, f"A missing or unseen group: {unknown}."])

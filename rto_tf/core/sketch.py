@@ -3,21 +3,30 @@
 import dataclasses
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
-from rto_tf.core import files, sketch_file, tally
-from rto_tf.core.groups import group_order, read_groups
-from rto_tf.core.messages import InputError, warn
-from rto_tf.core.options import Options, ScoreType
-from rto_tf.core.policy import Policy
-from rto_tf.core.rule import Rule
-from rto_tf.core.sample import Sample, read_sample
+from rto_tf.core import files
+from rto_tf.core.data import tally
+from rto_tf.core.data.groups import group_order, read_groups
+from rto_tf.core.data.sample import Bucketing, Sample, read_sample
+from rto_tf.core.data.scales import Scale, ScoreType
+from rto_tf.core.formats import sketch_file
+from rto_tf.core.messages import InputError
+from rto_tf.core.options import Options
 from rto_tf.core.types import ArrayLike, Floats, Group
 
-# How far a bucket's coarseness may move a rate before a fit warns; for regression, as a share
-# of the score range.
-_TOLERANCE = 1e-3
+
+@dataclasses.dataclass(frozen=True)
+class Histogram:
+    """One group's ready-made buckets, each with a weight above 0. A size is NaN if unknown."""
+
+    weights: Floats
+    mean_scores: Floats
+    mean_labels: Floats
+    rows: float = math.nan
+    weight_squares: float = math.nan
 
 
 class Sketch:
@@ -64,19 +73,64 @@ class Sketch:
     ) -> None:
         """Adds rows, given as for `rto_tf.fit`. If they are refused, the sketch is as it was."""
         encoded = read_groups(groups, self._tally.features)
-        sample = read_sample(scores, encoded, self.score_type, labels, sample_weight)
+        sample = read_sample(scores, encoded, self._tally.layout.scale, labels, sample_weight)
         self._tally = tally.add(self._tally, tally.tally_of(sample, self._tally.layout))
 
     def merge(self, other: "Sketch") -> "Sketch":
         """Returns a new sketch of the rows of both."""
-        if tally_in(other, "other").layout != self._tally.layout:
+        check_sketch(other, "other")
+        if other._tally.layout != self._tally.layout:
             raise InputError(
-                "`other` is {other!r}, which does not add to {self!r}. Make both with the same "
+                "`other` is {other!r}, which does not add to {sketch!r}. Make both with the same "
                 "score_type, score_range and buckets.",
                 other=other,
-                self=self,
+                sketch=self,
             )
-        return _sketch_of(tally.add(self._tally, other._tally))
+        return Sketch._holding(tally.add(self._tally, other._tally))
+
+    def as_sample(self, scale: Scale, features: tuple[str, ...] = ()) -> Sample:
+        """Returns each bucket as one point, for the rest of this package.
+
+        It refuses scores of another scale. Given `features`, groups have them in that order.
+        """
+        if self.score_type != scale.name:
+            raise InputError(
+                '{@sketch} holds scores of {@score_type:{held}}, not "{wanted}". Use the same '
+                "score_type throughout.",
+                held=self.score_type,
+                wanted=scale.name,
+            )
+        return tally.bucket_points(tally.with_features(self._tally, features))
+
+    def with_histograms(
+        self,
+        histograms: Mapping[Group, Histogram],
+        features: tuple[str, ...],
+        dtypes: tuple[str, ...],
+        missing_rows: float = 0.0,
+        missing_weight: float = 0.0,
+    ) -> "Sketch":
+        """Returns a sketch of this layout that holds another tool's checked histograms alone."""
+        groups = tuple(sorted(histograms, key=group_order))
+        parts = [histograms[group] for group in groups]
+        totals = np.array([part.weights.sum() for part in parts])
+        scores = np.concatenate([part.mean_scores for part in parts])
+        sample = Sample(
+            scores=scores,
+            codes=np.repeat(np.arange(len(parts)), [len(part.weights) for part in parts]),
+            weights=np.concatenate([part.weights for part in parts]),
+            labels=np.concatenate([part.mean_labels for part in parts]),
+            groups=groups,
+            rows=np.array([part.rows for part in parts], dtype=np.float64),
+            totals=totals,
+            effective_rows=totals**2 / np.array([part.weight_squares for part in parts]),
+            features=features,
+            dtypes=dtypes,
+            missing_rows=missing_rows,
+            missing_weight=missing_weight,
+            bucketing=Bucketing(least=scores, most=scores),
+        )
+        return Sketch._holding(tally.tally_of(sample, self._tally.layout))
 
     def to_bytes(self) -> bytes:
         """Returns the content of the sketch file."""
@@ -85,7 +139,7 @@ class Sketch:
     @classmethod
     def from_bytes(cls, content: bytes) -> "Sketch":
         """Returns the sketch in the content of a sketch file."""
-        return _sketch_of(sketch_file.loads(content, "The sketch"))
+        return Sketch._holding(sketch_file.loads(content, "The sketch"))
 
     def save(self, path: files.PathLike) -> None:
         """Writes the sketch file. If that fails, what was at `path` is still there."""
@@ -95,7 +149,13 @@ class Sketch:
     def load(cls, path: files.PathLike) -> "Sketch":
         """Reads a sketch file."""
         content = files.read_bytes(path, sketch_file.MAX_BYTES)
-        return _sketch_of(sketch_file.loads(content, str(path)))
+        return Sketch._holding(sketch_file.loads(content, str(path)))
+
+    @staticmethod
+    def _holding(sums: tally.Tally) -> "Sketch":
+        sketch = Sketch.__new__(Sketch)
+        sketch._tally = sums
+        return sketch
 
     def __reduce__(self) -> tuple[object, tuple[bytes]]:
         # A pickle holds the versioned format, so that it outlives the classes inside a sketch.
@@ -108,103 +168,9 @@ class Sketch:
         )
 
 
-@dataclasses.dataclass(frozen=True)
-class Histogram:
-    """One group's ready-made buckets, each with a weight above 0. A size is NaN if unknown."""
-
-    weights: Floats
-    mean_scores: Floats
-    mean_labels: Floats
-    rows: float = math.nan
-    weight_squares: float = math.nan
-
-
-def with_histograms(
-    empty: Sketch,
-    histograms: Mapping[Group, Histogram],
-    features: tuple[str, ...],
-    dtypes: tuple[str, ...],
-    missing_rows: float = 0.0,
-    missing_weight: float = 0.0,
-) -> Sketch:
-    """Returns a sketch with the layout of `empty` that holds another tool's checked histograms."""
-    groups = tuple(sorted(histograms, key=group_order))
-    parts = [histograms[group] for group in groups]
-    totals = np.array([part.weights.sum() for part in parts])
-    sample = Sample(
-        scores=np.concatenate([part.mean_scores for part in parts]),
-        codes=np.repeat(np.arange(len(parts)), [len(part.weights) for part in parts]),
-        weights=np.concatenate([part.weights for part in parts]),
-        labels=np.concatenate([part.mean_labels for part in parts]),
-        groups=groups,
-        rows=np.array([part.rows for part in parts], dtype=np.float64),
-        totals=totals,
-        effective_rows=totals**2 / np.array([part.weight_squares for part in parts]),
-        features=features,
-        dtypes=dtypes,
-        missing_rows=missing_rows,
-        missing_weight=missing_weight,
-        bucketed=True,
-    )
-    return _sketch_of(tally.tally_of(sample, tally_in(empty).layout))
-
-
-def tally_in(sketch: Sketch, name: str = "sketch") -> tally.Tally:
-    """Returns the sums inside a sketch, for the rest of this package."""
+def check_sketch(sketch: Any, name: str = "sketch") -> None:
+    """Refuses what is not a sketch, such as the path of one."""
     if not isinstance(sketch, Sketch):
         raise InputError(
             "{name!a} must be an rto_tf.Sketch; got {sketch!r}.", name=name, sketch=sketch
         )
-    return sketch._tally
-
-
-def check_score_type(sums: tally.Tally, options: Options) -> None:
-    """Refuses a sketch of another type of score."""
-    if sums.layout.score_type != options.score_type:
-        raise InputError(
-            '{@sketch} holds scores of {@score_type:{score_type}}, not "{other_score_type}". Use '
-            "the same score_type throughout.",
-            score_type=sums.layout.score_type,
-            other_score_type=options.score_type,
-        )
-
-
-def coarseness(sums: tally.Tally, policy: Policy) -> Floats:
-    """Returns, for each group, the most that its true rate can differ from its buckets' rate.
-
-    Only a bucket that holds an end of the ramp is inexact. h is convex around the lower end and
-    concave around the upper one, so there the mean of h lies between h at the mean and the chord.
-    """
-    rule, sample = Rule.of(policy), tally.sample_of(sums)
-    thresholds = sample.spread(policy.thresholds)
-    left, right = sums.layout.edges(sums.cells % sums.layout.slots)
-    ends = rule.score_ends(thresholds)
-    kinks = sum(((left < end) & (end < right)).astype(int) for end in ends)
-    with np.errstate(invalid="ignore"):
-        at_left, at_mean, at_right = (
-            rule.predict(s, thresholds) for s in (left, sample.scores, right)
-        )
-        chord = at_left + (at_right - at_left) * (sample.scores - left) / (right - left)
-        anywhere = np.maximum(at_right - at_mean, at_mean - at_left)
-        error = np.where((kinks == 1) & np.isfinite(right - left), abs(chord - at_mean), anywhere)
-    return sample.group_means(np.where(kinks == 0, 0.0, error))
-
-
-def warn_if_coarse(sums: tally.Tally, policy: Policy) -> None:
-    """Warns where the buckets at the ramp's ends could move a rate by over 1e-3."""
-    errors = coarseness(sums, policy)
-    scale = sums.layout.high - sums.layout.low if policy.score_type == "regression" else 1.0
-    worst = int(np.argmax(errors))
-    if errors[worst] > _TOLERANCE * scale:
-        warn(
-            "The sketch's buckets could move the rate of group {groups!r} by up to {errors:.2g}. "
-            "Use more {@buckets}, a {@score_range} that fits the scores, or a larger {@gamma}.",
-            groups=sums.groups[worst],
-            errors=errors[worst],
-        )
-
-
-def _sketch_of(sums: tally.Tally) -> Sketch:
-    sketch = Sketch.__new__(Sketch)
-    sketch._tally = sums
-    return sketch

@@ -14,3 +14,6 @@ Group: TypeAlias = str | tuple[str, ...]
 
 # What a user may pass as a column: a list, an array, a Series, a tensor.
 ArrayLike: TypeAlias = Any
+
+# Rows per pass over a column: few enough that the arrays in between stay in the processor's cache.
+CHUNK = 32_768

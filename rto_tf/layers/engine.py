@@ -6,12 +6,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from rto_tf.core import inputs
-from rto_tf.core.groups import is_table, named_columns, parts_of
+from rto_tf.core.data import inputs
+from rto_tf.core.data.groups import is_table, named_columns, parts_of
 from rto_tf.core.messages import InputError
 from rto_tf.core.options import Options
 from rto_tf.core.policy import DECISION, KNOWN_GROUP, PREDICTION
-from rto_tf.core.rule import Rule
 from rto_tf.core.types import Group
 from rto_tf.layers import columns, graph_rule, graph_values
 from rto_tf.layers.keras2 import refuse_keras2
@@ -80,10 +79,10 @@ class Engine:
         if self.options.unknown_group == "error":
             with tf.control_dependencies(graph_values.require_known(known, text)):
                 codes = tf.identity(codes)
-        valid = graph_rule.is_valid(scores, self.options.score_type)
+        valid = graph_rule.is_valid(scores, self.options.scale)
         thresholds = self.multipliers.row_thresholds(codes)
         return (
-            graph_rule.predictions(scores, thresholds, Rule.of(self.options), valid),
+            graph_rule.predictions(scores, thresholds, self.options.ramp, valid),
             known,
             valid,
         )
@@ -91,7 +90,7 @@ class Engine:
     def outputs(self, scores: Any, groups: Any, keys: Any) -> dict[str, tf.Tensor]:
         """Returns the outputs that an appended model adds."""
         h, known, valid = self.predictions(scores, groups)
-        if self.options.score_type == "regression":
+        if not self.options.scale.decides:
             return {PREDICTION: h, KNOWN_GROUP: known}
         if keys is not None:
             keys = graph_values.shaped_like("keys", columns.value_tensor("keys", keys), h)
@@ -108,7 +107,7 @@ class Engine:
         if sample_weight is not None:
             weights = tf.cast(columns.score_tensor(sample_weight), tf.float64)
             weights = graph_values.shaped_like("sample_weight", weights, scores)
-        usable = graph_rule.is_valid(scores, self.options.score_type)
+        usable = graph_rule.is_valid(scores, self.options.scale)
         usable &= (codes < len(self.vocabulary)) & (weights > 0) & tf.math.is_finite(weights)
         scores, codes, weights = (
             tf.reshape(graph_rule.select(usable, column, tf.zeros_like(column)), [-1])
@@ -119,7 +118,7 @@ class Engine:
     def _encode(self, scores: Any, groups: Any) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """Returns the score column, and each row's group as text and as an index."""
         scores, parts = self.tensors(scores, groups)
-        scores = graph_rule.score_column(scores, self.options.score_type)
+        scores = graph_rule.score_column(scores, self.options.scale)
         parts = [graph_values.shaped_like("groups", part, scores) for part in parts]
         text = graph_values.joined([graph_values.text_of(part) for part in parts])
         return scores, text, self.table.lookup(text)
@@ -143,7 +142,7 @@ class Engine:
     ) -> tuple[Any, ...]:
         self.require_trainable()
         if tf.executing_eagerly():
-            rows = len(inputs.read_scores(scores, self.options.score_type))
+            rows = len(inputs.read_scores(scores, self.options.scale))
             if sample_weight is not None:
                 inputs.read_weights(sample_weight, rows)
         return *self.usable_rows(scores, groups, sample_weight), False

@@ -1,46 +1,48 @@
-"""The rule and the draws in TensorFlow ops. core/rule.py and core/draws.py are its twins."""
+"""The rule and the draws in TensorFlow ops. core/rules/ holds their twins."""
 
 import math
 
 import tensorflow as tf
 
-from rto_tf.core.draws import STEPS
-from rto_tf.core.inputs import score_bounds, score_columns
-from rto_tf.core.options import ScoreType
-from rto_tf.core.rule import Rule
+from rto_tf.core.data.inputs import score_columns
+from rto_tf.core.data.scales import Scale
+from rto_tf.core.rules.draws import STEPS
+from rto_tf.core.rules.ramp import Ramp
 
 
-def score_column(scores: tf.Tensor, score_type: ScoreType) -> tf.Tensor:
+def score_column(scores: tf.Tensor, scale: Scale) -> tf.Tensor:
     """Returns one float64 score a row, of shape (n,) or (n, 1) as the rank of `scores` is."""
     if scores.shape.rank is None or scores.shape[1:].as_list() == [None]:
         # A width that is not known while tracing counts as one column.
         # If it is wider, there are more scores than groups, and `select` fails.
         scores = tf.reshape(scores, [-1, 1])
-    columns = score_columns(scores.shape.as_list(), score_type)
+    columns = score_columns(scores.shape.as_list(), scale)
     scores = tf.cast(scores, tf.float64)
     if columns == 1:
         return scores
-    return scores[:, 1:] - scores[:, :1] if score_type == "logit" else scores[:, 1:]
+    return scores[:, 1:] - scores[:, :1] if scale.logistic else scores[:, 1:]
 
 
-def is_valid(scores: tf.Tensor, score_type: ScoreType) -> tf.Tensor:
+def is_valid(scores: tf.Tensor, scale: Scale) -> tf.Tensor:
     """Says for each score whether it is finite and within its type."""
-    low, high = score_bounds(score_type)
+    low, high = scale.accepted
     middle = (low + high) / 2
     return tf.abs(scores - middle if middle else scores) <= constant(high - middle)
 
 
-def f_of(scores: tf.Tensor, rule: Rule) -> tf.Tensor:
+def f_of(scores: tf.Tensor, rule: Ramp) -> tf.Tensor:
     """Returns f, the scale on which thresholds live."""
-    x = tf.sigmoid(scores) if rule.logistic else scores
-    return x if rule.gain == 1 else x * constant(rule.gain) + constant(rule.offset)
+    x = tf.sigmoid(scores) if rule.scale.logistic else scores
+    return x if rule.scale.gain == 1 else x * constant(rule.scale.gain) + constant(rule.offset)
 
 
-def base_of(scores: tf.Tensor, rule: Rule) -> tf.Tensor:
+def base_of(scores: tf.Tensor, rule: Ramp) -> tf.Tensor:
     """Returns the base model's decisions as 0 or 1; for regression, its scores."""
-    if rule.cutoff is None:
+    if not rule.scale.decides:
         return scores
-    return tf.cast((tf.sigmoid(scores) if rule.logistic else scores) > rule.cutoff, tf.float64)
+    return tf.cast(
+        (tf.sigmoid(scores) if rule.scale.logistic else scores) > rule.scale.cutoff, tf.float64
+    )
 
 
 def ramp(f: tf.Tensor, thresholds: tf.Tensor, gamma: float, low: float, high: float) -> tf.Tensor:
@@ -53,11 +55,11 @@ def ramp(f: tf.Tensor, thresholds: tf.Tensor, gamma: float, low: float, high: fl
 
 
 def predictions(
-    scores: tf.Tensor, thresholds: tf.Tensor, rule: Rule, valid: tf.Tensor
+    scores: tf.Tensor, thresholds: tf.Tensor, rule: Ramp, valid: tf.Tensor
 ) -> tf.Tensor:
     """Returns h, and NaN in each row that is not valid."""
     thresholds = select(valid, thresholds, scores)
-    h = ramp(f_of(scores, rule), thresholds, rule.gamma, rule.low, rule.high)
+    h = ramp(f_of(scores, rule), thresholds, rule.gamma, rule.scale.low, rule.scale.high)
     return tf.where(valid, h, constant(math.nan))
 
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from rto_tf.core.groups import group_of, parts_of
+from rto_tf.core.data.groups import group_of, parts_of
+from rto_tf.core.data.values import LARGEST_WHOLE_FLOAT
 from rto_tf.core.messages import InputError
 from rto_tf.core.types import Group
-from rto_tf.core.values import LARGEST_WHOLE_FLOAT
 
 # No UTF-8 text holds this byte, so two different crosses never join to the same string.
 SEPARATOR = b"\xff"

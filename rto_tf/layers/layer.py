@@ -7,22 +7,20 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from rto_tf.core.groups import read_feature_names
-from rto_tf.core.inputs import score_columns
+from rto_tf.core.checks import check_choice, check_seed, check_whole
+from rto_tf.core.data.groups import read_feature_names
+from rto_tf.core.data.inputs import score_columns
+from rto_tf.core.data.scales import ScoreType
 from rto_tf.core.messages import InputError
 from rto_tf.core.options import (
     Options,
-    RhoRule,
-    ScoreType,
     Solver,
     UnknownGroup,
-    check_choice,
-    check_seed,
-    check_whole,
     option_values,
     options_among,
 )
 from rto_tf.core.policy import Policy, check_policy, policy_with
+from rto_tf.core.solvers.problem import RhoRule
 from rto_tf.core.types import ArrayLike
 from rto_tf.layers import training
 from rto_tf.layers.config import with_version, without_version
@@ -92,7 +90,7 @@ class RTOLayer(keras.layers.Layer):
     def from_policy(cls, policy: Policy, **kwargs: Any) -> "RTOLayer":
         """Returns a fitted layer that applies `policy`. `kwargs` are those of a Keras layer."""
         check_policy(policy)
-        layer = cls(group_features=policy.group_features, **option_values(policy), **kwargs)
+        layer = cls(group_features=policy.group_features, **option_values(policy.options), **kwargs)
         layer._engine.set_vocabulary(tuple(policy.thresholds), policy.feature_dtypes)
         thresholds = np.array(list(policy.thresholds.values()))
         layer._engine.multipliers.assign(np.arange(len(thresholds)), thresholds)
@@ -108,7 +106,8 @@ class RTOLayer(keras.layers.Layer):
                 'with {@group_features}, such as ["sex", "race"].'
             )
         thresholds = engine.multipliers.thresholds()
-        return policy_with(engine.options, thresholds, engine.features, engine.dtypes)
+        rule = engine.options.ramp.at(np.array(list(thresholds.values())))
+        return policy_with(engine.options, list(thresholds), rule, engine.features, engine.dtypes)
 
     def adapt(
         self,
@@ -181,7 +180,7 @@ class RTOLayer(keras.layers.Layer):
     def compute_output_spec(self, inputs: Any) -> keras.KerasTensor:
         """Returns the shape and type of h, so that a model can be built before the fit."""
         shape = inputs[0].shape
-        score_columns(shape, self._engine.options.score_type)
+        score_columns(shape, self._engine.options.scale)
         return keras.KerasTensor((shape[0], 1)[: len(shape)], dtype="float64")
 
     def get_config(self) -> dict[str, Any]:

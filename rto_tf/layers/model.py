@@ -8,11 +8,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from rto_tf.core.data.groups import input_names
+from rto_tf.core.data.values import is_name
 from rto_tf.core.files import PathLike
-from rto_tf.core.groups import input_names
 from rto_tf.core.messages import InputError, warn
-from rto_tf.core.rule import Rule
-from rto_tf.core.values import is_name
 from rto_tf.layers import graph_rule, training
 from rto_tf.layers.base_outputs import named_outputs, scores_in
 from rto_tf.layers.config import with_version, without_version
@@ -244,7 +243,7 @@ class FairModel(keras.Model):
         x, _, weights = keras.utils.unpack_x_y_sample_weight(data)
         scores, codes, weights = self._engine.usable_rows(*self._run_base(x)[1:], weights)
         rule, thresholds = (
-            Rule.of(self._engine.options),
+            self._engine.options.ramp,
             self._engine.multipliers.row_thresholds(codes),
         )
         h = graph_rule.predictions(scores, thresholds, rule, tf.ones_like(scores, tf.bool))

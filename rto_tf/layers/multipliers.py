@@ -8,7 +8,6 @@ import numpy as np
 import tensorflow as tf
 
 from rto_tf.core.options import Options
-from rto_tf.core.rule import Rule
 from rto_tf.core.types import Floats, Group, Ints
 from rto_tf.layers import graph_rule, sgd
 
@@ -29,7 +28,7 @@ class Multipliers:
             )
 
         count = len(vocabulary)
-        self.vocabulary, self._options, self._rule = tuple(vocabulary), options, Rule.of(options)
+        self.vocabulary, self._options, self._rule = tuple(vocabulary), options, options.ramp
         self.lam = variable("lambda", count, constraint=keras.constraints.NonNeg())
         self.mu = variable("mu", count, constraint=keras.constraints.NonNeg())
         # 1 for each group that has been fitted. The last slot stands for all other groups.
@@ -94,7 +93,7 @@ class Multipliers:
             weights,
             thresholds,
             state.move,
-            tf.constant([rule.gamma, rule.low, rule.high], tf.float64),
+            tf.constant([rule.gamma, rule.scale.low, rule.scale.high], tf.float64),
         )
         new, state, nu = sgd.update(
             thresholds,

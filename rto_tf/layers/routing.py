@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from rto_tf.core.groups import is_table
+from rto_tf.core.data.groups import is_table
 from rto_tf.core.messages import InputError
 from rto_tf.layers.columns import is_tensor, value_tensor
 

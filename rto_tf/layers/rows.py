@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from rto_tf.core.groups import is_table, read_groups
+from rto_tf.core.data.groups import is_table, read_groups
+from rto_tf.core.data.sample import Sample, read_sample
 from rto_tf.core.messages import InputError
-from rto_tf.core.sample import Sample, read_sample
 from rto_tf.layers.columns import group_columns
 from rto_tf.layers.engine import Engine
 
@@ -64,5 +64,4 @@ def sample_of(rows: Rows, engine: Engine) -> Sample:
             )
         groups = dict(zip(features, parts, strict=True)) if features else parts[0]
     encoded = read_groups(groups, features, fitting=True)
-    score_type = engine.options.score_type
-    return read_sample(rows.scores, encoded, score_type, rows.labels, rows.sample_weight)
+    return read_sample(rows.scores, encoded, engine.options.scale, rows.labels, rows.sample_weight)

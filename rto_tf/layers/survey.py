@@ -8,10 +8,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from rto_tf.core.groups import is_table
+from rto_tf.core.data.groups import is_table
+from rto_tf.core.data.sample import Sample
+from rto_tf.core.fitting import solve
 from rto_tf.core.messages import InputError
-from rto_tf.core.sample import Sample, vet_for_fit
-from rto_tf.core.solver import ExactSolver
+from rto_tf.core.vetting import vet_for_fit
 from rto_tf.layers.columns import is_tensor
 from rto_tf.layers.engine import Engine
 from rto_tf.layers.routing import Routing
@@ -52,7 +53,7 @@ def survey(
     vet_for_fit(sample, options)
     take_groups(engine, sample)
     if options.rho == "labels":
-        engine.multipliers.nu.assign(ExactSolver(sample, options).solve(options.epsilon).nu)
+        engine.multipliers.nu.assign(solve(sample, options).nu)
     return sample
 
 

@@ -6,12 +6,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from rto_tf.core.data.sample import Sample
+from rto_tf.core.fitting import solve
 from rto_tf.core.messages import InputError, warn
 from rto_tf.core.options import Options, Solver
-from rto_tf.core.rule import Rule
-from rto_tf.core.sample import Sample, vet_for_fit
-from rto_tf.core.solver import ExactSolver, base_rate
+from rto_tf.core.solvers.exact import base_rate
 from rto_tf.core.types import Ints
+from rto_tf.core.vetting import vet_for_fit
 from rto_tf.layers import sgd
 from rto_tf.layers.engine import Engine
 
@@ -33,11 +34,11 @@ def fit_engine(
     options = engine.options
     vet_for_fit(sample, options)
     is_solved = solver == "exact" or options.rho == "labels"
-    exact = ExactSolver(sample, options).solve(options.epsilon) if is_solved else None
+    exact = solve(sample, options) if is_solved else None
     slots = take_groups(engine, sample)
     engine.multipliers.reset(exact.nu if exact else 0.0)
     if exact and solver == "exact":
-        engine.multipliers.assign(slots, exact.thresholds)
+        engine.multipliers.assign(slots, np.array(exact.rule.parameters()["thresholds"]))
     elif not _descend(engine, sample, slots, seed, max_epochs, verbose):
         warn_if_short(engine, sample, 1e-4, 'Raise `max_epochs`, or pass solver="exact".')
 
@@ -45,7 +46,7 @@ def fit_engine(
 def take_groups(engine: Engine, sample: Sample) -> Ints:
     """Gives a layer the groups of vetted rows, and returns each group's index in the layer."""
     if engine.options.rho == "preserve":
-        base_rate(sample, engine.options)
+        base_rate(sample, engine.options.scale)
     if not engine.vocabulary:
         engine.set_vocabulary(sample.groups, sample.dtypes)
     index = {group: k for k, group in enumerate(engine.vocabulary)}
@@ -68,10 +69,11 @@ def take_groups(engine: Engine, sample: Sample) -> Ints:
 def warn_if_short(engine: Engine, sample: Sample, tolerance: float, remedy: str) -> None:
     """Warns if a group's rate under the layer's thresholds is far from the exact solver's."""
     options = engine.options
-    exact = ExactSolver(sample, options).solve(options.epsilon).thresholds[sample.codes]
+    fitted = engine.multipliers.thresholds()
+    ours = options.ramp.at(np.array([fitted.get(group, 0.0) for group in sample.groups]))
     found, best = (
-        sample.group_means(Rule.of(options).predict(sample.scores, thresholds))
-        for thresholds in (sample.spread(engine.multipliers.thresholds()), exact)
+        sample.group_means(rule.predict(sample.scores, sample.codes))
+        for rule in (ours, solve(sample, options).rule)
     )
     worst = int(np.argmax(abs(found - best)))
     error = abs(found[worst] - best[worst])
@@ -109,7 +111,7 @@ def _descend(
 
 def _scale(sample: Sample, options: Options) -> float:
     """Returns the scale of the rates: 1, or for regression the range of the scores."""
-    if options.score_type != "regression":
+    if options.scale.decides:
         return 1.0
     return max(float(np.ptp(sample.scores)), 1e-6 * float(abs(sample.scores).max())) or 1.0
 

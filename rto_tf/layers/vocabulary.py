@@ -3,10 +3,10 @@
 import collections
 from typing import Any
 
-from rto_tf.core.groups import check_group_count, group_of, parts_of
+from rto_tf.core.data.groups import check_group_count, group_of, parts_of
+from rto_tf.core.data.values import dtype_of, text_of
 from rto_tf.core.messages import InputError
 from rto_tf.core.types import Group
-from rto_tf.core.values import dtype_of, text_of
 
 
 def read_vocabulary(

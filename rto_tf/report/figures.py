@@ -5,11 +5,11 @@ import math
 import re
 from typing import Any
 
-from rto_tf.core.audit_result import Audit
+from rto_tf.core.data.sample import FEW_ROWS
 from rto_tf.core.printout import group_label
-from rto_tf.core.sample import FEW_ROWS
+from rto_tf.core.review.audit_result import Audit
+from rto_tf.core.review.limits import widest_groups
 from rto_tf.core.types import Group
-from rto_tf.core.verdict import widest_groups
 
 # Stands for a figure that the rows do not yield.
 ABSENT = "n/a"
@@ -45,7 +45,7 @@ class Units:
     def of(cls, audit: Audit) -> "Units":
         """Chooses enough decimals to show the gap of the base model, or of rare decisions."""
         means = [abs(found.rate_before) for found in audit.groups.values()]
-        if audit.policy.score_type != "regression":
+        if audit.policy.options.scale.decides:
             return cls(False, 1 if max(means) >= 0.05 else 2 if max(means) >= 0.005 else 3)
         scale = max(audit.gap_before, max(means) * 1e-6) or 1.0
         return cls(True, max(2 - math.floor(math.log10(scale)), 0))
@@ -87,7 +87,7 @@ class Facts:
             ratio=_ratio([g.rate for g in found]),
             widest=None if audit.gap_bound is None else widest_groups(audit),
             unseen=[group for group, g in audit.groups.items() if not g.known],
-            absent=[group for group in audit.policy.thresholds if group not in audit.groups],
+            absent=[group for group in audit.policy.groups if group not in audit.groups],
             small=[
                 group
                 for group, g in audit.groups.items()

@@ -4,8 +4,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from rto_tf.core.audit_result import Audit
-from rto_tf.core.frontier import Frontier
+from rto_tf.core.review.audit_result import Audit
+from rto_tf.core.review.frontier import Frontier
 from rto_tf.report import drawing
 
 _COSTS = {
@@ -17,7 +17,7 @@ _COSTS = {
 
 def frontier_plot(frontier: Frontier, audit: Audit) -> Figure:
     """Draws the cost, where there are labels, beside the gap."""
-    regression = audit.policy.score_type == "regression"
+    regression = not audit.policy.options.scale.decides
     known = [name for name in _COSTS if getattr(frontier.points[0], name) is not None]
     titles = {name: _COSTS[name] for name in known[:1]}
     titles["gap"] = "Gap" if regression else "Gap, in percentage points"

@@ -9,11 +9,11 @@ from matplotlib.figure import Figure
 
 from rto_tf import __version__
 from rto_tf.core import files
-from rto_tf.core.audit_result import Audit
-from rto_tf.core.frontier import Frontier
 from rto_tf.core.messages import InputError
 from rto_tf.core.options import option_values
-from rto_tf.core.printout import group_label, rule_in_words
+from rto_tf.core.printout import group_label
+from rto_tf.core.review.audit_result import Audit
+from rto_tf.core.review.frontier import Frontier
 from rto_tf.report import drawing, figures
 from rto_tf.report.frontier_plot import frontier_plot
 from rto_tf.report.rates_plot import rates_plot
@@ -88,6 +88,7 @@ def _render(audit: Audit, frontier: Frontier | None) -> str:
         number=figures.number,
     )
     policy = audit.policy
+    rule = policy.rule_for(list(audit.groups))
     with drawing.style():
         plots = {
             "rates": _image(rates_plot(audit)),
@@ -103,8 +104,13 @@ def _render(audit: Audit, frontier: Frontier | None) -> str:
         regression=units.regression,
         facts=figures.Facts.of(audit),
         panels=len(audit.groups) <= MOST_PANELS,
-        rules={g: rule_in_words(policy, policy.thresholds.get(g, 0.0)) for g in audit.groups},
-        options={name: value for name, value in option_values(policy).items() if value is not None},
+        rules={group: rule.in_words(k) for k, group in enumerate(audit.groups)},
+        caption=rule.caption,
+        options={
+            name: value
+            for name, value in option_values(policy.options).items()
+            if value is not None
+        },
         version=__version__,
     )
 

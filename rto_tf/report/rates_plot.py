@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from rto_tf.core.audit_result import Audit
+from rto_tf.core.review.audit_result import Audit
 from rto_tf.report import drawing
 
 
@@ -42,7 +42,7 @@ def rates_plot(audit: Audit) -> Figure:
         bars(places, low, high, color=colour, linewidth=width, label=label, zorder=1.5, **many)
     axes.grid(axis="both" if named else "y")
     values = axes.xaxis if named else axes.yaxis
-    if audit.policy.score_type == "regression":
+    if not audit.policy.options.scale.decides:
         values.set_label_text("Mean prediction")
     else:
         values.set_label_text("Rate of yes")

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
-from rto_tf.core.audit_result import Audit
-from rto_tf.core.rule import Rule
+from rto_tf.core.review.audit_result import Audit
+from rto_tf.core.rules.rule import Rule
 from rto_tf.report import drawing
 
 MOST_PANELS = 12
@@ -19,18 +19,17 @@ _SHADES = LinearSegmentedColormap.from_list("shades", ["white", "#8d969f"])
 
 def scores_plot(audit: Audit) -> Figure:
     """Draws a panel for each group, or a shaded row for each where there are too many."""
-    thresholds = np.array([audit.policy.thresholds.get(group, 0.0) for group in audit.groups])
     # Most scores often sit in one bin; the root keeps the others, where the ramp is, in sight.
-    heights = np.sqrt(audit._distribution.shares)
+    heights = np.sqrt(audit.evidence.shares)
     heights /= heights.max(axis=1, keepdims=True)
-    draw = _panels if len(thresholds) <= MOST_PANELS else _rows
-    figure = draw(audit, Rule.of(audit.policy), thresholds, heights)
+    draw = _panels if len(audit.groups) <= MOST_PANELS else _rows
+    figure = draw(audit, audit.policy.rule_for(list(audit.groups)), heights)
     drawing.add_legend(figure)
     return figure
 
 
-def _panels(audit: Audit, rule: Rule, thresholds: np.ndarray, heights: np.ndarray) -> Figure:
-    edges, count = audit._distribution.edges, len(thresholds)
+def _panels(audit: Audit, rule: Rule, heights: np.ndarray) -> Figure:
+    edges, count = audit.evidence.edges, len(audit.groups)
     columns = 3 if count == 3 or count > 4 else min(count, 2)
     rows, limits = math.ceil(count / columns), _limits(audit)
     figure = drawing.new_figure(0.8 + rows * (1.7 if rows == 1 else 1.25))
@@ -40,14 +39,14 @@ def _panels(audit: Audit, rule: Rule, thresholds: np.ndarray, heights: np.ndarra
         axes.set_title(drawing.name(group, 84 // columns))
         axes.set(xlim=limits, ylim=(-0.03, 1.05), yticks=[])
         axes.locator_params(axis="x", nbins=5)
-        if rule.cutoff is None:
+        if not rule.scale.decides:
             axes.axvline(found.rate_before, color=drawing.INK, linestyle=":", label="Mean before")
             axes.axvline(found.rate, color=drawing.ACCENT, label="Mean after")
             axes.spines["left"].set_visible(False)
             continue
-        ends = np.clip(np.concatenate(rule.score_ends(thresholds[k : k + 1])), edges[0], edges[-1])
+        ends = np.clip([bends[k] for bends in rule.bends()], edges[0], edges[-1])
         scores = np.union1d(edges, np.linspace(ends[0], ends[1], 25))
-        h = rule.predict(scores, thresholds[k])
+        h = rule.predict(scores, np.full(len(scores), k))
         _cutoff(axes, rule)
         axes.plot(scores, h, color=drawing.ACCENT, linewidth=1.8, label="Chance of a yes, after")
         axes.set_yticks([0, 1], ["0%", "100%"] if k % columns == 0 else ["", ""])
@@ -55,9 +54,12 @@ def _panels(audit: Audit, rule: Rule, thresholds: np.ndarray, heights: np.ndarra
     return figure
 
 
-def _rows(audit: Audit, rule: Rule, thresholds: np.ndarray, heights: np.ndarray) -> Figure:
-    edges, count = audit._distribution.edges, len(thresholds)
-    order, places = np.argsort(thresholds, kind="stable"), np.arange(1, count + 1)
+def _rows(audit: Audit, rule: Rule, heights: np.ndarray) -> Figure:
+    edges, count = audit.evidence.edges, len(audit.groups)
+    # From the group that the rule lifts most to the one that it lowers most.
+    lowered = [found.rate_before - found.rate for found in audit.groups.values()]
+    order = np.argsort(rule.bends()[0] if rule.scale.decides else lowered, kind="stable")
+    places = np.arange(1, count + 1)
     named = count <= drawing.MOST_NAMES
     figure = drawing.new_figure(1.1 + 0.19 * count if named else 5.2)
     axes = figure.subplots()
@@ -67,13 +69,13 @@ def _rows(audit: Audit, rule: Rule, thresholds: np.ndarray, heights: np.ndarray)
         interpolation="nearest",
     )  # fmt: skip
     many: dict[str, Any] = {"rasterized": count > drawing.MOST_VECTORS}
-    if rule.cutoff is None:
+    if not rule.scale.decides:
         before, after = np.array([(g.rate_before, g.rate) for g in audit.groups.values()])[order].T
         size = {"markersize": 5 if named else 2.5, **many}
         axes.plot(before, places, label="Mean before", **{**drawing.BEFORE, **size})
         axes.plot(after, places, label="Mean after", **{**drawing.AFTER, **size})
     else:
-        start, end = np.clip(rule.score_ends(thresholds[order]), edges[0], edges[-1])
+        start, end = np.clip(rule.take(order).bends(), edges[0], edges[-1])
         _cutoff(axes, rule)
         steps = np.repeat(np.arange(count + 1) + 0.5, 2)[1:-1]
         axes.fill_betweenx(
@@ -96,19 +98,18 @@ def _rows(audit: Audit, rule: Rule, thresholds: np.ndarray, heights: np.ndarray)
 
 def _limits(audit: Audit) -> tuple[float, float]:
     """Returns the range of the scores, widened to take in a regression's new means."""
-    low, high = audit._distribution.edges[[0, -1]]
-    if audit.policy.score_type != "regression":
+    low, high = audit.evidence.edges[[0, -1]]
+    if audit.policy.options.scale.decides:
         return low, high
     means, margin = [found.rate for found in audit.groups.values()], (high - low) / 50
     return min(low, min(means) - margin), max(high, max(means) + margin)
 
 
 def _cutoff(axes: Axes, rule: Rule) -> None:
-    cutoff = rule.cutoff or 0.0
-    score = math.log(cutoff / (1 - cutoff)) if rule.logistic else cutoff
+    score = float(rule.scale.score_at(np.array(rule.scale.cutoff)))
     axes.axvline(score, color=drawing.INK, linestyle=":", linewidth=1.2, label="Cutoff, before")
 
 
 def _units(audit: Audit) -> str:
-    kind = audit.policy.score_type
-    return "The model's prediction" if kind == "regression" else f"The model's score ({kind})"
+    scale = audit.policy.options.scale
+    return f"The model's score ({scale.name})" if scale.decides else "The model's prediction"

@@ -8,8 +8,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from rto_tf.core.checks import check_choice
 from rto_tf.core.messages import InputError, warn
-from rto_tf.core.options import check_choice
 from rto_tf.core.policy import Policy, check_policy
 from rto_tf.layers.layer import RTOLayer, engine_of
 from rto_tf.publishing import GRAPH_FILE, files_in, publish, resolve
@@ -74,7 +74,7 @@ def append_to_saved_model(
     named_scores = read_score_outputs(score_output, names)
     plans = {name: plan_signature(base, name, wanted, policy) for name in names}
     wrappings = [
-        Wrapping(plan, find_score(base, plan, named_scores[name], policy.score_type), mode)
+        Wrapping(plan, find_score(base, plan, named_scores[name], policy.options.scale), mode)
         for name, plan in plans.items()
     ]
     for wrapping in wrappings:
@@ -140,7 +140,7 @@ def _save(model: Any, folder: str, wrappings: list[Wrapping], policy: Policy) ->
     functions = dict(model.signatures)
     for wrapping in wrappings:
         name = wrapping.signature.name
-        functions[name] = wrap(functions[name], wrapping, layer, policy.score_type)
+        functions[name] = wrap(functions[name], wrapping, layer, policy.options.scale)
     # The loaded model stays the root, so that attributes such as `tft_layer` keep their place.
     # It holds the layer's state and not the layer: saved as they are, Keras 3 variables work in
     # Python but cannot be found in a session.

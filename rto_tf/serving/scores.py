@@ -8,9 +8,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from rto_tf.core.inputs import score_columns
+from rto_tf.core.data.inputs import score_columns
+from rto_tf.core.data.scales import Scale
 from rto_tf.core.messages import InputError, listing, shown
-from rto_tf.core.options import ScoreType
 from rto_tf.serving.probes import made_up, run_source
 from rto_tf.serving.signatures import Signature, dense_specs
 from rto_tf.serving.source import Source
@@ -40,9 +40,7 @@ def read_score_outputs(score_output: Any, names: list[str]) -> dict[str, str | N
     )
 
 
-def find_score(
-    source: Source, signature: Signature, named: str | None, score_type: ScoreType
-) -> Score:
+def find_score(source: Source, signature: Signature, named: str | None, scale: Scale) -> Score:
     """Returns the output that is named, or else the only one that could be a score."""
     specs = dense_specs(signature.definition.outputs)
     shapes = {
@@ -58,7 +56,7 @@ def find_score(
     candidates = [
         name
         for name, shape in shapes.items()
-        if _holds_scores(shape, score_type) and shape[0] in batch_sizes
+        if _holds_scores(shape, scale) and shape[0] in batch_sizes
     ]
     if len(candidates) == 1:
         return Score(candidates[0], tuple(shapes[candidates[0]][1:]))
@@ -88,9 +86,9 @@ def find_score(
     )
 
 
-def _holds_scores(shape: tf.TensorShape, score_type: ScoreType) -> bool:
+def _holds_scores(shape: tf.TensorShape, scale: Scale) -> bool:
     try:
-        return shape.rank is not None and score_columns(tuple(shape), score_type) > 0
+        return shape.rank is not None and score_columns(tuple(shape), scale) > 0
     except ValueError:
         return False
 

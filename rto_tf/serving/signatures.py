@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from rto_tf.core.groups import input_names, parts_of
+from rto_tf.core.data.groups import input_names, parts_of
+from rto_tf.core.data.values import FEATURE_DTYPES, text_of
 from rto_tf.core.messages import InputError, listing, warn
 from rto_tf.core.policy import Policy
 from rto_tf.core.types import Group
-from rto_tf.core.values import FEATURE_DTYPES, text_of
 from rto_tf.serving.parsers import Parsed, example_inputs
 from rto_tf.serving.session import DEFAULT_SIGNATURE
 from rto_tf.serving.source import Source
@@ -91,7 +91,7 @@ def read_wanted(policy: Policy, group_features: Any, key_feature: Any, dtypes: A
                 "id, and not a group feature; got {key_feature!r}.",
                 key_feature=key_feature,
             )
-        if policy.score_type == "regression":
+        if not policy.options.scale.decides:
             raise InputError(
                 "{@key_feature} does not apply to {@score_type:regression}, which draws no "
                 "decisions; got {key_feature!r}. Leave {@key_feature} out.",

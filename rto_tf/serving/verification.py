@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from rto_tf.core.groups import parts_of
-from rto_tf.core.inputs import read_scores
+from rto_tf.core.data.groups import parts_of
+from rto_tf.core.data.inputs import read_scores
 from rto_tf.core.messages import InputError, warn
 from rto_tf.core.policy import DECISION, KNOWN_GROUP, PREDICTION, Policy
 from rto_tf.serving.prediction_log import Request
@@ -123,15 +123,15 @@ def _check_rows(
     h[good] = policy.predict(scores[good], groups)
     expected = {PREDICTION: h, KNOWN_GROUP: np.ones(rows, dtype=bool)}
     settled = np.ones(rows, dtype=bool)
-    if policy.score_type != "regression":
+    if policy.options.scale.decides:
         expected[DECISION] = decisions = np.full(rows, -1)
         decisions[good] = policy.decide(scores[good], groups, np.array(probe.keys)[good])
         if not wrapping.signature.key:
             settled = ~((h > 0) & (h < 1))
     if wrapping.mode == "replace":
         output = wrapping.score.output
-        if policy.score_type != "regression":
-            h = decision_values(policy.score_type, wrapping.score)[decisions + 1]
+        if policy.options.scale.decides:
+            h = decision_values(policy.options.scale, wrapping.score)[decisions + 1]
         with np.errstate(over="ignore"):
             expected = {output: h.astype(after[output].dtype)}
     for output, values in expected.items():
@@ -147,7 +147,7 @@ def _check_rows(
 def _complaint(scores: np.ndarray, policy: Policy) -> str | None:
     """Returns why the policy refuses these scores, if it does."""
     try:
-        read_scores(scores, policy.score_type)
+        read_scores(scores, policy.options.scale)
     except ValueError as error:
         return str(error)
     return None

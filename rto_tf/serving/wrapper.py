@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import tensorflow as tf
 
-from rto_tf.core.options import ScoreType
+from rto_tf.core.data.scales import Scale
 from rto_tf.core.policy import DECISION, PREDICTION
 from rto_tf.layers.graph_values import SEPARATOR, text_of
 from rto_tf.layers.layer import RTOLayer
@@ -17,9 +17,6 @@ from rto_tf.serving.scores import Score
 from rto_tf.serving.signatures import Feature, Signature, dense_specs
 
 Mode = Literal["add", "replace"]
-
-# What "replace" writes for a no and for a yes. The sigmoid of 20 is 1 in float32.
-_NO_AND_YES = {"probability": (0.0, 1.0), "margin": (-1.0, 1.0), "logit": (-20.0, 20.0)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +28,7 @@ class Wrapping:
     mode: Mode
 
 
-def wrap(function: Any, wrapping: Wrapping, layer: RTOLayer, score_type: ScoreType) -> Any:
+def wrap(function: Any, wrapping: Wrapping, layer: RTOLayer, scale: Scale) -> Any:
     """Returns the concrete function that takes the place of the loaded signature `function`."""
     signature, score = wrapping.signature, wrapping.score
     specs = [
@@ -52,25 +49,25 @@ def wrap(function: Any, wrapping: Wrapping, layer: RTOLayer, score_type: ScoreTy
         answer = layer.serve(scores, groups, columns[-1] if signature.key else None)
         if wrapping.mode == "add":
             return {**outputs, **answer}
-        return {**outputs, score.output: _replacement(original, answer, score, score_type)}
+        return {**outputs, score.output: _replacement(original, answer, score, scale)}
 
     return tf.function(with_rto, autograph=False).get_concrete_function(*specs)
 
 
-def decision_values(score_type: ScoreType, score: Score) -> np.ndarray:
+def decision_values(scale: Scale, score: Score) -> np.ndarray:
     """Returns a row of the replaced output for each decision: -1 (a bad row), 0 and 1."""
-    no, yes = _NO_AND_YES[score_type]
+    no, yes = scale.no_and_yes
     both_classes = np.array([[np.nan, np.nan], [yes, no], [no, yes]])
     return both_classes if score.row_shape == (2,) else both_classes[:, 1]
 
 
 def _replacement(
-    original: tf.Tensor, answer: Mapping[str, tf.Tensor], score: Score, score_type: ScoreType
+    original: tf.Tensor, answer: Mapping[str, tf.Tensor], score: Score, scale: Scale
 ) -> tf.Tensor:
-    if score_type == "regression":
+    if not scale.decides:
         values = tf.cast(answer[PREDICTION], original.dtype)
     else:
-        table = tf.constant(decision_values(score_type, score), original.dtype)
+        table = tf.constant(decision_values(scale, score), original.dtype)
         values = tf.gather(table, answer[DECISION] + 1)
     values = tf.reshape(values, tf.shape(original))
     values.set_shape(original.shape)

@@ -81,4 +81,4 @@ def test_the_fit_rows_make_the_frontier_held_out(run, monkeypatch, fit, test):
     run("audit policy.json test.csv --score score --held-out --html r.html --fit-rows rows.csv")
     page = " ".join(Path("r.html").read_text(encoding="utf-8").split())
     assert "measured on held-out rows" in page
-    assert ("bootstrap" in page) == (fit == test)
+    assert ("bootstrap" in page) == (test == 600)

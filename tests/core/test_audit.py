@@ -6,9 +6,8 @@ import pytest
 from scipy import stats
 
 import rto_tf
-from rto_tf.core import intervals
-from rto_tf.core.sketch import Histogram, with_histograms
-from rto_tf.core.verdict import objections
+from rto_tf.core.review import bounds, limits
+from rto_tf.core.sketch import Histogram
 from tests.support.data import ROOT
 from tests.support.problems import biased_rows
 
@@ -17,6 +16,10 @@ pytestmark = pytest.mark.filterwarnings("ignore:Groups with under")
 # h is the margin less the threshold, clipped to [0, 1].
 POLICY = rto_tf.Policy(thresholds={"a": -0.5, "b": 0.25}, score_type="margin", gamma=1)
 ROWS = [-0.25, 0.5, 0.25, 1.0, 0.9], ["a", "a", "b", "b", None], [1, 0, 0, 1, 1]
+
+
+def objections(*arguments, **given):
+    return list(map(str, limits.objections(*arguments, **given)))
 
 
 def test_a_hand_worked_audit():
@@ -69,22 +72,19 @@ def test_the_bound_on_fit_rows_is_the_dkw_one_and_held_out_rows_tighten_it():
 
 def test_the_held_out_interval_contains_clopper_and_pearsons():
     for rows, yes in [(10, 0), (10, 10), (50, 7), (4000, 1500)]:
-        low, high = intervals.held_out_interval(
-            np.array([yes / rows]), np.array([rows * 1.0]), 0.05
-        )
+        low, high = bounds.held_out_interval(np.array([yes / rows]), np.array([rows * 1.0]), 0.05)
         exact = stats.binomtest(yes, rows).proportion_ci(0.95)
         assert low[0] <= exact.low + 1e-9
         assert high[0] >= exact.high - 1e-9
         assert high[0] - low[0] < 1.4 * (exact.high - exact.low)
 
 
-def test_the_interval_for_a_mean_is_just_wider_than_students():
+def test_the_interval_for_a_mean_is_students():
     for count in (1, 2, 200):
         for rows in (2, 3, 10, 30, 10_000):
-            radius = intervals.mean_radius(np.ones(count), np.full(count, rows * 1.0), 0.05)[0]
+            radius = bounds.mean_radius(np.ones(count), np.full(count, rows * 1.0), 0.05)[0]
             exact = stats.t.ppf(1 - 0.025 / count, rows - 1) / math.sqrt(rows - 1)
-            assert exact <= radius * (1 + 1e-9)
-            assert rows < 30 or radius <= 1.02 * exact
+            assert radius == pytest.approx(exact, rel=1e-8)
 
 
 def test_weights_make_the_bound_approximate_and_use_the_effective_size():
@@ -130,8 +130,8 @@ def test_an_unseen_group_counts_and_is_named():
 def test_no_limit_on_the_gap_is_met_for_want_of_evidence():
     one_group = rto_tf.audit(POLICY, [0.1] * 500, ["a"] * 500)
     histogram = Histogram(np.array([9e9]), np.array([1.0]), np.array([1.0]))
-    sizeless = with_histograms(
-        rto_tf.Sketch("margin"), {"a": histogram, "b": histogram}, (), ("string",)
+    sizeless = rto_tf.Sketch("margin").with_histograms(
+        {"a": histogram, "b": histogram}, (), ("string",)
     )
     overflowing = rto_tf.Sketch("regression", (0, 1))
     overflowing.update(np.linspace(0, 9, 500), ["a", "b"] * 250)

@@ -2,14 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from rto_tf.core.draws import draws, siphash
-
-PAPER_KEY = (0x0706050403020100, 0x0F0E0D0C0B0A0908)
-
-
-def test_siphash_gives_its_authors_test_vectors():
-    hashes = siphash([bytes(range(15)), b"", b"\0"], PAPER_KEY)
-    assert hashes.tolist() == [0xA129CA6149BE45E5, 0x726FDB47DD0E0E31, 0x74F839C593DC67FD]
+from rto_tf.core.rules.draws import draws
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import rto_tf
-from rto_tf.core.frontier import frontier_of_sketch
+from rto_tf.core.data.scales import scale_for
+from rto_tf.core.review.frontier import frontier_around
 from tests.support.problems import biased_rows
 
 FIT, TEST = biased_rows(30_000), biased_rows(5000, seed=1)
@@ -47,13 +48,45 @@ def test_bands_match_the_normal_approximation_and_repeat_from_the_seed():
     assert rto_tf.frontier(*FIT, epsilons=[0.2], test=TEST, seed=1) != result
 
 
-def test_a_sketch_gives_the_frontier_of_its_rows():
+def sample_of(rows):
     sketch = rto_tf.Sketch()
-    sketch.update(*FIT)
-    for ours, rows in zip(
-        frontier_of_sketch(sketch).points, rto_tf.frontier(*FIT).points, strict=True
-    ):
-        assert (ours.gap, ours.accuracy) == pytest.approx((rows.gap, rows.accuracy), abs=1e-4)
+    sketch.update(*rows)
+    return sketch.as_sample(scale_for("probability"))
+
+
+@pytest.mark.parametrize("held_out", [False, True])
+def test_the_frontier_of_an_audit_is_measured_on_the_rows_that_it_names(held_out):
+    # The test rows have drifted, so figures from the fit rows would be far off.
+    drifted = (np.where(TEST[1] == "Male", TEST[0] ** 0.7, TEST[0]), *TEST[1:])
+    rows = drifted if held_out else FIT
+    audit = rto_tf.audit(rto_tf.fit(*FIT[:2], epsilon=0.037), *rows)
+    result = frontier_around(audit, sample_of(FIT), sample_of(drifted) if held_out else None)
+    assert result.held_out == held_out
+    assert 0.037 in [point.epsilon for point in result.points]
+    for point in result.points:
+        found = rto_tf.audit(rto_tf.fit(*FIT[:2], epsilon=point.epsilon), *rows)
+        assert (point.gap, point.accuracy) == pytest.approx((found.gap, found.accuracy), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("score_type", "name"), [("probability", "accuracy"), ("regression", "error")]
+)
+def test_the_bands_follow_the_weights(score_type, name):
+    scores, groups, labels = TEST
+    weights = np.where((scores > 0.5) == (labels == 1), 1.0, 6.0)
+    test = (scores, groups, labels, weights)
+    (point,) = rto_tf.frontier(*FIT, epsilons=[0.2], test=test, score_type=score_type).points
+    h = point.policy.predict(scores, groups)
+    each = np.where(labels, h, 1 - h) if name == "accuracy" else (h - labels) ** 2
+    value = np.average(each, weights=weights)
+    error = np.sqrt(np.sum((weights * (each - value)) ** 2)) / weights.sum()
+    assert abs(value - each.mean()) > 10 * error
+    assert getattr(point, name) == pytest.approx(value)
+    assert getattr(point, f"{name}_band") == pytest.approx(
+        (value - 1.96 * error, value + 1.96 * error), abs=0.5 * error
+    )
+    assert [point.accuracy_band, point.error_band].count(None) == 1
+    assert point.gap_band[0] < point.gap < point.gap_band[1]
 
 
 @pytest.mark.parametrize(

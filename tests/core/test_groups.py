@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 import rto_tf
-from rto_tf.core.groups import read_groups
+from rto_tf.core.data.groups import read_groups
 
 
 def spelled(groups):

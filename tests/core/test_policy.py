@@ -91,8 +91,9 @@ def test_damage_gives_the_right_policy_or_a_clear_error():
 
 @pytest.mark.parametrize("content", ["'[' * 10**7", "'9' * 10**7", "'{\"a\":' * 10**6"])
 def test_a_hostile_file_is_refused_within_a_gigabyte(content):
-    done = fuzz.run_limited(f"rto_tf.Policy.from_json({content})", "RLIMIT_DATA", 2**30)
-    assert done.stderr.splitlines()[-1].startswith("ValueError: The policy is damaged")
+    code = f"try: rto_tf.Policy.from_json({content})\nexcept ValueError as error: sys.exit(error)"
+    done = fuzz.run_limited(code, "RLIMIT_DATA", 2**30)
+    assert done.stderr.splitlines()[-1].startswith("The policy is damaged")
 
 
 def test_an_oversized_file_is_refused_unread(tmp_path):

@@ -9,7 +9,6 @@ import pytest
 
 import rto_tf
 from rto_tf import Sketch
-from rto_tf.core.sketch import coarseness, tally_in
 from tests.support import fuzz
 from tests.support.data import ROOT
 from tests.support.problems import biased_rows, group_rates, random_rows
@@ -125,7 +124,8 @@ def test_coarseness_bounds_the_true_error_of_a_rate(score_type):
         )
         claimed = [found.rate for found in rto_tf.audit_sketch(policy, sketch).groups.values()]
         errors.append(abs(group_rates(policy.predict(scores, groups), groups, weights) - claimed))
-        assert (errors[-1] <= coarseness(tally_in(sketch), policy) + 1e-9).all(), seed
+        allowed = policy.rule.rate_errors(sketch.as_sample(policy.options.scale))
+        assert (errors[-1] <= allowed + 1e-9).all(), seed
     assert np.concatenate(errors).max() > 0.01
 
 

@@ -14,7 +14,7 @@ import math
 import numpy as np
 
 from rto_tf.core.messages import InputError
-from rto_tf.core.rule import Rule
+from rto_tf.core.rules.ramp import Ramp
 from rto_tf.core.types import Floats, Ints
 
 _WHOLE_SHARE = 2.0**61
@@ -22,50 +22,43 @@ _WHOLE_SHARE = 2.0**61
 _COARSEST = 1e-6
 
 
-class Curves:
-    """rate_k(t) for points with the values `f`, under a rule whose `low` and `high` are finite.
+class RateCurves:
+    """Each group's rate as a function of its threshold, for points with the values `f`.
+
+    The ramp's predictions must have a finite range.
 
     Attributes:
         totals: Each group's weight.
-        first, last: Below `first` every rate is `high`; above `last` every rate is `low`.
+        low, high: The range of a rate.
+        first, last: At thresholds below `first` every rate is `high`; above `last`, it is `low`.
         noise: A bound on the rounding error in a rate.
     """
 
-    def __init__(self, f: Floats, codes: Ints, weights: Floats | None, count: int, rule: Rule):
-        self.low, self.high = rule.low, rule.high
+    def __init__(self, f: Floats, codes: Ints, weights: Floats | None, count: int, ramp: Ramp):
+        self.low, self.high = ramp.scale.low, ramp.scale.high
         least, most = float(f.min()), float(f.max())
-        self.first, self.last = least - rule.gamma * rule.high, most - rule.gamma * rule.low
+        self.first, self.last = least - ramp.gamma * self.high, most - ramp.gamma * self.low
+        sizes = np.bincount(codes, minlength=count)
+        totals = sizes if weights is None else np.bincount(codes, weights, count)
+        self.totals = totals.astype(np.float64)
+
+        # An integer holds a group in its high bits, and a threshold, in steps, in its low ones.
         bits = 61 - (count - 1).bit_length()
-        self._step = 2.0 ** (math.frexp(self.last - self.first)[1] - bits)
-        self._fall = 2.0**bits
         self._origins = np.arange(count, dtype=np.int64) << (bits + 1)
-        self.noise = (rule.high - rule.low) * max(1e-12, 32 / self._fall)
-        _check_resolution(max(self._step, math.ulp(max(-least, most))), least, most, rule)
+        self._step = 2.0 ** (math.frexp(self.last - self.first)[1] - bits)
+        # From `high` to `low`, a rate falls by this many units.
+        self._fall = 2.0**bits
+        self.noise = (self.high - self.low) * max(1e-12, 32 / self._fall)
+        _check_resolution(max(self._step, math.ulp(max(-least, most))), least, most, ramp)
 
         # A point's first knot is even and its second is odd, so a knot tells which it is.
-        width = round(rule.gamma * (rule.high - rule.low) / self._step) | 1
-        knots = np.empty(2 * len(f), dtype=np.int64)
-        starts = knots[: len(f)]
-        np.multiply(f - least, 1 / self._step, out=starts, casting="unsafe")
-        starts &= -2
-        starts += self._origins.take(codes)
-        sizes = np.bincount(codes, minlength=count)
-        self.totals = (sizes if weights is None else np.bincount(codes, weights, count)).astype(
-            np.float64
-        )
-        self._knots, slopes = _sorted_knots(knots, width, codes, weights, self.totals, sizes)
+        width = round(ramp.gamma * (self.high - self.low) / self._step) | 1
+        knots = _first_knots(f - least, self._step, self._origins.take(codes))
+        self._knots, bends = _sorted_knots(knots, width, codes, weights, self.totals, sizes)
+        self._fallen = _heights(self._knots, bends, self._fall / (_WHOLE_SHARE * width))
+
         self._ends = 2 * np.cumsum(sizes) - 1
         self._starts = self._ends - 2 * sizes + 1
-
-        # How far the rates have fallen at each knot, where each group falls by `_fall` in all.
-        np.cumsum(slopes, out=slopes)
-        drops = np.subtract(self._knots[1:], self._knots[:-1], dtype=np.int64).astype(np.float64)
-        drops *= slopes[:-1]
-        drops *= self._fall / (_WHOLE_SHARE * width)
-        self._fallen = slopes
-        self._fallen[0] = 0
-        np.rint(drops, out=self._fallen[1:], casting="unsafe")
-        np.cumsum(self._fallen, out=self._fallen)
         self._tops, self._bottoms = self._fallen[self._starts], self._fallen[self._ends]
 
     def rates(self, thresholds: Floats | float) -> Floats:
@@ -84,6 +77,28 @@ class Curves:
         share = min(max((self.high - rate) / (self.high - self.low), 0.0), 1.0)
         at = np.minimum(self._tops + max(round(share * self._fall), 1), self._bottoms)
         return self.first + self._step * _interpolate(at, self._fallen, self._knots, self._origins)
+
+
+def _first_knots(offsets: Floats, step: float, origins: Ints) -> Ints:
+    """Returns room for two knots per point, whose first half holds where each h starts to fall."""
+    knots = np.empty(2 * len(offsets), dtype=np.int64)
+    starts = knots[: len(offsets)]
+    np.multiply(offsets, 1 / step, out=starts, casting="unsafe")
+    starts &= -2
+    starts += origins
+    return knots
+
+
+def _heights(knots: Ints, bends: Ints, unit: float) -> Ints:
+    """Returns how far the rates have fallen at each knot. It writes over `bends`."""
+    slopes = np.cumsum(bends, out=bends)
+    drops = np.subtract(knots[1:], knots[:-1], dtype=np.int64).astype(np.float64)
+    drops *= slopes[:-1]
+    drops *= unit
+    fallen = slopes
+    fallen[0] = 0
+    np.rint(drops, out=fallen[1:], casting="unsafe")
+    return np.cumsum(fallen, out=fallen)
 
 
 def _sorted_knots(
@@ -116,19 +131,19 @@ def _interpolate(at: Ints, x: Ints, y: Ints, origins: Ints) -> Floats:
     return (y0 - origins) + (at - x0) / (x[after] - x0) * (y[after] - y0)
 
 
-def _check_resolution(step: float, least: float, most: float, rule: Rule) -> None:
-    if step <= _COARSEST * rule.gamma * (rule.high - rule.low):
+def _check_resolution(step: float, least: float, most: float, ramp: Ramp) -> None:
+    if step <= _COARSEST * ramp.gamma * (ramp.scale.high - ramp.scale.low):
         return
-    if rule.cutoff is None:
+    if not ramp.scale.decides:
         raise InputError(
             "{@scores} run from {least:g} to {most:g}, too far beyond {@output_range} ({low:g}, "
             "{high:g}) to solve in float64. Clip the outliers first.",
             least=least,
             most=most,
-            low=rule.low,
-            high=rule.high,
+            low=ramp.scale.low,
+            high=ramp.scale.high,
         )
     raise InputError(
         "{@gamma}={gamma:g} is too small to hold the gap in float64. Pass 1e-6 or more.",
-        gamma=rule.gamma,
+        gamma=ramp.gamma,
     )

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from rto_tf.core import files
-from rto_tf.core.groups import check_group, group_of, group_order, parts_of, read_feature_names
+from rto_tf.core.checks import check_number
+from rto_tf.core.data.groups import check_group, group_of, group_order, parts_of, read_feature_names
+from rto_tf.core.data.tally import Tally, layout_for
+from rto_tf.core.data.values import FEATURE_DTYPES
+from rto_tf.core.formats.header import parsing, read_header
 from rto_tf.core.messages import InputError
-from rto_tf.core.options import check_number
-from rto_tf.core.tally import Tally, layout_for
-from rto_tf.core.values import FEATURE_DTYPES
 
 FORMAT = "rto-tf sketch"
 VERSION = 1
@@ -48,9 +48,9 @@ def dumps(tally: Tally) -> bytes:
 
 def loads(content: bytes, source: str) -> Tally:
     """Returns the sums in a file's content. `source` names the file in errors."""
-    with files.parsing(source, "sketch file", "Restore it from a copy, or sketch the rows again."):
+    with parsing(source, "sketch file", "Restore it from a copy, or sketch the rows again."):
         line, _, rest = bytes(memoryview(content)).partition(b"\n")
-        header = files.read_header(line, FORMAT, VERSION)
+        header = read_header(line, FORMAT, VERSION)
         if hashlib.sha256(content[:-_DIGEST]).digest() != content[-_DIGEST:]:
             raise InputError("its content does not match its checksum")
         tally = _parse(header, rest[:-_DIGEST])
@@ -98,4 +98,4 @@ def _check(tally: Tally) -> None:
     }
     for fault, found in faults.items():
         if found:
-            raise ValueError(fault)
+            raise InputError("{fault}", fault=fault)

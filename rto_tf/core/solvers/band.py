@@ -1,25 +1,33 @@
-"""The optimal thresholds for each kind of `rho`, read off the groups' rate curves."""
+"""Places the band that every group's rate must lie in, and reads off the thresholds.
+
+The band is ε wide, with its centre at ρ. The cheapest way into it is always the same: a group whose
+rate is inside keeps a common threshold, called ν, and any other group gets the threshold that
+takes it to the nearer edge. ν is 0, the base model's own cutoff, unless the overall rate has to
+move. So all that is left to choose is where the band lies, and ν.
+
+Below, t_k is group k's threshold, and π_k is its share of the weight.
+"""
 
 import dataclasses
 from collections.abc import Callable
 
 import numpy as np
 
-from rto_tf.core.curves import Curves
-from rto_tf.core.roots import bracket_root
+from rto_tf.core.solvers.rate_curves import RateCurves
+from rto_tf.core.solvers.roots import bracket_root
 from rto_tf.core.types import Floats
 
 
 @dataclasses.dataclass(frozen=True)
-class Solution:
+class Placement:
     """Each group's threshold, and ν, the threshold that the groups inside the band share."""
 
     thresholds: Floats
     nu: float = 0.0
 
 
-def at_fixed_rho(curves: Curves, epsilon: float, rho: float) -> Solution:
-    """A group inside the band keeps t = 0. Any other goes to the nearer edge."""
+def at_fixed_rho(curves: RateCurves, epsilon: float, rho: float) -> Placement:
+    """Returns the thresholds for the band around `rho`."""
     rates = curves.rates(0.0)
     thresholds = np.zeros(len(rates))
     floor, ceiling = rho - epsilon / 2, rho + epsilon / 2
@@ -31,14 +39,19 @@ def at_fixed_rho(curves: Curves, epsilon: float, rho: float) -> Solution:
         if not curves.low + curves.noise < edge < curves.high - curves.noise:
             middle = curves.thresholds(edge)
         np.copyto(thresholds, middle, where=outside > curves.noise)
-    return Solution(thresholds)
+    return Placement(thresholds)
 
 
-def at_best_rho(curves: Curves, epsilon: float, nu: float = 0.0) -> Solution:
-    """Moves the band until Σ π_k (t_k - ν) = 0."""
+def at_best_rho(curves: RateCurves, epsilon: float, nu: float = 0.0) -> Placement:
+    """Returns the thresholds for the band that costs least.
+
+    t_k - ν is the price of moving group k's rate any further. Lifting the band relieves the groups
+    that are held down at its ceiling, and burdens those held up at its floor. At the best place
+    the two cancel: Σ π_k (t_k - ν) = 0. That sum falls as the band rises, so this finds its root.
+    """
     rates = curves.rates(nu)
     if np.ptp(rates) <= epsilon + curves.noise:
-        return Solution(np.full(len(rates), nu), nu)
+        return Placement(np.full(len(rates), nu), nu)
     shares = curves.totals / curves.totals.sum()
 
     def thresholds(floor: float) -> Floats:
@@ -60,11 +73,15 @@ def at_best_rho(curves: Curves, epsilon: float, nu: float = 0.0) -> Solution:
     upper, lower = thresholds(left - noise), thresholds(right + noise)
     above, below = shares @ upper - nu, shares @ lower - nu
     mix = min(max(above / (above - below), 0.0), 1.0) if above > below else 0.0
-    return Solution(upper + mix * (lower - upper), nu)
+    return Placement(upper + mix * (lower - upper), nu)
 
 
-def at_overall_rate(curves: Curves, epsilon: float, budget: float) -> Solution:
-    """Moves ν until the overall rate is `budget`."""
+def at_overall_rate(curves: RateCurves, epsilon: float, budget: float) -> Placement:
+    """Returns the cheapest thresholds under which the overall rate is `budget`.
+
+    Raising ν lowers every rate, so this finds the ν that meets the budget, with the best band for
+    each ν that it tries.
+    """
     shares = curves.totals / curves.totals.sum()
     slack = 10 * curves.noise
 
@@ -83,8 +100,8 @@ def at_overall_rate(curves: Curves, epsilon: float, budget: float) -> Solution:
 
 
 def at_best_gain(
-    curves: Curves, epsilon: float, gain: Callable[[Floats], float], gamma: float
-) -> Solution:
+    curves: RateCurves, epsilon: float, gain: Callable[[Floats], float], gamma: float
+) -> Placement:
     """Searches for the ν whose thresholds have the greatest `gain`.
 
     The gain has many local peaks, none much narrower than the ramp. So scan at a quarter of the

@@ -1,7 +1,6 @@
 """Intervals that hold for all groups' rates at once, and the bound on the gap that follows."""
 
 import math
-import statistics
 
 import numpy as np
 
@@ -37,11 +36,11 @@ def held_out_interval(rates: Floats, effective_rows: Floats, miss: float) -> tup
 
 def mean_radius(variances: Floats, effective_rows: Floats, miss: float) -> Floats:
     """Returns the radius of Student's interval for each mean; NaN for a group of under 2 rows."""
-    z = statistics.NormalDist().inv_cdf(1 - miss / (2 * len(variances)))
+    # Imported here, as it takes longer to load than a fit does to run.
+    from scipy.special import stdtrit
+
     freedom = np.where(effective_rows > 2 - 1e-9, effective_rows - 1, np.nan)
-    # An upper bound on Student's quantile, within 2% of it from 10 rows on.
-    t = np.sqrt(freedom * np.expm1(z**2 / (freedom - 0.5)))
-    return t * np.sqrt(variances / freedom)
+    return -stdtrit(freedom, miss / (2 * len(variances))) * np.sqrt(variances / freedom)
 
 
 def widest_gap(low: Floats, high: Floats) -> tuple[float, int, int]:

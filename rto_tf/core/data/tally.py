@@ -6,17 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from rto_tf.core.groups import check_group_count, group_of, group_order, parts_of
+from rto_tf.core.checks import check_range, check_whole
+from rto_tf.core.data.groups import check_group_count, group_of, group_order, parts_of
+from rto_tf.core.data.sample import Bucketing, Sample
+from rto_tf.core.data.scales import Scale, ScoreType, scale_for
+from rto_tf.core.data.values import FEATURE_DTYPES
 from rto_tf.core.messages import InputError, listing
-from rto_tf.core.options import ScoreType, check_choice, check_range, check_whole
-from rto_tf.core.rule import DOMAINS
-from rto_tf.core.sample import Sample
 from rto_tf.core.types import Floats, Group, Ints
-from rto_tf.core.values import FEATURE_DTYPES
 
 MAX_BUCKETS = 1_000_000
-# Outside this, a probability is within 1.2e-7 of 0 or 1.
-LOGIT_RANGE = (-16.0, 16.0)
 # A logit beyond this is as certain as any, and its sums cannot overflow.
 _LARGEST_LOGIT = 1e6
 
@@ -31,6 +29,11 @@ class Layout:
     buckets: int
 
     @property
+    def scale(self) -> Scale:
+        """The type of the scores, as far as reading them goes. A sketch has no cutoff."""
+        return scale_for(self.score_type)
+
+    @property
     def slots(self) -> int:
         """The number of buckets a group, the two for overflow included."""
         return self.buckets + 2
@@ -41,7 +44,7 @@ class Layout:
         position -= self.low
         position *= self.buckets / (self.high - self.low)
         buckets = np.minimum(position.astype(np.int64) + 1, self.buckets)
-        if self.score_type in ("logit", "regression"):
+        if not self.scale.bounded:
             buckets -= scores < self.low
             buckets += scores > self.high
         return buckets
@@ -55,22 +58,22 @@ class Layout:
 
 def layout_for(score_type: Any, score_range: Any, buckets: Any) -> Layout:
     """Checks a sketch's arguments, and fills in the range that goes with the type of score."""
-    check_choice("score_type", score_type, ScoreType)
+    scale = scale_for(score_type)
     buckets = check_whole("buckets", buckets, 1, MAX_BUCKETS)
-    if score_range is None and score_type == "regression":
+    ends = scale.usual_range if score_range is None else check_range("score_range", score_range)
+    if ends is None:
         raise InputError(
-            "{@score_range} is needed for {@score_type:regression}, and none came. Pass (low, "
-            "high) that covers the scores."
+            "{@score_range} is needed for {@score_type:{kind}}, and none came. Pass (low, high) "
+            "that covers the scores.",
+            kind=score_type,
         )
-    domain = DOMAINS.get(score_type)
-    ends = domain or LOGIT_RANGE if score_range is None else check_range("score_range", score_range)
-    if domain and ends != domain:
+    if scale.bounded and ends != scale.domain:
         raise InputError(
-            "{@score_range} is always {domain} for {@score_type:{score_type}}; got "
-            "{score_range!r}. Leave it out.",
-            domain=domain,
-            score_type=score_type,
-            score_range=score_range,
+            "{@score_range} is always {domain} for {@score_type:{kind}}; got {given!r}. Leave it "
+            "out.",
+            domain=scale.domain,
+            kind=score_type,
+            given=score_range,
         )
     return Layout(score_type, *ends, buckets)
 
@@ -98,7 +101,7 @@ class Tally:
 def tally_of(sample: Sample, layout: Layout) -> Tally:
     """Returns the sums over a sample."""
     scores, labels, weights = sample.scores, sample.labels, sample.weights
-    if layout.score_type == "logit":
+    if layout.scale.logistic:
         scores = np.clip(scores, -_LARGEST_LOGIT, _LARGEST_LOGIT)
     cells = sample.codes * layout.slots + layout.bucket_of(scores)
     columns = [np.ones(len(scores)), scores, np.zeros(len(scores)) if labels is None else labels]
@@ -106,7 +109,7 @@ def tally_of(sample: Sample, layout: Layout) -> Tally:
         columns = [column * weights for column in columns]
     cells, cell_sums = _sum_by(cells, columns, len(sample.groups) * layout.slots)
     errors = np.full(len(sample.groups), np.nan)
-    if layout.score_type == "regression" and labels is not None and not sample.bucketed:
+    if not layout.scale.decides and labels is not None and sample.bucketing is None:
         errors = sample.group_means((scores - labels) ** 2) * sample.totals
     return Tally(
         layout,
@@ -146,10 +149,10 @@ def with_features(tally: Tally, features: tuple[str, ...]) -> Tally:
         return dataclasses.replace(tally, features=features)
     if sorted(features) != sorted(tally.features):
         raise InputError(
-            "The sketch's groups come from {features}, not from {other_features!l}. Use the same "
+            "The sketch's groups come from {features}, not from {asked!l}. Use the same "
             "{@group_features} throughout.",
             features=listing(tally.features) or "one unnamed column",
-            other_features=features,
+            asked=features,
         )
     order = [tally.features.index(name) for name in features]
     groups = tuple(group_of([parts_of(group)[i] for i in order]) for group in tally.groups)
@@ -157,10 +160,11 @@ def with_features(tally: Tally, features: tuple[str, ...]) -> Tally:
     return _add_groups(dataclasses.replace(tally, features=features, dtypes=dtypes, groups=groups))
 
 
-def sample_of(tally: Tally) -> Sample:
+def bucket_points(tally: Tally) -> Sample:
     """Returns each bucket as one weighted point at its mean score."""
     weights, scores, labels = tally.cell_sums
     codes = tally.cells // tally.layout.slots
+    least, most = tally.layout.edges(tally.cells % tally.layout.slots)
     rows, squares, errors = tally.group_sums
     totals = np.bincount(codes, weights, len(tally.groups)).astype(np.float64)
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -178,15 +182,13 @@ def sample_of(tally: Tally) -> Sample:
         dtypes=tally.dtypes,
         missing_rows=tally.missing_rows,
         missing_weight=tally.missing_weight,
-        bucketed=True,
-        base_error=float(errors.sum() / totals.sum()) if tally.groups else np.nan,
+        bucketing=Bucketing(
+            least=least,
+            most=most,
+            rounding=1e-9,
+            base_error=float(errors.sum() / totals.sum()) if tally.groups else np.nan,
+        ),
     )
-
-
-def overflow_share(tally: Tally) -> float:
-    """Returns the share of the weight whose scores lie outside the layout's range."""
-    outside = np.isin(tally.cells % tally.layout.slots, (0, tally.layout.slots - 1))
-    return float(np.average(outside, weights=tally.cell_sums[0]))
 
 
 def _add_groups(*tallies: Tally) -> Tally:

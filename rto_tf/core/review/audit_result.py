@@ -1,17 +1,14 @@
 """What an audit found."""
 
 import dataclasses
-import json
 from collections.abc import Mapping
 from typing import Any
 
-from rto_tf.core.groups import parts_of
+from rto_tf.core.formats import audit_file
 from rto_tf.core.policy import Policy
 from rto_tf.core.printout import group_label, table
+from rto_tf.core.review.measurement import Rates
 from rto_tf.core.types import Floats, Group
-
-FORMAT = "rto-tf audit"
-VERSION = 1
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -39,10 +36,16 @@ class GroupAudit:
     false_positive_rate: float | None = None
 
 
-@dataclasses.dataclass(frozen=True)
-class Distribution:
-    """For plots: each group's share of its weight in each bin of scores, a row a group."""
+@dataclasses.dataclass(frozen=True, eq=False)
+class Evidence:
+    """What an audit keeps for its limits and its plots. It is no part of the public interface.
 
+    Attributes:
+        compared: The rates, after the policy, that its criterion compares.
+        edges, shares: Bins of scores, and the share of a group's weight in each, a row per group.
+    """
+
+    compared: tuple[Rates, ...]
     edges: Floats
     shares: Floats
 
@@ -78,16 +81,12 @@ class Audit:
     error_increase: float | None = None
     missing_share: float
     groups: Mapping[Group, GroupAudit]
-    _distribution: Distribution = dataclasses.field(compare=False)
+    evidence: Evidence = dataclasses.field(compare=False)
 
     def to_dict(self) -> dict[str, Any]:
         """Returns the audit, its policy included, as values that `json.dumps` accepts."""
-        figures = {name: value for name, value in vars(self).items() if not name.startswith("_")}
-        figures["policy"] = json.loads(self.policy.to_json())
-        figures["groups"] = [
-            {"group": list(parts_of(group)), **vars(found)} for group, found in self.groups.items()
-        ]
-        return {"format": FORMAT, "format_version": VERSION, **figures}
+        groups = {group: vars(found) for group, found in self.groups.items()}
+        return audit_file.content(self.policy.to_json(), vars(self), groups)
 
     def __str__(self) -> str:
         bound = "no bound can be given"

@@ -1,74 +1,49 @@
 """Checks a user's numeric columns: scores, weights and labels. None is ever modified."""
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from rto_tf.core.groups import factorize
+from rto_tf.core.data.columns import factorize
+from rto_tf.core.data.scales import LARGEST, Scale
+from rto_tf.core.data.values import text_of
 from rto_tf.core.messages import InputError, offenders
-from rto_tf.core.options import ScoreType
-from rto_tf.core.rule import DOMAINS, ROUNDING
 from rto_tf.core.types import ArrayLike, Floats
-from rto_tf.core.values import text_of
-
-# Beyond this, squares and sums of squares overflow.
-LARGEST = 1e150
-
-_OUT_OF_DOMAIN = {
-    "probability": 'If these are logits, pass score_type="logit".',
-    "margin": 'If these are logits, pass score_type="logit"; otherwise scale them into [-1, 1].',
-}
 
 
-def score_columns(shape: Sequence[int | None], score_type: ScoreType) -> int:
+def score_columns(shape: Sequence[int | None], scale: Scale) -> int:
     """Returns how many columns scores of this shape have, 1 or 2, and refuses other shapes."""
-    widths = (1,) if score_type == "regression" else (1, 2)
     if len(shape) == 1:
         return 1
-    if len(shape) == 2 and shape[1] in widths:
+    if len(shape) == 2 and shape[1] in ((1, 2) if scale.decides else (1,)):
         return shape[1] or 1
-    allowed = "(n,) or (n, 1)" if score_type == "regression" else "(n,), (n, 1) or (n, 2)"
     raise InputError(
-        "{@scores} must have shape {allowed} for {@score_type:{score_type}}; got {shape}. Pass "
-        "one score a row: for several classes, the column of the class that counts as yes.",
-        allowed=allowed,
-        score_type=score_type,
+        "{@scores} must have shape {allowed} for {@score_type:{kind}}; got {shape}. Pass one "
+        "score a row: for several classes, the column of the class that counts as yes.",
+        allowed="(n,), (n, 1) or (n, 2)" if scale.decides else "(n,) or (n, 1)",
+        kind=scale.name,
         shape=tuple(shape),
     )
 
 
-def score_bounds(score_type: ScoreType) -> tuple[float, float]:
-    """Returns the least and the greatest score that is accepted, rounding error included."""
-    if score_type in DOMAINS:
-        low, high = DOMAINS[score_type]
-        return low - ROUNDING, high + ROUNDING
-    largest = sys.float_info.max if score_type == "logit" else LARGEST
-    return -largest, largest
-
-
-def read_scores(scores: ArrayLike, score_type: ScoreType) -> Floats:
+def read_scores(scores: ArrayLike, scale: Scale) -> Floats:
     """Returns one float64 score a row, each finite and within its declared type."""
     values = read_numbers("scores", scores)
-    if score_columns(values.shape, score_type) == 2:
-        with np.errstate(invalid="ignore"):
-            values = values[:, 1] - values[:, 0] if score_type == "logit" else values[:, 1]
+    if score_columns(values.shape, scale) == 2:
+        values = scale.of_two_columns(values)
     values = values.reshape(-1)
-    low, high = score_bounds(score_type)
+    low, high = scale.accepted
     if not len(values) or (values.min() >= low and values.max() <= high):
         return values
     _require_finite("scores", values)
-    outside = (values < low) | (values > high)
-    low, high = DOMAINS.get(score_type, (low, high))
     raise InputError(
-        "{@scores} must lie in [{low:g}, {high:g}] for {@score_type:{score_type}}, but "
-        "{offenders}. {other_score_type}",
-        low=low,
-        high=high,
-        score_type=score_type,
-        offenders=offenders(values, outside),
-        other_score_type=_OUT_OF_DOMAIN.get(score_type, "Rescale them."),
+        "{@scores} must lie in [{ends[0]:g}, {ends[1]:g}] for {@score_type:{kind}}, but "
+        "{offenders}. {advice}",
+        ends=scale.domain if scale.bounded else scale.accepted,
+        kind=scale.name,
+        offenders=offenders(values, (values < low) | (values > high)),
+        advice=scale.advice(values.min(), values.max()),
     )
 
 
@@ -86,11 +61,9 @@ def read_weights(sample_weight: ArrayLike, rows: int) -> Floats:
     return weights
 
 
-def read_labels(
-    labels: ArrayLike, rows: int, score_type: ScoreType, positive_label: Any = None
-) -> Floats:
+def read_labels(labels: ArrayLike, rows: int, scale: Scale, positive_label: Any = None) -> Floats:
     """Returns labels as 0 or 1, or as numbers for regression. Nothing is recoded unasked."""
-    if score_type == "regression":
+    if not scale.decides:
         if positive_label is not None:
             raise InputError(
                 "{@positive_label} does not apply to regression; got {positive_label!r}. Leave it "
@@ -105,10 +78,10 @@ def read_labels(
         missing = np.array([text is None for text in texts])[column.codes]
         raise InputError(
             "{@labels} must be given for every row, but {missing:,} of {rows:,} are missing "
-            "(first: row {other_missing}). Drop those rows or fill them in.",
+            "(first: row {first}). Drop those rows or fill them in.",
             missing=np.count_nonzero(missing),
             rows=rows,
-            other_missing=np.argmax(missing),
+            first=np.argmax(missing),
         )
     found = sorted({text for text in texts if text is not None})
     if positive_label is None:

@@ -9,8 +9,7 @@ import math
 
 import numpy as np
 
-from rto_tf.core.policy import CHUNK
-from rto_tf.core.types import Bools, Floats, Ints
+from rto_tf.core.types import CHUNK, Bools, Floats, Ints
 
 
 def worth_bucketing(rows: int, groups: int) -> bool:
@@ -18,7 +17,7 @@ def worth_bucketing(rows: int, groups: int) -> bool:
     return rows >= 20_000 and rows >= 400 * groups
 
 
-class Buckets:
+class OpeningBuckets:
     """Equal-width buckets of `x` for each group, of which some are open."""
 
     def __init__(self, x: Floats, codes: Ints, weights: Floats | None, count: int):

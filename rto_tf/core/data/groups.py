@@ -1,38 +1,22 @@
 """Turns a user's group columns into integer codes, with no Python loop over rows."""
 
-import collections
 import dataclasses
-import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
-from rto_tf.core.messages import InputError, listing, shown
+from rto_tf.core.data.columns import SMALL_SPAN, compact, factorize
+from rto_tf.core.data.values import dtype_of, is_name, text_of
+from rto_tf.core.messages import InputError, listing
 from rto_tf.core.types import ArrayLike, Group, Ints
-from rto_tf.core.values import dtype_of, is_name, text_of
 
 MAX_GROUPS = 1_000_000
-# Integers that span less than this serve as their own codes.
-_SMALL_SPAN = 1024
-
-
-@dataclasses.dataclass(frozen=True)
-class Column:
-    """A column as `levels[codes]`. Levels may be unused, or spell one value in two ways."""
-
-    codes: Ints
-    levels: Sequence[Any]
-
-    def used(self) -> "Column":
-        """Returns the column without the levels that no row has."""
-        kept, codes = _compact(self.codes, len(self.levels))
-        return Column(codes, [self.levels[index] for index in kept.tolist()])
 
 
 @dataclasses.dataclass(frozen=True)
 class Groups:
-    """Each row's group as `levels[codes]`, where None is a missing group. See `Column`."""
+    """Each row's group as `levels[codes]`, where None is a missing group. See `Coded`."""
 
     codes: Ints
     levels: list[Group | None]
@@ -162,9 +146,9 @@ def read_groups(
     codes, picks = columns[0].codes, [np.arange(len(columns[0].levels))]
     for column in columns[1:]:
         size = len(column.levels)
-        kept, codes = _compact(codes * size + column.codes, len(picks[0]) * size)
+        kept, codes = compact(codes * size + column.codes, len(picks[0]) * size)
         picks = [*(pick[kept // size] for pick in picks), kept % size]
-    if fitting and len(picks[0]) > 2 * _SMALL_SPAN and len(columns) == 1:
+    if fitting and len(picks[0]) > 2 * SMALL_SPAN and len(columns) == 1:
         # Distinct NaN objects are distinct levels, but they are not groups.
         levels = columns[0].levels
         check_not_ids(len(levels) - sum(v != v for v in levels if type(v) is float), lengths[0])
@@ -197,90 +181,3 @@ def check_group_count(groups: int) -> None:
             groups=groups,
             max_groups=MAX_GROUPS,
         )
-
-
-def as_column(name: str, values: ArrayLike) -> list[Any] | np.ndarray:
-    """Returns a list or a 1-D array, without converting one kind of value to another."""
-    if isinstance(values, list | tuple):
-        if not values or not isinstance(values[0], list | np.ndarray):
-            return values if isinstance(values, list) else list(values)
-        array = np.array(values, dtype=object)
-    elif hasattr(values, "to_pylist"):
-        return values.to_pylist()
-    elif np.ma.isMaskedArray(values) or _is_pandas_extension(values):
-        # As a NumPy array, integers with a gap would become floats and lose digits.
-        return as_column(name, values.tolist())
-    else:
-        array = np.asarray(values)
-    if array.ndim == 0 or array.shape[1:] not in ((), (1,)):
-        _refuse_shape(name, f"shape {array.shape}" if array.ndim else shown(values))
-    return array.reshape(-1)
-
-
-def factorize(name: str, values: ArrayLike) -> Column:
-    """Returns the column's distinct values and each row's index among them."""
-    if _is_pandas_extension(values):
-        array: Any = getattr(values, "array", values)
-        is_categorical = hasattr(array, "categories")
-        codes, levels = (array.codes, array.categories) if is_categorical else array.factorize()
-        column = Column(np.add(codes, 1, dtype=np.int64), [None, *levels.tolist()])
-        return column.used() if len(levels) > _SMALL_SPAN else column
-    if hasattr(values, "dictionary_encode"):
-        array = values.combine_chunks() if hasattr(values, "chunks") else values
-        encoded = array.dictionary_encode()
-        codes = encoded.indices.cast("int64").fill_null(-1).to_numpy() + 1
-        return Column(codes, [None, *encoded.dictionary.to_pylist()]).used()
-    values = as_column(name, values)
-    if not isinstance(values, np.ndarray):
-        return _factorize_objects(name, values)
-    if values.dtype.kind in "mM":
-        text_of(name, values.dtype)
-    if values.dtype.kind not in "biuf" or not len(values):
-        return _factorize_objects(name, values.tolist())
-    if values.dtype.kind == "b":
-        return Column(values.astype(np.int64), [False, True])
-    if values.dtype.kind != "f":
-        low, high = int(values.min()), int(values.max())
-        if high - low < max(len(values), _SMALL_SPAN) and high < 2**63:
-            codes = values.astype(np.int64, copy=False)
-            column = Column(codes - low if low else codes, range(low, high + 1))
-            return column if high - low < _SMALL_SPAN else column.used()
-    levels, codes = np.unique(values, return_inverse=True)
-    return Column(codes, levels.tolist())
-
-
-def _factorize_objects(name: str, values: list[Any]) -> Column:
-    index: dict[Any, int] = collections.defaultdict(itertools.count().__next__)
-    try:
-        try:
-            # One pass in C; building bytes is the quickest way to collect small codes.
-            small = bytes(map(index.__getitem__, values))
-            codes = np.frombuffer(small, np.uint8).astype(np.int64)
-        except ValueError:
-            codes = np.fromiter(map(index.__getitem__, values), np.int64, len(values))
-    except TypeError as error:
-        _refuse_shape(name, f"nested values ({error})")
-    return Column(codes, list(index))
-
-
-def _compact(codes: Ints, size: int) -> tuple[Ints, Ints]:
-    """Returns the codes below `size` that occur, and each row's index among them."""
-    if size > 4 * len(codes) + _SMALL_SPAN:
-        return np.unique(codes, return_inverse=True)
-    occurs = np.zeros(size, dtype=bool)
-    occurs[codes] = True
-    return np.flatnonzero(occurs), codes if occurs.all() else (np.cumsum(occurs) - 1)[codes]
-
-
-def _is_pandas_extension(values: Any) -> bool:
-    return hasattr(values, "factorize") and not isinstance(values.dtype, np.dtype)
-
-
-def _refuse_shape(name: str, got: str) -> NoReturn:
-    cross = " For a cross, pass a dict of named columns or a DataFrame." if name == "groups" else ""
-    raise InputError(
-        "{name!a} must be one value a row, of shape (n,); got {got}.{cross}",
-        name=name,
-        got=got,
-        cross=cross,
-    )

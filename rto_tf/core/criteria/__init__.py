@@ -1,0 +1,1 @@
+"""The criteria of fairness, one per file. `table.py` lists them."""

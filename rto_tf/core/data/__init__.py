@@ -1,0 +1,1 @@
+"""What users bring: scores, groups, labels and weights, as rows or in buckets."""

@@ -1,0 +1,178 @@
+"""Checked rows, or a sketch's buckets, in the one form that the solvers and the audit take."""
+
+import dataclasses
+import functools
+import math
+from typing import Any, Literal
+
+import numpy as np
+
+from rto_tf.core.data import inputs
+from rto_tf.core.data.groups import Groups, group_order
+from rto_tf.core.data.scales import Scale
+from rto_tf.core.messages import InputError
+from rto_tf.core.types import ArrayLike, Floats, Group, Ints
+
+# A group's mean prediction over all of its rows, over those with label 1, and those with label 0.
+RateName = Literal["rate", "true_positive_rate", "false_positive_rate"]
+
+# A group with fewer effective rows than this has an uncertain rate.
+FEW_ROWS = 100
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Bucketing:
+    """What is known of the rows behind points that are buckets.
+
+    Attributes:
+        least, most: The range of each bucket's scores. An end may be infinite.
+        rounding: How far rounding in its sums may have moved a bucket's mean score.
+        base_error: The rows' mean of (score - label)², or NaN.
+    """
+
+    least: Floats
+    most: Floats
+    rounding: float = 0.0
+    base_error: float = math.nan
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Sample:
+    """Weighted points, each with a group and a weight above 0.
+
+    A point is a row, or a sketch's bucket at its mean score and mean label.
+    """
+
+    # One entry a point. `codes` index `groups`; no weights means that each is 1.
+    scores: Floats
+    codes: Ints
+    weights: Floats | None
+    labels: Floats | None
+    # One entry a group, in `group_order`. A size is NaN where it is not known.
+    groups: tuple[Group, ...]
+    rows: Floats
+    totals: Floats
+    effective_rows: Floats
+    features: tuple[str, ...]
+    dtypes: tuple[str, ...]
+    # What was left out: rows with no group, and groups whose weights are all 0.
+    missing_rows: float = 0.0
+    missing_weight: float = 0.0
+    weightless: tuple[Group, ...] = ()
+    # None where the points are rows.
+    bucketing: Bucketing | None = None
+
+    @property
+    def shares(self) -> Floats:
+        """π: each group's share of the weight."""
+        return self.totals / self.totals.sum()
+
+    def base(self, scale: Scale) -> Floats:
+        """Returns the base model's decision, or for regression its score, at each point."""
+        if self.bucketing is None or not scale.decides:
+            return scale.base(self.scores)
+        # Rounding must not lift scores that tie at the cutoff above it.
+        return scale.base(self.scores - self.bucketing.rounding)
+
+    def rate_of(self, rate: RateName, values: Floats) -> Floats:
+        """Returns each group's mean over the rows that count toward a rate; NaN if it has none."""
+        if rate == "rate":
+            return self.group_means(values)
+        members, shares = self._members[rate]
+        return self.group_means(values * members) / shares
+
+    def sizes(self, rate: RateName) -> Floats:
+        """Returns the effective number of each group's rows that count toward a rate."""
+        return self.effective_rows * (1 if rate == "rate" else self._members[rate][1])
+
+    @functools.cached_property
+    def _members(self) -> dict[RateName, tuple[Floats, Floats]]:
+        """For each error rate, the share of each point that counts toward it, and of each group."""
+        assert self.labels is not None
+        found: dict[RateName, tuple[Floats, Floats]] = {}
+        members: dict[RateName, Floats] = {
+            "true_positive_rate": self.labels,
+            "false_positive_rate": 1 - self.labels,
+        }
+        for rate, counted in members.items():
+            shares = self.group_means(counted)
+            found[rate] = counted, np.where(shares < 1e-12, np.nan, shares)
+        return found
+
+    def group_means(self, values: Floats) -> Floats:
+        """Returns each group's weighted mean of one value a point."""
+        weighted = values if self.weights is None else values * self.weights
+        return np.bincount(self.codes, weighted, len(self.groups)) / self.totals
+
+    def mean(self, values: Floats) -> float:
+        """Returns the weighted mean of one value a point."""
+        return float(np.average(values, weights=self.weights))
+
+
+def read_sample(
+    scores: ArrayLike,
+    groups: Groups,
+    scale: Scale,
+    labels: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    positive_label: Any = None,
+) -> Sample:
+    """Checks a user's columns, and keeps the rows that have a group and a weight above 0."""
+    values = inputs.read_scores(scores, scale)
+    count = len(values)
+    inputs.check_length("groups", len(groups.codes), count)
+    weights = None if sample_weight is None else inputs.read_weights(sample_weight, count)
+    if labels is not None:
+        labels = inputs.read_labels(labels, count, scale, positive_label)
+
+    levels, codes = groups.levels, groups.codes
+    present = np.bincount(codes, minlength=len(levels))
+    rows = present if weights is None else np.bincount(codes, weights > 0, len(levels))
+    totals = present if weights is None else np.bincount(codes, weights, len(levels))
+    seen = {levels[level] for level in np.flatnonzero(rows).tolist()}
+    names = sorted((group for group in seen if group is not None), key=group_order)
+    position: dict[Group | None, int] = {group: k for k, group in enumerate(names)}
+    recode = np.array([position.get(group, -1) for group in levels], dtype=np.int64)
+    is_missing = np.array([group is None for group in levels], dtype=bool)
+    weightless = {levels[level] for level in np.flatnonzero((present > 0) & (recode < 0)).tolist()}
+
+    def by_group(by_level: np.ndarray) -> Floats:
+        return np.bincount(recode + 1, by_level, len(names) + 1)[1:].astype(np.float64)
+
+    group_rows, group_totals = by_group(rows), by_group(totals)
+    if not np.array_equal(recode, np.arange(len(levels))):
+        codes = recode.take(codes)
+    if group_rows.sum() < count:
+        kept = codes >= 0 if weights is None else (codes >= 0) & (weights > 0)
+        values, codes = values[kept], codes[kept]
+        weights = None if weights is None else weights[kept]
+        labels = None if labels is None else labels[kept]
+    effective = group_rows
+    if weights is not None:
+        effective = 1 / np.bincount(codes, (weights / group_totals[codes]) ** 2, len(names))
+    return Sample(
+        scores=values,
+        codes=codes,
+        weights=weights,
+        labels=labels,
+        groups=tuple(names),
+        rows=group_rows,
+        totals=group_totals,
+        effective_rows=effective,
+        features=groups.features,
+        dtypes=groups.dtypes,
+        missing_rows=float(present[is_missing].sum()),
+        missing_weight=float(totals[is_missing].sum()),
+        weightless=tuple(sorted((g for g in weightless if g is not None), key=group_order)),
+    )
+
+
+def require_rows(sample: Sample) -> None:
+    """Refuses a sample with nothing in it."""
+    if sample.groups:
+        return
+    if sample.weightless:
+        raise InputError("{@sample_weight} is 0 in every row that has a group. Pass some above 0.")
+    if sample.missing_rows or sample.missing_weight:
+        raise InputError("{@groups} is missing in every row. Pass the rows' groups.")
+    raise InputError("{@scores} is empty: there are 0 rows. Pass rows of at least two groups.")

@@ -1,0 +1,286 @@
+"""What a score means. This is the only place that knows one type of score from another."""
+
+import dataclasses
+import math
+import sys
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from rto_tf.core.checks import check_choice, check_number, check_range
+from rto_tf.core.messages import InputError, Message
+from rto_tf.core.types import Floats
+
+ScoreType = Literal["probability", "logit", "margin", "regression"]
+
+DEFAULT_GAMMA = 0.05
+# How far past a bound a score may lie and still count as rounding: a few float32 steps.
+ROUNDING = 1e-6
+# Beyond this, squares and sums of squares overflow.
+LARGEST = 1e150
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Scale(ABC):
+    """A type of score, with the options that give it its meaning.
+
+    A rule works on x, which is the score itself or, for a logit, its probability. It turns x
+    into the merit of a yes, f = gain · x + offset.
+
+    Attributes:
+        domain: Where the scores lie. An end may be infinite.
+        cutoff: The base model says yes where x is above this. It is 0 where there is no decision.
+        low, high: Where predictions lie.
+    """
+
+    name: ClassVar[ScoreType]
+    #: Whether a prediction is the chance of a yes. If not, it is a value in the target's units.
+    decides: ClassVar[bool]
+    #: Whether x is the sigmoid of the score.
+    logistic: ClassVar[bool] = False
+
+    domain: tuple[float, float] = (-math.inf, math.inf)
+    cutoff: float = 0.0
+    gain: float = 1.0
+    low: float = 0.0
+    high: float = 1.0
+
+    @classmethod
+    @abstractmethod
+    def of(cls, cutoff: Any, output_range: Any) -> "Scale":
+        """Checks the options, and returns the scale that they describe."""
+
+    @property
+    @abstractmethod
+    def settings(self) -> dict[str, Any]:
+        """The options of `of` with their defaults filled in; None where one does not apply."""
+
+    @abstractmethod
+    def checked_gamma(self, gamma: Any) -> float | None:
+        """Returns the width of the ramp, or None where a rule has no ramp to widen."""
+
+    @abstractmethod
+    def base(self, scores: Floats) -> Floats:
+        """Returns what the base model answers: 0 or 1, or with no decisions its scores."""
+
+    @abstractmethod
+    def quality(self, predictions: Floats, labels: Floats) -> Floats:
+        """Returns each prediction's expected accuracy or, with no decisions, its squared error."""
+
+    @property
+    def bounded(self) -> bool:
+        """Whether every score lies in a finite domain."""
+        return math.isfinite(self.domain[0])
+
+    @property
+    def accepted(self) -> tuple[float, float]:
+        """The least and the greatest score that is accepted, rounding error included."""
+        if not self.bounded:
+            return -LARGEST, LARGEST
+        rounding = ROUNDING * max(map(abs, self.domain))
+        return self.domain[0] - rounding, self.domain[1] + rounding
+
+    @property
+    def usual_range(self) -> tuple[float, float] | None:
+        """The range that a histogram of these scores covers, unless that depends on the model."""
+        return self.domain if self.bounded else None
+
+    @property
+    def no_and_yes(self) -> tuple[float, float]:
+        """The scores that stand for a certain no and a certain yes."""
+        return self.domain
+
+    @property
+    def break_even(self) -> float:
+        """The chance of the label 1 at which a yes and a no are equally good."""
+        return self.cutoff
+
+    def offset(self, gamma: float) -> float:
+        """Returns f at x = 0, under a ramp of the width `gamma`."""
+        return 0.0
+
+    def x(self, scores: Floats) -> Floats:
+        """Returns the scores on the scale on which a ramp is straight."""
+        return scores
+
+    def score_at(self, x: Floats) -> Floats:
+        """Undoes `x`. An x that no score reaches gives an infinite one."""
+        return x
+
+    def of_two_columns(self, columns: Floats) -> Floats:
+        """Returns one score for each row of (no, yes)."""
+        return columns[:, 1]
+
+    def advice(self, least: float, most: float) -> Message:
+        """Says what to do about scores from `least` to `most`, some of which are not accepted."""
+        return Message("Rescale them.")
+
+    @classmethod
+    def _refuse(cls, name: str, value: Any, reason: str) -> None:
+        if value is not None:
+            raise InputError(
+                "{name!a} does not apply to {@score_type:{kind}}, {reason}; got {value!r}. "
+                "Leave {name!a} out.",
+                name=name,
+                kind=cls.name,
+                reason=reason,
+                value=value,
+            )
+
+
+class Classification(Scale):
+    """Scores of a model that says yes or no."""
+
+    decides = True
+
+    def checked_gamma(self, gamma: Any) -> float:
+        gamma = DEFAULT_GAMMA if gamma is None else check_number("gamma", gamma)
+        if gamma <= 0:
+            raise InputError(
+                "{@gamma} is the width of the ramp and must be above 0; got {gamma}. For a "
+                "nearly hard threshold, pass 0.001.",
+                gamma=gamma,
+            )
+        return gamma
+
+    def base(self, scores: Floats) -> Floats:
+        return (self.x(scores) > self.cutoff).astype(np.float64)
+
+    def quality(self, predictions: Floats, labels: Floats) -> Floats:
+        return predictions * labels + (1 - predictions) * (1 - labels)
+
+    @classmethod
+    def _refuse_output_range(cls, output_range: Any) -> None:
+        cls._refuse("output_range", output_range, "whose predictions lie in [0, 1]")
+
+
+class Probability(Classification):
+    """The chance of a yes, as the model sees it."""
+
+    name: ClassVar[ScoreType] = "probability"
+
+    @classmethod
+    def of(cls, cutoff: Any, output_range: Any) -> Scale:
+        cls._refuse_output_range(output_range)
+        cutoff = 0.5 if cutoff is None else check_number("cutoff", cutoff)
+        if not 0 < cutoff < 1:
+            raise InputError(
+                "{@cutoff} must lie strictly between 0 and 1; got {cutoff}. Give it as a "
+                "probability, also for logits.",
+                cutoff=cutoff,
+            )
+        domain = (-math.inf, math.inf) if cls.logistic else (0.0, 1.0)
+        return cls(domain=domain, cutoff=cutoff, gain=2.0)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"cutoff": self.cutoff, "output_range": None}
+
+    def offset(self, gamma: float) -> float:
+        # γ/2 centres the ramp on the cutoff, so that t = 0 keeps the base model's rate.
+        return gamma / 2 - self.gain * self.cutoff
+
+    def advice(self, least: float, most: float) -> Message:
+        return Message("If these are logits, pass {@score_type:logit}.")
+
+
+class Logit(Probability):
+    """The log of the odds of a yes. Its cutoff is given as a probability."""
+
+    name = "logit"
+    logistic = True
+
+    @property
+    def no_and_yes(self) -> tuple[float, float]:
+        # The sigmoid of 20 is 1 in float32.
+        return -20.0, 20.0
+
+    @property
+    def accepted(self) -> tuple[float, float]:
+        return -sys.float_info.max, sys.float_info.max
+
+    @property
+    def usual_range(self) -> tuple[float, float]:
+        # Outside this, a probability is within 1.2e-7 of 0 or 1.
+        return -16.0, 16.0
+
+    def x(self, scores: Floats) -> Floats:
+        with np.errstate(over="ignore"):
+            return 1 / (1 + np.exp(-scores))
+
+    def score_at(self, x: Floats) -> Floats:
+        p = np.clip(x, 0, 1)
+        with np.errstate(divide="ignore"):
+            return np.log(p) - np.log1p(-p)
+
+    def of_two_columns(self, columns: Floats) -> Floats:
+        with np.errstate(invalid="ignore"):
+            return columns[:, 1] - columns[:, 0]
+
+    def advice(self, least: float, most: float) -> Message:
+        return Scale.advice(self, least, most)
+
+
+class Margin(Classification):
+    """A score in [-1, 1] whose sign is the decision, as in the paper."""
+
+    name = "margin"
+
+    @classmethod
+    def of(cls, cutoff: Any, output_range: Any) -> Scale:
+        cls._refuse_output_range(output_range)
+        cls._refuse("cutoff", cutoff, "which is not a probability")
+        return cls(domain=(-1.0, 1.0))
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"cutoff": None, "output_range": None}
+
+    @property
+    def break_even(self) -> float:
+        return 0.5
+
+    def advice(self, least: float, most: float) -> Message:
+        return Message(
+            "If these are logits, pass {@score_type:logit}; otherwise scale them into [-1, 1]."
+        )
+
+
+class Regression(Scale):
+    """A predicted value, in the target's units."""
+
+    name = "regression"
+    decides = False
+
+    @classmethod
+    def of(cls, cutoff: Any, output_range: Any) -> Scale:
+        cls._refuse("cutoff", cutoff, "which is not a probability")
+        ends = (None, None) if output_range is None else output_range
+        low, high = check_range("output_range", ends, open_ends=True)
+        return cls(low=low, high=high)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        ends = tuple(end if math.isfinite(end) else None for end in (self.low, self.high))
+        return {"cutoff": None, "output_range": ends}
+
+    def checked_gamma(self, gamma: Any) -> None:
+        self._refuse("gamma", gamma, "which has no ramp to widen")
+
+    def base(self, scores: Floats) -> Floats:
+        return scores
+
+    def quality(self, predictions: Floats, labels: Floats) -> Floats:
+        return (predictions - labels) ** 2
+
+
+_SCALES: dict[str, type[Scale]] = {
+    kind.name: kind for kind in (Probability, Logit, Margin, Regression)
+}
+
+
+def scale_for(score_type: Any, cutoff: Any = None, output_range: Any = None) -> Scale:
+    """Returns the scale that these options describe, or refuses them."""
+    check_choice("score_type", score_type, ScoreType)
+    return _SCALES[score_type].of(cutoff, output_range)

@@ -1,0 +1,38 @@
+"""The audit as JSON. Nothing reads it back, so a later version only ever adds fields."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from rto_tf.core.data.groups import parts_of
+from rto_tf.core.types import Group
+
+FORMAT = "rto-tf audit"
+
+# Version 1 is released.
+_VERSION_1 = (
+    *("gap", "gap_before", "gap_bound", "confidence", "approximate", "held_out"),
+    *("accuracy", "accuracy_before", "error", "error_before", "error_increase", "missing_share"),
+)
+_GROUP_VERSION_1 = (
+    *("known", "rows", "effective_rows", "share", "rate_before", "rate"),
+    *("interval_before", "interval", "randomised", "gained", "lost"),
+    *("true_positive_rate_before", "true_positive_rate"),
+    *("false_positive_rate_before", "false_positive_rate"),
+)
+
+
+def content(
+    policy_json: str, figures: Mapping[str, Any], groups: Mapping[Group, Mapping[str, Any]]
+) -> dict[str, Any]:
+    """Returns the fields of the file, as values that `json.dumps` accepts."""
+    return {
+        "format": FORMAT,
+        "format_version": 1,
+        "policy": json.loads(policy_json),
+        **{name: figures[name] for name in _VERSION_1},
+        "groups": [
+            {"group": list(parts_of(group)), **{name: found[name] for name in _GROUP_VERSION_1}}
+            for group, found in groups.items()
+        ],
+    }

@@ -1,0 +1,1 @@
+"""How a score and a group become a prediction, and a prediction a decision."""

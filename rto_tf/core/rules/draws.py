@@ -1,0 +1,46 @@
+"""The uniform draw u behind each decision `u < h`: fixed by a key, or fresh."""
+
+import struct
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+from siphashc import siphash
+
+from rto_tf.core.data.columns import as_column
+from rto_tf.core.data.inputs import check_length
+from rto_tf.core.data.values import text_of
+from rto_tf.core.types import CHUNK, ArrayLike, Floats
+
+# A keyed draw is a multiple of 1 / STEPS: every such number is exact in float64.
+STEPS = 2**53
+
+
+def draws(rows: int, keys: ArrayLike | None, seed: int) -> Floats:
+    """Returns u in [0, 1) for each row. A row whose key is missing or empty gets a fresh draw.
+
+    A key's draw is its SipHash-2-4 under the hash key (seed, 0), which TensorFlow computes too.
+    """
+    u = np.random.default_rng().random(rows)
+    if keys is None:
+        return u
+    column = as_column("keys", keys)
+    check_length("keys", len(column), rows)
+    hash_key = struct.pack("<QQ", seed, 0)
+    for start in range(0, rows, CHUNK):
+        encoded = _encode(column[start : start + CHUNK])
+        keyed = np.fromiter(map(bool, encoded), bool, len(encoded))
+        hashes = np.fromiter(map(siphash, repeat(hash_key), encoded), np.uint64, len(encoded))
+        np.copyto(u[start : start + CHUNK], hashes % np.uint64(STEPS) / STEPS, where=keyed)
+    return u
+
+
+def _encode(keys: list[Any] | np.ndarray) -> list[bytes]:
+    if isinstance(keys, np.ndarray):
+        if keys.dtype.kind in "iu":
+            return [b"%d" % key for key in keys.tolist()]
+        keys = list(keys) if keys.dtype.kind in "mM" else keys.tolist()
+    try:
+        return list(map(str.encode, keys))
+    except (TypeError, UnicodeError):
+        return [k if isinstance(k, bytes) else (text_of("keys", k) or "").encode() for k in keys]

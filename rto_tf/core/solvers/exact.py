@@ -1,0 +1,106 @@
+"""The exact solver: the cheapest thresholds that bring the groups' rates within ε."""
+
+import dataclasses
+import functools
+import math
+
+from rto_tf.core.data.sample import Sample
+from rto_tf.core.data.scales import Scale
+from rto_tf.core.messages import InputError
+from rto_tf.core.rules.ramp import Ramp
+from rto_tf.core.solvers import band
+from rto_tf.core.solvers.buckets import OpeningBuckets, worth_bucketing
+from rto_tf.core.solvers.problem import Goal, Solution
+from rto_tf.core.solvers.rate_curves import RateCurves
+from rto_tf.core.types import Floats
+
+
+class ExactSolver:
+    """Solves one vetted sample, for as many values of ε as are asked for."""
+
+    def __init__(self, sample: Sample, goal: Goal):
+        self._sample, self._goal = sample, goal
+        self._ramp = _with_finite_range(goal, sample.scores)
+        self._x = self._ramp.scale.x(sample.scores)
+        self._count = len(sample.groups)
+        self._budget = base_rate(sample, goal.ramp.scale) if goal.rho == "preserve" else math.nan
+        self._buckets = None
+        # The search on labels visits every part of the curves, so no bucket could stay closed.
+        if goal.rho != "labels" and worth_bucketing(len(self._x), self._count):
+            self._buckets = OpeningBuckets(self._x, sample.codes, sample.weights, self._count)
+
+    def solve(self, epsilon: float) -> Solution:
+        """Returns the ramp that minimises the objective with a gap of at most `epsilon`."""
+        if self._buckets is None:
+            placed = self._place(self._row_curves, epsilon)
+        else:
+            placed = self._place_on_buckets(self._buckets, epsilon)
+        return Solution(self._goal.ramp.at(placed.thresholds), placed.nu)
+
+    def _place_on_buckets(self, buckets: OpeningBuckets, epsilon: float) -> band.Placement:
+        while True:
+            x, codes, weights = buckets.points()
+            curves = RateCurves(self._ramp.f(x), codes, weights, self._count, self._ramp)
+            placed = self._place(curves, epsilon)
+            if not buckets.open_at(*self._ramp.at(placed.thresholds).x_ends()):
+                return placed
+
+    def _place(self, curves: RateCurves, epsilon: float) -> band.Placement:
+        rho = self._goal.rho
+        if rho == "optimal":
+            return band.at_best_rho(curves, epsilon)
+        if rho == "preserve":
+            return band.at_overall_rate(curves, epsilon, self._budget)
+        if rho == "labels":
+            return band.at_best_gain(curves, epsilon, self._gain, self._ramp.gamma)
+        return band.at_fixed_rho(curves, epsilon, rho)
+
+    def _curves(self, weights: Floats | None) -> RateCurves:
+        f = self._ramp.f(self._x)
+        return RateCurves(f, self._sample.codes, weights, self._count, self._ramp)
+
+    @functools.cached_property
+    def _row_curves(self) -> RateCurves:
+        return self._curves(self._sample.weights)
+
+    @functools.cached_property
+    def _label_curves(self) -> RateCurves:
+        """The curves under the weights w(1 + y), which stay positive where a group has no yes."""
+        labels, weights = self._sample.labels, self._sample.weights
+        assert labels is not None
+        return self._curves(1 + labels if weights is None else (1 + labels) * weights)
+
+    def _gain(self, thresholds: Floats) -> float:
+        """E[h · (y - c)] for the break-even chance c, as E[h · (1 + y)] - (1 + c) · E[h]."""
+        plain, labelled = self._row_curves, self._label_curves
+        approved = plain.totals @ plain.rates(thresholds)
+        gain = labelled.totals @ labelled.rates(thresholds)
+        return float((gain - (1 + self._ramp.scale.break_even) * approved) / plain.totals.sum())
+
+
+def base_rate(sample: Sample, scale: Scale) -> float:
+    """Returns the overall rate that `rho="preserve"` keeps, if a rule can reach it."""
+    rate = sample.mean(sample.base(scale))
+    rounding = 1e-12 * abs(rate)
+    if not scale.low - rounding <= rate <= scale.high + rounding:
+        raise InputError(
+            "{@rho:preserve} is out of reach: the mean score, {rate:g}, lies outside "
+            "{@output_range} {output_range}. Widen the range, or pass {@rho:optimal}.",
+            rate=rate,
+            output_range=scale.settings["output_range"],
+        )
+    return rate
+
+
+def _with_finite_range(goal: Goal, scores: Floats) -> Ramp:
+    """Closes an open end of a regression's range so far out that no row can reach it."""
+    scale = goal.ramp.scale
+    if math.isfinite(scale.low) and math.isfinite(scale.high):
+        return goal.ramp
+    least, most = float(scores.min()), float(scores.max())
+    # Every group's mean ends up among these, and its rows within the scores' spread of that.
+    fixed = [] if isinstance(goal.rho, str) else [goal.rho]
+    means = [mean for mean in (least, most, scale.low, scale.high, *fixed) if math.isfinite(mean)]
+    room = 1.01 * max(most - least, 1e-6 * max(map(abs, means))) or 1.0
+    low, high = max(scale.low, min(means) - room), min(scale.high, max(means) + room)
+    return dataclasses.replace(goal.ramp, scale=dataclasses.replace(scale, low=low, high=high))
