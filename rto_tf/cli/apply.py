@@ -30,6 +30,7 @@ from rto_tf.core.policy import DECISION, KNOWN_GROUP, PREDICTION, Policy, Unknow
     help="The file to write: .csv, .tsv, .jsonl or .parquet, and .gz to compress it.",
 )
 @flags.decimal
+@flags.encoding
 @flags.case_sensitive
 def apply(policy_path: Path, file: Path, output: Path, **given: Any) -> None:
     """Apply POLICY to the scores in FILE.

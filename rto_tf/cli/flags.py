@@ -4,8 +4,22 @@ from pathlib import Path
 
 import click
 
+from rto_tf.core.messages import InputError
+
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+def _text_encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise InputError(
+            "{name!r} is not a text encoding. Try a name such as cp1251, cp1250 or shift_jis.",
+            name=name,
+        ) from None
+    return name
+
 
 policy = click.argument(
     "policy_path", metavar="POLICY", type=click.Path(exists=True, path_type=Path)
@@ -30,6 +44,12 @@ decimal = click.option(
     type=click.Choice([".", ","]),
     help="The file's decimal mark. Needed only for a number such as 1,234.",
 )
+encoding = click.option(
+    "--encoding",
+    type=_text_encoding,
+    metavar="NAME",
+    help="The file's encoding, such as cp1251, if it is not Unicode or Windows-1252.",
+)
 case_sensitive = click.option(
     "--case-sensitive", is_flag=True, help="Accept groups that differ only by case as distinct."
 )
@@ -38,6 +58,8 @@ case_sensitive = click.option(
 def check_distinct(output: Path | None, flag: str, *inputs: Path | None) -> None:
     """Refuses to write over a file that the command reads."""
     if output and output.exists() and any(path and output.samefile(path) for path in inputs):
-        raise ValueError(
-            f"{flag} {output} would replace an input of this command. Name a new file."
+        raise InputError(
+            "{flag} {file} would replace an input of this command. Name a new file.",
+            flag=flag,
+            file=output,
         )

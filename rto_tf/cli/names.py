@@ -8,7 +8,7 @@ from collections.abc import Collection
 import numpy as np
 
 from rto_tf.cli.tables.numbers import is_real
-from rto_tf.cli.tables.rows import Column, Name, Rows
+from rto_tf.cli.tables.staged import Spelling, Staged, Wanted
 from rto_tf.core.data.values import appearance
 from rto_tf.core.messages import listing, shown, warn
 
@@ -16,7 +16,7 @@ _BOOLEANS = {"true": "1", "false": "0", "": ""}
 
 
 def group_values(
-    rows: Rows, column: Column, known: Collection[str], *, case_sensitive: bool
+    rows: Staged, column: Wanted, known: Collection[str], *, case_sensitive: bool
 ) -> np.ndarray:
     """Returns the group that each spelling stands for, given the values that a policy knows."""
     names = rows.names[column]
@@ -28,7 +28,7 @@ def group_values(
     for value in known:
         spellings[unicodedata.normalize("NFC", value.strip())].append(value)
 
-    def meaning(name: Name) -> str:
+    def meaning(name: Spelling) -> str:
         if booleans:
             return _BOOLEANS[name.value.casefold()]
         if not name.value:
@@ -50,7 +50,7 @@ def group_values(
     return np.array(values, dtype=object)
 
 
-def feature_dtype(rows: Rows, column: Column) -> str:
+def feature_dtype(rows: Staged, column: Wanted) -> str:
     """Returns the type that a group feature has in the file, or that its text plainly has."""
     declared = rows.sql_type(column)
     if _are_booleans(rows, column):
@@ -63,11 +63,11 @@ def feature_dtype(rows: Rows, column: Column) -> str:
     return "int64" if re.fullmatch(r"U?(TINY|SMALL|BIG)?INT(EGER)?", declared) else "string"
 
 
-def label_values(rows: Rows, column: Column, positive: str | None) -> np.ndarray:
+def label_values(rows: Staged, column: Wanted, positive: str | None) -> np.ndarray:
     """Returns 1 or 0 for each spelling of a label."""
     names = rows.names[column]
     values = [name.value for name in names]
-    yes = "1" if positive is None else Name(positive, 0).value
+    yes = "1" if positive is None else Spelling(positive, 0).value
     if all(value.casefold() in _BOOLEANS for value in values):
         values = [_BOOLEANS[value.casefold()] for value in values]
         yes = _BOOLEANS.get(yes.casefold(), yes)
@@ -91,13 +91,13 @@ def label_values(rows: Rows, column: Column, positive: str | None) -> np.ndarray
     return np.array([value == yes for value in values], dtype=np.float64)
 
 
-def _are_booleans(rows: Rows, column: Column) -> bool:
+def _are_booleans(rows: Staged, column: Wanted) -> bool:
     spelled = all(name.value.casefold() in _BOOLEANS for name in rows.names[column])
     return spelled and rows.sql_type(column) in (None, "BOOLEAN")
 
 
 def _refuse_lookalikes(
-    rows: Rows, column: Column, values: list[str], known: Collection[str]
+    rows: Staged, column: Wanted, values: list[str], known: Collection[str]
 ) -> None:
     """Refuses a value that the policy lacks and that looks like another."""
     seen: dict[str, tuple[str, int | None]] = {appearance(v): (v, None) for v in known}

@@ -10,7 +10,7 @@ import click
 import numpy as np
 
 from rto_tf.cli.names import feature_dtype, group_values, label_values
-from rto_tf.cli.tables.rows import Column, Rows
+from rto_tf.cli.tables.staged import Staged, Wanted
 from rto_tf.cli.tables.table import fold
 from rto_tf.cli.tables.workspace import workspace
 from rto_tf.core.data.groups import parts_of, read_groups
@@ -36,6 +36,7 @@ class Reading:
     weight: str | None = None
     key: str | None = None
     decimal: str | None = None
+    encoding: str | None = None
     case_sensitive: bool = False
 
     @classmethod
@@ -62,14 +63,14 @@ class Scored:
 
     def __init__(
         self,
-        rows: Rows,
-        layout: "_Layout",
+        rows: Staged,
+        roles: "_Roles",
         reading: Reading,
         options: Options,
         policy: Policy | None,
     ) -> None:
         self.rows = rows
-        self._layout = layout
+        self._roles = roles
         self._options = options
         self._check_ranges()
         groups = policy.groups if policy else ()
@@ -80,25 +81,25 @@ class Scored:
                 {parts_of(group)[i] for group in groups},
                 case_sensitive=reading.case_sensitive,
             )
-            for i, column in enumerate(layout.groups.values())
+            for i, column in enumerate(roles.groups.values())
         }
-        if layout.label and layout.label.kind == "name":
-            self._values[layout.label] = label_values(rows, layout.label, reading.positive_label)
-        if layout.key and (empty := rows.empty(layout.key)):
+        if roles.label and roles.label.kind == "name":
+            self._values[roles.label] = label_values(rows, roles.label, reading.positive_label)
+        if roles.key and (empty := rows.empty(roles.key)):
             warn(
-                f"{rows.at(empty[0], layout.key)}: the cell is empty. The {empty[2]:,} row(s) with "
+                f"{rows.at(empty[0], roles.key)}: the cell is empty. The {empty[2]:,} row(s) with "
                 "no key get a fresh draw, so their decisions may change from run to run."
             )
 
     @property
     def feature_dtypes(self) -> tuple[str, ...]:
-        return tuple(feature_dtype(self.rows, column) for column in self._layout.groups.values())
+        return tuple(feature_dtype(self.rows, column) for column in self._roles.groups.values())
 
     def first_without_group(self) -> str | None:
         """Returns where the first empty group cell is, if there is one."""
         empty = [
             (name.first_row, column)
-            for column in self._layout.groups.values()
+            for column in self._roles.groups.values()
             for name in self.rows.names[column]
             if not name.value
         ]
@@ -106,14 +107,12 @@ class Scored:
 
     def batches(self, task: str, size: int | None = None) -> Iterator[Batch]:
         """Yields every row, in order."""
-        layout = self._layout
+        roles = self._roles
         for start, columns in self.rows.batches(task, size):
             columns.update({c: values[columns[c]] for c, values in self._values.items()})
-            groups = {feature: columns[column] for feature, column in layout.groups.items()}
-            optional = (
-                columns[c] if c else None for c in (layout.label, layout.weight, layout.key)
-            )
-            yield Batch(start, columns[layout.score], groups, *optional)
+            groups = {feature: columns[column] for feature, column in roles.groups.items()}
+            optional = (columns[c] if c else None for c in (roles.label, roles.weight, roles.key))
+            yield Batch(start, columns[roles.score], groups, *optional)
 
     def summary(self) -> Sample:
         """Returns all the rows at once or, past MAX_EXACT_ROWS, their sketch."""
@@ -126,7 +125,7 @@ class Scored:
             return read_sample(batch.scores, groups, scale, batch.labels, batch.weights)
         score_range = None
         if self._options.scale.usual_range is None:
-            low, high = self.rows.extent(self._layout.score)
+            low, high = self.rows.extent(self._roles.score)
             score_range = (low, high if high > low else low + max(abs(low), 1))
         sketch = Sketch(score_type=self._options.score_type, score_range=score_range)
         for batch in self.batches("Sketching"):
@@ -149,9 +148,9 @@ class Scored:
                 f"With --score-type {scale.name}, scores lie in [{low:g}, {high:g}]. For logits "
                 "or for a regression's outputs, fit with --score-type logit or regression"
             )
-            checks.append((self._layout.score, *scale.accepted, rule))
-        if self._layout.weight:
-            checks.append((self._layout.weight, 0, LARGEST, "A weight is 0 or more"))
+            checks.append((self._roles.score, *scale.accepted, rule))
+        if self._roles.weight:
+            checks.append((self._roles.weight, 0, LARGEST, "A weight is 0 or more"))
         for column, low, high, rule in checks:
             if outside := self.rows.outside(column, low, high):
                 row, value, count = outside
@@ -166,44 +165,43 @@ def open_scored(
     path: Path, reading: Reading, options: Options, policy: Policy | None = None
 ) -> Iterator[Scored]:
     """Reads and checks a file. Pass `policy` for rows that it will be applied to."""
-    layout = _Layout.of(reading, options, policy)
+    roles = _Roles.of(reading, options, policy)
     with workspace(path) as space:
-        yield Scored(
-            Rows(path, layout.columns, space, reading.decimal), layout, reading, options, policy
-        )
+        rows = Staged(path, roles.columns, space, reading.decimal, reading.encoding)
+        yield Scored(rows, roles, reading, options, policy)
 
 
 @dataclasses.dataclass(frozen=True)
-class _Layout:
+class _Roles:
     """The column that plays each part."""
 
-    score: Column
-    groups: dict[str, Column]
-    label: Column | None
-    weight: Column | None
-    key: Column | None
+    score: Wanted
+    groups: dict[str, Wanted]
+    label: Wanted | None
+    weight: Wanted | None
+    key: Wanted | None
 
     @classmethod
-    def of(cls, reading: Reading, options: Options, policy: Policy | None) -> "_Layout":
+    def of(cls, reading: Reading, options: Options, policy: Policy | None) -> "_Roles":
         regression = not options.scale.decides
         if reading.positive_label is not None and (regression or reading.label is None):
             raise ValueError("--positive-label needs --label, and scores of a classifier.")
         if reading.key is not None and regression:
             raise ValueError("A regression policy makes no decisions, so leave --key out.")
 
-        def column(name: str | None, flag: str, kind: Any) -> Column | None:
-            return None if name is None else Column(name, flag, kind)
+        def column(name: str | None, flag: str, kind: Any) -> Wanted | None:
+            return None if name is None else Wanted(name, flag, kind)
 
         return cls(
-            Column(reading.score, "--score", "number"),
-            {f: Column(name, "--group", "name") for f, name in _features(reading, policy).items()},
+            Wanted(reading.score, "--score", "number"),
+            {f: Wanted(name, "--group", "name") for f, name in _features(reading, policy).items()},
             column(reading.label, "--label", "number" if regression else "name"),
             column(reading.weight, "--weight", "number"),
             column(reading.key, "--key", "key"),
         )
 
     @property
-    def columns(self) -> list[Column]:
+    def columns(self) -> list[Wanted]:
         every = [self.score, *self.groups.values(), self.label, self.weight, self.key]
         return [column for column in every if column]
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import rto_tf
-from rto_tf.cli.tables import rows as rows_module
+from rto_tf.cli.tables import staged
 from tests.cli.samples import APPLY, cells, prepare, scored, write
 
 
@@ -15,7 +15,7 @@ def output():
 
 @pytest.mark.slow
 def test_rows_stay_in_step_across_batches_and_threads(run, monkeypatch):
-    monkeypatch.setattr(rows_module, "BATCH_ROWS", 70_001)
+    monkeypatch.setattr(staged, "BATCH_ROWS", 70_001)
     rows, policy = prepare(scored(400_000), gamma=0.5, decision_seed=3)
     run(f"{APPLY} --key id")
     out = output()
@@ -49,7 +49,7 @@ def test_regression_adds_the_adjusted_value_and_no_decision(run):
 
 
 def test_unknown_groups_are_flagged_with_one_warning_for_the_file(run, monkeypatch):
-    monkeypatch.setattr(rows_module, "BATCH_ROWS", 2)
+    monkeypatch.setattr(staged, "BATCH_ROWS", 2)
     prepare()
     write("score,group\n0.9,NA\n0.9,01\n0.9,1\n0.1,\n0.5,x\n")
     said = run(APPLY).stderr

@@ -7,7 +7,7 @@ import pytest
 import rto_tf
 from rto_tf.cli import scored as scored_module
 from rto_tf.cli.fit import fit
-from rto_tf.cli.tables import rows as rows_module
+from rto_tf.cli.tables import staged
 from tests.cli.samples import FIT, scored, write
 
 
@@ -121,7 +121,7 @@ def test_a_mistake_is_explained_in_flags(run, flags, message):
 @pytest.mark.parametrize("score_type", ["probability", "logit", "regression"])
 def test_a_long_file_is_sketched_and_says_so(run, monkeypatch, score_type):
     monkeypatch.setattr(scored_module, "MAX_EXACT_ROWS", 2999)
-    monkeypatch.setattr(rows_module, "BATCH_ROWS", 700)
+    monkeypatch.setattr(staged, "BATCH_ROWS", 700)
     rows = scored(3000)
     if score_type != "probability":
         rows["score"] = rows.score * 8 - 4

@@ -9,15 +9,16 @@ from pathlib import Path
 import duckdb
 
 from rto_tf.cli.tables.table import Table, source
-from rto_tf.cli.tables.unpack import Unpacked
+from rto_tf.cli.tables.unpack import head
 from rto_tf.cli.tables.workspace import Workspace, reason, text
+from rto_tf.core.messages import InputError
 
 
-def looks_like_json(name: Path, file: Unpacked) -> bool:
+def looks_like_json(name: Path, path: Path) -> bool:
     """Goes by the content, or by the name where the file starts with something else."""
-    if file.head.strip() and name.name.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson")):
+    if head(path).strip() and name.name.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson")):
         return True
-    return re.match(rb'\s*(\[\s*)?\{\s*["}]', file.head) is not None
+    return re.match(rb'\s*(\[\s*)?\{\s*["}]', head(path)) is not None
 
 
 class JsonLines(Table):
@@ -25,14 +26,13 @@ class JsonLines(Table):
 
     irregular = "NOT starts_with(json, '{')"
 
-    def __init__(self, name: Path, file: Unpacked, space: Workspace) -> None:
+    def __init__(self, name: Path, path: Path, space: Workspace) -> None:
         super().__init__(name, space)
-        self._path = file.path
-        self.is_array = file.head.lstrip().startswith(b"[")
+        self._path = path
+        self.is_array = head(path).lstrip().startswith(b"[")
         layout = "array" if self.is_array else "newline_delimited"
         self.relation = (
-            f"read_json_objects({source(file.path)}, format = '{layout}', "
-            "compression = 'uncompressed')"
+            f"read_json_objects({source(path)}, format = '{layout}', compression = 'uncompressed')"
         )
         try:
             space.run(
@@ -48,7 +48,9 @@ class JsonLines(Table):
         for keys, first in layouts:
             if len(set(keys)) < len(keys):
                 twice = next(key for key in keys if keys.count(key) > 1)
-                raise ValueError(f"{self.at(first)}: the key {twice!r} is there twice. Keep one.")
+                raise InputError(
+                    "{at}: the key {key!r} is there twice. Keep one.", at=self.at(first), key=twice
+                )
             for key in keys:
                 self._first_rows.setdefault(key, first)
         self._layouts = [set(keys) for keys, _ in layouts]
@@ -60,9 +62,12 @@ class JsonLines(Table):
         for key, first in self._first_rows.items():
             respelled = key.strip().casefold() == found.strip().casefold()
             if respelled and any(key in keys and found not in keys for keys in self._layouts):
-                raise ValueError(
-                    f"{self.at(first)}: the key {key!r} stands where other rows have {found!r}. "
-                    "Spell it one way."
+                raise InputError(
+                    "{at}: the key {key!r} stands where other rows have {usual!r}. "
+                    "Spell it one way.",
+                    at=self.at(first),
+                    key=key,
+                    usual=found,
                 )
         return column
 
@@ -87,11 +92,18 @@ class JsonLines(Table):
                     continue
             except (ValueError, RecursionError):
                 pass
-            raise ValueError(
-                f"{self.name}, line {number:,}: {line.strip()[:80]!r} is not a JSON object. "
-                "JSON Lines has one whole object on each line."
+            raise InputError(
+                "{file}, line {line:,}: {text!r} is not a JSON object. "
+                "JSON Lines has one whole object on each line.",
+                file=self.name,
+                line=number,
+                text=line.strip(),
             )
-        raise ValueError(f"{self.name} is not JSON Lines or an array of objects: {problem}")
+        raise InputError(
+            "{file} is not JSON Lines or an array of objects: {cause}",
+            file=self.name,
+            cause=problem,
+        )
 
     def _lines(self) -> Iterator[tuple[int, str]]:
         with self._path.open(encoding="utf-8", newline="\n") as stream:

@@ -1,13 +1,14 @@
-"""Numbers as people write them. All explain themselves except those like 1,234 and 1.234."""
+"""Numbers as people write them.
+
+DuckDB casts each cell twice, once for each decimal mark. Nearly every cell has one reading. One
+that has two, such as 1,234, needs the file's other numbers or --decimal to settle it.
+"""
 
 import re
 from enum import IntEnum
 
 from rto_tf.cli.tables.table import Table
 from rto_tf.cli.tables.workspace import text, trimmed
-
-_LEAD = r"[+-]?[1-9]\d{0,2}"
-_SPACE = r"\pZ'’"
 
 
 class Mark(IntEnum):
@@ -31,50 +32,30 @@ def number_sql(table: Table, column: int, name: str, decimal: str | None) -> lis
     The last gives `name` (NULL where the cell is no number), `name_mark`, and `name_text`, the
     cell itself where a message may have to quote it.
     """
-    cell, plain, mark = f"{name}_cell", f"{name}_plain", f"{name}_mark"
-
-    def like(pattern: str) -> str:
-        return f"regexp_full_match({cell}, {text(pattern)})"
-
-    def without(characters: str) -> str:
-        bare = f"regexp_replace({cell}, {text(f'[{characters}]')}, '', 'g')"
-        return f"try_cast(replace({bare}, ',', '.') AS DOUBLE)"
-
+    cell, plain, point, comma = (f"{name}_{part}" for part in ("cell", "plain", "point", "comma"))
     if is_real(table.sql_type(column)):
         return [
-            f"{table.value(column)}::DOUBLE AS {plain}",
-            f"0 AS {mark}",
-            f"{plain} AS {name}, {mark}::TINYINT AS {mark}, "
-            f"if(isfinite({plain}), NULL, {plain}::VARCHAR) AS {name}_text",
+            f"{table.value(column)}::DOUBLE AS {name}",
+            f"0 AS {name}_mark",
+            f"{name}, {name}_mark, if(isfinite({name}), NULL, {name}::VARCHAR) AS {name}_text",
         ]
-
-    # In a format with types, a point is a decimal point whatever the country.
-    either_point = like(_LEAD + r"\.\d{3}") if table.delimiter else "false"
-    either_comma = like(_LEAD + r",\d{3}")
-    spaced = like(rf"{_LEAD}([{_SPACE}]\d{{3}})+")
-    comma = like(rf"([+-]?\d*|{_LEAD}([.{_SPACE}]\d{{3}})+)(,\d+)?([eE][+-]?\d+)?")
-    point = like(rf"{_LEAD}([,{_SPACE}]\d{{3}})+(\.\d+)?")
-    comma_decimal = [Mark.COMMA, Mark.EITHER_COMMA] if decimal != "." else [Mark.COMMA]
-    if decimal == ",":
-        comma_decimal.append(Mark.EITHER_POINT)
+    # Of the numbers that a program writes, only those like 1.234 have a second reading; and in a
+    # format with types, a point is a decimal point whatever the country.
+    twofold = f"strlen({cell}) <= 8 AND {cell}[-4] = '.'" if table.delimiter else "false"
+    has_comma = f"contains({cell}, ',')"
+    by_comma = {",": "true", ".": "false", None: has_comma}[decimal]
     return [
         f"replace({trimmed(table.text(column))}, '−', '-') AS {cell}, "
         f"if(contains({cell}, '_'), NULL, try_cast({cell} AS DOUBLE)) AS {plain}",
-        f"""CASE WHEN {plain} IS NOT NULL THEN
-                 CASE WHEN NOT contains({cell}, '.') THEN {Mark.NONE:d}
-                      WHEN strlen({cell}) > 8 THEN {Mark.POINT:d}
-                      WHEN {either_point} THEN {Mark.EITHER_POINT:d}
-                      ELSE {Mark.POINT:d} END
-            WHEN {either_comma} THEN {Mark.EITHER_COMMA:d}
-            WHEN {spaced} THEN {Mark.NONE:d}
-            WHEN {comma} THEN {Mark.COMMA:d}
-            WHEN {point} THEN {Mark.POINT:d} END AS {mark}""",
-        f"""CASE WHEN {mark} IN ({", ".join(f"{m:d}" for m in comma_decimal)})
-                 THEN {without("." + _SPACE)}
-            WHEN {plain} IS NOT NULL THEN {plain}
-            WHEN {mark} IS NOT NULL THEN {without("," + _SPACE)} END AS {name},
-            {mark}::TINYINT AS {mark},
-            if(isfinite({name}) AND {mark} < {Mark.EITHER_POINT:d}, NULL, {cell}) AS {name}_text""",
+        f"coalesce({plain}, {_cast(cell, '.', ',')}) AS {point}, "
+        f"if({plain} IS NULL OR {twofold}, {_cast(cell, ',', '.')}, NULL) AS {comma}",
+        f"""if({by_comma}, coalesce({comma}, {point}), coalesce({point}, {comma})) AS {name},
+        CASE WHEN {comma} IS NULL THEN if(contains({cell}, '.') OR {has_comma}, {Mark.POINT:d}, 0)
+             WHEN {point} IS NULL THEN {Mark.COMMA:d}
+             WHEN {point} = {comma} THEN {Mark.NONE:d}
+             ELSE if({has_comma}, {Mark.EITHER_COMMA:d}, {Mark.EITHER_POINT:d})
+        END::TINYINT AS {name}_mark,
+        if(isfinite({name}) AND {name}_mark <= {Mark.COMMA:d}, NULL, {cell}) AS {name}_text""",
     ]
 
 
@@ -87,3 +68,14 @@ def undecided(marks: set[Mark], delimiter: str | None) -> Mark | None:
     if Mark.EITHER_POINT in marks and (commas or (delimiter == ";" and not points)):
         return Mark.EITHER_POINT
     return None
+
+
+def _cast(cell: str, decimal: str, thousands: str) -> str:
+    """Returns SQL for a cell's number under these marks, or NULL if it does not follow them."""
+    # DuckDB's own `thousands` option drops the mark wherever it stands, and takes 0,5 for 5.
+    spaces = r"[\pZ'’]"
+    grouped = rf"[1-9]\d{{0,2}}(([{thousands}]\d{{3}})+|({spaces}\d{{3}})+)"
+    pattern = rf"[+-]?(\d*|{grouped})([{decimal}]\d+)?([eE][+-]?\d+)?"
+    bare = f"regexp_replace({cell}, {text(f'[{thousands}]|{spaces}')}, '', 'g')"
+    number = f"try_cast(replace({bare}, ',', '.') AS DOUBLE)"
+    return f"if(regexp_full_match({cell}, {text(pattern)}), {number}, NULL)"

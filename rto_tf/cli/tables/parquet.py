@@ -5,16 +5,16 @@ from pathlib import Path
 import duckdb
 
 from rto_tf.cli.tables.table import Table, source
-from rto_tf.cli.tables.unpack import Unpacked
 from rto_tf.cli.tables.workspace import Workspace, reason
+from rto_tf.core.messages import InputError
 
 
 class Parquet(Table):
     """One Parquet file."""
 
-    def __init__(self, name: Path, file: Unpacked, space: Workspace) -> None:
+    def __init__(self, name: Path, path: Path, space: Workspace) -> None:
         super().__init__(name, space)
-        reader = f"read_parquet({source(file.path)})"
+        reader = f"read_parquet({source(path)})"
         try:
             described = space.database.execute(f"DESCRIBE FROM {reader}").fetchall()
         except duckdb.Error as error:
@@ -41,4 +41,6 @@ class Parquet(Table):
         return f"row {row + 1:,}"
 
     def repair(self, problem: str) -> None:
-        raise ValueError(f"{self.name} could not be read as Parquet: {problem}")
+        raise InputError(
+            "{file} could not be read as Parquet: {cause}", file=self.name, cause=problem
+        )

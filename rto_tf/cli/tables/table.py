@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 
 from rto_tf.cli.tables.workspace import Workspace, text
-from rto_tf.core.messages import listing
+from rto_tf.core.messages import InputError, Message, listing
 
 
 def fold(name: str) -> str:
@@ -59,7 +59,7 @@ class Table(ABC):
 
     @abstractmethod
     def repair(self, problem: str) -> None:
-        """Makes a table readable that DuckDB refused, or raises the ValueError that says why."""
+        """Makes a table readable that DuckDB refused, or raises the error that says why."""
 
     def at(self, row: int) -> str:
         """Returns the file's name and a row's place in it."""
@@ -70,16 +70,24 @@ class Table(ABC):
         found = [i for i, column in enumerate(self.columns) if column.strip() == name.strip()]
         found = found or [i for i, column in enumerate(self.columns) if fold(column) == fold(name)]
         if len(found) > 1:
-            raise ValueError(
-                f"{self.name} has {len(found)} columns that match {name!r} ({flag}): numbers "
-                f"{', '.join(str(i + 1) for i in found)}. Rename all but one."
+            raise InputError(
+                "{file} has {count} columns that match {name!r} ({flag}): numbers {numbers!l}. "
+                "Rename all but one.",
+                file=self.name,
+                count=len(found),
+                name=name,
+                flag=flag,
+                numbers=[i + 1 for i in found],
             )
         if not found:
             names = [column.strip() for column in self.columns]
             close = difflib.get_close_matches(name, names, n=1)
-            raise ValueError(
-                f"{self.name} has no column {name!r} ({flag}). "
-                + (f"Did you mean {close[0]!r}? " if close else "")
-                + f"Its columns are: {listing(names, most=200)}."
+            raise InputError(
+                "{file} has no column {name!r} ({flag}). {hint}Its columns are: {names}.",
+                file=self.name,
+                name=name,
+                flag=flag,
+                hint=Message("Did you mean {name!r}? ", name=close[0]) if close else "",
+                names=listing(names, most=200),
             )
         return found[0]

@@ -5,90 +5,72 @@ import gzip
 import re
 import zlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from io import BufferedIOBase
 from pathlib import Path
 
+import chardet
+
 from rto_tf.cli.tables.workspace import progress
-from rto_tf.core.messages import warn
+from rto_tf.core.messages import InputError, warn
 
 _BLOCK = 1 << 22
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
-_FOREIGN = {
-    b"PK\x03\x04": "an Excel workbook or a zip archive",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook",
-    b"BZh91AY": "a bzip2 archive",
-    b"\xfd7zXZ": "an xz archive",
-    b"\x28\xb5\x2f\xfd": "a zstd archive",
-}
-# Accented letters and curly quotes in UTF-8, which real Windows-1252 text does not contain.
-_UTF8_SIGNS = re.compile(rb"[\xc3\xc4\xc5][\x80-\xbf]|\xe2\x80")
+# Given more to choose from, chardet misreads short Western files.
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+# chardet expects prose: given mostly digits, it takes UTF-16 for Chinese in the other byte order.
+_AS_LETTERS = bytes.maketrans(bytes(range(0x21, 0x7F)), b"a" * 0x5E)
+# Accented letters and curly quotes in UTF-8, as they look when read as Windows-1252.
+_GARBLED = re.compile(f"[ÃÄÅ][{bytes(range(0x80, 0xC0)).decode('cp1252', 'ignore')}]|â€")
 
 
-@dataclass(frozen=True)
-class Unpacked:
-    """A readable file, which is the original where that needed no change."""
-
-    path: Path
-    head: bytes
-    recoded: bool = False
-
-    @property
-    def is_parquet(self) -> bool:
-        return self.head.startswith(b"PAR1\x15")
-
-
-def unpack(path: Path, scratch: Path) -> Unpacked:
-    """Returns `path` ready to read, with any working copy made in `scratch`."""
-    plain = path
-    if not path.is_file():  # A pipe, which can be read only once.
-        with path.open("rb") as stream:
-            plain = _write(blocks(stream, None), scratch / "piped")
-    if _head(plain).startswith(b"\x1f\x8b"):
-        # Not left to DuckDB, since 1.5 takes a gzip file that was cut short for a whole one.
-        try:
-            with gzip.open(plain) as stream:
-                plain = _write(blocks(stream, None), scratch / "unzipped")
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise ValueError(f"{path} is a damaged gzip file ({error}). Copy it again.") from None
-
-    found = Unpacked(plain.resolve(), _head(plain))
-    if found.is_parquet:
-        return found
-    for start, kind in _FOREIGN.items():
-        if found.head.startswith(start):
-            raise ValueError(f"{path} is {kind}. Save it as CSV, JSON Lines or Parquet.")
-    encoding = _encoding(found)
-    if encoding == "utf-8":
-        return found
-    plain = _write(_as_utf8(plain, encoding, path), scratch / "recoded")
-    if encoding == "cp1252":
-        warn(f"{path} is not UTF-8, so it was read as Windows-1252.")
-    return Unpacked(plain, _head(plain), recoded=True)
+def unpack(name: Path, scratch: Path) -> Path:
+    """Returns the file, or a copy of it in `scratch` if it is a pipe or is gzipped."""
+    path = name.resolve() if name.is_file() else _write(blocks(name), scratch / "copied")
+    if not head(path).startswith(b"\x1f\x8b"):
+        return path
+    # Not left to DuckDB, since 1.5 takes a gzip file that was cut short for a whole one.
+    try:
+        return _write(blocks(path, zipped=True), scratch / "unzipped")
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise InputError(
+            "{file} is a damaged gzip file ({cause}). Copy it again.", file=name, cause=error
+        ) from None
 
 
-def _head(path: Path) -> bytes:
+def as_utf8(path: Path, name: Path, given: str | None, scratch: Path) -> Path:
+    """Returns a text file, or a copy of it in `scratch` if it is not plain UTF-8."""
+    sample = _telling_bytes(path)
+    if not sample and not given:
+        return path
+    found = chardet.detect(sample, max_bytes=_BLOCK + 1, include_encodings=_ENCODINGS)
+    encoding = codecs.lookup(given or found["encoding"] or "utf-8").name
+    assumed = encoding == "cp1252" and not given
+    content = _decoded(path, name, encoding, assumed)
+    if encoding == "utf-8" and not sample.startswith(codecs.BOM_UTF8):
+        for _ in content:  # DuckDB would check only the columns in use.
+            pass
+        return path
+    copy = _write((block.encode() for block in content), scratch / "recoded")
+    if assumed:
+        warn(
+            "{file} is not UTF-8, so it was read as Windows-1252. If it is not Western European "
+            "text, name its encoding, as in {@encoding:cp1251}.",
+            file=name,
+        )
+    return copy
+
+
+def head(path: Path) -> bytes:
+    """Returns enough of a file's start to tell its format."""
     with path.open("rb") as stream:
         return stream.read(1024)
 
 
-def blocks(stream: BufferedIOBase, size: int | None, task: str = "Opening") -> Iterator[bytes]:
-    """Yields a stream's bytes in blocks, under a progress bar."""
-    with progress(task, size, "B") as bar:
+def blocks(path: Path, task: str = "Opening", *, zipped: bool = False) -> Iterator[bytes]:
+    """Yields a file's bytes in blocks, under a progress bar."""
+    size = None if zipped else path.stat().st_size
+    with gzip.open(path) if zipped else path.open("rb") as stream, progress(task, size, "B") as bar:
         while block := stream.read(_BLOCK):
             bar.update(len(block))
             yield block
-
-
-def _read(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as stream:
-        yield from blocks(stream, path.stat().st_size)
 
 
 def _write(content: Iterable[bytes], path: Path) -> Path:
@@ -97,40 +79,38 @@ def _write(content: Iterable[bytes], path: Path) -> Path:
     return path
 
 
-def _encoding(file: Unpacked) -> str:
-    for mark, encoding in _MARKS.items():
-        if file.head.startswith(mark):
-            return encoding
-    # UTF-16 with no mark: every other byte of its ASCII characters is zero.
-    for encoding, high in (("utf-16-le", file.head[1::2]), ("utf-16-be", file.head[::2])):
-        if high.count(0) > len(high) / 2:
-            return encoding
-    try:
-        for _ in codecs.iterdecode(_read(file.path), "utf-8"):
-            pass
-    except UnicodeDecodeError:
-        return "cp1252"
-    return "utf-8"
+def _telling_bytes(path: Path) -> bytes:
+    """Returns a block from where the file stops being plain ASCII, which may be far down."""
+    for number, block in enumerate(blocks(path)):
+        if (not block.isascii() or 0 in block) and (first := re.search(rb"[^\x01-\x7f]", block)):
+            with path.open("rb") as stream:
+                stream.seek(number * _BLOCK + first.start() // 4 * 4)  # Keeps UTF-16 in step.
+                return stream.read(_BLOCK).translate(_AS_LETTERS)
+    return b""
 
 
-def _as_utf8(path: Path, encoding: str, name: Path) -> Iterator[bytes]:
-    decoder = codecs.getincrementaldecoder(encoding)()
+def _decoded(path: Path, name: Path, encoding: str, assumed: bool) -> Iterator[str]:
+    """Yields a file's text, or raises the error that names the line which is not `encoding`."""
     line = 1
     try:
-        for block in _read(path):
-            if encoding == "cp1252" and (sign := _UTF8_SIGNS.search(block)):
-                line += block.count(b"\n", 0, sign.start())
-                raise ValueError(
-                    f"{name} mixes encodings: line {line:,} is UTF-8, and other lines are not. "
-                    "Save the whole file as UTF-8."
+        for number, block in enumerate(codecs.iterdecode(blocks(path), encoding)):
+            if assumed and (sign := _GARBLED.search(block)):
+                raise InputError(
+                    "{file} mixes encodings: line {line:,} is UTF-8, and other lines are not. "
+                    "Save the whole file as UTF-8 or, if it has one encoding, pass {@encoding}.",
+                    file=name,
+                    line=line + block.count("\n", 0, sign.start()),
                 )
-            decoded = decoder.decode(block)
-            line += decoded.count("\n")
-            yield decoded.encode()
-        decoder.decode(b"", final=True)
-    except UnicodeDecodeError as error:
-        line += error.object.count(b"\n", 0, error.start)
-        raise ValueError(
-            f"{name}, line {line:,}: this is not UTF-8, UTF-16 or Windows-1252 text. "
-            "Save the file as CSV or JSON Lines in UTF-8, or as Parquet."
+            line += block.count("\n")
+            yield block if number else block.removeprefix("\ufeff")
+    except UnicodeError as error:
+        if isinstance(error, UnicodeDecodeError):
+            line += error.object.count(b"\n", 0, error.start)
+        raise InputError(
+            "{file}, line {line:,}: this is not UTF-8 or other text that reads as {encoding}. "
+            "Name the file's encoding with {@encoding}, or save it as UTF-8. If it is an archive, "
+            "unpack it first.",
+            file=name,
+            line=line,
+            encoding=encoding,
         ) from None

@@ -11,6 +11,8 @@ from typing import Any
 import duckdb
 from tqdm import tqdm
 
+from rto_tf.core.messages import InputError
+
 _MEGABYTES = 400
 _SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
@@ -100,10 +102,12 @@ def workspace(file: Path) -> Iterator[Workspace]:
         try:
             yield Workspace(Path(folder), database)
         except duckdb.Error as error:
-            raise ValueError(
-                f"Work on {file} stopped: {reason(error).rstrip('.')}. Check that the file is "
-                f"whole, and that there is room for the output and in {tempfile.gettempdir()}; "
-                "TMPDIR names another folder."
+            raise InputError(
+                "Work on {file} stopped: {cause}. Check that the file is whole, and that there is "
+                "room for the output and in {folder}; TMPDIR names another folder.",
+                file=file,
+                cause=reason(error).rstrip("."),
+                folder=tempfile.gettempdir(),
             ) from None
         except RuntimeError as error:
             if str(error) == "Query interrupted":  # How DuckDB reports Ctrl-C.

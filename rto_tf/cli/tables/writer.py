@@ -1,20 +1,22 @@
 """Writes a table again with new columns at its right, in any of the formats."""
 
+import csv
 import gzip
+import io
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
 
-from rto_tf.cli.tables.delimited import FORMULA, csv_line
+from rto_tf.cli.tables.delimited import FORMULA
 from rto_tf.cli.tables.json_lines import JsonLines
-from rto_tf.cli.tables.rows import Rows
+from rto_tf.cli.tables.staged import Staged
 from rto_tf.cli.tables.table import Table
 from rto_tf.cli.tables.unpack import blocks
 from rto_tf.cli.tables.workspace import text
 from rto_tf.core.files import replacing
-from rto_tf.core.messages import warn
+from rto_tf.core.messages import InputError, warn
 
 _FORMATS = {
     ".csv": "csv",
@@ -34,15 +36,16 @@ def output_format(path: Path) -> str:
     """Returns the format that a file's name asks for."""
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix not in _FORMATS:
-        raise ValueError(
-            f"The name {path.name!r} (-o) does not say which format to write. End it in "
-            ".csv, .tsv, .jsonl or .parquet, with .gz after that to compress it."
+        raise InputError(
+            "The name {name!r} (-o) does not say which format to write. End it in "
+            ".csv, .tsv, .jsonl or .parquet, with .gz after that to compress it.",
+            name=path.name,
         )
     return _FORMATS[suffix]
 
 
 def write(
-    rows: Rows, added: Mapping[str, str], batches: Iterable[Mapping[str, np.ndarray]], path: Path
+    rows: Staged, added: Mapping[str, str], batches: Iterable[Mapping[str, np.ndarray]], path: Path
 ) -> None:
     """Writes the file of `rows` to `path`, whole or not at all.
 
@@ -55,9 +58,11 @@ def write(
     table, space, kind = rows.table, rows.table.space, output_format(path)
     for column in table.columns:
         if column.strip().lower() in added:
-            raise ValueError(
-                f"{table.name} already has a column {column!r}. Rename it, or use the file "
-                "from before a policy was applied."
+            raise InputError(
+                "{file} already has a column {name!r}. Rename it, or use the file "
+                "from before a policy was applied.",
+                file=table.name,
+                name=column,
             )
     space.database.execute(f"CREATE TABLE added ({', '.join(map(' '.join, added.items()))})")
     for batch in batches:
@@ -85,21 +90,19 @@ def write(
             _gzip(plain, partial, path.name)
     if kind in ("csv", "tsv") and (guarded := space.one("SELECT nextval('guarded') - 1")[0]):
         warn(
-            f"{path}: {guarded:,} cell(s) that a spreadsheet would run as a formula were given "
-            "a leading apostrophe. JSON Lines and Parquet keep such text as it is."
+            "{file}: {count:,} cell(s) that a spreadsheet would run as a formula were given "
+            "a leading apostrophe. JSON Lines and Parquet keep such text as it is.",
+            file=path,
+            count=guarded,
         )
 
 
 def _gzip(plain: Path, zipped: Path, name: str) -> None:
-    with (
-        plain.open("rb") as source,
-        zipped.open("wb") as stream,
-        gzip.GzipFile(name, "wb", 3, stream, mtime=0) as zipper,
-    ):
-        zipper.writelines(blocks(source, plain.stat().st_size, "Compressing"))
+    with zipped.open("wb") as stream, gzip.GzipFile(name, "wb", 3, stream, mtime=0) as zipper:
+        zipper.writelines(blocks(plain, "Compressing"))
 
 
-def _delimited(rows: Rows, added: Mapping[str, str], delimiter: str) -> tuple[str, str]:
+def _delimited(rows: Staged, added: Mapping[str, str], delimiter: str) -> tuple[str, str]:
     table = rows.table
     # The sequence counts the guarded cells without one more pass over the file.
     table.space.database.execute("CREATE SEQUENCE guarded")
@@ -119,8 +122,10 @@ def _delimited(rows: Rows, added: Mapping[str, str], delimiter: str) -> tuple[st
 
     # DuckDB would rename a column that is unnamed or repeats another, so the header is ours.
     names = [f"'{name}" if re.match(FORMULA, name) else name for name in (*table.columns, *added)]
+    header = io.StringIO()
+    csv.writer(header, delimiter=delimiter).writerow(names)
     # Excel takes a file for UTF-8 only if it starts with a byte-order mark.
-    prefix = "\ufeff" * table.recoded + csv_line(names, delimiter)
+    prefix = "\ufeff" * table.recoded + header.getvalue().removesuffix("\r\n")
     prefix, suffix = prefix + "\n" * bool(rows.count), "\n"
     return ", ".join(cells), (
         f"FORMAT csv, COMPRESSION none, HEADER false, DELIMITER {text(delimiter)}, "

@@ -11,7 +11,8 @@ import pandas as pd
 import pytest
 
 import rto_tf
-from rto_tf.cli.tables.rows import Column, Rows
+from rto_tf.cli.tables import unpack
+from rto_tf.cli.tables.staged import Staged, Wanted
 from rto_tf.cli.tables.workspace import workspace
 from tests.cli.samples import APPLY, FIT, cells, prepare, scored, write
 
@@ -30,6 +31,8 @@ SAVED = {
     "a BOM": CLEAN.encode("utf-8-sig"),
     "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
     "UTF-16 with no BOM": CLEAN.encode("utf-16-be"),
+    "UTF-16 with no BOM, low byte first": CLEAN.encode("utf-16-le"),
+    "UTF-32": CLEAN.encode("utf-32"),
     "Windows-1252": GERMAN.encode("cp1252"),
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
@@ -57,9 +60,9 @@ SAVED = {
 
 def numbers(*spellings, delimiter=";", decimal=None):
     write(f"x{delimiter}y\n" + "".join(f'"{cell}"{delimiter}a\n' for cell in spellings))
-    column = Column("x", "--score", "number")
+    column = Wanted("x", "--score", "number")
     with workspace(Path("rows.csv")) as space:
-        rows = Rows(Path("rows.csv"), [column, Column("y", "--group", "name")], space, decimal)
+        rows = Staged(Path("rows.csv"), [column, Wanted("y", "--group", "name")], space, decimal)
         return next(rows.batches(""))[1][column].tolist()
 
 
@@ -86,6 +89,37 @@ def test_a_file_as_saved_gives_the_librarys_policy_and_decisions(run, form):
 def test_what_is_skipped_or_assumed_is_said(run, form, note):
     write(SAVED[form])
     assert note in run(FIT).stderr
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("first", ["BMI", "ID3", "n"])
+def test_one_accent_far_down_a_file_is_read_whatever_its_header(run, monkeypatch, first, encoding):
+    monkeypatch.setattr(unpack, "_BLOCK", 1024)
+    write((f"{first},score,group\n" + "1,0.2,a\n" * 500 + "1,0.7,Café").encode(encoding))
+    run(FIT)
+    assert set(rto_tf.Policy.load("policy.json").thresholds) == {"a", "Café"}
+
+
+@pytest.mark.parametrize(
+    ("encoding", "groups"),
+    [("cp1251", ("Мужчины", "Женщины")), ("shift_jis", ("男性", "女性")), ("utf-8", ("é", "ж"))],
+)
+def test_every_command_takes_an_encoding(run, encoding, groups):
+    rows = scored(groups=groups)
+    write(rows.to_csv(index=False).encode(encoding.replace("utf-8", "utf-8-sig")))
+    for command in (FIT, f"{APPLY} --key id", "audit policy.json rows.csv --score score"):
+        assert "Warning" not in run(f"{command} --encoding {encoding}").stderr
+    assert rto_tf.Policy.load("policy.json") == rto_tf.fit(rows.score, rows[["group"]])
+    assert [row[2] for row in cells()[1:]] == rows.group.tolist()
+
+
+def test_an_encoding_that_is_assumed_or_wrong_names_the_flag(run):
+    write(scored(groups=("Мужчины", "Женщины")).to_csv(index=False).encode("cp1251"))
+    assert "--encoding cp1251" in run(FIT).stderr
+    assert "line 2: this is not UTF-8" in run(f"{FIT} --encoding utf-8", code=2).stderr
+    assert "--encoding" in run(f"{FIT} --encoding utf-16", code=2).stderr
+    for name in ("russian", "base64"):
+        assert "is not a text encoding" in run(f"{FIT} --encoding {name}", code=2).stderr
 
 
 @pytest.mark.parametrize(
@@ -138,6 +172,7 @@ def test_a_bad_file_is_refused_with_the_cause_and_the_place(run, content, messag
         (["1,234", "0,5", "−2,5e-1"], {}, [1.234, 0.5, -0.25]),
         (["1.234,5", "1 234,5", "1.234.567", "1 234"], {}, [1234.5, 1234.5, 1234567, 1234]),
         (["1,234.5", "1'234.5", "1,234,567"], {}, [1234.5, 1234.5, 1234567]),
+        (["1 234.567", "0.5"], {}, [1234.567, 0.5]),
         (["1.234", "0.5"], {}, [1.234, 0.5]),
         (["1.234", "7"], {"delimiter": ","}, [1.234, 7]),
         (["1,234", "1.234"], {"decimal": "."}, [1234, 1.234]),

@@ -14,8 +14,9 @@ from rto_tf.cli.tables.json_lines import JsonLines, looks_like_json
 from rto_tf.cli.tables.numbers import Mark, is_real, number_sql, undecided
 from rto_tf.cli.tables.parquet import Parquet
 from rto_tf.cli.tables.table import Table
-from rto_tf.cli.tables.unpack import unpack
+from rto_tf.cli.tables.unpack import as_utf8, head, unpack
 from rto_tf.cli.tables.workspace import Workspace, progress, reason, text, trimmed
+from rto_tf.core.messages import InputError, Message
 
 BATCH_ROWS = 500_000
 MAX_NAMES = 100_000
@@ -25,7 +26,7 @@ _WHOLE = r"^(0|-?[1-9][0-9]*)[.,](?:00?|00000*)$"
 
 
 @dataclass(frozen=True)
-class Column:
+class Wanted:
     """A column that the user named with `flag`, read as numbers, a few names, or many keys."""
 
     name: str
@@ -34,7 +35,7 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Name:
+class Spelling:
     """One spelling in a column of names."""
 
     cell: str
@@ -46,13 +47,18 @@ class Name:
         return re.sub(_WHOLE, r"\1", self.cell.strip())
 
 
-class Rows:
-    """Reads `columns` of the file at `path`, and raises ValueError at a cell that is unfit."""
+class Staged:
+    """Reads `columns` of the file at `path`, and raises an error at a cell that is unfit."""
 
     def __init__(
-        self, path: Path, columns: Sequence[Column], space: Workspace, decimal: str | None = None
+        self,
+        path: Path,
+        columns: Sequence[Wanted],
+        space: Workspace,
+        decimal: str | None = None,
+        encoding: str | None = None,
     ) -> None:
-        self.table = _open(path, [column.name for column in columns], space)
+        self.table = _open(path, [column.name for column in columns], space, encoding)
         self._space = space
         space.allow_for(len(self.table.columns))
         self._fields = {column: f"f{i}" for i, column in enumerate(columns)}
@@ -66,7 +72,7 @@ class Rows:
 
     def batches(
         self, description: str, size: int | None = None
-    ) -> Iterator[tuple[int, dict[Column, np.ndarray]]]:
+    ) -> Iterator[tuple[int, dict[Wanted, np.ndarray]]]:
         """Yields each batch's first row and columns; a name comes as its index in `names`."""
         size = size or BATCH_ROWS
         select = ", ".join(f"{sql} AS {self._fields[c]}" for c, sql in self._reads.items())
@@ -78,26 +84,26 @@ class Rows:
                 yield start, {c: np.asarray(batch[field]) for c, field in self._fields.items()}
                 bar.update(min(size, self.count - start))
 
-    def extent(self, column: Column) -> tuple[float, float]:
+    def extent(self, column: Wanted) -> tuple[float, float]:
         """Returns the least and the greatest number in a column."""
         field = self._fields[column]
         low, high = self._space.one(f"SELECT min({field}), max({field}) FROM staged")
         return low, high
 
-    def outside(self, column: Column, low: float, high: float) -> tuple[Any, ...]:
+    def outside(self, column: Wanted, low: float, high: float) -> tuple[Any, ...]:
         """Returns the first row outside a range, its number and the count of such rows, or ()."""
         field = self._fields[column]
         return self._first(f"{field} NOT BETWEEN {low:.17e} AND {high:.17e}", field)
 
-    def empty(self, column: Column) -> tuple[Any, ...]:
+    def empty(self, column: Wanted) -> tuple[Any, ...]:
         """Returns the first row with no key, None and the count of such rows, or ()."""
         return self._first(f"{self._fields[column]} = ''")
 
-    def sql_type(self, column: Column) -> str | None:
+    def sql_type(self, column: Wanted) -> str | None:
         """Returns the type that the file declares for a column, if it declares one."""
         return self.table.sql_type(self._positions[column])
 
-    def at(self, row: int, column: Column) -> str:
+    def at(self, row: int, column: Wanted) -> str:
         """Returns the file, the row and the column of a cell, to open a message."""
         return f"{self.table.at(row)}, column {column.name!r}"
 
@@ -153,10 +159,18 @@ class Rows:
         for column, field in numbers.items():
             if bad := self._first(f"{field} IS NULL OR NOT isfinite({field})", f"{field}_text"):
                 row, cell, count = bad
-                what = "the cell is empty" if cell is None else f"{cell[:80]!r} is not a number"
-                raise ValueError(
-                    f"{self.at(row, column)}: {what}. {column.flag} needs a finite number in "
-                    f"every row; correct or remove the {count:,} row(s) without one."
+                what = (
+                    "the cell is empty"
+                    if cell is None
+                    else Message("{cell!r} is not a number", cell=cell)
+                )
+                raise InputError(
+                    "{at}: {what}. {flag} needs a finite number in every row; correct or remove "
+                    "the {count:,} row(s) without one.",
+                    at=self.at(row, column),
+                    what=what,
+                    flag=column.flag,
+                    count=count,
                 )
             found = self._space.database.execute(f"SELECT DISTINCT {field}_mark FROM staged")
             marks.update(Mark(mark) for (mark,) in found.fetchall())
@@ -164,14 +178,16 @@ class Rows:
             for column, field in numbers.items():
                 if unclear := self._first(f"{field}_mark = {mark:d}", f"{field}_text"):
                     row, cell, _ = unclear
-                    raise ValueError(
-                        f"{self.at(row, column)}: {cell!r} is ambiguous, since its mark may start "
+                    raise InputError(
+                        "{at}: {cell!r} is ambiguous, since its mark may start "
                         "the decimals or separate thousands. Name the file's decimal mark with "
-                        "--decimal . or --decimal ,"
+                        "{@decimal:.} or {@decimal:,}",
+                        at=self.at(row, column),
+                        cell=cell,
                     )
         return decimal or ("," if Mark.COMMA in marks else ".")
 
-    def _list_names(self, column: Column) -> list[Name]:
+    def _list_names(self, column: Wanted) -> list[Spelling]:
         field = self._fields[column]
         self._space.database.execute(
             f"CREATE TABLE {field}_names AS SELECT {field} AS name, min(rowid) AS first "
@@ -179,13 +195,17 @@ class Rows:
         )
         found = self._space.database.execute(f"FROM {field}_names").fetchall()
         if len(found) > MAX_NAMES:
-            raise ValueError(
-                f"{self.table.name}, column {column.name!r} has over {MAX_NAMES:,} different "
-                f"values, too many for {column.flag}. Check that it is the right column."
+            raise InputError(
+                "{file}, column {name!r} has over {most:,} different values, too many for {flag}. "
+                "Check that it is the right column.",
+                file=self.table.name,
+                name=column.name,
+                most=MAX_NAMES,
+                flag=column.flag,
             )
-        return [Name(cell, first) for cell, first in found]
+        return [Spelling(cell, first) for cell, first in found]
 
-    def _read_sql(self, column: Column) -> str:
+    def _read_sql(self, column: Wanted) -> str:
         field = self._fields[column]
         if column.kind == "number" or not self.count:
             return field
@@ -193,9 +213,12 @@ class Rows:
         if is_real(declared) and (
             bad := self._first(rf"NOT regexp_full_match({field}, '(-?\d+(\.0+)?)?')", field)
         ):
-            raise ValueError(
-                f"{self.at(bad[0], column)}: {column.flag} takes text, whole numbers or booleans, "
-                f"not {bad[1]}. Store the column as one of those."
+            raise InputError(
+                "{at}: {flag} takes text, whole numbers or booleans, not {cell}. Store the column "
+                "as one of those.",
+                at=self.at(bad[0], column),
+                flag=column.flag,
+                cell=bad[1],
             )
         if column.kind == "name":
             names = f"SELECT name FROM {field}_names ORDER BY first"
@@ -206,10 +229,15 @@ class Rows:
         return field
 
 
-def _open(path: Path, wanted: Sequence[str], space: Workspace) -> Table:
-    file = unpack(path, space.folder)
-    if file.is_parquet:
-        return Parquet(path, file, space)
-    if looks_like_json(path, file):
-        return JsonLines(path, file, space)
-    return Delimited(path, file, wanted, space)
+def _open(name: Path, wanted: Sequence[str], space: Workspace, encoding: str | None) -> Table:
+    path = unpack(name, space.folder)
+    if head(path).startswith(b"PAR1\x15"):
+        return Parquet(name, path, space)
+    if head(path).startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise InputError("{file} is an Excel workbook or a zip archive. Save it as CSV.", file=name)
+    plain = as_utf8(path, name, encoding, space.folder)
+    if looks_like_json(name, plain):
+        return JsonLines(name, plain, space)
+    table = Delimited(name, plain, wanted, space)
+    table.recoded = plain != path
+    return table
