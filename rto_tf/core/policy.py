@@ -5,7 +5,6 @@ import functools
 import os
 import types
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -32,6 +31,8 @@ from rto_tf.core.types import ArrayLike, Bools, Floats, Group, Ints
 
 # Where an exported SavedModel carries the policy that it serves.
 POLICY_IN_SAVED_MODEL = "assets.extra/rto_policy.json"
+# What the file is called in a folder that holds nothing else, such as the TFX component's output.
+POLICY_FILE = "policy.json"
 # What applying a policy adds, to a model's outputs or to a file's columns.
 PREDICTION, DECISION, KNOWN_GROUP = "rto_prediction", "rto_decision", "rto_known_group"
 
@@ -164,16 +165,19 @@ class Policy:
 
     @classmethod
     def load(cls, path: files.PathLike) -> "Policy":
-        """Reads a policy file, or the policy that an exported SavedModel folder serves."""
-        file = Path(path)
-        if file.is_dir():
-            file /= POLICY_IN_SAVED_MODEL
-            if not file.is_file():
+        """Reads a policy file, a folder with policy.json, or the policy of an exported SavedModel.
+
+        Here and in `save`, `path` may be any URL that `tf.io.gfile` opens.
+        """
+        file = path
+        if files.is_folder(path):
+            inside = (files.join(path, name) for name in (POLICY_IN_SAVED_MODEL, POLICY_FILE))
+            if not (file := next(filter(files.exists, inside), "")):
                 raise InputError(
-                    "{path} is a folder with no {inside}. Pass a policy file, or a SavedModel that "
-                    "rto-tf exported.",
+                    "{path} is a folder with no {names[0]} and no {names[1]}. Pass a policy file, "
+                    "or a SavedModel that rto-tf exported.",
                     path=os.fspath(path),
-                    inside=POLICY_IN_SAVED_MODEL,
+                    names=(POLICY_IN_SAVED_MODEL, POLICY_FILE),
                 )
         content = files.read_bytes(file, policy_file.MAX_BYTES)
         return policy_file.loads(content, str(file), cls, vars)

@@ -113,7 +113,7 @@ def test_a_full_disk_leaves_the_old_file(tmp_path):
 
 def test_a_url_is_not_saved_as_a_local_folder():
     with pytest.raises(ValueError, match="local, regular file"):
-        Policy.load(GOLDEN).save("gs://bucket/policy.json")
+        Policy.load(GOLDEN).save("nowhere://bucket/policy.json")
 
 
 def test_an_unknown_group_is_unadjusted_with_a_warning_or_is_an_error():
