@@ -8,6 +8,7 @@ from rto_tf.core.data.groups import read_feature_names, read_groups
 from rto_tf.core.data.sample import Sample, read_sample
 from rto_tf.core.data.scales import ScoreType
 from rto_tf.core.fitting import policies_for, warn_if_coarse
+from rto_tf.core.messages import Message
 from rto_tf.core.options import (
     Options,
     Solver,
@@ -87,13 +88,19 @@ def fit_sketch(
     """Returns `rto_tf.fit` of the rows in a sketch, with each bucket as one row at its mean.
 
     It takes the options of `rto_tf.fit`; `score_type` is the sketch's. It warns if the buckets
-    are coarse enough to move a rate by more than 0.001.
+    are so coarse that the gap on the rows could be noticeably over ε.
     """
     check_sketch(sketch)
     settings = options_named({"score_type": sketch.score_type, **options})
     sample = sketch.as_sample(settings.scale, read_feature_names(group_features))
     policy = fit_sample(sample, settings, solver, seed)
-    warn_if_coarse(sample, policy, sketch.score_range[1] - sketch.score_range[0])
+    warn_if_coarse(
+        sample,
+        policy,
+        Message(
+            "Use more {@buckets}, a {@score_range} that fits the scores, or a larger {@gamma}."
+        ),
+    )
     return policy
 
 

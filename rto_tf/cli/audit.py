@@ -73,12 +73,12 @@ def audit(
         raise ValueError("--fit-rows needs --html and --held-out, and a file other than FILE.")
 
     with open_scored(file, reading, policy.options, policy) as scored:
-        sample = scored.summary()
+        sample = scored.sample()
         result = audit_sample(policy, sample, **given)
         _warn_of_gaps_in_coverage(result, scored)
     if html and fit_rows:
         with open_scored(fit_rows, reading, policy.options, policy) as fitted:
-            rto_tf.Report(result, frontier_around(result, fitted.summary(), sample)).save(html)
+            rto_tf.Report(result, frontier_around(result, fitted.sample(), sample)).save(html)
     elif html:
         rto_tf.Report(result, frontier_around(result, sample, None)).save(html)
 

@@ -10,7 +10,8 @@ from rto_tf.cli import flags
 from rto_tf.cli.scored import Reading, open_scored
 from rto_tf.core import options as declared
 from rto_tf.core.data.scales import ScoreType
-from rto_tf.core.messages import warn
+from rto_tf.core.fitting import warn_if_coarse
+from rto_tf.core.messages import Message, warn
 from rto_tf.core.solvers.problem import RhoRule
 from rto_tf.fitting import fit_sample
 
@@ -93,8 +94,10 @@ def fit(file: Path, output: Path, **given: Any) -> None:
     with open_scored(file, reading, options) as scored:
         if where := scored.first_without_group():
             warn(f"{where}: the first row with no group.")
-        sample, count, dtypes = scored.summary(), scored.rows.count, scored.feature_dtypes
+        sample, count, dtypes = scored.sample(), scored.rows.count, scored.feature_dtypes
     policy = fit_sample(sample, options, given.get("solver", "exact"), given.get("seed", 0))
+    if sample.bucketing is not None:
+        warn_if_coarse(sample, policy, Message("Merge small groups, or pass a larger {@gamma}."))
     policy = dataclasses.replace(policy, feature_dtypes=dtypes)
     policy.save(output)
     click.echo(policy)

@@ -1,4 +1,4 @@
-"""A file of scored rows, checked and handed to the library as arrays or as a sketch."""
+"""A file of scored rows, checked and handed to the library in batches or as one sample."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -6,22 +6,21 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import click
 import numpy as np
 
 from rto_tf.cli.names import feature_dtype, group_values, label_values
 from rto_tf.cli.tables.staged import Staged, Wanted
 from rto_tf.cli.tables.table import fold
 from rto_tf.cli.tables.workspace import workspace
+from rto_tf.core.batches import sample_to_audit, sample_to_fit
 from rto_tf.core.data.groups import parts_of, read_groups
 from rto_tf.core.data.sample import Sample, read_sample
 from rto_tf.core.data.scales import LARGEST
-from rto_tf.core.messages import listing, warn
+from rto_tf.core.messages import InputError, listing, warn
 from rto_tf.core.options import Options
 from rto_tf.core.policy import Policy
-from rto_tf.core.sketch import Sketch
 
-# A longer file goes through a sketch, so that memory does not grow with it.
+# A longer file is read in batches, more than once, so that memory does not grow with it.
 MAX_EXACT_ROWS = 2_000_000
 
 
@@ -71,7 +70,7 @@ class Scored:
     ) -> None:
         self.rows = rows
         self._roles = roles
-        self._options = options
+        self._options, self._policy = options, policy
         self._check_ranges()
         groups = policy.groups if policy else ()
         self._values = {
@@ -114,29 +113,24 @@ class Scored:
             optional = (columns[c] if c else None for c in (roles.label, roles.weight, roles.key))
             yield Batch(start, columns[roles.score], groups, *optional)
 
-    def summary(self) -> Sample:
-        """Returns all the rows at once or, past MAX_EXACT_ROWS, their sketch."""
-        count, name = self.rows.count, self.rows.table.name
-        if not count:
-            raise ValueError(f"{name} has a header but no rows.")
-        if count <= MAX_EXACT_ROWS:
-            (batch,) = self.batches("Loading", count)
+    def sample(self) -> Sample:
+        """Returns the rows or, past MAX_EXACT_ROWS, buckets that give the same result.
+
+        With a policy that is the result of its audit, and without one that of a fit.
+        """
+        if not self.rows.count:
+            raise InputError("{name} has a header but no rows.", name=self.rows.table.name)
+        if self.rows.count <= MAX_EXACT_ROWS:
+            (sample,) = self._samples(self.rows.count)
+            return sample
+        if self._policy is not None:
+            return sample_to_audit(self._samples(), self._policy)
+        return sample_to_fit(self._samples, self._options)
+
+    def _samples(self, size: int | None = None) -> Iterator[Sample]:
+        for batch in self.batches("Loading", size):
             groups, scale = read_groups(batch.groups), self._options.scale
-            return read_sample(batch.scores, groups, scale, batch.labels, batch.weights)
-        score_range = None
-        if self._options.scale.usual_range is None:
-            low, high = self.rows.extent(self._roles.score)
-            score_range = (low, high if high > low else low + max(abs(low), 1))
-        sketch = Sketch(score_type=self._options.score_type, score_range=score_range)
-        for batch in self.batches("Sketching"):
-            sketch.update(batch.scores, batch.groups, batch.labels, batch.weights)
-        if count > MAX_EXACT_ROWS:
-            click.echo(
-                f"Note: {name} has over {MAX_EXACT_ROWS:,} rows, so a sketch of all {count:,} "
-                "(a fine histogram for each group) stands in for them.",
-                err=True,
-            )
-        return sketch.as_sample(self._options.scale)
+            yield read_sample(batch.scores, groups, scale, batch.labels, batch.weights)
 
     def _check_ranges(self) -> None:
         """Finds in the whole file, by line, what the library would find in one batch, by index."""

@@ -1,5 +1,5 @@
 """Everything that needs no TensorFlow.
 
-Each layer imports only those before it: data, rules, solvers, criteria, options, formats, the
-sketch and the policy, fitting, review.
+Each layer imports only those before it: data, measuring, rules, solvers, criteria, options,
+formats, the sketch and the policy, fitting, review.
 """

@@ -6,14 +6,16 @@ from collections.abc import Iterable
 import numpy as np
 
 from rto_tf.core.data.sample import Sample
-from rto_tf.core.messages import warn
+from rto_tf.core.measuring.measurement import Measurement
+from rto_tf.core.messages import Message, RTOWarning, warn
 from rto_tf.core.options import Options
 from rto_tf.core.policy import Policy, policy_with
 from rto_tf.core.solvers.problem import Solution
+from rto_tf.core.types import Floats
 
-# How far a bucket's coarseness may move a rate before a fit warns; for regression, as a share
-# of the scores' range.
-_TOLERANCE = 1e-3
+
+class CoarseBucketsWarning(RTOWarning):
+    """Buckets that are too wide to hold the gap to ε."""
 
 
 def solve(sample: Sample, options: Options) -> Solution:
@@ -37,14 +39,34 @@ def policies_for(sample: Sample, options: Options, epsilons: Iterable[float]) ->
     ]
 
 
-def warn_if_coarse(sample: Sample, policy: Policy, span: float) -> None:
-    """Warns where the buckets at the ramp's ends could move a rate by much."""
-    errors = policy.rule_for(sample.groups).rate_errors(sample)
-    worst = int(np.argmax(errors))
-    if errors[worst] > _TOLERANCE * (1.0 if policy.options.scale.decides else span):
+def tolerance(sample: Sample, predictions: Floats, epsilon: float) -> float:
+    """Returns how far past ε a gap may be for it to count as met.
+
+    That is 2% of ε, or 1e-4 of the size of the rates if that is more. The range of the scores
+    plays no part, as one outlier can make it as wide as it likes.
+    """
+    return max(0.02 * epsilon, 1e-4 * float(sample.group_means(abs(predictions)).max()))
+
+
+def warn_if_coarse(sample: Sample, policy: Policy, remedy: Message) -> None:
+    """Warns if a policy that was fitted on buckets may miss ε on the rows behind them."""
+    rule, epsilon = policy.rule_for(sample.groups), policy.epsilon
+    h = rule.predict(sample.scores, sample.codes)
+    found = Measurement(sample, rule.scale, h, errors=rule.bucket_errors(sample))
+    compared = found.compare(policy.options.fairness.compares)
+    # Nothing holds a gap to exactly 0, so that asks for less.
+    allowed = tolerance(sample, h, epsilon) * (1 if epsilon else 10)
+    rates = max(compared, key=lambda rates: rates.gap_at_most)
+    if rates.gap_at_most > max(epsilon, rates.gap) + allowed:
+        worst = int(np.nanargmax(rates.slack))
         warn(
-            "The sketch's buckets could move the rate of group {group!r} by up to {error:.2g}. "
-            "Use more {@buckets}, a {@score_range} that fits the scores, or a larger {@gamma}.",
-            group=sample.groups[worst],
-            error=errors[worst],
+            CoarseBucketsWarning(
+                "The sketch's buckets could move the rate of group {group!r} by up to "
+                "{error:.2g}, so the gap may reach {gap:.3g} for {@epsilon=}{epsilon:g}. {remedy}",
+                group=sample.groups[worst],
+                error=rates.slack[worst],
+                gap=rates.gap_at_most,
+                epsilon=epsilon,
+                remedy=remedy,
+            )
         )

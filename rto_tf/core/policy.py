@@ -11,6 +11,7 @@ import numpy as np
 
 from rto_tf.core import files, printout
 from rto_tf.core.checks import check_number
+from rto_tf.core.data.alignment import warn_if_misaligned
 from rto_tf.core.data.groups import (
     Groups,
     check_group,
@@ -122,13 +123,7 @@ class Policy:
         A row whose group is missing or unseen gets the threshold 0 and a warning, or is an
         error under `unknown_group="error"`.
         """
-        values = read_scores(scores, self.options.scale)
-        encoded = self.read_groups(groups)
-        check_length("groups", len(encoded.codes), len(values))
-        positions = self.positions(encoded.levels)
-        if (positions < 0).any():
-            self._flag_unknown(encoded, positions < 0)
-        return self.rule.take(positions).predict(values, encoded.codes)
+        return self._predict(scores, groups)
 
     def decide(self, scores: ArrayLike, groups: ArrayLike, keys: ArrayLike | None = None) -> Ints:
         """Returns a decision, 0 or 1, that is 1 with probability h.
@@ -142,7 +137,7 @@ class Policy:
                 "adjusted values.",
                 kind=self.score_type,
             )
-        h = self.predict(scores, groups)
+        h = self._predict(scores, groups, keys)
         return (draws(len(h), keys, self.decision_seed) < h).astype(np.int64)
 
     def known(self, groups: ArrayLike) -> Bools:
@@ -203,6 +198,16 @@ class Policy:
     @functools.cached_property
     def _positions(self) -> dict[Group | None, int]:
         return {group: k for k, group in enumerate(self.groups)}
+
+    def _predict(self, scores: ArrayLike, groups: ArrayLike, keys: ArrayLike = None) -> Floats:
+        values = read_scores(scores, self.options.scale)
+        encoded = self.read_groups(groups)
+        check_length("groups", len(encoded.codes), len(values))
+        warn_if_misaligned(encoded, scores=scores, keys=keys)
+        positions = self.positions(encoded.levels)
+        if (positions < 0).any():
+            self._flag_unknown(encoded, positions < 0)
+        return self.rule.take(positions).predict(values, encoded.codes)
 
     def _flag_unknown(self, groups: Groups, unknown_levels: Bools) -> None:
         rows = np.flatnonzero(unknown_levels.take(groups.codes))

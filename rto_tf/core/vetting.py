@@ -1,4 +1,4 @@
-"""Refuses rows that cannot be fitted, and warns of rows that deserve a second look."""
+"""Refuses rows that cannot be fitted or audited, and warns of rows that deserve a second look."""
 
 import collections
 import math
@@ -8,10 +8,12 @@ import numpy as np
 
 from rto_tf.core.data.groups import check_not_ids, parts_of
 from rto_tf.core.data.sample import FEW_ROWS, Sample, require_rows
+from rto_tf.core.data.scales import Scale
 from rto_tf.core.data.values import appearance
 from rto_tf.core.messages import InputError, listing, shown, warn
 from rto_tf.core.options import Options
-from rto_tf.core.types import Group
+from rto_tf.core.policy import Policy, UnknownGroupWarning
+from rto_tf.core.types import Floats, Group
 
 
 def vet_for_fit(sample: Sample, options: Options) -> None:
@@ -29,12 +31,9 @@ def vet_for_fit(sample: Sample, options: Options) -> None:
             "{@rho:labels} needs {@labels}, and none came. Pass them, or {@rho:optimal}."
         )
     if sample.missing_rows or sample.missing_weight:
-        amount = f"{sample.missing_rows:,.0f} row{'' if sample.missing_rows == 1 else 's'}"
-        if math.isnan(sample.missing_rows):
-            amount = f"rows of total weight {sample.missing_weight:,.6g}"
         warn(
             "The fit left out {amount} whose group is missing (None, NaN or empty text).",
-            amount=amount,
+            amount=_missing_amount(sample),
         )
     if sample.weightless:
         warn(
@@ -45,6 +44,88 @@ def vet_for_fit(sample: Sample, options: Options) -> None:
     _warn_of_lookalikes(sample.groups)
     _warn_of_small_groups(sample, options)
     _warn_of_a_wide_ramp(options)
+    warn_if_epsilon_is_in_points(options)
+    _warn_of_misread_rows(sample, options.scale)
+
+
+def vet_for_audit(sample: Sample, policy: Policy) -> None:
+    """Refuses rows that a policy does not apply to, and warns of those that it only partly does."""
+    require_rows(sample)
+    unseen = [
+        g for g, k in zip(sample.groups, policy.positions(sample.groups), strict=True) if k < 0
+    ]
+    if len(unseen) == len(sample.groups):
+        raise InputError(
+            "No row has a group that the policy knows: {@groups} holds {unseen!l}, and the policy "
+            "knows {known!l}. Pass the column that the policy was fitted on.",
+            unseen=unseen,
+            known=policy.groups,
+        )
+    if unseen:
+        warn(
+            UnknownGroupWarning(
+                "The policy does not know {unseen!l}, so the audit counts those rows unadjusted. "
+                "It knows {known!l}.",
+                unseen=unseen,
+                known=policy.groups,
+            )
+        )
+    if sample.missing_weight:
+        warn(
+            UnknownGroupWarning(
+                "The audit left out {amount} whose group is missing (None, NaN or empty text).",
+                amount=_missing_amount(sample),
+            )
+        )
+    _warn_of_misread_rows(sample, policy.options.scale)
+
+
+def warn_if_epsilon_is_in_points(options: Options) -> None:
+    """Warns of an ε that no two rates can differ by."""
+    if options.scale.decides and options.epsilon > 1:
+        warn(
+            "{@epsilon=}{epsilon:g} allows any gap, as rates lie between 0 and 1, so the policy "
+            "changes nothing. Divide percentage points by 100: 5 points is 0.05.",
+            epsilon=options.epsilon,
+        )
+
+
+def _missing_amount(sample: Sample) -> str:
+    if math.isnan(sample.missing_rows):
+        return f"rows of total weight {sample.missing_weight:,.6g}"
+    return f"{sample.missing_rows:,.0f} row{'' if sample.missing_rows == 1 else 's'}"
+
+
+def _warn_of_misread_rows(sample: Sample, scale: Scale) -> None:
+    if sample.has_one_answer(scale):
+        warn(
+            "The base model gives every row the same answer, so there is no gap to see. The scores "
+            "run from {least:.4g} to {most:.4g}; check that {@score_type:{kind}} and {@cutoff} "
+            "describe them.",
+            least=sample.scores.min(),
+            most=sample.scores.max(),
+            kind=scale.name,
+        )
+    elif sample.labels is not None and scale.decides:
+        _warn_of_reversed_labels(sample, sample.labels, sample.base(scale))
+
+
+def _warn_of_reversed_labels(sample: Sample, labels: Floats, base: Floats) -> None:
+    positives, yeses = sample.mean(labels), sample.mean(base)
+    if not 0 < positives < 1:
+        return
+    covariance = sample.mean(base * labels) - positives * yeses
+    correlation = covariance / math.sqrt(positives * (1 - positives) * yeses * (1 - yeses) or 1)
+    # Four standard errors under 0, so that chance alone hardly ever sets this off.
+    if correlation < -max(0.1, 4 / math.sqrt(np.nansum(sample.effective_rows) or math.inf)):
+        warn(
+            "The base model does far worse than chance on these {@labels}: it says yes to "
+            "{on_ones:.0%} of the rows labelled 1 and to {on_zeros:.0%} of the others. The label 1 "
+            "must be what a high score predicts; if yours are coded the other way round, pass "
+            "{@positive_label} or recode them.",
+            on_ones=yeses + covariance / positives,
+            on_zeros=yeses - covariance / (1 - positives),
+        )
 
 
 def _warn_of_lookalikes(groups: Sequence[Group]) -> None:

@@ -62,14 +62,13 @@ def test_bad_input_exits_with_2_so_that_it_is_not_taken_for_a_breach(run, flags,
     assert message in run(f"{AUDIT} {flags}", code=2).stderr
 
 
-def test_a_long_file_is_audited_through_a_sketch(run, monkeypatch):
+def test_a_long_file_is_audited_as_its_rows_are(run, monkeypatch):
     monkeypatch.setattr(scored_module, "MAX_EXACT_ROWS", 100)
     rows, policy = prepare(epsilon=0.1)
     result = run(f"{AUDIT} --label label --json --html report.html")
-    assert "a sketch of all 600" in result.stderr
     exact = rto_tf.audit(policy, rows.score, rows.group, rows.label)
-    for name in ("gap", "gap_before", "accuracy"):
-        assert json.loads(result.stdout)[name] == pytest.approx(getattr(exact, name), abs=1e-3)
+    for name in ("gap", "gap_before", "gap_bound", "accuracy"):
+        assert json.loads(result.stdout)[name] == pytest.approx(getattr(exact, name), abs=1e-9)
     assert "rows that it was fitted on" in Path("report.html").read_text(encoding="utf-8")
 
 
@@ -82,3 +81,16 @@ def test_the_fit_rows_make_the_frontier_held_out(run, monkeypatch, fit, test):
     page = " ".join(Path("r.html").read_text(encoding="utf-8").split())
     assert "measured on held-out rows" in page
     assert ("bootstrap" in page) == (test == 600)
+
+
+def test_scores_that_all_mean_yes_meet_no_limit(run):
+    rows = scored().assign(score=lambda rows: 300 + 550 * rows.score)
+    rows.to_csv("rows.csv", index=False)
+    fitted = run("fit rows.csv --score score --group group --score-type logit -o policy.json")
+    assert "every row the same answer" in fitted.stderr
+    assert "No limit can be shown" in run(f"{AUDIT} --max-gap 0.5", code=1).stderr
+
+
+def test_a_limit_in_percentage_points_is_refused(run):
+    prepare()
+    assert "5 points is 0.05" in run(f"{AUDIT} --max-gap 5", code=2).stderr

@@ -1,14 +1,19 @@
 import dataclasses
 import inspect
+import json
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import rto_tf
 from rto_tf.cli import scored as scored_module
 from rto_tf.cli.fit import fit
 from rto_tf.cli.tables import staged
+from rto_tf.core.data import summary
 from tests.cli.samples import FIT, scored, write
+from tests.support.problems import claims, fraud, group_rates
 
 
 def fitted():
@@ -119,14 +124,30 @@ def test_a_mistake_is_explained_in_flags(run, flags, message):
 
 
 @pytest.mark.parametrize("score_type", ["probability", "logit", "regression"])
-def test_a_long_file_is_sketched_and_says_so(run, monkeypatch, score_type):
+def test_a_long_file_gives_the_policy_of_all_its_rows(run, monkeypatch, score_type):
     monkeypatch.setattr(scored_module, "MAX_EXACT_ROWS", 2999)
     monkeypatch.setattr(staged, "BATCH_ROWS", 700)
+    monkeypatch.setattr(summary, "CELLS", 1000)
     rows = scored(3000)
     if score_type != "probability":
         rows["score"] = rows.score * 8 - 4
     rows.to_csv("rows.csv", index=False)
-    said = run(f"{FIT} --weight weight --score-type {score_type}").stderr
-    assert "a sketch of all 3,000" in said
-    audit = rto_tf.audit(fitted(), rows.score, rows.group, sample_weight=rows.weight)
-    assert audit.gap < 1e-3 < 0.1 < audit.gap_before
+    assert "Warning" not in run(f"{FIT} --weight weight --score-type {score_type}").stderr
+    exact = rto_tf.fit(rows.score, rows.group, sample_weight=rows.weight, score_type=score_type)
+    assert dict(fitted().thresholds) == pytest.approx(dict(exact.thresholds), abs=1e-9)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ["claims", "fraud"])
+def test_one_row_past_the_limit_still_meets_epsilon(run, case):
+    scores, groups, options = {"claims": claims, "fraud": fraud}[case](2_000_001)
+    pd.DataFrame({"score": scores, "group": groups}).to_parquet("rows.parquet")
+    flags = {
+        "claims": "--score-type regression --output-range 0 inf --epsilon 5",
+        "fraud": "--cutoff 1e-4 --gamma 1e-4 --epsilon 0.001",
+    }
+    assert "Warning" not in run(f"{FIT.replace('.csv', '.parquet')} {flags[case]}").stderr
+    gap = np.ptp(group_rates(fitted().predict(scores, groups), groups))
+    assert gap == pytest.approx(options["epsilon"], rel=1e-6)
+    audited = run("audit policy.json rows.parquet --score score --json").stdout
+    assert json.loads(audited)["gap"] == pytest.approx(gap, rel=1e-6)

@@ -6,12 +6,13 @@ import pytest
 from scipy import stats
 
 import rto_tf
-from rto_tf.core.review import bounds, limits
+from rto_tf.core.measuring import bounds
+from rto_tf.core.review import limits
 from rto_tf.core.sketch import Histogram
 from tests.support.data import ROOT
 from tests.support.problems import biased_rows
 
-pytestmark = pytest.mark.filterwarnings("ignore:Groups with under")
+pytestmark = pytest.mark.filterwarnings("ignore::rto_tf.RTOWarning")
 
 # h is the margin less the threshold, clipped to [0, 1].
 POLICY = rto_tf.Policy(thresholds={"a": -0.5, "b": 0.25}, score_type="margin", gamma=1)
@@ -128,8 +129,8 @@ def test_an_unseen_group_counts_and_is_named():
 
 
 def test_no_limit_on_the_gap_is_met_for_want_of_evidence():
-    one_group = rto_tf.audit(POLICY, [0.1] * 500, ["a"] * 500)
-    histogram = Histogram(np.array([9e9]), np.array([1.0]), np.array([1.0]))
+    one_group = rto_tf.audit(POLICY, [0.1, -0.1] * 250, ["a"] * 500)
+    histogram = Histogram(np.array([9e9, 9e9]), np.array([-1.0, 1.0]), np.array([0.0, 1.0]))
     sizeless = rto_tf.Sketch("margin").with_histograms(
         {"a": histogram, "b": histogram}, (), ("string",)
     )
@@ -142,7 +143,7 @@ def test_no_limit_on_the_gap_is_met_for_want_of_evidence():
         rto_tf.audit_sketch(shifts, overflowing),
     ):
         assert found.gap_bound is None
-        assert "cannot be shown" in objections(found, max_gap=100)[0]
+        assert "cannot be shown" in objections(found, max_gap=1)[0]
 
 
 def test_limits_on_the_cost():
@@ -218,11 +219,11 @@ def test_the_held_out_check_refuses_rows_that_have_drifted():
 
 @pytest.mark.parametrize(("gap", "refused"), [(0.205, False), (0.215, True)])
 def test_a_held_out_gap_is_allowed_the_error_of_both_samples(gap, refused):
-    # h is the score. The radii are √(ln 80 / 400) = 0.105 on the fit rows and 0.010 on the others,
-    # so each group is allowed 0.105, and the gap 0.210.
-    policy = rto_tf.Policy(thresholds={"a": 0.0, "b": 0.0}, score_type="margin", gamma=1)
-    fitted = rto_tf.audit(policy, [0.5] * 400, ["a", "b"] * 200, held_out=False)
-    scores = [0.5 - gap / 2, 0.5 + gap / 2] * 20_000
+    # h is the score + 0.5. The radii are √(ln 80 / 400) = 0.105 on the fit rows and 0.010 on the
+    # others, so each group is allowed 0.105, and the gap 0.210.
+    policy = rto_tf.Policy(thresholds={"a": -0.5, "b": -0.5}, score_type="margin", gamma=1)
+    fitted = rto_tf.audit(policy, [0.0] * 400, ["a", "b"] * 200, held_out=False)
+    scores = [-gap / 2, gap / 2] * 20_000
     found = rto_tf.audit(policy, scores, ["a", "b"] * 20_000, held_out=True)
     assert bool(objections(found, fit_audit=fitted)) == refused
 

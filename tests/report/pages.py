@@ -30,6 +30,8 @@ def quiet_report(*arguments, **settings):
     """Returns the report of an audit, which must be drawn without a warning."""
     with warnings.catch_warnings():
         warnings.simplefilter("error")
+        # Warnings about the rows are the audit's; drawing them must add none.
+        warnings.simplefilter("ignore", rto_tf.RTOWarning)
         return rto_tf.Report(rto_tf.audit(*arguments, **settings))
 
 

@@ -35,3 +35,20 @@ def biased_rows(rows=2000, seed=0):
     groups = random.choice(["Female", "Male"], rows, p=[0.4, 0.6])
     scores = random.beta(np.where(groups == "Male", 4, 2), 3)
     return scores, groups, 1 * (random.random(rows) < scores)
+
+
+def claims(rows, seed=0):
+    """Returns claims with a heavy tail and one huge outlier, their groups, and options."""
+    random = np.random.default_rng(seed)
+    groups = random.integers(0, 2, rows)
+    scores = np.exp(random.normal(5 + 0.6 * groups, 1.5))
+    scores[0] = 2e7
+    return scores, groups, {"score_type": "regression", "output_range": (0, None), "epsilon": 5}
+
+
+def fraud(rows, seed=0):
+    """Returns probabilities near 1e-5, their groups, and options."""
+    random = np.random.default_rng(seed)
+    groups = random.integers(0, 2, rows)
+    scores = np.exp(random.normal(np.log(1e-5) + groups, 1.5)).clip(0, 1)
+    return scores, groups, {"cutoff": 1e-4, "gamma": 1e-4, "epsilon": 0.001}

@@ -22,6 +22,8 @@ class Groups:
     levels: list[Group | None]
     features: tuple[str, ...]
     dtypes: tuple[str, ...]
+    # Each feature's column as it was given.
+    columns: Sequence[Any] = ()
 
 
 def parts_of(group: Group) -> tuple[str, ...]:
@@ -157,7 +159,8 @@ def read_groups(
     if len(columns) > 1:
         parts = ([text[i] for i in pick.tolist()] for text, pick in zip(texts, picks, strict=True))
         spelled = [None if None in cross else cross for cross in zip(*parts, strict=True)]
-    return Groups(codes, spelled, features, tuple(dtype_of(column.levels) for column in columns))
+    dtypes = tuple(dtype_of(column.levels) for column in columns)
+    return Groups(codes, spelled, features, dtypes, raw)
 
 
 def check_not_ids(groups: int, rows: float) -> None:

@@ -8,8 +8,12 @@ import numpy as np
 from rto_tf.core.data.columns import factorize
 from rto_tf.core.data.scales import LARGEST, Scale
 from rto_tf.core.data.values import text_of
-from rto_tf.core.messages import InputError, offenders
+from rto_tf.core.messages import InputError, RTOWarning, offenders, warn
 from rto_tf.core.types import ArrayLike, Floats
+
+
+class TwoScoresWarning(RTOWarning):
+    """Two columns of probabilities that are not those of a no and a yes."""
 
 
 def score_columns(shape: Sequence[int | None], scale: Scale) -> int:
@@ -31,6 +35,13 @@ def read_scores(scores: ArrayLike, scale: Scale) -> Floats:
     """Returns one float64 score a row, each finite and within its declared type."""
     values = read_numbers("scores", scores)
     if score_columns(values.shape, scale) == 2:
+        if scale.are_two_scores(values):
+            warn(
+                TwoScoresWarning(
+                    "{@scores} has two columns whose rows do not sum to 1, as from two sigmoids "
+                    "and not one softmax. Only column 1 is used. Pass the one column that you mean."
+                )
+            )
         values = scale.of_two_columns(values)
     values = values.reshape(-1)
     low, high = scale.accepted

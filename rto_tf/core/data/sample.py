@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from rto_tf.core.data import inputs
+from rto_tf.core.data.alignment import warn_if_misaligned
 from rto_tf.core.data.groups import Groups, group_order
 from rto_tf.core.data.scales import Scale
 from rto_tf.core.messages import InputError
@@ -26,12 +27,14 @@ class Bucketing:
 
     Attributes:
         least, most: The range of each bucket's scores. An end may be infinite.
+        squares: Each bucket's Σ weight², where that is known.
         rounding: How far rounding in its sums may have moved a bucket's mean score.
         base_error: The rows' mean of (score - label)², or NaN.
     """
 
     least: Floats
     most: Floats
+    squares: Floats | None = None
     rounding: float = 0.0
     base_error: float = math.nan
 
@@ -83,7 +86,29 @@ class Sample:
 
     def sizes(self, rate: RateName) -> Floats:
         """Returns the effective number of each group's rows that count toward a rate."""
-        return self.effective_rows * (1 if rate == "rate" else self._members[rate][1])
+        if rate == "rate":
+            return self.effective_rows
+        members, shares = self._members[rate]
+        if self.bucketing is None and self.weights is not None:
+            squares = (self.weights / self.totals[self.codes]) ** 2
+        elif self.bucketing is not None and self.bucketing.squares is not None:
+            squares = self.bucketing.squares / self.totals[self.codes] ** 2
+        else:
+            # A sketch has no Σ weight² by label, so its weights are taken to vary alike in both.
+            return self.effective_rows * shares
+        return shares**2 / np.bincount(self.codes, squares * members, len(self.groups))
+
+    def has_one_answer(self, scale: Scale) -> bool:
+        """Says whether the base model answers the same for every row."""
+        # The first rows nearly always settle it.
+        if np.ptp(scale.base(self.scores[:1000])) and self.bucketing is None:
+            return False
+        spans_values = (
+            self.bucketing
+            and not scale.decides
+            and (self.bucketing.most > self.bucketing.least).any()
+        )
+        return not spans_values and not np.ptp(self.base(scale))
 
     @functools.cached_property
     def _members(self) -> dict[RateName, tuple[Floats, Floats]]:
@@ -119,6 +144,7 @@ def read_sample(
 ) -> Sample:
     """Checks a user's columns, and keeps the rows that have a group and a weight above 0."""
     values = inputs.read_scores(scores, scale)
+    warn_if_misaligned(groups, scores=scores, labels=labels, sample_weight=sample_weight)
     count = len(values)
     inputs.check_length("groups", len(groups.codes), count)
     weights = None if sample_weight is None else inputs.read_weights(sample_weight, count)

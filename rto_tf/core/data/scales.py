@@ -19,6 +19,8 @@ DEFAULT_GAMMA = 0.05
 ROUNDING = 1e-6
 # Beyond this, squares and sums of squares overflow.
 LARGEST = 1e150
+# A logit beyond this is as certain as any, and sums of such logits cannot overflow.
+LARGEST_LOGIT = 1e6
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -112,6 +114,10 @@ class Scale(ABC):
         """Returns one score for each row of (no, yes)."""
         return columns[:, 1]
 
+    def are_two_scores(self, columns: Floats) -> bool:
+        """Says whether two columns are plainly separate scores, and not those of (no, yes)."""
+        return False
+
     def advice(self, least: float, most: float) -> Message:
         """Says what to do about scores from `least` to `most`, some of which are not accepted."""
         return Message("Rescale them.")
@@ -180,6 +186,10 @@ class Probability(Classification):
     def offset(self, gamma: float) -> float:
         # γ/2 centres the ramp on the cutoff, so that t = 0 keeps the base model's rate.
         return gamma / 2 - self.gain * self.cutoff
+
+    def are_two_scores(self, columns: Floats) -> bool:
+        # The allowance is for a softmax in half precision.
+        return not self.logistic and bool((abs(columns.sum(axis=1) - 1) > 0.02).any())
 
     def advice(self, least: float, most: float) -> Message:
         return Message("If these are logits, pass {@score_type:logit}.")

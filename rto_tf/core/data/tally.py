@@ -9,14 +9,12 @@ import numpy as np
 from rto_tf.core.checks import check_range, check_whole
 from rto_tf.core.data.groups import check_group_count, group_of, group_order, parts_of
 from rto_tf.core.data.sample import Bucketing, Sample
-from rto_tf.core.data.scales import Scale, ScoreType, scale_for
-from rto_tf.core.data.values import FEATURE_DTYPES
+from rto_tf.core.data.scales import LARGEST_LOGIT, Scale, ScoreType, scale_for
+from rto_tf.core.data.values import common_dtypes
 from rto_tf.core.messages import InputError, listing
 from rto_tf.core.types import Floats, Group, Ints
 
 MAX_BUCKETS = 1_000_000
-# A logit beyond this is as certain as any, and its sums cannot overflow.
-_LARGEST_LOGIT = 1e6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,7 +100,7 @@ def tally_of(sample: Sample, layout: Layout) -> Tally:
     """Returns the sums over a sample."""
     scores, labels, weights = sample.scores, sample.labels, sample.weights
     if layout.scale.logistic:
-        scores = np.clip(scores, -_LARGEST_LOGIT, _LARGEST_LOGIT)
+        scores = np.clip(scores, -LARGEST_LOGIT, LARGEST_LOGIT)
     cells = sample.codes * layout.slots + layout.bucket_of(scores)
     columns = [np.ones(len(scores)), scores, np.zeros(len(scores)) if labels is None else labels]
     if weights is not None:
@@ -203,13 +201,9 @@ def _add_groups(*tallies: Tally) -> Tally:
         all_cells.append(moved[tally.cells // slots] * slots + tally.cells % slots)
     columns = list(np.concatenate([tally.cell_sums for tally in tallies], axis=1))
     cells, cell_sums = _sum_by(np.concatenate(all_cells), columns, len(groups) * slots)
-    # Where chunks disagree, as when a gap makes pandas read integers as floats, the earlier
-    # of FEATURE_DTYPES is the feature's own.
-    seen = zip(*(tally.dtypes for tally in tallies), strict=True)
-    dtypes = tuple(min(found, key=FEATURE_DTYPES.index) for found in seen)
     return dataclasses.replace(
         tallies[0],
-        dtypes=dtypes,
+        dtypes=common_dtypes(*(tally.dtypes for tally in tallies)),
         groups=tuple(groups),
         group_sums=group_sums,
         cells=cells,

@@ -74,6 +74,15 @@ def dtype_of(values: Iterable[Any]) -> str:
     return "float32" if all(map(_is_float, examples)) else "int64"
 
 
+def common_dtypes(*seen: tuple[str, ...]) -> tuple[str, ...]:
+    """Returns each feature's type, given its type in each of several batches.
+
+    Where they disagree, as when a gap makes pandas read integers as floats, the earlier of
+    FEATURE_DTYPES is the feature's own.
+    """
+    return tuple(min(found, key=FEATURE_DTYPES.index) for found in zip(*seen, strict=True))
+
+
 def _is_float(value: Any) -> bool:
     return isinstance(value, float | np.floating)
 

@@ -1,1 +1,1 @@
-"""Measurements, their bounds, and what is built on them: audits, limits and frontiers."""
+"""What a policy does to some rows: audits, limits and frontiers."""

@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 
 from rto_tf.core.checks import check_confidence
-from rto_tf.core.data.sample import Sample, read_sample, require_rows
+from rto_tf.core.data.sample import Sample, read_sample
 from rto_tf.core.data.scales import Scale
+from rto_tf.core.measuring.measurement import Measurement, Rates, costs, gap_of
+from rto_tf.core.measuring.reliability import warn_if_unreliable
 from rto_tf.core.messages import InputError
 from rto_tf.core.policy import Policy, check_policy
 from rto_tf.core.review.audit_result import Audit, Evidence, GroupAudit
-from rto_tf.core.review.measurement import Measurement, Rates, costs, gap_of
 from rto_tf.core.sketch import Sketch, check_sketch
 from rto_tf.core.types import ArrayLike, Floats
+from rto_tf.core.vetting import vet_for_audit
 
 _BINS = 40
 
@@ -66,16 +68,16 @@ def audit_sample(
     policy: Policy, sample: Sample, *, confidence: float = 0.95, held_out: bool | None = None
 ) -> Audit:
     """Returns the audit of checked rows or buckets, whose features are in the policy's order."""
-    require_rows(sample)
     confidence = check_confidence(confidence)
     if held_out not in (None, True, False):
         raise InputError("{@held_out} must be True, False or None; got {given!r}.", given=held_out)
+    vet_for_audit(sample, policy)
     scale, rule = policy.options.scale, policy.rule_for(sample.groups)
     errors = None if sample.bucketing is None else rule.bucket_errors(sample)
-    # The base model was fixed before these rows were drawn, so to it they are all held out.
-    before = Measurement(sample, scale, sample.base(scale), confidence, True)
+    before = Measurement.of_base(sample, scale, confidence)
     h = rule.predict(sample.scores, sample.codes)
-    after = Measurement(sample, scale, h, confidence, bool(held_out), errors)
+    after = Measurement(sample, scale, h, confidence, bool(held_out), errors, rule.steepness)
+    warn_if_unreliable(after)
 
     compares = policy.options.fairness.compares
     compared = after.compare(compares)
@@ -90,7 +92,7 @@ def audit_sample(
         held_out=None if held_out is None else bool(held_out),
         missing_share=sample.missing_weight / float(sample.missing_weight + sample.totals.sum()),
         groups=dict(zip(sample.groups, _group_audits(policy, before, after), strict=True)),
-        evidence=Evidence(compared, *_histograms(sample, scale)),
+        evidence=Evidence(compared, sample.has_one_answer(scale), *_histograms(sample, scale)),
         **costs(before, after),
     )
 

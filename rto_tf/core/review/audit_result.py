@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from rto_tf.core.formats import audit_file
+from rto_tf.core.measuring.measurement import Rates
 from rto_tf.core.policy import Policy
 from rto_tf.core.printout import group_label, table
-from rto_tf.core.review.measurement import Rates
 from rto_tf.core.types import Floats, Group
 
 
@@ -42,10 +42,12 @@ class Evidence:
 
     Attributes:
         compared: The rates, after the policy, that its criterion compares.
+        one_answer: Whether the base model answers the same for every row.
         edges, shares: Bins of scores, and the share of a group's weight in each, a row per group.
     """
 
     compared: tuple[Rates, ...]
+    one_answer: bool
     edges: Floats
     shares: Floats
 

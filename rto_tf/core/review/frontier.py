@@ -8,17 +8,17 @@ import numpy as np
 
 from rto_tf.core.checks import check_confidence, check_seed
 from rto_tf.core.data.groups import read_feature_names, read_groups
-from rto_tf.core.data.sample import Sample, read_sample, require_rows
+from rto_tf.core.data.sample import Sample, read_sample
 from rto_tf.core.fitting import policies_for
+from rto_tf.core.measuring.measurement import Measurement, costs, gap_of
 from rto_tf.core.messages import InputError, silenced, warn
 from rto_tf.core.options import Options, options_named
 from rto_tf.core.policy import Policy
 from rto_tf.core.printout import table
 from rto_tf.core.review.audit_result import Audit
 from rto_tf.core.review.bootstrap import resample
-from rto_tf.core.review.measurement import Measurement, costs, gap_of
 from rto_tf.core.types import ArrayLike
-from rto_tf.core.vetting import vet_for_fit
+from rto_tf.core.vetting import vet_for_audit, vet_for_fit, warn_if_epsilon_is_in_points
 
 _POINTS = 13
 
@@ -109,7 +109,7 @@ def frontier(
             encoded = policies[0].read_groups(test[1])
             weights = test[3] if len(test) == 4 else None
             sample = read_sample(test[0], encoded, scale, test[2], weights, positive_label)
-            require_rows(sample)
+            vet_for_audit(sample, policies[0])
         except ValueError as error:
             raise InputError("In {@test}: {error}", error=error) from None
     return _measure(policies, sample, test is not None, confidence, seed)
@@ -149,18 +149,20 @@ def _settings(options: dict[str, Any]) -> Options:
 def _policies(sample: Sample, options: Options, epsilons: Any) -> list[Policy]:
     vet_for_fit(sample, options)
     if epsilons is None:
-        base = Measurement(sample, options.scale, sample.base(options.scale))
+        base = Measurement.of_base(sample, options.scale)
         epsilons = np.linspace(0, gap_of(base.compare(options.fairness.compares)), _POINTS)
     if np.ndim(epsilons) != 1 or not len(epsilons):
         raise InputError("{@epsilons} must be a list of numbers; got {given!r}.", given=epsilons)
-    return policies_for(sample, options, epsilons)
+    policies = policies_for(sample, options, epsilons)
+    warn_if_epsilon_is_in_points(policies[-1].options)
+    return policies
 
 
 def _measure(
     policies: list[Policy], sample: Sample, held_out: bool, confidence: float, seed: int
 ) -> Frontier:
     scale, compares = policies[0].options.scale, policies[0].options.fairness.compares
-    before, points = Measurement(sample, scale, sample.base(scale)), []
+    before, points = Measurement.of_base(sample, scale), []
     # Buckets cannot be resampled.
     has_bands = held_out and sample.bucketing is None
     bands = _bands(policies, sample, confidence, seed) if has_bands else [{} for _ in policies]

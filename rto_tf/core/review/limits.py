@@ -5,18 +5,18 @@ from typing import Any
 import numpy as np
 
 from rto_tf.core.checks import check_number
+from rto_tf.core.measuring import bounds
+from rto_tf.core.measuring.measurement import Rates
 from rto_tf.core.messages import InputError, Message, shown
 from rto_tf.core.options import Options
-from rto_tf.core.review import bounds
 from rto_tf.core.review.audit_result import Audit
-from rto_tf.core.review.measurement import Rates
 from rto_tf.core.types import Floats, Group
 
 LIMITS = ("max_gap", "max_accuracy_drop", "max_error_increase")
 
 
 def check_limits(options: Options, **limits: Any) -> None:
-    """Refuses a limit that is negative, or that this type of score has no figure for."""
+    """Refuses a limit that is negative, that cannot fail, or that suits other scores."""
     wrong, right = "max_accuracy_drop", "max_error_increase"
     if options.scale.decides:
         wrong, right = right, wrong
@@ -35,6 +35,13 @@ def check_limits(options: Options, **limits: Any) -> None:
                 limit=limit,
                 right=right,
             )
+        if limit is not None and options.scale.decides and limit > 1:
+            raise InputError(
+                "{name!a} is a share between 0 and 1, so a limit of {limit:g} could never fail. "
+                "Divide percentage points by 100: 5 points is 0.05.",
+                name=name,
+                limit=limit,
+            )
 
 
 def objections(
@@ -52,6 +59,14 @@ def objections(
     """
     limits = {"max_accuracy_drop": max_accuracy_drop, "max_error_increase": max_error_increase}
     check_limits(audit.policy.options, max_gap=max_gap, **limits)
+    is_judged = fit_audit or any(limit is not None for limit in (max_gap, *limits.values()))
+    if is_judged and audit.evidence.one_answer:
+        return [
+            Message(
+                "No limit can be shown to be met: the base model gives every row the same answer, "
+                "so these rows say nothing about its fairness. Check {@score_type} and {@cutoff}."
+            )
+        ]
     drop = None
     if audit.accuracy is not None and audit.accuracy_before is not None:
         drop = audit.accuracy_before - audit.accuracy

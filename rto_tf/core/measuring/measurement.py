@@ -8,10 +8,10 @@ import numpy as np
 
 from rto_tf.core.data.sample import RateName, Sample
 from rto_tf.core.data.scales import Scale
-from rto_tf.core.review import bounds
+from rto_tf.core.measuring import bounds
 from rto_tf.core.types import Floats
 
-# With more of a regression's weight than this in buckets of no known width, its spread is unknown.
+# With more of a group's weight than this in buckets of no known width, its spread is unknown.
 _MOST_OVERFLOW = 0.01
 
 
@@ -41,6 +41,11 @@ class Rates:
         """The largest rate less the smallest."""
         return float(np.ptp(self.values))
 
+    @property
+    def gap_at_most(self) -> float:
+        """The greatest gap that the rows behind the buckets can have."""
+        return bounds.widest_gap(self.values - self.slack, self.values + self.slack)[0]
+
     @functools.cached_property
     def interval(self) -> tuple[Floats, Floats]:
         """The least and the greatest that each true rate may be; NaN where there is no telling."""
@@ -69,6 +74,7 @@ class Measurement:
     Attributes:
         outcomes: Decisions, chances of a yes, or a regression's values.
         errors: The most that each bucket's mean outcome can differ from the one given.
+        steepness: The most that an outcome changes for a change of 1 in the score.
     """
 
     sample: Sample
@@ -77,7 +83,17 @@ class Measurement:
     confidence: float = 0.95
     held_out: bool = True
     errors: Floats | None = None
+    steepness: float = 1.0
     _measured: dict[RateName, Rates] = dataclasses.field(default_factory=dict, init=False)
+
+    @classmethod
+    def of_base(cls, sample: Sample, scale: Scale, confidence: float = 0.95) -> "Measurement":
+        """Measures the base model. It was fixed before any rows were drawn, so all are held out."""
+        errors, bucketing = None, sample.bucketing
+        if bucketing is not None and scale.decides:
+            least, most = bucketing.least + bucketing.rounding, bucketing.most - bucketing.rounding
+            errors = scale.base(most) - scale.base(least)
+        return cls(sample, scale, sample.base(scale), confidence, True, errors)
 
     def rates(self, name: RateName = "rate", shared_by: int = 1) -> Rates:
         """Returns one rate of each group. `shared_by` rates share the chance of a miss."""
@@ -116,11 +132,15 @@ class Measurement:
     def _variances(self, means: Floats) -> Floats:
         sample, bucketing = self.sample, self.sample.bucketing
         variances = sample.group_means((self.outcomes - means[sample.codes]) ** 2)
-        if bucketing is not None:
-            overflow = sample.mean(1.0 * np.isinf(bucketing.most - bucketing.least))
-            if overflow > _MOST_OVERFLOW:
-                variances[:] = np.nan
-        return variances
+        if bucketing is None:
+            return variances
+        # Scores spread most when they lie at a bucket's two ends (the Bhatia–Davis inequality).
+        overflows = np.isinf(bucketing.most - bucketing.least)
+        above, below = np.where(
+            overflows, 0, [bucketing.most - sample.scores, sample.scores - bucketing.least]
+        ).clip(0)
+        variances += self.steepness**2 * sample.group_means(above * below)
+        return np.where(sample.group_means(1.0 * overflows) > _MOST_OVERFLOW, np.nan, variances)
 
 
 def gap_of(compared: tuple[Rates, ...]) -> float:

@@ -1,0 +1,178 @@
+"""Any number of batches of rows, in bounded memory and with next to no loss."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from rto_tf.core.data.cells import Cells, cell_keys, groups_of
+from rto_tf.core.data.groups import check_group_count, group_order
+from rto_tf.core.data.sample import Bucketing, Sample
+from rto_tf.core.data.scales import LARGEST_LOGIT, Scale
+from rto_tf.core.data.values import common_dtypes
+from rto_tf.core.messages import InputError
+from rto_tf.core.types import Floats, Group, Ints
+
+# The most cells in all, or for each group if that is more.
+CELLS = 2**18
+_CELLS_PER_GROUP = 32
+# Rows wait until there are this many, as adding a few costs almost as much as adding many.
+_WAITING_ROWS = 2**17
+# Σ weight, Σ weight·x, Σ weight·label and Σ weight².
+_SUMS = 4
+
+# Given a batch, numbers each row's piece from 0 to 2.
+Pieces = Callable[[Sample], Ints]
+
+
+class Summary:
+    """Stands buckets in for rows. Unlike a sketch it needs no range, and it is never stored.
+
+    Up to `CELLS` distinct scores lose nothing. Beyond that, close scores share a bucket, but
+    never across the cutoff, across the labels 0 and 1, or across `pieces`.
+    """
+
+    def __init__(self, scale: Scale, pieces: Pieces | None = None) -> None:
+        self._scale, self._pieces = scale, pieces
+        self._cells, self._waiting = Cells(_SUMS), _Waiting()
+        self._numbers: dict[Group, int] = {}
+        # For each group, its rows and its Σ weight·(score - label)².
+        self._group_sums = np.zeros((2, 0))
+        self._weightless: set[Group] = set()
+        self._missing = np.zeros(2)
+        self._features: tuple[str, ...] = ()
+        self._dtypes: tuple[str, ...] = ()
+        self._labelled: bool | None = None
+
+    def add(self, batch: Sample) -> None:
+        """Adds checked rows, whose group features are those of the earlier ones."""
+        if batch.groups:
+            self._note_layout(batch)
+            numbers = [self._numbers.setdefault(g, len(self._numbers)) for g in batch.groups]
+            check_group_count(len(self._numbers))
+            added = len(self._numbers) - self._group_sums.shape[1]
+            self._group_sums = np.pad(self._group_sums, [(0, 0), (0, added)])
+            self._group_sums[0, numbers] += batch.rows
+            if batch.labels is not None and not self._scale.decides:
+                errors = batch.group_means((batch.scores - batch.labels) ** 2)
+                self._group_sums[1, numbers] += errors * batch.totals
+            self._waiting.add(self._entries(batch))
+            if self._waiting.rows >= _WAITING_ROWS:
+                self._waiting.empty_into(self._cells, self._limit)
+        self._weightless.update(batch.weightless)
+        self._missing += (batch.missing_rows, batch.missing_weight)
+
+    def as_sample(self) -> Sample:
+        """Returns each bucket as one point."""
+        self._waiting.empty_into(self._cells, self._limit)
+        return self._sample(self._cells.keys, _columns(self._cells))
+
+    def stretches_near(self, scores: Sequence[Floats], reach: int) -> Ints:
+        """Returns the stretches of scores around these that hide detail, for `opened`.
+
+        Each array has one score per group, in the order of `as_sample`. `reach` is how many
+        stretches to take on each side of it.
+        """
+        cells, numbers = self._cells, np.array([self._numbers[g] for g in self._groups()])
+        stretches = cells.stretches(cells.keys)
+        used = np.unique(stretches)
+        asked = np.concatenate([cells.stretches(cell_keys(numbers, each)) for each in scores])
+        places = np.add.outer(used.searchsorted(asked), np.arange(-reach, reach + 1))
+        return np.intersect1d(used.take(places, mode="clip"), stretches[cells.least < cells.most])
+
+    def opened(self, stretches: Ints, batches: Iterable[Sample]) -> Sample:
+        """Returns `as_sample` with these stretches in full detail, given the same rows again."""
+        fine, waiting = Cells(_SUMS), _Waiting()
+        for batch in batches:
+            if batch.groups:
+                entries = self._entries(batch)
+                inside = np.isin(self._cells.stretches(entries[0]), stretches)
+                waiting.add([column[inside] for column in entries])
+            if waiting.rows >= _WAITING_ROWS:
+                waiting.empty_into(fine, 4 * self._limit)
+        waiting.empty_into(fine, 4 * self._limit)
+        closed = ~np.isin(self._cells.stretches(self._cells.keys), stretches)
+        columns = np.concatenate([_columns(self._cells)[:, closed], _columns(fine)], axis=1)
+        return self._sample(np.concatenate([self._cells.keys[closed], fine.keys]), columns)
+
+    @property
+    def _limit(self) -> int:
+        return max(CELLS, _CELLS_PER_GROUP * len(self._numbers))
+
+    def _groups(self) -> tuple[Group, ...]:
+        return tuple(sorted(self._numbers, key=group_order))
+
+    def _note_layout(self, batch: Sample) -> None:
+        labelled = batch.labels is not None
+        if self._labelled not in (None, labelled):
+            raise InputError(
+                "Some batches came with {@labels} and some without. Pass labels for all rows or "
+                "for none."
+            )
+        self._labelled, self._features = labelled, batch.features
+        self._dtypes = common_dtypes(self._dtypes or batch.dtypes, batch.dtypes)
+
+    def _entries(self, batch: Sample) -> list[np.ndarray]:
+        """Returns each row's key, its score, and what it adds to each sum."""
+        scale, scores = self._scale, batch.scores
+        if scale.logistic:
+            scores = np.clip(scores, -LARGEST_LOGIT, LARGEST_LOGIT)
+        weights = np.ones(len(scores)) if batch.weights is None else batch.weights
+        labels = np.zeros(len(scores)) if batch.labels is None else batch.labels
+        tags = np.zeros(len(scores), np.int64) if self._pieces is None else self._pieces(batch) << 2
+        if scale.decides:
+            tags += (2 * labels + scale.base(scores)).astype(np.int64)
+        numbers = np.array([self._numbers[group] for group in batch.groups])
+        keys = cell_keys(numbers[batch.codes], scores, tags)
+        return [keys, scores, weights, weights * scale.x(scores), weights * labels, weights**2]
+
+    def _sample(self, keys: Ints, columns: Floats) -> Sample:
+        least, most, weights, x, labels, squares = columns
+        groups = self._groups()
+        numbers = np.array([self._numbers[group] for group in groups], dtype=np.int64)
+        codes = np.argsort(numbers)[groups_of(keys)]
+        totals = np.bincount(codes, weights, len(groups)).astype(np.float64)
+        rows, errors = self._group_sums[:, numbers]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            effective = totals**2 / np.bincount(codes, squares, len(groups))
+            base_error = float(errors.sum() / totals.sum()) if self._labelled else np.nan
+        return Sample(
+            # A rule is straight in x, so a bucket stands at the mean of x.
+            scores=np.clip(self._scale.score_at(x / weights), least, most),
+            codes=codes,
+            weights=weights,
+            labels=labels / weights if self._labelled else None,
+            groups=groups,
+            rows=rows,
+            totals=totals,
+            effective_rows=np.where(np.isfinite(effective), effective, np.nan),
+            features=self._features,
+            dtypes=self._dtypes,
+            missing_rows=float(self._missing[0]),
+            missing_weight=float(self._missing[1]),
+            weightless=tuple(sorted(self._weightless - set(groups), key=group_order)),
+            bucketing=Bucketing(least=least, most=most, squares=squares, base_error=base_error),
+        )
+
+
+@dataclasses.dataclass
+class _Waiting:
+    """Entries of rows that have not been added to any cells yet."""
+
+    entries: list[list[np.ndarray]] = dataclasses.field(default_factory=list)
+    rows: int = 0
+
+    def add(self, entries: list[np.ndarray]) -> None:
+        # A batch may be a view of an array that its owner fills again.
+        self.entries.append([np.array(column) for column in entries])
+        self.rows += len(entries[0])
+
+    def empty_into(self, cells: Cells, limit: int) -> None:
+        if self.rows:
+            keys, scores, *sums = map(np.concatenate, zip(*self.entries, strict=True))
+            cells.add(keys, scores, sums, limit)
+        self.entries, self.rows = [], 0
+
+
+def _columns(cells: Cells) -> Floats:
+    return np.stack([cells.least, cells.most, *cells.sums])
