@@ -65,8 +65,10 @@ def predictions(
 
 def decisions(h: tf.Tensor, keys: tf.Tensor | None, seed: int, valid: tf.Tensor) -> tf.Tensor:
     """Returns `u < h` as 0 or 1, and -1 in each row that is not valid. `keys` is text."""
-    # The raw op ignores the global seed, which would make every replica repeat the same draws.
-    u = tf.raw_ops.RandomUniform(shape=tf.shape(h), dtype=tf.float64, seed=0, seed2=0)
+    # A global seed would make every replica repeat the same draws, and op determinism refuses an
+    # unseeded RandomUniform. A seed from the system's entropy is fresh under both.
+    entropy = tf.raw_ops.NonDeterministicInts(shape=[2], dtype=tf.int64)
+    u = tf.raw_ops.StatelessRandomUniform(shape=tf.shape(h), seed=entropy, dtype=tf.float64)
     if keys is not None:
         hashed = tf.cast(tf.strings.to_hash_bucket_strong(keys, STEPS, [seed, 0]), tf.float64)
         u = select(tf.equal(keys, ""), u, hashed * constant(1 / STEPS))

@@ -58,15 +58,16 @@ def require_known(known: tf.Tensor, text: tf.Tensor) -> list[tf.Operation]:
     """Fails unless every row's group is known: at once if eager, else when the graph runs."""
     message = (
         'With unknown_group="error", every row needs a group that the policy knows. '
-        "Mend the rows whose `groups` are missing or unknown:"
+        "Mend the rows whose `groups` are missing or unknown"
     )
-    unknown = tf.boolean_mask(tf.reshape(text, [-1]), ~tf.reshape(known, [-1]))
     if not tf.executing_eagerly():
-        return [tf.raw_ops.Assert(condition=tf.reduce_all(known), data=[message, unknown])]
+        # A server that batches requests sends this text to every client in the batch.
+        return [tf.raw_ops.Assert(condition=tf.reduce_all(known), data=[f"{message}."])]
+    unknown = tf.boolean_mask(tf.reshape(text, [-1]), ~tf.reshape(known, [-1]))
     if len(unknown):
         groups = [
             group_of([part.decode(errors="replace") for part in value.split(SEPARATOR)])
             for value in dict.fromkeys(unknown.numpy().tolist())
         ]
-        raise InputError("{message} {groups!l}.", message=message, groups=groups)
+        raise InputError("{message}: {groups!l}.", message=message, groups=groups)
     return []

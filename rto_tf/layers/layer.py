@@ -174,6 +174,10 @@ class RTOLayer(keras.layers.Layer):
         """
         return self._engine.outputs(scores, groups, keys)
 
+    def saved_state(self) -> list[Any]:
+        """Returns what a SavedModel's root must track for `serve` to run in a server."""
+        return self._engine.resources()
+
     def build(self, input_shape: Any = None) -> None:
         """Does nothing: the weights depend on the groups, not on a shape."""
 

@@ -11,7 +11,7 @@ import tensorflow as tf
 from rto_tf.core.checks import check_choice
 from rto_tf.core.messages import InputError, warn
 from rto_tf.core.policy import Policy, check_policy
-from rto_tf.layers.layer import RTOLayer, engine_of
+from rto_tf.layers.layer import RTOLayer
 from rto_tf.publishing import GRAPH_FILE, files_in, publish, resolve
 from rto_tf.serving.scores import find_score, read_score_outputs
 from rto_tf.serving.session import Session
@@ -144,7 +144,7 @@ def _save(model: Any, folder: str, wrappings: list[Wrapping], policy: Policy) ->
     # The loaded model stays the root, so that attributes such as `tft_layer` keep their place.
     # It holds the layer's state and not the layer: saved as they are, Keras 3 variables work in
     # Python but cannot be found in a session.
-    setattr(model, LAYER_ATTRIBUTE, engine_of(layer).resources())
+    setattr(model, LAYER_ATTRIBUTE, layer.saved_state())
     tf.saved_model.save(model, folder, functions)
 
 

@@ -116,8 +116,9 @@ def test_an_unknown_group_is_an_error_on_request():
     layer = RTOLayer.from_policy(Policy(thresholds={"a": 0.0}, unknown_group="error"))
     graph = tf.function(lambda groups: layer((tf.constant([0.9, 0.9]), groups)))
     assert graph(tf.constant(["a", "a"])).numpy().tolist() == [1, 1]
-    with pytest.raises(tf.errors.InvalidArgumentError, match="zebra"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match="missing or unknown") as served:
         graph(tf.constant(["a", "zebra"]))
+    assert "zebra" not in served.value.message.split("assertion failed")[-1]
     with pytest.raises(ValueError, match="'zebra'"):
         layer(([0.9], ["zebra"]))
 
