@@ -18,7 +18,7 @@ setup(
     install_requires=[
         "chardet>=7.7,<8",
         "click>=8.1,<9",
-        "duckdb>=1.4,<3",
+        "duckdb>=1.5,<3",
         "jinja2>=3.1,<4",
         "keras>=3.12,<4",
         "matplotlib>=3.8,<4",

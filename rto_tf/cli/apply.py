@@ -12,7 +12,7 @@ from rto_tf.cli import flags
 from rto_tf.cli.scored import Batch, Reading, Scored, open_scored
 from rto_tf.cli.tables import writer
 from rto_tf.core.data.groups import group_of
-from rto_tf.core.messages import listing, shown, silenced, warn
+from rto_tf.core.messages import InputError, Message, silenced, warn
 from rto_tf.core.policy import DECISION, KNOWN_GROUP, PREDICTION, Policy, UnknownGroupWarning
 
 
@@ -31,6 +31,7 @@ from rto_tf.core.policy import DECISION, KNOWN_GROUP, PREDICTION, Policy, Unknow
 )
 @flags.decimal
 @flags.encoding
+@flags.sheet
 @flags.case_sensitive
 def apply(policy_path: Path, file: Path, output: Path, **given: Any) -> None:
     """Apply POLICY to the scores in FILE.
@@ -54,19 +55,34 @@ def apply(policy_path: Path, file: Path, output: Path, **given: Any) -> None:
 
 
 def _outputs(policy: Policy, scored: Scored) -> Iterator[dict[str, np.ndarray]]:
-    """Yields each batch's new columns. Unknown groups are reported once, for the whole file."""
+    """Yields each batch's new columns. What calls for a warning is counted over the whole file."""
     lenient = dataclasses.replace(policy, unknown_group="unadjusted")
-    unknown, first = 0, ""
+    unknown, unkeyed, first = 0, 0, None
     for batch in scored.batches("Applying"):
         known = policy.known(batch.groups)
         if not first and not known.all():
             first = _describe_unknown(policy, scored, batch, int(np.argmin(known)))
             if policy.unknown_group == "error":
-                raise ValueError(f"{first} Mend the row, or fit with --unknown-group unadjusted.")
+                raise InputError(
+                    "{first} Mend the row, or fit with {@unknown_group:unadjusted}.", first=first
+                )
         unknown += int(np.count_nonzero(~known))
-        yield {**_predictions(lenient, batch), KNOWN_GROUP: known}
+        columns = _predictions(lenient, batch)
+        if DECISION in columns and batch.keys is None:
+            unkeyed += int(np.count_nonzero(columns[DECISION] != columns[PREDICTION]))
+        yield {**columns, KNOWN_GROUP: known}
     if unknown:
-        warn(f"{first} {unknown:,} such row(s) were left unadjusted, with rto_known_group false.")
+        warn(
+            "{first} {count:,} such row(s) were left unadjusted, with rto_known_group false.",
+            first=first,
+            count=unknown,
+        )
+    if unkeyed:
+        warn(
+            "{count:,} row(s) got a random decision, which may change from run to run. To make it "
+            "repeatable, name a column of ids with {@keys}.",
+            count=unkeyed,
+        )
 
 
 def _predictions(policy: Policy, batch: Batch) -> dict[str, np.ndarray]:
@@ -82,10 +98,12 @@ def _predictions(policy: Policy, batch: Batch) -> dict[str, np.ndarray]:
     return {PREDICTION: h, DECISION: decisions}
 
 
-def _describe_unknown(policy: Policy, scored: Scored, batch: Batch, row: int) -> str:
+def _describe_unknown(policy: Policy, scored: Scored, batch: Batch, row: int) -> Message:
     parts = [values[row] for values in batch.groups.values()]
-    problem = f"{shown(group_of(parts))} is not in the policy" if all(parts) else "is missing"
-    return (
-        f"{scored.rows.table.at(batch.start + row)}: the group {problem}. "
-        f"The policy knows {listing(policy.groups)}."
+    unseen = Message("{group!r} is not in the policy", group=group_of(parts))
+    return Message(
+        "{at}: the group {problem}. The policy knows {groups!l}.",
+        at=scored.rows.table.at(batch.start + row),
+        problem=unseen if all(parts) else "is missing",
+        groups=policy.groups,
     )

@@ -45,6 +45,7 @@ from rto_tf.core.review.limits import LIMITS, check_limits, objections
 @click.option("--json", "as_json", is_flag=True, help="Print every figure as JSON.")
 @flags.decimal
 @flags.encoding
+@flags.sheet
 @flags.case_sensitive
 def audit(
     policy_path: Path,

@@ -77,6 +77,7 @@ def _option(name: str, help: str, **settings: Any) -> Any:
 @click.option("--seed", type=int, help="Seeds the sgd solver.")
 @flags.decimal
 @flags.encoding
+@flags.sheet
 @flags.case_sensitive
 def fit(file: Path, output: Path, **given: Any) -> None:
     """Fit a policy to the scores in FILE.

@@ -50,6 +50,9 @@ encoding = click.option(
     metavar="NAME",
     help="The file's encoding, such as cp1251, if it is not Unicode or Windows-1252.",
 )
+sheet = click.option(
+    "--sheet", metavar="NAME", help="The sheet to read, if several in a workbook have the columns."
+)
 case_sensitive = click.option(
     "--case-sensitive", is_flag=True, help="Accept groups that differ only by case as distinct."
 )

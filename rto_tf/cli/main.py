@@ -1,14 +1,17 @@
 """The entry point. It imports a command only to run it, so `--help` starts at once."""
 
+import contextlib
 import importlib
 import os
+import signal
 import sys
+import threading
+import traceback
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import click
-
-from rto_tf.cli.wording import in_flags
 
 COMMANDS = {
     "fit": "Fit a policy to a file of scores.",
@@ -18,9 +21,12 @@ COMMANDS = {
     "show": "Print a policy in the model's own score units.",
 }
 
+# The exit code 1 is kept for an audit that finds a breach.
+_CRASH = 70
+_CLOSED_PIPE = 141  # As for any program that SIGPIPE ends.
+
 
 class _Failure(click.ClickException):
-    # 1 is kept for an audit that finds a breach.
     exit_code = 2
 
 
@@ -38,25 +44,62 @@ class _Commands(click.Group):
             formatter.write_dl(list(COMMANDS.items()))
 
     def invoke(self, ctx: click.Context) -> Any:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _stopping_cleanly():
             warnings.simplefilter("default", UserWarning)
             warnings.showwarning = _show_warning
             try:
                 return super().invoke(ctx)
             except BrokenPipeError:
-                raise
+                # Python would meet the closed pipe again when it flushes at exit.
+                for stream in (sys.stdout, sys.stderr):
+                    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+                ctx.exit(_CLOSED_PIPE)
             except ValueError as error:
-                raise _Failure(in_flags(error)) from None
+                raise _Failure(_in_flags(error)) from None
             except OSError as error:
                 where = f"{error.filename}: " if error.filename else ""
                 raise _Failure(f"{where}{error.strerror or error}") from None
-            except KeyboardInterrupt:
-                click.echo("\nInterrupted.", err=True)
-                ctx.exit(130)
+            except (click.ClickException, click.exceptions.Exit):
+                raise
+            except Exception:
+                traceback.print_exc()
+                ctx.exit(_CRASH)
+
+
+@contextlib.contextmanager
+def _stopping_cleanly() -> Iterator[None]:
+    """Makes a request to stop unwind as Ctrl-C does, so that no working file is left behind."""
+    received = [int(signal.SIGINT)]
+
+    def interrupt(number: int, _: Any) -> None:
+        received.append(number)
+        raise KeyboardInterrupt
+
+    # Only the main thread may set a handler, and a signal that nohup ignores must stay ignored.
+    in_main = threading.current_thread() is threading.main_thread()
+    stops = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    stops = [number for number in stops if in_main and signal.getsignal(number) == signal.SIG_DFL]
+    for number in stops:
+        signal.signal(number, interrupt)
+    try:
+        yield
+    except KeyboardInterrupt:
+        with contextlib.suppress(OSError):  # The terminal may be gone.
+            click.echo("\nInterrupted.", err=True)
+        raise click.exceptions.Exit(128 + received[-1]) from None
+    finally:
+        for number in stops:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _in_flags(message: Any) -> str:
+    from rto_tf.cli.wording import in_flags  # It loads NumPy.
+
+    return in_flags(message)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    click.echo(f"Warning: {in_flags(message)}", err=True)
+    click.echo(f"Warning: {_in_flags(message)}", err=True)
 
 
 @click.group("rto-tf", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -64,7 +107,7 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 def main() -> None:
     """Bring a model's scores within epsilon of statistical parity, without retraining.
 
-    Files may be CSV, TSV, JSON Lines or Parquet, gzipped or not, and of any size.
+    Files may be CSV, TSV, JSON Lines, Parquet or Excel workbooks, gzipped or not.
     """
     # TensorFlow's start-up log would bury the command's own messages.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

@@ -2,15 +2,19 @@
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection
 
 import numpy as np
 
+from rto_tf.cli.tables.columns import Spelling, Wanted
 from rto_tf.cli.tables.numbers import is_real
-from rto_tf.cli.tables.staged import Spelling, Staged, Wanted
+from rto_tf.cli.tables.staged import Staged
 from rto_tf.core.data.values import appearance
-from rto_tf.core.messages import listing, shown, warn
+from rto_tf.core.messages import InputError, Message, warn
+
+#: How R, pandas, Excel and databases write a missing value.
+MISSING_MARKS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N")
 
 _BOOLEANS = {"true": "1", "false": "0", "": ""}
 
@@ -21,31 +25,39 @@ def group_values(
     """Returns the group that each spelling stands for, given the values that a policy knows."""
     names = rows.names[column]
     as_text = any(value.casefold() in _BOOLEANS for value in known)
-    booleans = _are_booleans(rows, column) and not as_text
+    if _are_booleans(rows, column) and not as_text:
+        return np.array([_BOOLEANS[name.value.casefold()] for name in names], dtype=object)
     # A policy fitted in Python may hold spaces, which a text table does not keep; and é may be
-    # one character or two. Either way the policy's spelling stands, or else the file's first.
-    spellings = defaultdict(list)
+    # one character or two. Either way the policy's spelling stands, or else the file's commonest.
+    forms = defaultdict(list)
     for value in known:
-        spellings[unicodedata.normalize("NFC", value.strip())].append(value)
+        forms[_form(value)].append(value)
+    counts: Counter[str] = Counter()
+    for name in names:
+        counts[_bare(name)] += name.count
 
     def meaning(name: Spelling) -> str:
-        if booleans:
-            return _BOOLEANS[name.value.casefold()]
         if not name.value:
             return ""
         if name.cell in known:
             return name.cell
-        same = spellings.setdefault(unicodedata.normalize("NFC", name.value), [name.value])
-        return same[0] if len(same) == 1 else name.value
+        same = forms.get(_form(_bare(name))) or forms.get(_form(name.value), [])
+        if same:
+            return same[0] if len(same) == 1 else _bare(name)
+        return commonest[_form(_bare(name))]
 
+    commonest = {_form(value): value for value, _ in reversed(counts.most_common())}
     values = [meaning(name) for name in names]
     if not case_sensitive:
         _refuse_lookalikes(rows, column, values, known)
-    spaced = [name.cell for name in names if name.cell != name.cell.strip() and name.value]
-    if spaced and not known and rows.table.delimiter is None:
+    _warn_of_respelling(rows, column, values)
+    if not known and (marks := [name for name in names if name.value in MISSING_MARKS]):
         warn(
-            f"{rows.table.name}, column {column.name!r}: the spaces around {listing(spaced)} were "
-            "removed. An exported model matches groups exactly, so send them without."
+            "{at}: {value!r} is read as a group of its own, in {count:,} row(s). If it means that "
+            "the group is missing, empty those cells.",
+            at=rows.at(marks[0].first_row, column),
+            value=marks[0].value,
+            count=counts[marks[0].value],
         )
     return np.array(values, dtype=object)
 
@@ -67,28 +79,66 @@ def label_values(rows: Staged, column: Wanted, positive: str | None) -> np.ndarr
     """Returns 1 or 0 for each spelling of a label."""
     names = rows.names[column]
     values = [name.value for name in names]
-    yes = "1" if positive is None else Spelling(positive, 0).value
+    yes = "1" if positive is None else Spelling(positive).value
     if all(value.casefold() in _BOOLEANS for value in values):
         values = [_BOOLEANS[value.casefold()] for value in values]
         yes = _BOOLEANS.get(yes.casefold(), yes)
     no = "0" if positive is None else next((value for value in values if value != yes), None)
     for name, value in zip(names, values, strict=True):
         if not value:
-            raise ValueError(
-                f"{rows.at(name.first_row, column)}: the cell is empty. --label needs a label in "
-                "every row; fill it in, or remove the row."
+            raise InputError(
+                "{at}: {what}. {@labels} needs a label in every row; fill it in, or remove the "
+                "row.",
+                at=rows.at(name.first_row, column),
+                what=rows.table.no_value,
             )
         if value not in (yes, no):
-            rule = (
-                "Labels are 0 and 1, unless --positive-label names the one that means yes"
+            rule = Message(
+                "Labels are 0 and 1, unless {@positive_label} names the one that means yes"
                 if positive is None
-                else f"Labels must be {shown(positive)} (--positive-label) and one other value"
+                else "Labels must be {positive!r} ({@positive_label}) and one other value",
+                positive=positive,
             )
-            raise ValueError(
-                f"{rows.at(name.first_row, column)}: the label is {shown(name.value)}. {rule}; "
-                f"the column holds {listing(list(dict.fromkeys(values)))}."
+            raise InputError(
+                "{at}: the label is {label!r}. {rule}; the column holds {labels!l}.",
+                at=rows.at(name.first_row, column),
+                label=name.value,
+                rule=rule,
+                labels=list(dict.fromkeys(values)),
             )
     return np.array([value == yes for value in values], dtype=np.float64)
+
+
+def _bare(name: Spelling) -> str:
+    """Returns the group that a cell names, where nothing else is known."""
+    return name.cell.strip() if name.is_text else name.value
+
+
+def _form(value: str) -> str:
+    return unicodedata.normalize("NFC", value.strip())
+
+
+def _warn_of_respelling(rows: Staged, column: Wanted, values: list[str]) -> None:
+    """Warns of rows that the command puts in a group, and that Python would not."""
+    respelled = [
+        (name, value)
+        for name, value in zip(rows.names[column], values, strict=True)
+        # Spaces around a cell are layout in a text table, and part of the value in any other.
+        if value and name.cell != value
+        if value != _bare(name) or not (rows.table.delimiter or name.cell == name.cell.strip())
+    ]
+    if respelled:
+        name, value = respelled[0]
+        warn(
+            "{at}: {cell} is read as the group {group}; {count:,} row(s) are matched by another "
+            "spelling. Python and an exported model match groups exactly, so give them the "
+            "policy's spelling.",
+            at=rows.at(name.first_row, column),
+            # Escaped, since the two may look the same.
+            cell=ascii(name.cell[:80]),
+            group=ascii(value[:80]),
+            count=sum(name.count for name, _ in respelled),
+        )
 
 
 def _are_booleans(rows: Staged, column: Wanted) -> bool:
@@ -107,8 +157,12 @@ def _refuse_lookalikes(
             where = "in the policy" if row is None else rows.table.place(row)
             plain = other.casefold().split() == value.casefold().split()
             by = "case or spaces" if plain else "a full stop or the form of a character"
-            raise ValueError(
-                f"{rows.at(name.first_row, column)}: {shown(value)} differs from {shown(other)} "
-                f"({where}) only by {by}. Spell them one way, or pass --case-sensitive if they "
-                "are different groups."
+            raise InputError(
+                "{at}: {value!r} differs from {other!r} ({where}) only by {by}. Spell them one "
+                "way, or pass {@case_sensitive} if they are different groups.",
+                at=rows.at(name.first_row, column),
+                value=value,
+                other=other,
+                where=where,
+                by=by,
             )

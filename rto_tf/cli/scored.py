@@ -8,15 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from rto_tf.cli.keys import check_keys
 from rto_tf.cli.names import feature_dtype, group_values, label_values
-from rto_tf.cli.tables.staged import Staged, Wanted
+from rto_tf.cli.tables.columns import Wanted
+from rto_tf.cli.tables.opening import open_table
+from rto_tf.cli.tables.staged import Staged
 from rto_tf.cli.tables.table import fold
 from rto_tf.cli.tables.workspace import workspace
 from rto_tf.core.batches import sample_to_audit, sample_to_fit
 from rto_tf.core.data.groups import parts_of, read_groups
 from rto_tf.core.data.sample import Sample, read_sample
 from rto_tf.core.data.scales import LARGEST
-from rto_tf.core.messages import InputError, listing, warn
+from rto_tf.core.messages import InputError
 from rto_tf.core.options import Options
 from rto_tf.core.policy import Policy
 
@@ -36,6 +39,7 @@ class Reading:
     key: str | None = None
     decimal: str | None = None
     encoding: str | None = None
+    sheet: str | None = None
     case_sensitive: bool = False
 
     @classmethod
@@ -84,11 +88,8 @@ class Scored:
         }
         if roles.label and roles.label.kind == "name":
             self._values[roles.label] = label_values(rows, roles.label, reading.positive_label)
-        if roles.key and (empty := rows.empty(roles.key)):
-            warn(
-                f"{rows.at(empty[0], roles.key)}: the cell is empty. The {empty[2]:,} row(s) with "
-                "no key get a fresh draw, so their decisions may change from run to run."
-            )
+        if roles.key:
+            check_keys(rows, roles.key)
 
     @property
     def feature_dtypes(self) -> tuple[str, ...]:
@@ -161,8 +162,9 @@ def open_scored(
     """Reads and checks a file. Pass `policy` for rows that it will be applied to."""
     roles = _Roles.of(reading, options, policy)
     with workspace(path) as space:
-        rows = Staged(path, roles.columns, space, reading.decimal, reading.encoding)
-        yield Scored(rows, roles, reading, options, policy)
+        names = [column.name for column in roles.columns]
+        table = open_table(path, names, space, reading.encoding, reading.sheet)
+        yield Scored(Staged(table, roles.columns, reading.decimal), roles, reading, options, policy)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -179,9 +181,9 @@ class _Roles:
     def of(cls, reading: Reading, options: Options, policy: Policy | None) -> "_Roles":
         regression = not options.scale.decides
         if reading.positive_label is not None and (regression or reading.label is None):
-            raise ValueError("--positive-label needs --label, and scores of a classifier.")
+            raise InputError("{@positive_label} needs {@labels}, and scores of a classifier.")
         if reading.key is not None and regression:
-            raise ValueError("A regression policy makes no decisions, so leave --key out.")
+            raise InputError("A regression policy makes no decisions, so leave {@keys} out.")
 
         def column(name: str | None, flag: str, kind: Any) -> Wanted | None:
             return None if name is None else Wanted(name, flag, kind)
@@ -204,16 +206,17 @@ def _features(reading: Reading, policy: Policy | None) -> dict[str, str]:
     """Returns the file's column for each group feature."""
     given = list(reading.groups)
     if len(set(given)) < len(given):
-        raise ValueError(f"--group names a column twice: {listing(given)}. Give each once.")
+        raise InputError("{@groups} names a column twice: {names!l}. Give each once.", names=given)
     if policy is None:
         return {name: name for name in given}
     features = policy.group_features
     if not features and len(given) != 1:
-        raise ValueError("The policy does not name its group column. Name it with one --group.")
+        raise InputError("The policy does not name its group column. Name it with one {@groups}.")
     if features and given and len(given) != len(features):
-        raise ValueError(
-            f"The policy's groups are by {listing(features)}. Give --group once for each of "
-            "those, or not at all."
+        raise InputError(
+            "The policy's groups are by {features!l}. Give {@groups} once for each of those, or "
+            "not at all.",
+            features=features,
         )
     if not features or not given:
         return {name: name for name in features or given}

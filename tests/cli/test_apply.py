@@ -52,7 +52,7 @@ def test_unknown_groups_are_flagged_with_one_warning_for_the_file(run, monkeypat
     monkeypatch.setattr(staged, "BATCH_ROWS", 2)
     prepare()
     write("score,group\n0.9,NA\n0.9,01\n0.9,1\n0.1,\n0.5,x\n")
-    said = run(APPLY).stderr
+    said = run(f"{APPLY} --key score").stderr
     assert said.count("Warning") == 1
     assert "line 4: the group '1' is not in the policy" in said
     assert "3 such row(s)" in said

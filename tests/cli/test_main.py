@@ -1,5 +1,7 @@
 import io
 import json
+import os
+import signal
 import subprocess
 import sys
 from functools import partial
@@ -72,6 +74,44 @@ def test_a_full_disk_is_an_error_and_leaves_no_output(run, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["policy.json", "rows.csv"]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX pipes")
+@pytest.mark.parametrize("closed", ["stdout", "stderr"])
+def test_a_closed_pipe_is_not_taken_for_a_breach(run, closed):
+    prepare()
+    reader, writer = os.pipe()
+    os.close(reader)
+    script = "from rto_tf.cli.main import main; main()"
+    audit = "audit policy.json rows.csv --score score --max-gap 0.9"
+    done = subprocess.run([sys.executable, "-c", script, *audit.split()], **{closed: writer})
+    os.close(writer)
+    assert done.returncode == 141
+
+
+def test_a_crash_is_not_taken_for_a_breach(run, monkeypatch):
+    prepare()
+    monkeypatch.setattr(workspace, "tqdm", None)
+    assert "Traceback" in run("audit policy.json rows.csv --score score", code=70).stderr
+
+
+# Sends itself a signal when the output is written but not yet in place.
+STOPPED = """
+import os, sys
+from rto_tf.cli.main import main
+os.fsync = lambda file: os.kill(os.getpid(), int(sys.argv[1]))
+main(sys.argv[2:])
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_sigterm_leaves_no_working_file_and_no_part_of_the_output(run, tmp_path):
+    prepare()
+    (tmp_path / "scratch").mkdir()
+    command = [sys.executable, "-c", STOPPED, f"{signal.SIGTERM:d}", *APPLY.split()]
+    done = subprocess.run(command, env={**os.environ, "TMPDIR": str(tmp_path / "scratch")})
+    assert done.returncode == 128 + signal.SIGTERM
+    assert {path.name for path in tmp_path.rglob("*")} == {"policy.json", "rows.csv", "scratch"}
+
+
 @pytest.mark.parametrize(
     ("message", "worded"),
     [
@@ -114,6 +154,8 @@ def test_real_scores_are_fitted_applied_and_audited(run, name, flags, gap_before
 @pytest.mark.slow
 def test_the_commands_in_the_manual_run(tmp_path):
     docs.run_python("docs/cli.md", tmp_path)
-    printed = docs.run_shell("docs/cli.md", tmp_path)
+    script = "\n".join(["exec 2>&1", *docs.blocks("docs/cli.md", "sh")])
+    printed = docs.run(["bash", "-euo", "pipefail", "-c", script], tmp_path)
+    assert "Warning: " not in printed
     (quoted,) = docs.blocks("docs/cli.md", "text")
     assert quoted in printed

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, product
 from pathlib import Path
 
-from rto_tf.cli.tables.grid import HEADER_WITHIN, Grid, Record, header_rank, read_csv
+from rto_tf.cli.tables.grid import HEADER_WITHIN, LONGEST_ROW, Grid, Record, header_rank, read_csv
 from rto_tf.cli.tables.workspace import Workspace, text
 from rto_tf.core.messages import InputError
 
@@ -15,7 +15,6 @@ from rto_tf.core.messages import InputError
 FORMULA = r"[\t\r]|\s*[=+@-]"
 
 _DELIMITERS = ",;\t|"
-_LONGEST_ROW = 2_000_000  # DuckDB's limit, in bytes.
 
 
 class Delimited(Grid):
@@ -28,13 +27,15 @@ class Delimited(Grid):
         self._path = path
         with path.open(encoding="utf-8", newline="") as stream:
             top = list(islice(stream, HEADER_WITHIN))
-        best = (0, 0)
+        best, complete = (0, 0), header_rank(wanted, wanted)
         for i, delimiter in product(range(len(top)), _DELIMITERS):
             with contextlib.suppress(InputError):  # A title need not be valid CSV.
                 _, cells = next(self._split(top[i:], delimiter, 1))
                 if (rank := header_rank(cells, wanted)) > best:
                     best, self.header_line = rank, i + 1
                     self.delimiter, self.columns = delimiter, cells
+            if best == complete:
+                break
         if best == (0, 0):
             raise InputError("{file} is empty: it has no header and no rows.", file=name)
         self.relation = read_csv(path, self.delimiter, len(self.columns))
@@ -55,6 +56,9 @@ class Delimited(Grid):
             f"if(regexp_matches({cell}, {guarded}), {cell}[2:], {cell}) ELSE {cell} END"
         )
 
+    def is_local(self, column: int) -> str:
+        return "true"
+
     def records(self) -> Iterator[Record]:
         with self._path.open(encoding="utf-8", newline="") as stream:
             lines = islice(stream, self.header_line - 1, None)
@@ -64,25 +68,34 @@ class Delimited(Grid):
         """Yields the records of some lines, of which the first has the number `start`."""
         quoted = r'"[^"]*(?:""[^"]*)*(?:"|\Z)'
         padded = re.compile(rf"(?<![^{delimiter}]) *({quoted})[ \xa0]*(?![^{delimiter}\r\n])")
-        number, opening = start, ""
+        number, opening, size = start, "", 0
 
         def unpadded() -> Iterator[str]:
-            # `csv` refuses a space after a closing quote.
-            nonlocal opening
+            nonlocal opening, size
             for line in lines:
+                size += len(line.encode())
+                if size > LONGEST_ROW:
+                    raise InputError(
+                        "{file}, line {line:,}: the row is over 8 MB, the limit for a row of CSV. "
+                        "If a quote opens a value there but does not close it, close it; if not, "
+                        "shorten the row or save the file as Parquet.",
+                        file=self.name,
+                        line=number,
+                    )
                 if not opening:
                     opening = line
+                    # `csv` refuses a space after a closing quote.
                     if ' "' in line or '" ' in line or '"\xa0' in line:
                         line = padded.sub(r"\1", line)
                 yield line
 
-        csv.field_size_limit(_LONGEST_ROW)
+        csv.field_size_limit(LONGEST_ROW)
         # Strict, since a lenient reader lets one stray quote swallow the rows after it.
         reader = csv.reader(unpadded(), delimiter=delimiter, strict=True)
         try:
             for cells in reader:
                 yield number, cells
-                number, opening = start + reader.line_num, ""
+                number, opening, size = start + reader.line_num, "", 0
         except csv.Error:
             raise InputError(
                 "{file}, line {line:,}: a quote opens a value but does not close it: {text!r}. "

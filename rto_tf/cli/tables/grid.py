@@ -11,6 +11,8 @@ from rto_tf.cli.tables.workspace import progress, text
 from rto_tf.core.messages import InputError, warn
 
 HEADER_WITHIN = 100
+#: In bytes. A row must fit in one of DuckDB's buffers, and each thread holds a few.
+LONGEST_ROW = 8_000_000
 
 #: The number of a row's first line, and its cells.
 Record = tuple[int, list[str]]
@@ -28,7 +30,8 @@ def read_csv(path: Path, delimiter: str, width: int) -> str:
     return (
         f"read_csv({source(path)}, auto_detect = false, strict_mode = true, "
         f"compression = 'none', header = true, delim = {text(delimiter)}, "
-        f"""quote = '"', escape = '"', buffer_size = 8000000, columns = {{{columns}}})"""
+        f"""quote = '"', escape = '"', columns = {{{columns}}}, """
+        f"buffer_size = {LONGEST_ROW}, max_line_size = {LONGEST_ROW})"
     )
 
 
@@ -36,6 +39,8 @@ class Grid(Table):
     """A table that can be copied to a CSV file with nothing but its header and its rows."""
 
     header_line: int
+    #: What the file's own program calls a numbered row.
+    unit = "line"
     _tidied = False
 
     @abstractmethod
@@ -44,7 +49,7 @@ class Grid(Table):
 
     def place(self, row: int) -> str:
         lines = (line for line, cells in self.records() if not _is_empty(cells))
-        return f"line {next(islice(lines, row, None)):,}"
+        return f"{self.unit} {next(islice(lines, row, None)):,}"
 
     def repair(self, problem: str) -> None:
         if self._tidied:
@@ -58,7 +63,8 @@ class Grid(Table):
         self.irregular, self._tidied = "false", True
         if self.header_line > 1:
             warn(
-                "{file}: the header is on line {line}; what is above it was skipped.",
+                "{file}: the header is on {unit} {line}; what is above it was skipped.",
+                unit=self.unit,
                 file=self.name,
                 line=self.header_line,
             )
@@ -83,7 +89,8 @@ class Grid(Table):
                     raise self._ragged(line, cells)
         if empty:
             warn(
-                "{file}: skipped {count:,} empty row(s) (first: line {line:,}).",
+                "{file}: skipped {count:,} empty row(s) (first: {unit} {line:,}).",
+                unit=self.unit,
                 file=self.name,
                 count=empty,
                 line=first_empty,

@@ -27,28 +27,32 @@ def is_real(sql_type: str | None) -> bool:
 
 
 def number_sql(table: Table, column: int, name: str, decimal: str | None) -> list[str]:
-    """Returns three layers of SQL select lists, each of which reads the one before.
+    """Returns three layers of SQL select lists, each of which reads all before it.
 
     The last gives `name` (NULL where the cell is no number), `name_mark`, and `name_text`, the
     cell itself where a message may have to quote it.
     """
-    cell, plain, point, comma = (f"{name}_{part}" for part in ("cell", "plain", "point", "comma"))
+    parts = ("cell", "bare", "plain", "point", "comma")
+    cell, bare, plain, point, comma = (f"{name}_{part}" for part in parts)
     if is_real(table.sql_type(column)):
         return [
             f"{table.value(column)}::DOUBLE AS {name}",
             f"0 AS {name}_mark",
             f"{name}, {name}_mark, if(isfinite({name}), NULL, {name}::VARCHAR) AS {name}_text",
         ]
-    # Of the numbers that a program writes, only those like 1.234 have a second reading; and in a
-    # format with types, a point is a decimal point whatever the country.
-    twofold = f"strlen({cell}) <= 8 AND {cell}[-4] = '.'" if table.delimiter else "false"
-    has_comma = f"contains({cell}, ',')"
+    # Of the numbers that a program writes, only those like 1.234 have a second reading.
+    percent, has_comma = f"suffix({cell}, '%')", f"contains({cell}, ',')"
+    short = f"strlen({cell}) <= 8 AND {cell}[-4] = '.'"
+    twofold = f"({short} OR {percent}) AND {table.is_local(column)}"
     by_comma = {",": "true", ".": "false", None: has_comma}[decimal]
+    # 3.2e-2 is the float nearest to 0.032, which 3.2 / 100 need not be.
+    scaled = rf"regexp_replace({cell}, '\pZ*%$', 'e-2')"
     return [
         f"replace({trimmed(table.text(column))}, '−', '-') AS {cell}, "
-        f"if(contains({cell}, '_'), NULL, try_cast({cell} AS DOUBLE)) AS {plain}",
-        f"coalesce({plain}, {_cast(cell, '.', ',')}) AS {point}, "
-        f"if({plain} IS NULL OR {twofold}, {_cast(cell, ',', '.')}, NULL) AS {comma}",
+        f"if({percent}, {scaled}, {cell}) AS {bare}, "
+        f"if(contains({cell}, '_'), NULL, try_cast({bare} AS DOUBLE)) AS {plain}",
+        f"coalesce({plain}, {_cast(bare, '.', ',')}) AS {point}, "
+        f"if({plain} IS NULL OR {twofold}, {_cast(bare, ',', '.')}, NULL) AS {comma}",
         f"""if({by_comma}, coalesce({comma}, {point}), coalesce({point}, {comma})) AS {name},
         CASE WHEN {comma} IS NULL THEN if(contains({cell}, '.') OR {has_comma}, {Mark.POINT:d}, 0)
              WHEN {point} IS NULL THEN {Mark.COMMA:d}

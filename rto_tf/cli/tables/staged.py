@@ -1,69 +1,35 @@
 """The columns of a table that a command uses: checked, kept on disk, and read in batches."""
 
-import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Literal
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import duckdb
 import numpy as np
 
-from rto_tf.cli.tables.delimited import Delimited
-from rto_tf.cli.tables.json_lines import JsonLines, looks_like_json
-from rto_tf.cli.tables.numbers import Mark, is_real, number_sql, undecided
-from rto_tf.cli.tables.parquet import Parquet
+from rto_tf.cli.tables.columns import Spelling, Wanted, column_sql
+from rto_tf.cli.tables.numbers import Mark, is_real, undecided
 from rto_tf.cli.tables.table import Table
-from rto_tf.cli.tables.unpack import as_utf8, head, unpack
-from rto_tf.cli.tables.workspace import Workspace, progress, reason, text, trimmed
+from rto_tf.cli.tables.workspace import progress, reason, text, trimmed
 from rto_tf.core.messages import InputError, Message
 
 BATCH_ROWS = 500_000
 MAX_NAMES = 100_000
 
-# A whole number as a data frame writes it. 1.000 is left alone, since it may be a thousand.
-_WHOLE = r"^(0|-?[1-9][0-9]*)[.,](?:00?|00000*)$"
-
-
-@dataclass(frozen=True)
-class Wanted:
-    """A column that the user named with `flag`, read as numbers, a few names, or many keys."""
-
-    name: str
-    flag: str
-    kind: Literal["number", "name", "key"]
-
-
-@dataclass(frozen=True)
-class Spelling:
-    """One spelling in a column of names."""
-
-    cell: str
-    first_row: int
-
-    @property
-    def value(self) -> str:
-        """The cell without spaces around it, and 1 for 1.0. It is "" where the cell is empty."""
-        return re.sub(_WHOLE, r"\1", self.cell.strip())
-
 
 class Staged:
-    """Reads `columns` of the file at `path`, and raises an error at a cell that is unfit."""
+    """Reads `columns` of a table, and raises an error at a cell that is unfit."""
 
-    def __init__(
-        self,
-        path: Path,
-        columns: Sequence[Wanted],
-        space: Workspace,
-        decimal: str | None = None,
-        encoding: str | None = None,
-    ) -> None:
-        self.table = _open(path, [column.name for column in columns], space, encoding)
-        self._space = space
-        space.allow_for(len(self.table.columns))
+    def __init__(self, table: Table, columns: Sequence[Wanted], decimal: str | None = None) -> None:
+        self.table = table
+        self._space = space = table.space
+        space.allow_for(len(table.columns))
         self._fields = {column: f"f{i}" for i, column in enumerate(columns)}
-        self._positions = {column: self.table.find(column.name, column.flag) for column in columns}
+        copies = {column: table.find(column.name, column.flag) for column in columns}
+        self._positions = {column: positions[0] for column, positions in copies.items()}
         self._stage(decimal)
+        for column, positions in copies.items():
+            if len(positions) > 1:
+                self._check_copies(column, positions)
         (self.count,) = space.one("SELECT count(*) FROM staged")
         self.decimal = self._check_numbers(decimal)
         #: For each column of names, its spellings in order of appearance.
@@ -95,9 +61,23 @@ class Staged:
         field = self._fields[column]
         return self._first(f"{field} NOT BETWEEN {low:.17e} AND {high:.17e}", field)
 
-    def empty(self, column: Wanted) -> tuple[Any, ...]:
-        """Returns the first row with no key, None and the count of such rows, or ()."""
-        return self._first(f"{self._fields[column]} = ''")
+    def holding(self, column: Wanted, keys: Iterable[str]) -> tuple[Any, ...]:
+        """Returns the first row with one of these keys, its key and the count of such, or ()."""
+        field = self._fields[column]
+        return self._first(f"{field} IN ({', '.join(map(text, keys))})", field)
+
+    def rewritten(self, column: Wanted) -> tuple[Any, ...]:
+        """Returns the first row whose key is not its cell, the cell and their count, or ()."""
+        cell = f"{self._fields[column]}_text"
+        return self._first(f"{cell} IS NOT NULL", cell)
+
+    def distinct(self, column: Wanted) -> int:
+        """Returns the number of different keys: exactly if they are few, and else roughly."""
+        key = f"nullif({self._fields[column]}, '')"
+        (count,) = self._space.one(f"SELECT approx_count_distinct({key}) FROM staged")
+        if count < 1000:
+            (count,) = self._space.one(f"SELECT count(DISTINCT {key}) FROM staged")
+        return count
 
     def sql_type(self, column: Wanted) -> str | None:
         """Returns the type that the file declares for a column, if it declares one."""
@@ -122,27 +102,35 @@ class Staged:
             self.table.repair(problem)
 
     def _stage_sql(self, decimal: str | None) -> str:
-        first, second, last = [f"{self.table.irregular} AS irregular"], ["*"], ["irregular"]
+        layers = [["*", f"{self.table.irregular} AS irregular"], ["*"], ["irregular"]]
         for column, field in self._fields.items():
-            position = self._positions[column]
-            if column.kind == "number":
-                layers = number_sql(self.table, position, field, decimal)
-                for layer, sql in zip((first, second, last), layers, strict=True):
-                    layer.append(sql)
-                continue
-            cell = self.table.text(position)
-            if column.kind == "key":
-                first.append(f"{trimmed(cell)} AS {field}_cell")
-                whole = rf"regexp_replace({field}_cell, {text(_WHOLE)}, '\1')"
-                cell = f"if(suffix({field}_cell, '0'), {whole}, {field}_cell)"
-                last.append(f"coalesce({cell}, '') AS {field}")
-            else:
-                first.append(f"coalesce({cell}, '') AS {field}")
-                last.append(field)
+            lists = column_sql(self.table, self._positions[column], column, field, decimal)
+            for layer, sql in zip(layers, lists, strict=True):
+                layer.append(sql)
         query = self.table.relation
-        for layer in (first, second, last):
+        for layer in layers:
             query = f"(SELECT {', '.join(layer)} FROM {query})"
         return query
+
+    def _check_copies(self, column: Wanted, positions: list[int]) -> None:
+        """Refuses a name that several columns have, unless they agree in every row."""
+        first, *others = map(trimmed, map(self.table.text, positions))
+        differ = " OR ".join(f"({first}) IS DISTINCT FROM ({other})" for other in others)
+        (row,) = self._space.one(
+            f"SELECT min(position) FROM (SELECT row_number() OVER () - 1 AS position, "
+            f"{differ} AS differ FROM {self.table.relation}) WHERE differ"
+        )
+        if row is not None:
+            raise InputError(
+                "{file} has {count} columns that match {name!r} ({flag}), numbers {numbers!l}, and "
+                "they differ at {place}. Rename all but one.",
+                file=self.table.name,
+                count=len(positions),
+                name=column.name,
+                flag=column.flag,
+                numbers=[position + 1 for position in positions],
+                place=self.table.place(row),
+            )
 
     def _first(self, condition: str, value: str = "NULL") -> tuple[Any, ...]:
         """Returns the first row that meets a condition, a value from it and their count, or ()."""
@@ -160,7 +148,7 @@ class Staged:
             if bad := self._first(f"{field} IS NULL OR NOT isfinite({field})", f"{field}_text"):
                 row, cell, count = bad
                 what = (
-                    "the cell is empty"
+                    self.table.no_value
                     if cell is None
                     else Message("{cell!r} is not a number", cell=cell)
                 )
@@ -190,7 +178,8 @@ class Staged:
     def _list_names(self, column: Wanted) -> list[Spelling]:
         field = self._fields[column]
         self._space.database.execute(
-            f"CREATE TABLE {field}_names AS SELECT {field} AS name, min(rowid) AS first "
+            f"CREATE TABLE {field}_names AS SELECT {field} AS name, min(rowid) AS first, "
+            f"count(*), count(*) FILTER ({field}_is_text) > 0 "
             f"FROM staged GROUP BY name ORDER BY first LIMIT {MAX_NAMES + 1}"
         )
         found = self._space.database.execute(f"FROM {field}_names").fetchall()
@@ -203,7 +192,7 @@ class Staged:
                 most=MAX_NAMES,
                 flag=column.flag,
             )
-        return [Spelling(cell, first) for cell, first in found]
+        return [Spelling(*spelling) for spelling in found]
 
     def _read_sql(self, column: Wanted) -> str:
         field = self._fields[column]
@@ -227,17 +216,3 @@ class Staged:
         if declared == "BOOLEAN":
             return f"CASE {field} WHEN 'true' THEN '1' WHEN 'false' THEN '0' ELSE '' END"
         return field
-
-
-def _open(name: Path, wanted: Sequence[str], space: Workspace, encoding: str | None) -> Table:
-    path = unpack(name, space.folder)
-    if head(path).startswith(b"PAR1\x15"):
-        return Parquet(name, path, space)
-    if head(path).startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise InputError("{file} is an Excel workbook or a zip archive. Save it as CSV.", file=name)
-    plain = as_utf8(path, name, encoding, space.folder)
-    if looks_like_json(name, plain):
-        return JsonLines(name, plain, space)
-    table = Delimited(name, plain, wanted, space)
-    table.recoded = plain != path
-    return table

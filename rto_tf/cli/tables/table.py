@@ -15,9 +15,14 @@ def fold(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", name.casefold()).strip()
 
 
+def pattern(path: Path) -> str:
+    """Returns SQL for the file pattern that matches `path` alone."""
+    return text(glob.escape(str(path)))
+
+
 def source(path: Path) -> str:
     """Returns the arguments that make a DuckDB reader take `path` as one file and no more."""
-    return f"{text(glob.escape(str(path)))}, hive_partitioning = false"
+    return f"{pattern(path)}, hive_partitioning = false"
 
 
 class Table(ABC):
@@ -30,10 +35,12 @@ class Table(ABC):
     irregular = "false"
     #: The separator of a text table; None for a format whose values have types.
     delimiter: str | None = None
-    #: Whether the file was saved in one of the encodings that spreadsheets use.
-    recoded = False
+    #: Whether the file is a workbook, or is in one of the encodings that spreadsheets use.
+    from_spreadsheet = False
+    #: What a message says of a cell that gives no value.
+    no_value = "the cell is empty"
 
-    def __init__(self, name: Path, space: Workspace) -> None:
+    def __init__(self, name: Path | str, space: Workspace) -> None:
         self.name = name
         self.space = space
 
@@ -48,6 +55,14 @@ class Table(ABC):
     def literal(self, column: int) -> str | None:
         """Returns SQL for a column as the file spells it, or None where the file has types."""
         return self.value(column)
+
+    def is_text(self, column: int) -> str:
+        """Returns SQL for whether the file itself says that a cell is text."""
+        return "false"
+
+    def is_local(self, column: int) -> str:
+        """Returns SQL for whether a cell may follow a country in which 1.234 is over a thousand."""
+        return "false"
 
     def sql_type(self, column: int) -> str | None:
         """Returns the type that the file declares for a column, if it declares one."""
@@ -65,20 +80,10 @@ class Table(ABC):
         """Returns the file's name and a row's place in it."""
         return f"{self.name}, {self.place(row)}"
 
-    def find(self, name: str, flag: str) -> int:
-        """Returns the position of the one column called `name`, preferring an exact match."""
+    def find(self, name: str, flag: str) -> list[int]:
+        """Returns the positions of the columns called `name`, preferring exact matches."""
         found = [i for i, column in enumerate(self.columns) if column.strip() == name.strip()]
         found = found or [i for i, column in enumerate(self.columns) if fold(column) == fold(name)]
-        if len(found) > 1:
-            raise InputError(
-                "{file} has {count} columns that match {name!r} ({flag}): numbers {numbers!l}. "
-                "Rename all but one.",
-                file=self.name,
-                count=len(found),
-                name=name,
-                flag=flag,
-                numbers=[i + 1 for i in found],
-            )
         if not found:
             names = [column.strip() for column in self.columns]
             close = difflib.get_close_matches(name, names, n=1)
@@ -90,4 +95,4 @@ class Table(ABC):
                 hint=Message("Did you mean {name!r}? ", name=close[0]) if close else "",
                 names=listing(names, most=200),
             )
-        return found[0]
+        return found

@@ -22,8 +22,11 @@ _GARBLED = re.compile(f"[ÃÄÅ][{bytes(range(0x80, 0xC0)).decode('cp1252', 'ign
 
 
 def unpack(name: Path, scratch: Path) -> Path:
-    """Returns the file, or a copy of it in `scratch` if it is a pipe or is gzipped."""
-    path = name.resolve() if name.is_file() else _write(blocks(name), scratch / "copied")
+    """Returns the file, or a copy of it in `scratch` if DuckDB cannot read it where it is."""
+    path = name.resolve()
+    # A pipe can be read only once, and DuckDB takes a backslash in a name for a folder's end.
+    if not name.is_file() or "\\" in path.as_posix():
+        path = _write(blocks(name), scratch / "copied")
     if not head(path).startswith(b"\x1f\x8b"):
         return path
     # Not left to DuckDB, since 1.5 takes a gzip file that was cut short for a whole one.

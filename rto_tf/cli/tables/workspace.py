@@ -39,7 +39,7 @@ def trimmed(expression: str) -> str:
     return f"CASE WHEN {plain} THEN {expression} ELSE nullif({stripped}, '') END"
 
 
-def reason(error: duckdb.Error) -> str:
+def reason(error: Exception) -> str:
     """Returns the first line of DuckDB's message, without the name of its class."""
     return str(error).partition("\n")[0].partition("Error: ")[2] or str(error)
 
@@ -70,8 +70,9 @@ class Workspace:
         self.database.execute(f"SET memory_limit = '{_MEGABYTES + 2 * columns}MB'")
 
     def one(self, query: str) -> tuple[Any, ...]:
-        """Returns the first row of a query, or () where it has none."""
-        return self.database.execute(query).fetchone() or ()
+        """Returns the one row of a query."""
+        (row,) = self.database.execute(query).fetchall()
+        return row
 
     def run(self, query: str, description: str) -> None:
         """Runs a long statement under a progress bar."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from rto_tf.cli.tables.delimited import FORMULA
 from rto_tf.cli.tables.json_lines import JsonLines
+from rto_tf.cli.tables.parquet import Parquet
 from rto_tf.cli.tables.staged import Staged
 from rto_tf.cli.tables.table import Table
 from rto_tf.cli.tables.unpack import blocks
@@ -25,9 +26,8 @@ _FORMATS = {
     ".ndjson": "jsonl",
     ".parquet": "parquet",
 }
-_CELLS_IN_ROW_GROUP = 2_000_000
 # A sign before a number, or a dash for "nothing", is not a formula.
-_HARMLESS = r" *[+-]([0-9.,]+([eE][+-]?[0-9]+)?%?)? *"
+_HARMLESS = r" *[+-]([0-9.,]+([eE][+-]?[0-9]+)? ?%?)? *"
 _INTEGER = r"0|-?[1-9][0-9]{0,17}"
 _REAL = r"0|-?[1-9][0-9]{0,14}|-?(0|[1-9][0-9]*)(\.[0-9]+|(\.[0-9]+)?[eE][+-][0-9]{1,2})"
 
@@ -70,22 +70,13 @@ def write(
         space.database.execute("INSERT INTO added BY NAME FROM batch")
         space.database.unregister("batch")
 
-    if kind == "parquet":
-        select, options = _parquet(table, added)
-    elif kind == "jsonl":
-        select, options = _json_lines(table, added)
-    else:
-        delimiter = "\t" if kind == "tsv" else ";" if table.delimiter == ";" else ","
-        select, options = _delimited(rows, added, delimiter)
-
     zipped = path.name.lower().endswith(".gz")
     with replacing(path) as partial:
         plain = space.folder / "output" if zipped else partial.resolve()
-        space.run(
-            f"COPY (SELECT {select} FROM {table.relation} POSITIONAL JOIN added) "
-            f"TO {text(str(plain))} ({options}, USE_TMP_FILE false)",
-            "Writing",
-        )
+        if kind == "parquet":
+            _write_parquet(rows, plain)
+        else:
+            _write_text(rows, added, kind, plain)
         if zipped:
             _gzip(plain, partial, path.name)
     if kind in ("csv", "tsv") and (guarded := space.one("SELECT nextval('guarded') - 1")[0]):
@@ -94,6 +85,37 @@ def write(
             "a leading apostrophe. JSON Lines and Parquet keep such text as it is.",
             file=path,
             count=guarded,
+        )
+
+
+def _write_parquet(rows: Staged, path: Path) -> None:
+    # Arrow takes time and memory to load, and nothing else needs it.
+    from rto_tf.cli.tables.parquet_writer import copy_parquet, select_to_parquet
+
+    if isinstance(rows.table, Parquet):
+        copy_parquet(rows, rows.table, path)
+    else:
+        select_to_parquet(rows, _unique(rows.table.columns), _typed(rows.table), path)
+
+
+def _write_text(rows: Staged, added: Mapping[str, str], kind: str, path: Path) -> None:
+    table = rows.table
+    if kind == "jsonl":
+        select, options = _json_lines(table, added)
+    else:
+        delimiter = "\t" if kind == "tsv" else ";" if table.delimiter == ";" else ","
+        select, options = _delimited(rows, added, delimiter)
+    table.space.run(
+        f"COPY (SELECT {select} FROM {table.relation} POSITIONAL JOIN added) "
+        f"TO {text(str(path))} ({options}, USE_TMP_FILE false)",
+        "Writing",
+    )
+    if isinstance(table, Parquet) and table.rounded:
+        warn(
+            "{file}: the long decimals in {columns!l} were written as floats, to about 16 digits. "
+            "Write Parquet to keep them whole.",
+            file=table.name,
+            columns=table.rounded,
         )
 
 
@@ -125,7 +147,7 @@ def _delimited(rows: Staged, added: Mapping[str, str], delimiter: str) -> tuple[
     header = io.StringIO()
     csv.writer(header, delimiter=delimiter).writerow(names)
     # Excel takes a file for UTF-8 only if it starts with a byte-order mark.
-    prefix = "\ufeff" * table.recoded + header.getvalue().removesuffix("\r\n")
+    prefix = "\ufeff" * table.from_spreadsheet + header.getvalue().removesuffix("\r\n")
     prefix, suffix = prefix + "\n" * bool(rows.count), "\n"
     return ", ".join(cells), (
         f"FORMAT csv, COMPRESSION none, HEADER false, DELIMITER {text(delimiter)}, "
@@ -149,22 +171,14 @@ def _json_lines(table: Table, added: Mapping[str, str]) -> tuple[str, str]:
     return line, "FORMAT csv, COMPRESSION none, HEADER false, QUOTE '', ESCAPE ''"
 
 
-def _parquet(table: Table, added: Mapping[str, str]) -> tuple[str, str]:
-    names = ['"' + name.replace('"', '""') + '"' for name in _unique(table.columns)]
-    kept = [f"{value} AS {name}" for value, name in zip(_typed(table), names, strict=True)]
-    # A row group is built in memory, so a wide table gets short ones.
-    rows = min(max(_CELLS_IN_ROW_GROUP // len(names), 2048), 122_880)
-    return ", ".join([*kept, *added]), f"FORMAT parquet, ROW_GROUP_SIZE {rows}"
-
-
 def _unique(columns: list[str]) -> list[str]:
     """Returns the columns' names, with its number added to one that is empty or repeated."""
-    names: dict[str, str] = {}
+    names: list[str] = []
     for number, name in enumerate(columns, 1):
-        while not name or name.lower() in names:
+        while not name or name in names:
             name = f"{name or 'column'}_{number}"
-        names[name.lower()] = name
-    return list(names.values())
+        names.append(name)
+    return names
 
 
 def _typed(table: Table) -> list[str]:

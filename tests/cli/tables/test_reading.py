@@ -12,7 +12,9 @@ import pytest
 
 import rto_tf
 from rto_tf.cli.tables import unpack
-from rto_tf.cli.tables.staged import Staged, Wanted
+from rto_tf.cli.tables.columns import Wanted
+from rto_tf.cli.tables.opening import open_table
+from rto_tf.cli.tables.staged import Staged
 from rto_tf.cli.tables.workspace import workspace
 from tests.cli.samples import APPLY, FIT, cells, prepare, scored, write
 
@@ -51,6 +53,9 @@ SAVED = {
     "gzip": gzip.compress(GERMAN.encode("utf-16")),
     "JSON Lines": JSONL,
     "JSON Lines with a BOM and gaps": JSONL.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
+    "JSON Lines with CR": JSONL.replace("\n", "\r"),
+    "a column that is there twice": pd.concat([ROWS, ROWS[["score", "group"]]], axis=1).to_csv(),
+    "percentages": ROWS.assign(score=ROWS.score.map("{:.4%}".format)).to_csv(),
     "JSON Lines, gzipped": gzip.compress(JSONL.encode()),
     "a JSON array": ROWS.to_json(orient="records", indent=2),
     "Parquet": ROWS.to_parquet(),
@@ -62,7 +67,7 @@ def numbers(*spellings, delimiter=";", decimal=None):
     write(f"x{delimiter}y\n" + "".join(f'"{cell}"{delimiter}a\n' for cell in spellings))
     column = Wanted("x", "--score", "number")
     with workspace(Path("rows.csv")) as space:
-        rows = Staged(Path("rows.csv"), [column, Wanted("y", "--group", "name")], space, decimal)
+        rows = Staged(open_table(Path("rows.csv"), ["x", "y"], space), [column], decimal)
         return next(rows.batches(""))[1][column].tolist()
 
 
@@ -130,7 +135,7 @@ def test_an_encoding_that_is_assumed_or_wrong_names_the_flag(run):
         ("score,group\n0.1,a\n,b\n", "line 3, column 'score': the cell is empty"),
         ("score,group\n0.1,a\nNA,b\n", "line 3, column 'score': 'NA' is not a number"),
         ("score,group\n0.1,a\nnan,b\ninf,a\n", "'nan' is not a number"),
-        ("score,group\n0.1,a\n45%,b\n", "'45%' is not a number"),
+        ("score,group\n0.1,a\n45%%,b\n", "'45%%' is not a number"),
         ('T\nscore,group,n\n0.1,a,"x\ny"\n\n,,\n1.5,b,\n', "line 7, column 'score': 1.5 is out of"),
         ("score,group\n0.1,a\n0,2,b\n", "line 3: 3 value(s) under a header of 2"),
         ("score,group,x\n0.1,a,1\n0.2,b", "line 3: 2 value(s) under a header of 3"),
@@ -143,6 +148,7 @@ def test_an_encoding_that_is_assumed_or_wrong_names_the_flag(run):
             "line 3, column 'group': 'Ma\\u200ble' differs",
         ),
         ("score,group,Score,score\n0.1,a,1,1\n", "2 columns that match 'score'"),
+        ("score,group,group\n0.1,a,a\n\n0.2,b,\n", "numbers 2, 3, and they differ at line 4"),
         ("Title\nscores;grp\n0,1;a\n", "Did you mean 'scores'? Its columns are: 'scores', 'grp'."),
         (b"score,group\n0.1,\xe9\n0.2,\xc3\xa9\n", "mixes encodings: line 3 is UTF-8"),
         (b"score,group\n0.1,a\n0.2,\x81\n", "line 3: this is not UTF-8"),
@@ -173,6 +179,8 @@ def test_a_bad_file_is_refused_with_the_cause_and_the_place(run, content, messag
         (["1.234,5", "1 234,5", "1.234.567", "1 234"], {}, [1234.5, 1234.5, 1234567, 1234]),
         (["1,234.5", "1'234.5", "1,234,567"], {}, [1234.5, 1234.5, 1234567]),
         (["1 234.567", "0.5"], {}, [1234.567, 0.5]),
+        (["3.2%", "3,2 %", "−7\u202f%", "1.100,5%"], {}, [0.032, 0.032, -0.07, 11.005]),
+        (["3,125%", "0,5%"], {}, [0.03125, 0.005]),
         (["1.234", "0.5"], {}, [1.234, 0.5]),
         (["1.234", "7"], {"delimiter": ","}, [1.234, 7]),
         (["1,234", "1.234"], {"decimal": "."}, [1234, 1.234]),
@@ -185,7 +193,8 @@ def test_a_number_that_can_mean_one_thing_is_read(spellings, settings, values):
 
 @pytest.mark.usefixtures("run")
 @pytest.mark.parametrize(
-    "spellings", [("7", "1,234"), ("0.5", "1,234"), ("0,5", "1.234"), ("7", "1.234")]
+    "spellings",
+    [("7", "1,234"), ("0.5", "1,234"), ("0,5", "1.234"), ("7", "1.234"), ("0,5", "1.234%")],
 )
 def test_a_number_that_can_mean_two_things_is_refused(spellings):
     with pytest.raises(ValueError, match=rf"line 3, column 'x': '{spellings[1]}' is ambiguous"):
@@ -193,7 +202,9 @@ def test_a_number_that_can_mean_two_things_is_refused(spellings):
 
 
 @pytest.mark.usefixtures("run")
-@pytest.mark.parametrize("spelling", ["1_0", "1,23,4", "12,34.5", "0x10", "-", ",", "1 2", "(5)"])
+@pytest.mark.parametrize(
+    "spelling", ["1_0", "1,23,4", "12,34.5", "0x10", "-", ",", "1 2", "(5)", "%", "%5"]
+)
 def test_other_text_is_not_taken_for_a_number(spelling):
     with pytest.raises(ValueError, match="is not a number"):
         numbers("1", spelling)
@@ -205,6 +216,35 @@ def test_numbers_are_read_to_the_last_bit():
     values = (rng.normal(size=2000) * 10.0 ** rng.integers(-30, 30, 2000)).tolist()
     assert numbers(*map(repr, values)) == values
     assert numbers(*(repr(value).replace(".", ",") for value in values)) == values
+
+
+@pytest.mark.usefixtures("run")
+def test_a_percentage_is_the_float_that_its_fraction_spells():
+    fractions = [float(f"0.{i:04d}") for i in range(10_000)]
+    assert numbers(*(f"{i // 100}.{i % 100:02d}%" for i in range(10_000))) == fractions
+
+
+def test_a_long_row_of_csv_is_read_or_refused_with_the_limit(run):
+    write("score,group,note\n" + f'0.1,a,"{"x" * 5_000_000}"\n0.2,b,\n' * 2)
+    assert "Read 4 rows" in run(FIT).stderr
+    write(f'score,group,note\n0.1,a,\n0.2,b,"{"x" * 20_000_000}"\n')
+    assert "line 3: the row is over 8 MB" in run(FIT, code=2).stderr
+
+
+def test_a_row_over_the_limit_of_json_is_refused_with_the_limit(run):
+    write(JSONL + f'{{"score": 0.2, "group": "b", "note": "{"x" * 40_000_000}"}}\n')
+    assert "line 601: the line is over 16 MB" in run(FIT, code=2).stderr
+
+
+@pytest.mark.skipif(os.sep != "/", reason="needs a backslash in a file's name")
+@pytest.mark.parametrize("form", ["clean", "JSON Lines", "Parquet"])
+def test_a_name_with_a_backslash_and_a_bracket_is_one_file(run, form):
+    prepare()
+    write(SAVED[form], "a\\b[1]")
+    for output in ("c\\d[2].csv", "c\\d[2].parquet"):
+        run("apply", "policy.json", "a\\b[1]", "--score", "score", "-o", output)
+        run("fit", output, "--score", "score", "--group", "group", "-o", "again.json")
+        assert rto_tf.Policy.load("again.json") == rto_tf.Policy.load("policy.json")
 
 
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])

@@ -85,6 +85,58 @@ def test_parquet_columns_keep_their_types(run):
     assert written["rto_prediction"].to_pylist() == expected.tolist()
 
 
+def test_parquet_columns_that_sql_has_no_match_for_come_back_untouched(run):
+    rows, policy = prepare(gamma=1)
+    frame = rows.assign(
+        ID=np.arange(600),
+        took=pd.to_timedelta(np.arange(600), unit="s"),
+        at=pd.date_range("2020-01-01", periods=600, freq="1001ns", tz="Europe/Paris"),
+        size=pd.Categorical(["S", "L"] * 300, ["S", "M", "L"], ordered=True),
+        nested=[{"a": [1], "A": "x"}] * 600,
+        after=1,
+    ).set_index(pd.Index(np.arange(600) * 7 % 601, name="customer"))
+    long = pa.array([decimal.Decimal("1" * 48 + ".25")] * 600, pa.decimal256(50, 2))
+    table = pa.Table.from_pandas(frame).append_column("long", long)
+    pq.write_table(table, "rows.parquet", version="2.6", use_compliant_nested_type=True)
+    run("apply policy.json rows.parquet --score score --key ID -o out.parquet")
+    written = pq.read_table("out.parquet")
+    assert written.select(table.column_names).equals(pq.read_table("rows.parquet"))
+    pd.testing.assert_frame_equal(
+        written.to_pandas()[list(frame)], pd.read_parquet("rows.parquet")[list(frame)]
+    )
+    expected = policy.decide(rows.score, rows.group, frame.ID.to_numpy())
+    assert written["rto_decision"].to_pylist() == expected.tolist()
+    said = run("apply policy.json rows.parquet --score score -o out.csv").stderr
+    assert "the long decimals in 'long' were written as floats" in said
+    assert cells()[0] == table.column_names + ADDED
+
+
+@pytest.mark.parametrize("output", ["out.parquet", "out.jsonl"])
+def test_names_that_differ_by_case_are_kept_in_every_format(run, output):
+    rows, _ = prepare(scored().assign(ID=1))
+    run(f"apply policy.json rows.csv --score score -o {output}")
+    assert list(load(output)) == list(rows) + ADDED
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("count", "column"),
+    [(200_000, pa.array([np.ones(384, np.float32)])), (100_000, pa.array(["x" * 5000]))],
+    ids=["embeddings", "documents"],
+)
+def test_heavy_rows_are_written_to_parquet_within_the_memory_limit(run, count, column):
+    rows, policy = prepare(scored(1000))
+    part = pa.Table.from_pandas(rows).append_column("heavy", column.take([0] * 1000))
+    pq.write_table(pa.concat_tables([part] * (count // 1000)), "rows.parquet")
+    run("apply policy.json rows.parquet --score score -o out.parquet")
+    written = pq.ParquetFile("out.parquet")
+    expected = np.tile(policy.predict(rows.score, rows.group), count // 1000)
+    np.testing.assert_array_equal(written.read(["rto_prediction"])[0], expected)
+    last = written.read_row_group(written.num_row_groups - 1)
+    assert last.nbytes < 50_000_000
+    assert last["heavy"][-1].as_py() == column[0].as_py()
+
+
 def test_a_spreadsheets_dialect_is_kept_so_that_it_opens_there_again(run):
     prepare()
     write("score;group\r\n0,9;Bärbel’s\r\n".encode("cp1252"))
@@ -111,6 +163,8 @@ def test_a_file_with_no_rows_gives_a_header_alone(run):
     write("score,group\n")
     run(APPLY)
     assert cells() == [["score", "group", *ADDED]]
+    run(APPLY.replace("out.csv", "out.parquet"))
+    assert pq.read_table("out.parquet").to_pydict() == {name: [] for name in cells()[0]}
 
 
 def test_a_refusal_leaves_the_old_output_and_nothing_else(run):

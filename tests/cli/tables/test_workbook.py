@@ -1,0 +1,214 @@
+"""A workbook gives the clean CSV's result, or a message with the sheet and the row."""
+
+import datetime
+import io
+import json
+import random
+import zipfile
+from pathlib import Path
+from xml.sax.saxutils import escape
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+import xlwt
+from click.testing import CliRunner
+
+import rto_tf
+from rto_tf.cli.main import main
+from tests.cli.samples import cells, prepare, scored, write
+
+FIT = "fit book --score score --group group -o policy.json"
+APPLY = "apply policy.json book --score score"
+ROWS = scored(groups=("Bärbel’s", "1.0", "01"))
+GRID = [list(ROWS), *map(list, zip(*(ROWS[name].tolist() for name in ROWS), strict=True))]
+
+
+def xlsx(edit=lambda book: None, **sheets):
+    book, stream = openpyxl.Workbook(), io.BytesIO()
+    book.remove(book.active)
+    for name, grid in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in grid:
+            sheet.append(row)
+    edit(book)
+    book.save(stream)
+    return stream.getvalue()
+
+
+def xls(grid):
+    book, stream = xlwt.Workbook(), io.BytesIO()
+    sheet = book.add_sheet("Data")
+    for i, row in enumerate(grid):
+        for j, value in enumerate(row):
+            sheet.write(i, j, value)
+    book.save(stream)
+    return stream.getvalue()
+
+
+def ods(grid):
+    def cell(value):
+        if isinstance(value, str):
+            inside = f'office:value-type="string"><text:p>{escape(value)}</text:p>'
+        else:
+            inside = f'office:value-type="float" office:value="{value}">'
+        return f"<table:table-cell {inside}</table:table-cell>"
+
+    rows = "".join(f"<table:table-row>{''.join(map(cell, row))}</table:table-row>" for row in grid)
+    table = f'<table:table table:name="Data">{rows}</table:table>'
+    stream = io.BytesIO()
+    with zipfile.ZipFile(stream, "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        archive.writestr("content.xml", f"<office:spreadsheet>{table}</office:spreadsheet>")
+    return stream.getvalue()
+
+
+def with_scores(spell):
+    return [GRID[0], *([row[0], spell(row[1]), *row[2:]] for row in GRID[1:])]
+
+
+def as_percentages(book):
+    for cell in book["Data"]["B"][1:]:
+        cell.number_format = "0.0%"
+
+
+def hide(book):
+    book["Old"].sheet_state = "hidden"
+
+
+UNTIDY = [["Scores, third quarter"], [], *GRID[:9], [], [" ", None], *GRID[9:]]
+SAVED = {
+    "xlsx": lambda: xlsx(Data=GRID),
+    "xls": lambda: xls(GRID),
+    "ods": lambda: ods(GRID),
+    "a merged title and empty rows": lambda: xlsx(
+        lambda book: book["Data"].merge_cells("A1:E2"), Data=UNTIDY
+    ),
+    "a margin": lambda: xlsx(Data=[[], [], *([None, None, *row] for row in GRID)]),
+    "a note at the side": lambda: xlsx(Data=[GRID[0], [*GRID[1], None, "see me"], *GRID[2:]]),
+    "numbers as text": lambda: xlsx(Data=with_scores(str)),
+    "decimal commas": lambda: xlsx(Data=with_scores(lambda x: f" {x}".replace(".", ","))),
+    "percent cells": lambda: xlsx(as_percentages, Data=GRID),
+    "percentages as text": lambda: xlsx(Data=with_scores(lambda x: f"{100 * x:.4f} %")),
+    "other sheets": lambda: xlsx(Notes=[["score", "is a chance"]], Blank=[], Data=GRID),
+    "a hidden sheet": lambda: xlsx(hide, Data=GRID, Old=GRID[:9]),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_workbook_gives_the_librarys_policy_audit_and_decisions(run, form):
+    write(SAVED[form](), "book")
+    run(f"{FIT} --weight weight")
+    policy = rto_tf.fit(ROWS.score, ROWS[["group"]], sample_weight=ROWS.weight)
+    assert rto_tf.Policy.load("policy.json") == policy
+    run(f"{APPLY} --key id -o out.parquet")
+    out = pd.read_parquet("out.parquet")
+    assert out.id.tolist() == ROWS.id.tolist()
+    np.testing.assert_array_equal(out.rto_decision, policy.decide(ROWS.score, ROWS.group, ROWS.id))
+    audit = json.loads(run("audit policy.json book --score score --label label --json").stdout)
+    assert audit["gap"] == rto_tf.audit(policy, ROWS.score, ROWS.group).gap
+
+
+def test_a_tidy_workbook_gets_no_warning_and_an_untidy_one_says_what_is_skipped(run):
+    write(xlsx(Data=GRID), "book")
+    assert "Warning" not in run(FIT).stderr
+    write(xlsx(Data=UNTIDY), "book")
+    said = run(FIT).stderr
+    assert "book, sheet 'Data': the header is on row 3" in said
+    assert "skipped 2 empty row(s) (first: row 12)" in said
+
+
+def test_a_sheet_must_be_named_where_several_have_the_columns(run):
+    write(xlsx(hide, Train=GRID, Test=GRID[:301], Old=GRID[:31], Notes=[["x"]]), "book")
+    assert "sheets: 'Train', 'Test'. Name one with --sheet" in run(FIT, code=2).stderr
+    assert "Read 300 rows" in run(f"{FIT} --sheet test").stderr
+    assert "Read 30 rows" in run(f"{FIT} --sheet Old").stderr
+    assert "sheet 'Notes' has no column 'score'" in run(f"{FIT} --sheet Notes", code=2).stderr
+    assert "Its sheets are 'Train', 'Test'," in run(f"{FIT} --sheet 2", code=2).stderr
+    write(xlsx(Notes=[["x"]], Data=GRID), "book")
+    assert "reading the sheet 'Data' of book, and not 'Notes'" in run(FIT).stderr
+    ROWS.to_csv("book", index=False)
+    assert "--sheet was not used" in run(f"{FIT} --sheet Data").stderr
+
+
+def test_each_kind_of_cell_comes_back_as_it_was(run):
+    prepare()
+    day, hours = datetime.date(2020, 2, 29), datetime.timedelta(hours=30, minutes=5)
+    header = ["score", "group", "n", "zip", 2024, "ok", "day", "at", "took", "quote"]
+    row = [0.9, "01", 7, "123", 1.234, True, day, datetime.datetime(2020, 1, 2, 3, 4), hours, "'a"]
+    write(xlsx(Data=[header, row]), "book")
+    kept = [0.9, "01", 7, "123", 1.234, True, "2020-02-29", "2020-01-02 03:04:00", "30:05:00", "'a"]
+    for name in ("out.csv", "out.jsonl", "out.parquet"):
+        run(f"{APPLY} -o {name}")
+    expected = dict(zip(map(str, header), kept, strict=True))
+    expected.update(rto_prediction=1.0, rto_decision=1, rto_known_group=True)
+    assert json.loads(Path("out.jsonl").read_text()) == expected
+    assert pd.read_parquet("out.parquet").to_dict("records") == [expected]
+    assert cells() == [list(expected), [str(value).lower() for value in expected.values()]]
+    assert Path("out.csv").read_bytes().startswith(b"\xef\xbb\xbf")
+
+
+def test_a_formula_is_read_as_its_saved_result(run):
+    prepare()
+    source = zipfile.ZipFile(io.BytesIO(xlsx(Data=[["score", "group"], [0.875, "01"]])))
+    with zipfile.ZipFile("book", "w") as book:
+        for name in source.namelist():
+            book.writestr(name, source.read(name).replace(b"<v>0.875", b"<f>7/8</f><v>0.875"))
+    run(f"{APPLY} -o out.csv")
+    assert cells()[1] == ["0.875", "01", "1.0", "1", "true"]
+
+
+def test_a_group_that_is_merged_downwards_counts_in_every_row(run):
+    rows = ROWS.sort_values("group")
+    rows.set_index(["group", "id"]).to_excel("book.xlsx")
+    assert openpyxl.load_workbook("book.xlsx").active.merged_cells.ranges
+    run(FIT.replace("book", "book.xlsx"))
+    assert rto_tf.Policy.load("policy.json") == rto_tf.fit(rows.score, rows[["group"]])
+
+
+def test_a_stored_number_is_never_taken_for_thousands(run):
+    rto_tf.fit(ROWS.score, ROWS[["group"]], score_type="regression").save("policy.json")
+    write(xlsx(Data=[["score", "group"], [1.234, "new"], ["1.234", "new"]]), "book")
+    run(f"{APPLY} --decimal , -o out.parquet")
+    first, second = pd.read_parquet("out.parquet").rto_prediction
+    assert second - first == pytest.approx(1234 - 1.234)
+
+
+@pytest.mark.parametrize(
+    ("score", "message"),
+    [
+        ("#DIV/0!", "the cell is empty, or holds an error"),
+        ("=1/2", "the cell is empty, or holds an error or a formula with no saved result"),
+        (datetime.date(2020, 5, 1), "'2020-05-01' is not a number"),
+        (True, "'true' is not a number"),
+        ("1,234", "'1,234' is ambiguous"),
+        (45, "45 is out of range"),
+    ],
+)
+def test_a_bad_cell_is_named_by_its_sheet_and_row(run, score, message):
+    write(
+        xlsx(Data=[[], [None, "score", "group"], [None, 0.5, "a"], [], [None, score, "b"]]), "book"
+    )
+    assert f"book, sheet 'Data', row 5, column 'score': {message}" in run(FIT, code=2).stderr
+
+
+def test_a_workbook_that_is_empty_or_cut_short_is_refused(run):
+    write(xlsx(Data=[]), "book")
+    assert "no sheet on show with anything in it" in run(FIT, code=2).stderr
+    for content in (xlsx(Data=GRID[:9]), xls(GRID[:9]), ods(GRID[:9])):
+        write(content[: len(content) // 2], "book")
+        assert "book could not be read as an Excel workbook" in run(FIT, code=2).stderr
+
+
+@pytest.mark.usefixtures("run")
+def test_a_damaged_workbook_keeps_every_row_or_is_refused():
+    prepare()
+    for seed in range(12):
+        chance, content = random.Random(seed), bytearray(xlsx(Data=GRID[:7]))
+        content[chance.randrange(4, len(content))] ^= 0xFF
+        write(bytes(content), "book")
+        result = CliRunner().invoke(main, f"{APPLY} -o out.csv".split())
+        assert result.exit_code in (0, 2), (seed, result.stderr)
+        assert "book" in result.stderr if result.exit_code else len(cells()) == 7, seed
