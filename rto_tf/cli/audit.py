@@ -11,7 +11,7 @@ from rto_tf.cli import flags
 from rto_tf.cli.scored import Reading, Scored, open_scored
 from rto_tf.cli.wording import in_flags
 from rto_tf.core.checks import check_confidence
-from rto_tf.core.messages import listing, warn
+from rto_tf.core.messages import InputError, warn
 from rto_tf.core.policy import Policy
 from rto_tf.core.review.audit import audit_sample
 from rto_tf.core.review.audit_result import Audit
@@ -71,7 +71,7 @@ def audit(
         check_confidence(given["confidence"])
     flags.check_distinct(html, "--html", file, policy_path, fit_rows)
     if fit_rows and not (html and given.get("held_out") and not fit_rows.samefile(file)):
-        raise ValueError("--fit-rows needs --html and --held-out, and a file other than FILE.")
+        raise InputError("{@fit_rows} needs {@html} and {@held_out}, and a file other than FILE.")
 
     with open_scored(file, reading, policy.options, policy) as scored:
         sample = scored.sample()
@@ -100,6 +100,10 @@ def audit(
 
 def _warn_of_gaps_in_coverage(result: Audit, scored: Scored) -> None:
     if where := scored.first_without_group():
-        warn(f"{where}: the first row with no group. No figure counts such rows.")
+        warn("{at}: the first row with no group. No figure counts such rows.", at=where)
     if absent := [group for group in result.policy.groups if group not in result.groups]:
-        warn(f"{scored.rows.table.name} has no rows of {listing(absent)}; no figure covers them.")
+        warn(
+            "{file} has no rows of {groups!l}; no figure covers them.",
+            file=scored.rows.table.name,
+            groups=absent,
+        )

@@ -7,6 +7,7 @@ import click
 
 import rto_tf
 from rto_tf.cli import flags
+from rto_tf.core.messages import InputError
 from rto_tf.core.policy import Policy
 
 
@@ -86,6 +87,11 @@ def _pairs(values: tuple[str, ...], flag: str, form: str) -> dict[str, str]:
     for value in values:
         name, _, setting = value.rpartition("=")
         if not name or not setting or name in pairs:
-            raise ValueError(f"{flag} takes {form}, with each name once; got {value!r}.")
+            raise InputError(
+                "{flag} takes {form}, with each name once; got {value!r}.",
+                flag=flag,
+                form=form,
+                value=value,
+            )
         pairs[name] = setting
     return pairs

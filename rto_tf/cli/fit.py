@@ -94,7 +94,7 @@ def fit(file: Path, output: Path, **given: Any) -> None:
     flags.check_distinct(output, "-o", file)
     with open_scored(file, reading, options) as scored:
         if where := scored.first_without_group():
-            warn(f"{where}: the first row with no group.")
+            warn("{at}: the first row with no group.", at=where)
         sample, count, dtypes = scored.sample(), scored.rows.count, scored.feature_dtypes
     policy = fit_sample(sample, options, given.get("solver", "exact"), given.get("seed", 0))
     if sample.bucketing is not None:

@@ -19,7 +19,7 @@ from rto_tf.core.batches import sample_to_audit, sample_to_fit
 from rto_tf.core.data.groups import parts_of, read_groups
 from rto_tf.core.data.sample import Sample, read_sample
 from rto_tf.core.data.scales import LARGEST
-from rto_tf.core.messages import InputError
+from rto_tf.core.messages import InputError, Message
 from rto_tf.core.options import Options
 from rto_tf.core.policy import Policy
 
@@ -139,19 +139,26 @@ class Scored:
         checks = []
         if scale.bounded:
             low, high = scale.domain
-            rule = (
-                f"With --score-type {scale.name}, scores lie in [{low:g}, {high:g}]. For logits "
-                "or for a regression's outputs, fit with --score-type logit or regression"
+            rule = Message(
+                "With {@score_type=}{name}, scores lie in [{low:g}, {high:g}]. For logits or for "
+                "a regression's outputs, fit with {@score_type:logit} or regression",
+                name=scale.name,
+                low=low,
+                high=high,
             )
             checks.append((self._roles.score, *scale.accepted, rule))
         if self._roles.weight:
-            checks.append((self._roles.weight, 0, LARGEST, "A weight is 0 or more"))
+            checks.append((self._roles.weight, 0, LARGEST, Message("A weight is 0 or more")))
         for column, low, high, rule in checks:
             if outside := self.rows.outside(column, low, high):
                 row, value, count = outside
-                raise ValueError(
-                    f"{self.rows.at(row, column)}: {value:.9g} is out of range ({count:,} of "
-                    f"{self.rows.count:,} rows are). {rule}."
+                raise InputError(
+                    "{at}: {value:.9g} is out of range ({count:,} of {total:,} rows are). {rule}.",
+                    at=self.rows.at(row, column),
+                    value=value,
+                    count=count,
+                    total=self.rows.count,
+                    rule=rule,
                 )
 
 

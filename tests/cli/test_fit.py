@@ -128,7 +128,7 @@ def test_a_long_file_gives_the_policy_of_all_its_rows(run, monkeypatch, score_ty
     monkeypatch.setattr(scored_module, "MAX_EXACT_ROWS", 2999)
     monkeypatch.setattr(staged, "BATCH_ROWS", 700)
     monkeypatch.setattr(summary, "CELLS", 1000)
-    rows = scored(3000)
+    rows = scored(3000, groups=("a", "b", "c"))
     if score_type != "probability":
         rows["score"] = rows.score * 8 - 4
     rows.to_csv("rows.csv", index=False)

@@ -1,6 +1,7 @@
 """Writes Parquet with Arrow, which keeps every type and can size a row group in bytes."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import pyarrow as pa
@@ -19,20 +20,18 @@ _GROUP_BYTES = 32_000_000
 def copy_parquet(rows: Staged, table: Parquet, path: Path) -> None:
     """Writes a Parquet file's own columns, untouched, and those of the table `added`."""
 
-    def read() -> Iterator[pa.RecordBatch]:
-        try:
-            with pa.OSFile(bytes(table.path)) as stream:
-                # In nanoseconds, Spark's dates such as 9999-12-31 would wrap around.
-                file = pq.ParquetFile(
-                    stream, buffer_size=1 << 16, pre_buffer=False, coerce_int96_timestamp_unit="us"
-                )
-                yield pa.RecordBatch.from_pylist([], file.schema_arrow)
-                yield from file.iter_batches(_BATCH_ROWS, use_threads=False)
-        except (pa.ArrowException, OSError, UnicodeError) as error:
-            table.repair(str(error).strip())
+    def read(file: pq.ParquetFile) -> Iterator[pa.RecordBatch]:
+        with _blaming(table):
+            yield from file.iter_batches(_BATCH_ROWS, use_threads=False)
 
-    batches = read()
-    _write(rows, next(batches).schema, batches, path)
+    with pa.OSFile(bytes(table.path)) as stream:
+        with _blaming(table):
+            # In nanoseconds, Spark's dates such as 9999-12-31 would wrap around.
+            file = pq.ParquetFile(
+                stream, buffer_size=1 << 16, pre_buffer=False, coerce_int96_timestamp_unit="us"
+            )
+            schema = file.schema_arrow
+        _write(rows, schema, read(file), path)
 
 
 def select_to_parquet(
@@ -43,6 +42,15 @@ def select_to_parquet(
         query = f"SELECT {', '.join(values)} FROM {rows.table.relation}"
         reader = cursor.sql(query).to_arrow_reader(_BATCH_ROWS)
         _write(rows, pa.schema(zip(names, reader.schema.types, strict=True)), reader, path)
+
+
+@contextmanager
+def _blaming(table: Parquet) -> Iterator[None]:
+    """Reports what goes wrong in reading as a fault of the file."""
+    try:
+        yield
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        table.repair(str(error).strip())
 
 
 def _write(rows: Staged, schema: pa.Schema, batches: Iterable[pa.RecordBatch], path: Path) -> None:
@@ -72,7 +80,6 @@ def _write(rows: Staged, schema: pa.Schema, batches: Iterable[pa.RecordBatch], p
 def _row_groups(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.Table]:
     held, count, size = [], 0, 0
     for batch in batches:
-        # The schema has the columns' true names, and the order of categories that pyarrow 10 drops.
         held.append(pa.RecordBatch.from_arrays(batch.columns, schema=schema))
         count, size = count + len(batch), size + batch.get_total_buffer_size()
         if count >= _GROUP_ROWS or size >= _GROUP_BYTES:
