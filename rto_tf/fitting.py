@@ -1,18 +1,19 @@
 """`fit` and `fit_sketch`: from rows or a sketch, through either solver, to a policy."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rto_tf.core.checks import check_choice, check_seed
+from rto_tf.core.checks import check_seed
 from rto_tf.core.data.groups import read_feature_names, read_groups
 from rto_tf.core.data.sample import Sample, read_sample
-from rto_tf.core.data.scales import ScoreType
-from rto_tf.core.fitting import policies_for, warn_if_coarse
+from rto_tf.core.data.scales import Favourable, ScoreType
+from rto_tf.core.fitting import policy_for, warn_if_coarse
 from rto_tf.core.messages import Message
 from rto_tf.core.options import (
     Options,
     Solver,
     UnknownGroup,
+    check_solver,
     option_values,
     options_among,
     options_named,
@@ -34,7 +35,15 @@ def fit(
     score_type: ScoreType = Options.score_type,
     cutoff: float | None = Options.cutoff,
     output_range: tuple[float | None, float | None] | None = Options.output_range,
+    criterion: str = Options.criterion,
+    min_ratio: float = Options.min_ratio,
+    level_up: bool = Options.level_up,
+    within: Sequence[str] | None = Options.within,
+    score_range: tuple[float, float] | None = Options.score_range,
+    favourable: Favourable = Options.favourable,
+    regroup: Mapping[str, Any] | None = Options.regroup,
     labels: ArrayLike | None = None,
+    positive_label: Any = None,
     sample_weight: ArrayLike | None = None,
     unknown_group: UnknownGroup = Options.unknown_group,
     decision_seed: int = Options.decision_seed,
@@ -45,7 +54,8 @@ def fit(
     """Returns the thresholds that bring the groups' rates within ε of each other at least cost.
 
     It minimises E[γ/2 · h² − f · h] over 0 ≤ h ≤ 1, with |rate_k − ρ| ≤ ε/2 for every group k.
-    Fit on rows that the base model was not trained on.
+    That is for statistical parity; the manual describes the other criteria. Fit on rows that the
+    base model was not trained on.
 
     Args:
         scores: The base model's outputs, of shape (n,), (n, 1) or, for two classes, (n, 2).
@@ -53,17 +63,32 @@ def fit(
             a dict of named columns or a DataFrame. Rows with a missing group are left out.
         epsilon: The largest gap allowed between two groups' rates; for regression, between
             their means, in the target's units.
-        gamma: The width of the ramp from no to yes, 0.05 by default. Not for regression.
+        gamma: The width of the ramp from no to yes. By default 0.05, or less for a cutoff near
+            either end. Not for regression.
         rho: The rate at the centre of the band. "optimal" picks the best one; "preserve" keeps
             the base model's overall rate; "labels" picks the most accurate on `labels`; a
             number fixes it.
-        score_type: "probability", "logit", "margin" (in [-1, 1]) or "regression".
-        cutoff: The probability above which the base model says yes, 0.5 by default.
+        score_type: "probability", "logit", "margin" (in [-1, 1]), "points" or "regression".
+        cutoff: The probability above which the base model says yes, 0.5 by default. For
+            points it is in points, and is required.
         output_range: For regression, (low, high) for the adjusted values. Either may be None.
-        labels: 0 or 1. Only `rho="labels"` uses them.
+        criterion: What is brought within ε: "statistical_parity" (the rates of yes),
+            "true_positive_rate_parity", "false_positive_rate_parity", "equalized_odds" (both of
+            those) or, for regression, "distribution_parity".
+        min_ratio: Asks that lowest ≥ `min_ratio` · highest − ε, in favourable rates. 0.8 is the
+            four-fifths rule.
+        level_up: Whether nobody may lose the favourable answer.
+        within: Group features that are strata. Groups are compared only inside a stratum.
+        score_range: For points, the least and the greatest possible score.
+        favourable: "high", or "low" for a risk score. The decision 1 still means a high score.
+        regroup: {feature: band edges, or {value: new name}}. It is stored in the policy, and
+            applied to raw values wherever the policy is.
+        labels: 0 or 1, where 1 is what a high score predicts. The criteria that compare error
+            rates need them, and so does `rho="labels"`.
+        positive_label: The label that stands for 1, for labels other than 0 and 1.
         sample_weight: A weight of 0 or more a row.
-        unknown_group: What a missing or unseen group gets at prediction: "unadjusted" (the
-            threshold 0, flagged) or "error".
+        unknown_group: What a missing or unseen group gets at prediction: "unadjusted" (and
+            reported as unknown) or "error".
         decision_seed: The hash key for keyed decisions. Give each model its own, or they will
             all be unlucky for the same people.
         group_features: The names of the group features. They pick columns from a table, or
@@ -72,8 +97,10 @@ def fit(
         seed: Seeds the batches of the SGD solver.
     """
     options = options_among(locals())
-    encoded = read_groups(groups, read_feature_names(group_features), fitting=True)
-    sample = read_sample(scores, encoded, options.scale, labels, sample_weight)
+    encoded = read_groups(
+        groups, read_feature_names(group_features), options.regrouping, fitting=True
+    )
+    sample = read_sample(scores, encoded, options.scale, labels, sample_weight, positive_label)
     return fit_sample(sample, options, solver, seed)
 
 
@@ -87,12 +114,15 @@ def fit_sketch(
 ) -> Policy:
     """Returns `rto_tf.fit` of the rows in a sketch, with each bucket as one row at its mean.
 
-    It takes the options of `rto_tf.fit`; `score_type` is the sketch's. It warns if the buckets
+    It takes the options of `rto_tf.fit`; `score_type`, `score_range` and `regroup` default to the
+    sketch's. It warns if the buckets
     are so coarse that the gap on the rows could be noticeably over ε.
     """
     check_sketch(sketch)
-    settings = options_named({"score_type": sketch.score_type, **options})
-    sample = sketch.as_sample(settings.scale, read_feature_names(group_features))
+    settings = options_named({**sketch.implied_options(), **options})
+    sample = sketch.as_sample(
+        settings.scale, read_feature_names(group_features), settings.regrouping
+    )
     policy = fit_sample(sample, settings, solver, seed)
     warn_if_coarse(
         sample,
@@ -106,7 +136,7 @@ def fit_sketch(
 
 def fit_sample(sample: Sample, options: Options, solver: Solver = "exact", seed: int = 0) -> Policy:
     """Returns the policy for checked rows or buckets."""
-    check_choice("solver", solver, Solver)
+    check_solver(solver, options)
     check_seed("seed", seed)
     if solver == "sgd":
         # Imported here so that the exact solver never loads TensorFlow.
@@ -117,4 +147,4 @@ def fit_sample(sample: Sample, options: Options, solver: Solver = "exact", seed:
         fit_engine(engine_of(layer), sample, solver, seed)
         return layer.to_policy()
     vet_for_fit(sample, options)
-    return policies_for(sample, options, [options.epsilon])[0]
+    return policy_for(sample, options)

@@ -144,7 +144,7 @@ def test_a_group_of_no_weight_is_left_out_with_a_warning():
 
 def test_a_ramp_wider_than_the_cutoff_allows_is_warned_of():
     with pytest.warns(UserWarning, match="gamma of at most 0.02"):
-        rto_tf.fit(*biased_rows()[:2], cutoff=0.005)
+        rto_tf.fit(*biased_rows()[:2], cutoff=0.005, gamma=0.05)
 
 
 def test_two_columns_are_read_as_the_positive_class():

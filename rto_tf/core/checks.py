@@ -5,16 +5,19 @@ import numbers
 from collections.abc import Sequence
 from typing import Any, get_args
 
+import numpy as np
+
 from rto_tf.core.messages import InputError
 
 
 def check_choice(name: str, value: Any, choices: Any) -> None:
-    """Refuses a value that is not among those of the Literal type `choices`."""
-    if not isinstance(value, str) or value not in get_args(choices):
+    """Refuses a value that is not among `choices`: a Literal type, or a collection of words."""
+    choices = get_args(choices) or tuple(choices)
+    if not isinstance(value, str) or value not in choices:
         raise InputError(
             "{name!a} must be one of {choices!l}; got {value!r}.",
             name=name,
-            choices=get_args(choices),
+            choices=choices,
             value=value,
         )
 
@@ -38,6 +41,13 @@ def check_whole(name: str, value: Any, least: int, most: int) -> int:
             value=value,
         )
     return int(value)
+
+
+def check_flag(name: str, value: Any) -> bool:
+    """Returns True or False. Text such as "false" would count as true, so it is refused."""
+    if not isinstance(value, numbers.Number | np.bool_) or value not in (True, False):
+        raise InputError("{name!a} must be True or False; got {value!r}.", name=name, value=value)
+    return bool(value)
 
 
 def check_seed(name: str, value: Any) -> int:

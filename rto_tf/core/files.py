@@ -32,6 +32,16 @@ def is_folder(path: PathLike) -> bool:
         return gfile.isdir(path)
 
 
+def names_in(folder: PathLike) -> list[str]:
+    """Returns the names in a folder; none if there is no such folder."""
+    if not is_folder(folder):
+        return []
+    if not is_url(folder):
+        return os.listdir(folder)
+    with _file_system_of(folder) as gfile:
+        return gfile.listdir(folder)
+
+
 def exists(path: PathLike) -> bool:
     """Says whether there is a file or a folder at a path."""
     if not is_url(path):

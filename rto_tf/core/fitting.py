@@ -20,7 +20,15 @@ class CoarseBucketsWarning(RTOWarning):
 
 def solve(sample: Sample, options: Options) -> Solution:
     """Returns the exact solution for a vetted sample. Its groups are in the sample's order."""
-    return options.fairness.solver(sample, options.goal).solve(options.epsilon)
+    solution = options.fairness.solver(sample, options.goal).solve(options.epsilon)
+    options.fairness.check_result(sample, options.goal, options.epsilon, solution.rule)
+    return solution
+
+
+def policy_for(sample: Sample, options: Options) -> Policy:
+    """Returns the policy that a vetted sample gives."""
+    rule = solve(sample, options).rule
+    return policy_with(options, sample.groups, rule, sample.features, sample.dtypes)
 
 
 def policies_for(sample: Sample, options: Options, epsilons: Iterable[float]) -> list[Policy]:
@@ -50,13 +58,15 @@ def tolerance(sample: Sample, predictions: Floats, epsilon: float) -> float:
 
 def warn_if_coarse(sample: Sample, policy: Policy, remedy: Message) -> None:
     """Warns if a policy that was fitted on buckets may miss ε on the rows behind them."""
-    rule, epsilon = policy.rule_for(sample.groups), policy.epsilon
+    rule, epsilon, goal = policy.rule_for(sample.groups), policy.epsilon, policy.options.goal
     h = rule.predict(sample.scores, sample.codes)
-    found = Measurement(sample, rule.scale, h, errors=rule.bucket_errors(sample))
+    found = Measurement(
+        sample, rule.scale, h, errors=rule.bucket_errors(sample), within=goal.within
+    )
     compared = found.compare(policy.options.fairness.compares)
-    # Nothing holds a gap to exactly 0, so that asks for less.
-    allowed = tolerance(sample, h, epsilon) * (1 if epsilon else 10)
     rates = max(compared, key=lambda rates: rates.gap_at_most)
+    # Nothing holds a gap to exactly 0, so that asks for less.
+    allowed = rates.allowance or tolerance(sample, h, epsilon) * (1 if epsilon else 10)
     if rates.gap_at_most > max(epsilon, rates.gap) + allowed:
         worst = int(np.nanargmax(rates.slack))
         warn(

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import os
 import types
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,32 +9,29 @@ from typing import Any
 import numpy as np
 
 from rto_tf.core import files, printout
-from rto_tf.core.checks import check_number
 from rto_tf.core.data.alignment import warn_if_misaligned
 from rto_tf.core.data.groups import (
     Groups,
-    check_group,
-    check_group_count,
+    check_within,
     read_feature_names,
     read_groups,
 )
 from rto_tf.core.data.inputs import check_length, read_scores
-from rto_tf.core.data.scales import ScoreType
+from rto_tf.core.data.scales import Favourable, ScoreType
 from rto_tf.core.data.values import FEATURE_DTYPES
 from rto_tf.core.formats import policy_file
 from rto_tf.core.messages import InputError, Message, RTOWarning, warn
-from rto_tf.core.options import Options, UnknownGroup, option_values, options_among
+from rto_tf.core.options import OPTION_NAMES, Options, UnknownGroup, option_values, options_among
+from rto_tf.core.prefixes import output_names, policy_file_at, policy_in_saved_model
 from rto_tf.core.rules.draws import draws
+from rto_tf.core.rules.parameters import checked_parameters
 from rto_tf.core.rules.rule import Rule
 from rto_tf.core.solvers.problem import RhoRule
 from rto_tf.core.types import ArrayLike, Bools, Floats, Group, Ints
 
-# Where an exported SavedModel carries the policy that it serves.
-POLICY_IN_SAVED_MODEL = "assets.extra/rto_policy.json"
-# What the file is called in a folder that holds nothing else, such as the TFX component's output.
-POLICY_FILE = "policy.json"
-# What applying a policy adds, to a model's outputs or to a file's columns.
-PREDICTION, DECISION, KNOWN_GROUP = "rto_prediction", "rto_decision", "rto_known_group"
+# Where an exported SavedModel carries its policy, and what that adds, under the default prefix.
+POLICY_IN_SAVED_MODEL = policy_in_saved_model()
+PREDICTION, DECISION, KNOWN_GROUP = output_names()
 
 
 class UnknownGroupWarning(RTOWarning):
@@ -48,6 +44,9 @@ class Policy:
 
     Attributes:
         thresholds: {group: t}, read-only. A group is a str, or a tuple of str for a cross.
+        widths: For equalized odds, {group: the width of its ramp}; otherwise empty.
+        curves: For distribution parity, {group: (scores, what they become)} in place of
+            thresholds; otherwise empty.
         group_features: The names of the group features; () if the groups had none.
         feature_dtypes: The type that each feature had: "string", "int64", "float32" or "bool".
 
@@ -63,19 +62,32 @@ class Policy:
     output_range: tuple[float | None, float | None] | None = Options.output_range
     unknown_group: UnknownGroup = Options.unknown_group
     decision_seed: int = Options.decision_seed
-    thresholds: Mapping[Group, float]
+    criterion: str = Options.criterion
+    min_ratio: float = Options.min_ratio
+    level_up: bool = Options.level_up
+    within: Sequence[str] | None = Options.within
+    score_range: tuple[float, float] | None = Options.score_range
+    favourable: Favourable = Options.favourable
+    regroup: Mapping[str, Any] | None = Options.regroup
+    thresholds: Mapping[Group, float] = dataclasses.field(default_factory=dict)
+    widths: Mapping[Group, float] = dataclasses.field(default_factory=dict)
+    curves: Mapping[Group, tuple[Sequence[float], Sequence[float]]] = dataclasses.field(
+        default_factory=dict
+    )
     group_features: tuple[str, ...] = ()
     feature_dtypes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        settled = option_values(self.options)
-        features = read_feature_names(self.group_features)
+        options = self.options
+        features = options.regrouping.features_among(read_feature_names(self.group_features))
+        check_within(options.goal.within, features)
         arity = len(features) or 1
+        parameters = checked_parameters(vars(self), options.fairness.parameters, arity)
         vars(self).update(
-            settled,
+            {name: getattr(options, name) for name in OPTION_NAMES},
             group_features=features,
             feature_dtypes=_checked_dtypes(self.feature_dtypes, arity),
-            thresholds=types.MappingProxyType(_checked_thresholds(self.thresholds, arity)),
+            **{name: types.MappingProxyType(values) for name, values in parameters.items()},
         )
 
     @functools.cached_property
@@ -86,12 +98,14 @@ class Policy:
     @functools.cached_property
     def groups(self) -> tuple[Group, ...]:
         """The groups that the policy knows."""
-        return tuple(self.thresholds)
+        return tuple(getattr(self, self.options.fairness.parameters[0]))
 
     @functools.cached_property
     def rule(self) -> Rule:
         """The rule, whose groups are numbered as in `groups`."""
-        return self.options.ramp.at(np.array(list(self.thresholds.values())))
+        fairness = self.options.fairness
+        values = {name: list(getattr(self, name).values()) for name in fairness.parameters}
+        return fairness.rule(self.options.ramp, values)
 
     def positions(self, groups: Sequence[Group | None]) -> Ints:
         """Returns the place of each group in `groups`, or -1 if it is missing or unseen."""
@@ -103,7 +117,7 @@ class Policy:
 
     def read_groups(self, groups: ArrayLike) -> Groups:
         """Encodes a user's `groups` by the policy's features."""
-        encoded = read_groups(groups, self.group_features)
+        encoded = read_groups(groups, self.group_features, self.options.regrouping)
         self.check_features(encoded.features)
         return encoded
 
@@ -120,7 +134,7 @@ class Policy:
         """Returns h, each row's probability of a yes; for regression, the adjusted value.
 
         Parity holds for h and for decisions drawn from it. It does not hold for `h > 0.5`.
-        A row whose group is missing or unseen gets the threshold 0 and a warning, or is an
+        A row whose group is missing or unseen is left unadjusted, with a warning, or is an
         error under `unknown_group="error"`.
         """
         return self._predict(scores, groups)
@@ -141,7 +155,7 @@ class Policy:
         return (draws(len(h), keys, self.decision_seed) < h).astype(np.int64)
 
     def known(self, groups: ArrayLike) -> Bools:
-        """Says for each row whether the policy has a threshold for its group."""
+        """Says for each row whether the policy has a rule for its group."""
         encoded = self.read_groups(groups)
         return (self.positions(encoded.levels) >= 0)[encoded.codes]
 
@@ -159,23 +173,14 @@ class Policy:
         files.write_bytes(path, self.to_json().encode())
 
     @classmethod
-    def load(cls, path: files.PathLike) -> "Policy":
+    def load(cls, path: files.PathLike, prefix: str | None = None) -> "Policy":
         """Reads a policy file, a folder with policy.json, or the policy of an exported SavedModel.
 
-        Here and in `save`, `path` may be any URL that `tf.io.gfile` opens.
+        Here and in `save`, `path` may be any URL that `tf.io.gfile` opens. `prefix` picks one
+        policy of a model that has several.
         """
-        file = path
-        if files.is_folder(path):
-            inside = (files.join(path, name) for name in (POLICY_IN_SAVED_MODEL, POLICY_FILE))
-            if not (file := next(filter(files.exists, inside), "")):
-                raise InputError(
-                    "{path} is a folder with no {names[0]} and no {names[1]}. Pass a policy file, "
-                    "or a SavedModel that rto-tf exported.",
-                    path=os.fspath(path),
-                    names=(POLICY_IN_SAVED_MODEL, POLICY_FILE),
-                )
-        content = files.read_bytes(file, policy_file.MAX_BYTES)
-        return policy_file.loads(content, str(file), cls, vars)
+        file = policy_file_at(path, prefix)
+        return policy_file.loads(files.read_bytes(file, policy_file.MAX_BYTES), file, cls, vars)
 
     def describe(self, most: int | None = printout.MOST) -> str:
         """Returns the options, and the rule of the first `most` groups (None: of all)."""
@@ -185,7 +190,9 @@ class Policy:
         return self.describe()
 
     def __hash__(self) -> int:
-        return hash((self.group_features, frozenset(self.thresholds.items())))
+        return hash(
+            (self.group_features, frozenset(self.groups), frozenset(self.thresholds.items()))
+        )
 
     def __reduce__(self) -> tuple[Any, tuple[str]]:
         # A pickle holds the versioned format, so that it outlives the classes inside a policy.
@@ -266,18 +273,3 @@ def _checked_dtypes(given: Any, arity: int) -> tuple[str, ...]:
             given=given,
         )
     return dtypes
-
-
-def _checked_thresholds(thresholds: Any, arity: int) -> dict[Group, float]:
-    if not isinstance(thresholds, Mapping) or not thresholds:
-        raise InputError(
-            "{@thresholds} must map groups to numbers; got {given!r}.", given=thresholds
-        )
-    check_group_count(len(thresholds))
-    checked = {}
-    for group, threshold in thresholds.items():
-        check_group("thresholds", group, arity)
-        is_plain = type(threshold) is float and abs(threshold) < 1e300
-        # Adding 0.0 turns -0.0 into 0.0, so that equal policies make equal files.
-        checked[group] = (threshold if is_plain else check_number("thresholds", threshold)) + 0.0
-    return checked

@@ -1,7 +1,9 @@
 """Groups, tables and policies as plain text."""
 
 import itertools
+import re
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -44,22 +46,58 @@ def describe(
     most: int | None = MOST,
 ) -> str:
     """Returns the options, and the rule of the first `most` groups (None: of all)."""
-    settings = [f"epsilon={options.epsilon:g}", f"rho={options.rho}"]
-    numbers = {"gamma": options.gamma, "cutoff": options.cutoff}
-    settings += [f"{name}={value:g}" for name, value in numbers.items() if value is not None]
     by = f" by {group_label(features)}" if features else ""
-    figures = rule.figures()
-    rows = (
-        (group_label(group), *(f"{row[k]:+.6g}" for row in figures.values()), rule.in_words(k))
-        for k, group in enumerate(groups)
-    )
+    order = listing_order(groups, options)
+    rows = ((group_label(groups[k]), *rule.figures(k).values(), rule.in_words(k)) for k in order)
     lines = [
         f"Policy for {options.score_type} scores, {len(groups):,} groups{by} "
-        f"({', '.join(settings)})",
-        *table(("group", *figures, "rule"), rows, len(groups), most),
+        f"({', '.join(_settings(options))})",
+        *table(("group", *rule.figures(0), "rule"), rows, len(groups), most),
     ]
     if options.scale.decides:
-        lines.append("Between the two ends, the chance of a yes rises from 0 to 1.")
+        chance = "a yes" if options.favourable == "high" else "being flagged"
+        lines.append(f"Between the two ends, the chance of {chance} rises from 0 to 1.")
+    if options.scale.decides and options.favourable == "low":
+        lines.append("Low scores are favourable: the decision 1 is a flag, and 0 is clear.")
+    for feature, merge in options.regrouping.merges.items():
+        renames = (f"{group_label(old)} counts as {group_label(new)}" for old, new in merge.items())
+        lines.append(f"In {group_label(feature)}, {', '.join(renames)}.")
     unseen = rule.take(np.array([-1])).in_words(0)
     unknown = "an error" if options.unknown_group == "error" else unseen
     return "\n".join([*lines, f"A missing or unseen group: {unknown}."])
+
+
+def reading_order(group: Group) -> list[Any]:
+    """A sort key that ignores case, and puts "district 2" before "district 10".
+
+    Bands come in order too, as "under 25" goes before any other name.
+    """
+    return [_reading_order(part.casefold()) for part in parts_of(group)]
+
+
+def listing_order(groups: Sequence[Group], options: Options) -> Sequence[int]:
+    """Returns the order in which to print groups: as they are, unless bands would be jumbled."""
+    places = range(len(groups))
+    if not options.regrouping.bands:
+        return places
+    return sorted(places, key=lambda k: reading_order(groups[k]))
+
+
+def _reading_order(name: str) -> list[Any]:
+    pieces = re.split(r"((?:^-)?[0-9]+(?:\.[0-9]+)?)", name)
+    is_lowest_band = pieces[0].rstrip("-") == "under " and len(pieces) == 3
+    return [not is_lowest_band, *(float(p) if i % 2 else p for i, p in enumerate(pieces))]
+
+
+def _settings(options: Options) -> list[str]:
+    settings = [] if options.criterion == Options.criterion else [f"criterion={options.criterion}"]
+    settings += [f"epsilon={options.epsilon:g}"]
+    settings += [f"min_ratio={options.min_ratio:g}"] * (options.min_ratio != 1)
+    settings += ["level_up=True"] * options.level_up
+    settings += [f"within={group_label(tuple(options.within))}"] if options.within else []
+    settings += [f"rho={options.rho}"] * (options.fairness.one_rate is not None)
+    numbers = {"gamma": options.gamma, "cutoff": options.cutoff}
+    settings += [f"{name}={value:g}" for name, value in numbers.items() if value is not None]
+    if options.score_range:
+        settings.append("score_range={:g} to {:g}".format(*options.score_range))
+    return settings + ["favourable=low"] * (options.favourable == "low")

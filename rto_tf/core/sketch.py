@@ -10,6 +10,7 @@ import numpy as np
 from rto_tf.core import files
 from rto_tf.core.data import tally
 from rto_tf.core.data.groups import group_order, read_groups
+from rto_tf.core.data.regrouping import Regrouping
 from rto_tf.core.data.sample import Bucketing, Sample, read_sample
 from rto_tf.core.data.scales import Scale, ScoreType
 from rto_tf.core.formats import sketch_file
@@ -35,10 +36,13 @@ class Sketch:
     Its size depends on the groups and on the buckets in use, not on the number of rows.
 
     Args:
-        score_type: "probability", "logit", "margin" or "regression".
-        score_range: (low, high), over which the buckets are spread. Regression needs it, and
-            logits default to (-16, 16); scores outside it go to two overflow buckets.
+        score_type: "probability", "logit", "margin", "points" or "regression".
+        score_range: (low, high), over which the buckets are spread. Points and regression need
+            it, and logits default to (-16, 16). Logits and a regression's scores outside it go
+            to two overflow buckets.
         buckets: The number of buckets a group, at most 1,000,000.
+        regroup: As for `rto_tf.fit`. Only bands of a feature with fractions need it here; any
+            other regrouping can wait until `fit_sketch`.
     """
 
     def __init__(
@@ -46,8 +50,11 @@ class Sketch:
         score_type: ScoreType = Options.score_type,
         score_range: tuple[float, float] | None = None,
         buckets: int = 10_000,
+        *,
+        regroup: Mapping[str, Any] | None = None,
     ) -> None:
-        self._tally = tally.Tally(tally.layout_for(score_type, score_range, buckets))
+        layout = tally.layout_for(score_type, score_range, buckets)
+        self._tally = tally.Tally(layout, regrouping=Regrouping(regroup))
 
     @property
     def score_type(self) -> ScoreType:
@@ -64,6 +71,16 @@ class Sketch:
         """The number of buckets a group."""
         return self._tally.layout.buckets
 
+    @property
+    def regroup(self) -> Mapping[str, Any] | None:
+        """How raw values become groups, if they are not groups already."""
+        return self._tally.regrouping or None
+
+    def implied_options(self) -> dict[str, Any]:
+        """Returns the options of a fit that follow from the sketch."""
+        ranged = {"score_range": self.score_range} if self._tally.layout.scale.ranged else {}
+        return {"score_type": self.score_type, "regroup": self.regroup, **ranged}
+
     def update(
         self,
         scores: ArrayLike,
@@ -72,26 +89,32 @@ class Sketch:
         sample_weight: ArrayLike | None = None,
     ) -> None:
         """Adds rows, given as for `rto_tf.fit`. If they are refused, the sketch is as it was."""
-        encoded = read_groups(groups, self._tally.features)
-        sample = read_sample(scores, encoded, self._tally.layout.scale, labels, sample_weight)
-        self._tally = tally.add(self._tally, tally.tally_of(sample, self._tally.layout))
+        layout, regrouping = self._tally.layout, self._tally.regrouping
+        encoded = read_groups(groups, self._tally.features, regrouping.bands_alone())
+        features = regrouping.features_among(encoded.features)
+        encoded = dataclasses.replace(encoded, features=features)
+        sample = read_sample(scores, encoded, layout.scale, labels, sample_weight)
+        self._tally = tally.add(self._tally, tally.tally_of(sample, layout, regrouping))
 
     def merge(self, other: "Sketch") -> "Sketch":
         """Returns a new sketch of the rows of both."""
         check_sketch(other, "other")
-        if other._tally.layout != self._tally.layout:
+        if (other._tally.layout, other.regroup) != (self._tally.layout, self.regroup):
             raise InputError(
                 "`other` is {other!r}, which does not add to {sketch!r}. Make both with the same "
-                "score_type, score_range and buckets.",
+                "score_type, score_range, buckets and regroup.",
                 other=other,
                 sketch=self,
             )
         return Sketch._holding(tally.add(self._tally, other._tally))
 
-    def as_sample(self, scale: Scale, features: tuple[str, ...] = ()) -> Sample:
+    def as_sample(
+        self, scale: Scale, features: tuple[str, ...] = (), regrouping: Regrouping | None = None
+    ) -> Sample:
         """Returns each bucket as one point, for the rest of this package.
 
         It refuses scores of another scale. Given `features`, groups have them in that order.
+        With no `regrouping`, the sketch's own applies.
         """
         if self.score_type != scale.name:
             raise InputError(
@@ -100,7 +123,18 @@ class Sketch:
                 held=self.score_type,
                 wanted=scale.name,
             )
-        return tally.bucket_points(tally.with_features(self._tally, features))
+        if scale.ranged and self.score_range != scale.domain:
+            raise InputError(
+                "{@sketch} holds points in the range {held}, not {wanted}. Use the same "
+                "{@score_range} throughout.",
+                held=self.score_range,
+                wanted=scale.domain,
+            )
+        sums, merged = tally.regrouped(
+            tally.with_features(self._tally, features),
+            self._tally.regrouping if regrouping is None else regrouping,
+        )
+        return dataclasses.replace(tally.bucket_points(sums), merged=merged)
 
     def with_histograms(
         self,
@@ -130,7 +164,7 @@ class Sketch:
             missing_weight=missing_weight,
             bucketing=Bucketing(least=scores, most=scores),
         )
-        return Sketch._holding(tally.tally_of(sample, self._tally.layout))
+        return Sketch._holding(tally.tally_of(sample, self._tally.layout, self._tally.regrouping))
 
     def to_bytes(self) -> bytes:
         """Returns the content of the sketch file."""
@@ -162,9 +196,10 @@ class Sketch:
         return Sketch.from_bytes, (self.to_bytes(),)
 
     def __repr__(self) -> str:
+        regroup = f", regroup={self.regroup}" if self.regroup else ""
         return (
             f"<Sketch of {len(self._tally.groups):,} groups: score_type={self.score_type!r}, "
-            f"score_range={self.score_range}, buckets={self.buckets}>"
+            f"score_range={self.score_range}, buckets={self.buckets}{regroup}>"
         )
 
 

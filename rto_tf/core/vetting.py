@@ -8,12 +8,12 @@ import numpy as np
 
 from rto_tf.core.data.groups import check_not_ids, parts_of
 from rto_tf.core.data.sample import FEW_ROWS, Sample, require_rows
-from rto_tf.core.data.scales import Scale
 from rto_tf.core.data.values import appearance
 from rto_tf.core.messages import InputError, listing, shown, warn
 from rto_tf.core.options import Options
 from rto_tf.core.policy import Policy, UnknownGroupWarning
-from rto_tf.core.types import Floats, Group
+from rto_tf.core.types import Group
+from rto_tf.core.vetting_scores import warn_of_misread_rows, warn_of_the_cutoff
 
 
 def vet_for_fit(sample: Sample, options: Options) -> None:
@@ -30,6 +30,7 @@ def vet_for_fit(sample: Sample, options: Options) -> None:
         raise InputError(
             "{@rho:labels} needs {@labels}, and none came. Pass them, or {@rho:optimal}."
         )
+    options.fairness.vet(sample, options.goal)
     if sample.missing_rows or sample.missing_weight:
         warn(
             "The fit left out {amount} whose group is missing (None, NaN or empty text).",
@@ -43,9 +44,12 @@ def vet_for_fit(sample: Sample, options: Options) -> None:
         )
     _warn_of_lookalikes(sample.groups)
     _warn_of_small_groups(sample, options)
-    _warn_of_a_wide_ramp(options)
+    _warn_of_lone_groups(sample, options.goal.within)
+    _warn_of_unused_merges(sample, options)
+    if options.scale.decides:
+        warn_of_the_cutoff(sample, options)
     warn_if_epsilon_is_in_points(options)
-    _warn_of_misread_rows(sample, options.scale)
+    warn_of_misread_rows(sample, options.scale)
 
 
 def vet_for_audit(sample: Sample, policy: Policy) -> None:
@@ -61,6 +65,8 @@ def vet_for_audit(sample: Sample, policy: Policy) -> None:
             unseen=unseen,
             known=policy.groups,
         )
+    policy.options.fairness.require_labels(sample)
+    _warn_of_lone_groups(sample, policy.options.goal.within)
     if unseen:
         warn(
             UnknownGroupWarning(
@@ -77,14 +83,14 @@ def vet_for_audit(sample: Sample, policy: Policy) -> None:
                 amount=_missing_amount(sample),
             )
         )
-    _warn_of_misread_rows(sample, policy.options.scale)
+    warn_of_misread_rows(sample, policy.options.scale)
 
 
 def warn_if_epsilon_is_in_points(options: Options) -> None:
     """Warns of an ε that no two rates can differ by."""
-    if options.scale.decides and options.epsilon > 1:
+    if options.gap_is_a_share and options.epsilon > 1:
         warn(
-            "{@epsilon=}{epsilon:g} allows any gap, as rates lie between 0 and 1, so the policy "
+            "{@epsilon=}{epsilon:g} allows any gap, as gaps lie between 0 and 1, so the policy "
             "changes nothing. Divide percentage points by 100: 5 points is 0.05.",
             epsilon=options.epsilon,
         )
@@ -94,38 +100,6 @@ def _missing_amount(sample: Sample) -> str:
     if math.isnan(sample.missing_rows):
         return f"rows of total weight {sample.missing_weight:,.6g}"
     return f"{sample.missing_rows:,.0f} row{'' if sample.missing_rows == 1 else 's'}"
-
-
-def _warn_of_misread_rows(sample: Sample, scale: Scale) -> None:
-    if sample.has_one_answer(scale):
-        warn(
-            "The base model gives every row the same answer, so there is no gap to see. The scores "
-            "run from {least:.4g} to {most:.4g}; check that {@score_type:{kind}} and {@cutoff} "
-            "describe them.",
-            least=sample.scores.min(),
-            most=sample.scores.max(),
-            kind=scale.name,
-        )
-    elif sample.labels is not None and scale.decides:
-        _warn_of_reversed_labels(sample, sample.labels, sample.base(scale))
-
-
-def _warn_of_reversed_labels(sample: Sample, labels: Floats, base: Floats) -> None:
-    positives, yeses = sample.mean(labels), sample.mean(base)
-    if not 0 < positives < 1:
-        return
-    covariance = sample.mean(base * labels) - positives * yeses
-    correlation = covariance / math.sqrt(positives * (1 - positives) * yeses * (1 - yeses) or 1)
-    # Four standard errors under 0, so that chance alone hardly ever sets this off.
-    if correlation < -max(0.1, 4 / math.sqrt(np.nansum(sample.effective_rows) or math.inf)):
-        warn(
-            "The base model does far worse than chance on these {@labels}: it says yes to "
-            "{on_ones:.0%} of the rows labelled 1 and to {on_zeros:.0%} of the others. The label 1 "
-            "must be what a high score predicts; if yours are coded the other way round, pass "
-            "{@positive_label} or recode them.",
-            on_ones=yeses + covariance / positives,
-            on_zeros=yeses - covariance / (1 - positives),
-        )
 
 
 def _warn_of_lookalikes(groups: Sequence[Group]) -> None:
@@ -166,15 +140,24 @@ def _warn_of_small_groups(sample: Sample, options: Options) -> None:
     )
 
 
-def _warn_of_a_wide_ramp(options: Options) -> None:
-    if options.cutoff is None:
-        return
-    widest = 4 * min(options.cutoff, 1 - options.cutoff)
-    if options.ramp.gamma > widest + 4e-12:
+def _warn_of_lone_groups(sample: Sample, within: tuple[str, ...]) -> None:
+    strata = sample.strata(within)
+    if within and (lone := np.flatnonzero(np.bincount(strata)[strata] == 1).tolist()):
         warn(
-            "{@gamma}={gamma:g} makes the ramp around {@cutoff=}{cutoff:g} reach past probability "
-            "0 or 1, so even certain rows are randomised. Pass a gamma of at most {widest:g}.",
-            gamma=options.gamma,
-            cutoff=options.cutoff,
-            widest=widest,
+            "Each of {groups!l} is the only group in its stratum, so it is compared with no other "
+            "and no gap covers it. Add rows, or merge small strata with {@regroup}.",
+            groups=[sample.groups[k] for k in lone],
         )
+
+
+def _warn_of_unused_merges(sample: Sample, options: Options) -> None:
+    for feature, merge in options.regrouping.merges.items():
+        if unused := [value for value in merge if (feature, value) not in sample.merged]:
+            place = sample.features.index(feature)
+            warn(
+                "{@regroup} renames {unused!l} of {feature!r}, which no row has. Its groups are "
+                "{found!l}. Check the spelling.",
+                unused=unused,
+                feature=feature,
+                found=sorted({parts_of(group)[place] for group in sample.groups}),
+            )

@@ -2,11 +2,8 @@
 
 import dataclasses
 import math
-import re
-from typing import Any
 
 from rto_tf.core.data.sample import FEW_ROWS
-from rto_tf.core.printout import group_label
 from rto_tf.core.review.audit_result import Audit
 from rto_tf.core.review.limits import widest_groups
 from rto_tf.core.types import Group
@@ -102,9 +99,3 @@ def _ratio(rates: list[float]) -> float | None:
         return None
     # Rounded down, since readers hold it to a line such as four fifths.
     return math.floor(low / high * 1000 + 1e-9) / 1000
-
-
-def reading_order(group: Group) -> list[Any]:
-    """A sort key that ignores case, and puts "district 2" before "district 10"."""
-    pieces = re.split(r"([0-9]+)", group_label(group).casefold())
-    return [(len(piece), piece) if i % 2 else piece for i, piece in enumerate(pieces)]

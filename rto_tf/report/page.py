@@ -11,7 +11,7 @@ from rto_tf import __version__
 from rto_tf.core import files
 from rto_tf.core.messages import InputError
 from rto_tf.core.options import option_values
-from rto_tf.core.printout import group_label
+from rto_tf.core.printout import group_label, reading_order
 from rto_tf.core.review.audit_result import Audit
 from rto_tf.core.review.frontier import Frontier
 from rto_tf.report import drawing, figures
@@ -99,7 +99,7 @@ def _render(audit: Audit, frontier: Frontier | None) -> str:
         audit=audit,
         policy=policy,
         frontier=frontier,
-        groups=sorted(audit.groups.items(), key=lambda item: figures.reading_order(item[0])),
+        groups=sorted(audit.groups.items(), key=lambda item: reading_order(item[0])),
         plots=plots,
         regression=units.regression,
         facts=figures.Facts.of(audit),

@@ -64,8 +64,8 @@ def test_a_changed_threshold_is_refused_unless_the_checksum_is_waived():
 
 
 def test_a_newer_file_asks_for_an_upgrade():
-    with pytest.raises(ValueError, match=r"format version 2.*Upgrade rto-tf"):
-        Policy.from_json('{"format": "rto-tf policy", "format_version": 2, "new": 1}')
+    with pytest.raises(ValueError, match=r"format version 3.*Upgrade rto-tf"):
+        Policy.from_json('{"format": "rto-tf policy", "format_version": 3, "new": 1}')
 
 
 def test_a_wrong_value_is_named_as_a_field_and_not_as_an_argument():

@@ -52,3 +52,17 @@ def fraud(rows, seed=0):
     groups = random.integers(0, 2, rows)
     scores = np.exp(random.normal(np.log(1e-5) + groups, 1.5)).clip(0, 1)
     return scores, groups, {"cutoff": 1e-4, "gamma": 1e-4, "epsilon": 0.001}
+
+
+def random_labels(seed, scores):
+    """Returns labels that follow the scores' ranks, with noise. Both occur."""
+    chances = scores.argsort(kind="stable").argsort() / len(scores)
+    labels = 1 * (np.random.default_rng([seed, 2]).random(len(scores)) < chances)
+    labels[:2] = 0, 1
+    return labels
+
+
+def error_rate_gap(h, groups, labels, label, weights=None):
+    """Returns the gap in the mean of h among the rows of one label, over the groups with any."""
+    rows = (labels == label) & (True if weights is None else weights > 0)
+    return np.ptp(group_rates(h[rows], groups[rows], None if weights is None else weights[rows]))

@@ -1,8 +1,10 @@
 """The same problem as a quadratic program, for Clarabel. It shares no code with rto_tf."""
 
+import itertools
+
 import clarabel
 import numpy as np
-from scipy import sparse, special
+from scipy import optimize, sparse, special
 
 
 def terms(scores, score_type="probability", gamma=0.05, cutoff=0.5, output_range=None):
@@ -20,7 +22,17 @@ def objective(h, scores, weights=None, **options):
     return np.average(gamma / 2 * h**2 - f * h, weights=weights)
 
 
-def solve(scores, groups, weights=None, epsilon=0.0, rho="optimal", **options):
+def solve(
+    scores,
+    groups,
+    weights=None,
+    epsilon=0.0,
+    rho="optimal",
+    min_ratio=1,
+    level_up=False,
+    favourable="high",
+    **options,
+):
     """Returns the optimal h. The variables are h and then ρ."""
     f, gamma, (low, high), base = terms(scores, **options)
     rows = len(f)
@@ -30,7 +42,13 @@ def solve(scores, groups, weights=None, epsilon=0.0, rho="optimal", **options):
     each = np.eye(rows, rows + 1)
 
     equal, below = [], []
-    if epsilon:
+    if min_ratio < 1:
+        # For each pair: min_ratio · one favourable rate - the other ≤ ε.
+        sign, slack = (1, epsilon) if favourable == "high" else (-1, epsilon + 1 - min_ratio)
+        pairs = [sign * (min_ratio * a - b) for a, b in itertools.permutations(means, 2)]
+        below.append((np.pad(pairs, [(0, 0), (0, 1)]), np.full(len(pairs), slack)))
+        equal += [([np.append(np.zeros(rows), 1)], [0])]
+    elif epsilon:
         below += [(sign * offsets, np.full(len(means), epsilon / 2)) for sign in (1, -1)]
     else:
         equal.append((offsets, np.zeros(len(means))))
@@ -38,23 +56,70 @@ def solve(scores, groups, weights=None, epsilon=0.0, rho="optimal", **options):
         equal.append(([np.append(w / w.sum(), 0)], [np.average(base, weights=w)]))
     elif rho != "optimal":
         equal.append(([np.append(np.zeros(rows), 1)], [rho]))
+    if level_up:
+        # Nobody does worse than under the ramp that just clears the cutoff.
+        at_cutoff = 0 if options.get("score_type") in ("margin", "regression") else gamma / 2
+        least = np.clip((f - at_cutoff) / gamma + (favourable == "high"), 0, 1)
+        least = scores if options.get("score_type") == "regression" else least
+        sign = -1 if favourable == "high" else 1
+        below.append((sign * each, sign * least))
     if low is not None:
         below.append((-each, np.full(rows, -low)))
     if high is not None:
         below.append((each, np.full(rows, high)))
 
+    return _minimum(np.append(gamma * w, 0), np.append(-f * w, 0), equal, below)[:rows]
+
+
+def equal_distributions(scores, steps):
+    """Returns the nearest values, to groups (rows) of n sorted scores, within steps / n in KS."""
+    count, size = scores.shape
+    each = np.eye(count * size).reshape(count, size, -1)
+    # One group's i-th value may not be above another's (i + steps)-th.
+    rows = [each[j, : size - steps] - each[k, steps:] for j in range(count) for k in range(count)]
+    matrix = np.vstack(rows)
+    matrix = matrix[matrix.any(axis=1)]
+    below = [(matrix, np.zeros(len(matrix)))]
+    return _minimum(np.ones(scores.size), -scores.ravel(), [], below).reshape(scores.shape)
+
+
+def best_odds_accuracy(scores, groups, labels, weights=None, epsilon=0.0):
+    """Returns the best accuracy of any mix of hard thresholds under equalized odds, by an LP."""
+    weights = np.ones(len(scores)) if weights is None else weights
+    names, blocks, gains = np.unique(groups), [], []
+    for name in names:
+        own = groups == name
+        _, index = np.unique(-scores[own], return_inverse=True)
+        false, true = (
+            np.append(0, np.bincount(index, weights[own] * (labels[own] == y)).cumsum())
+            for y in (0, 1)
+        )
+        blocks.append(np.stack([false / false[-1], true / true[-1], np.ones(len(true))]))
+        gains.append(true - false)
+    # The variables are each threshold's share in its group's mix, and then the square's corner.
+    corner = sparse.csr_matrix(np.tile(-np.eye(3, 2), (len(names), 1)))
+    matrix = sparse.hstack([sparse.block_diag(blocks), corner])
+    ends = np.tile([0, 0, 1], len(names)), np.tile([epsilon, epsilon, 1], len(names))
+    result = optimize.milp(
+        -np.concatenate([*gains, [0, 0]]), constraints=optimize.LinearConstraint(matrix, *ends)
+    )
+    assert result.success
+    return (weights[labels == 0].sum() - result.fun) / weights.sum()
+
+
+def _minimum(squares, linear, equal, below):
     settings = clarabel.DefaultSettings()
     settings.verbose = False
     # A row that sits on a bound with no force on it converges as the square root of these.
     settings.tol_gap_abs = settings.tol_gap_rel = 1e-14
     sizes = [sum(len(bound) for _, bound in part) for part in (equal, below)]
     solution = clarabel.DefaultSolver(
-        sparse.diags(np.append(gamma * w, 0)).tocsc(),
-        np.append(-f * w, 0),
+        sparse.diags(squares).tocsc(),
+        linear,
         sparse.csc_matrix(np.vstack([matrix for matrix, _ in equal + below])),
         np.concatenate([bound for _, bound in equal + below]).astype(float),
         [clarabel.ZeroConeT(sizes[0]), clarabel.NonnegativeConeT(sizes[1])],
         settings,
     ).solve()
     assert "Solved" in str(solution.status)
-    return np.array(solution.x[:rows])
+    return np.array(solution.x)

@@ -12,6 +12,7 @@ class StatisticalParity(Criterion):
     name = "statistical_parity"
     title = "Statistical parity"
     compares = ("rate",)
+    decides = None
 
-    def solver(self, sample: Sample, goal: Goal) -> Solves:
+    def _solver(self, sample: Sample, goal: Goal) -> Solves:
         return ExactSolver(sample, goal)

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from rto_tf.core.data.columns import SMALL_SPAN, compact, factorize
+from rto_tf.core.data.columns import SMALL_SPAN, Coded, compact, factorize
+from rto_tf.core.data.regrouping import NO_REGROUPING, Bands, Regrouping
 from rto_tf.core.data.values import dtype_of, is_name, text_of
 from rto_tf.core.messages import InputError, listing
 from rto_tf.core.types import ArrayLike, Group, Ints
@@ -24,6 +25,8 @@ class Groups:
     dtypes: tuple[str, ...]
     # Each feature's column as it was given.
     columns: Sequence[Any] = ()
+    # Each (feature, value) that some row has, and that was renamed.
+    merged: frozenset[tuple[str, str]] = frozenset()
 
 
 def parts_of(group: Group) -> tuple[str, ...]:
@@ -58,7 +61,7 @@ def check_group(name: str, group: Any, arity: int) -> None:
         )
 
 
-def read_feature_names(group_features: Any) -> tuple[str, ...]:
+def read_feature_names(group_features: Any, argument: str = "group_features") -> tuple[str, ...]:
     """Returns `group_features` as a tuple of distinct names; () where there are none."""
     if group_features is None:
         return ()
@@ -66,8 +69,8 @@ def read_feature_names(group_features: Any) -> tuple[str, ...]:
     names = (group_features,) if is_one else tuple(group_features)
     if not all(map(is_name, names)) or len(set(names)) < len(names):
         raise InputError(
-            '{@group_features} must be distinct names, such as ["sex", "race"]; got '
-            "{group_features!r}.",
+            '{argument!a} must be distinct names, such as ["sex", "race"]; got {group_features!r}.',
+            argument=argument,
             group_features=group_features,
         )
     return tuple(map(str, names))
@@ -94,6 +97,18 @@ def input_names(fitted: tuple[str, ...], arity: int | None, group_features: Any)
             given=given,
         )
     return given
+
+
+def check_within(within: tuple[str, ...], features: tuple[str, ...]) -> None:
+    """Refuses strata that are not some, and only some, of the group features."""
+    if within and not set(within) < set(features):
+        raise InputError(
+            "{@within} names {within!l}, and the group features are {features!l}. Groups are "
+            "compared inside each stratum, so {@groups} must hold both the strata and a protected "
+            "attribute, such as degree and sex, and {@within} must name the strata alone.",
+            within=within,
+            features=features,
+        )
 
 
 def is_table(groups: Any) -> bool:
@@ -129,14 +144,20 @@ def named_columns(groups: Any, features: tuple[str, ...]) -> tuple[tuple[str, ..
 
 
 def read_groups(
-    groups: ArrayLike, features: tuple[str, ...] = (), *, fitting: bool = False
+    groups: ArrayLike,
+    features: tuple[str, ...] = (),
+    regrouping: Regrouping = NO_REGROUPING,
+    *,
+    fitting: bool = False,
 ) -> Groups:
-    """Encodes one column, or the cross of a table's columns.
+    """Encodes one column, or the cross of a table's columns, after `regrouping`.
 
     With `fitting`, a column of row ids is refused before its values are spelled out.
     """
     features, raw = named_columns(groups, features)
-    columns = [factorize("groups", values) for values in raw]
+    features = regrouping.features_among(features)
+    names = features or ("",)
+    columns, dtypes = zip(*map(_coded, raw, map(regrouping.bands.get, names)), strict=True)
     lengths = [len(column.codes) for column in columns]
     if len(set(lengths)) > 1:
         raise InputError(
@@ -155,12 +176,24 @@ def read_groups(
         levels = columns[0].levels
         check_not_ids(len(levels) - sum(v != v for v in levels if type(v) is float), lengths[0])
     texts = [[text_of("groups", level) for level in column.levels] for column in columns]
+    merged: set[tuple[str, str]] = set()
+    for feature, column, text in zip(names, columns, texts, strict=True):
+        if merge := regrouping.merges.get(feature):
+            present = (text[code] for code in np.flatnonzero(np.bincount(column.codes)).tolist())
+            merged.update((feature, value) for value in merge.keys() & set(present))
+            text[:] = [value and merge.get(value, value) for value in text]
     spelled: list[Any] = texts[0]
     if len(columns) > 1:
         parts = ([text[i] for i in pick.tolist()] for text, pick in zip(texts, picks, strict=True))
         spelled = [None if None in cross else cross for cross in zip(*parts, strict=True)]
-    dtypes = tuple(dtype_of(column.levels) for column in columns)
-    return Groups(codes, spelled, features, dtypes, raw)
+    return Groups(codes, spelled, features, dtypes, raw, frozenset(merged))
+
+
+def _coded(values: ArrayLike, bands: Bands | None) -> tuple[Coded, str]:
+    if bands is not None:
+        return bands.coded(values)
+    column = factorize("groups", values)
+    return column, dtype_of(column.levels)
 
 
 def check_not_ids(groups: int, rows: float) -> None:

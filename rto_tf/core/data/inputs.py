@@ -20,12 +20,12 @@ def score_columns(shape: Sequence[int | None], scale: Scale) -> int:
     """Returns how many columns scores of this shape have, 1 or 2, and refuses other shapes."""
     if len(shape) == 1:
         return 1
-    if len(shape) == 2 and shape[1] in ((1, 2) if scale.decides else (1,)):
+    if len(shape) == 2 and shape[1] in scale.widths:
         return shape[1] or 1
     raise InputError(
         "{@scores} must have shape {allowed} for {@score_type:{kind}}; got {shape}. Pass one "
         "score a row: for several classes, the column of the class that counts as yes.",
-        allowed="(n,), (n, 1) or (n, 2)" if scale.decides else "(n,) or (n, 1)",
+        allowed="(n,), (n, 1) or (n, 2)" if 2 in scale.widths else "(n,) or (n, 1)",
         kind=scale.name,
         shape=tuple(shape),
     )

@@ -9,10 +9,10 @@ import numpy as np
 
 from rto_tf.core.data import inputs
 from rto_tf.core.data.alignment import warn_if_misaligned
-from rto_tf.core.data.groups import Groups, group_order
+from rto_tf.core.data.groups import Groups, check_within, group_order, parts_of
 from rto_tf.core.data.scales import Scale
 from rto_tf.core.messages import InputError
-from rto_tf.core.types import ArrayLike, Floats, Group, Ints
+from rto_tf.core.types import ArrayLike, Bools, Floats, Group, Ints
 
 # A group's mean prediction over all of its rows, over those with label 1, and those with label 0.
 RateName = Literal["rate", "true_positive_rate", "false_positive_rate"]
@@ -62,6 +62,8 @@ class Sample:
     missing_rows: float = 0.0
     missing_weight: float = 0.0
     weightless: tuple[Group, ...] = ()
+    # Each (feature, value) that some row has, and that `regroup` renamed.
+    merged: frozenset[tuple[str, str]] = frozenset()
     # None where the points are rows.
     bucketing: Bucketing | None = None
 
@@ -98,6 +100,46 @@ class Sample:
             return self.effective_rows * shares
         return shares**2 / np.bincount(self.codes, squares * members, len(self.groups))
 
+    def has_rate(self, rate: RateName) -> Bools:
+        """Says for each group whether any of its rows count toward a rate."""
+        return np.isfinite(self.totals if rate == "rate" else self._members[rate][1])
+
+    def counted(self, rate: RateName) -> Floats:
+        """Returns the weight with which each point counts toward a rate."""
+        members = np.ones(len(self.scores)) if rate == "rate" else self._members[rate][0]
+        return members if self.weights is None else members * self.weights
+
+    def strata(self, within: tuple[str, ...]) -> Ints:
+        """Numbers each group's stratum: groups share one if they agree on the features `within`."""
+        check_within(within, self.features)
+        if not within:
+            return np.zeros(len(self.groups), dtype=np.int64)
+        places = [self.features.index(name) for name in within]
+        numbers: dict[tuple[str, ...], int] = {}
+        names = (tuple(parts_of(group)[place] for place in places) for group in self.groups)
+        return np.array([numbers.setdefault(name, len(numbers)) for name in names])
+
+    def part(self, groups: Ints, points: Ints) -> "Sample":
+        """Returns the sample of some groups, given as rising numbers, and of all their points."""
+        bucketing = self.bucketing and dataclasses.replace(
+            self.bucketing,
+            least=self.bucketing.least[points],
+            most=self.bucketing.most[points],
+            squares=None if self.bucketing.squares is None else self.bucketing.squares[points],
+        )
+        return dataclasses.replace(
+            self,
+            scores=self.scores[points],
+            codes=groups.searchsorted(self.codes[points]),
+            weights=None if self.weights is None else self.weights[points],
+            labels=None if self.labels is None else self.labels[points],
+            groups=tuple(self.groups[k] for k in groups.tolist()),
+            rows=self.rows[groups],
+            totals=self.totals[groups],
+            effective_rows=self.effective_rows[groups],
+            bucketing=bucketing,
+        )
+
     def has_one_answer(self, scale: Scale) -> bool:
         """Says whether the base model answers the same for every row."""
         # The first rows nearly always settle it.
@@ -132,6 +174,13 @@ class Sample:
     def mean(self, values: Floats) -> float:
         """Returns the weighted mean of one value a point."""
         return float(np.average(values, weights=self.weights))
+
+
+def members_of(codes: Ints, count: int) -> list[Ints]:
+    """Returns the rows of each of `count` groups, in order."""
+    # NumPy sorts small integers by their digits, which is several times faster.
+    order = np.argsort(codes.astype(np.min_scalar_type(count)), kind="stable")
+    return np.split(order, np.cumsum(np.bincount(codes, minlength=count))[:-1])
 
 
 def read_sample(
@@ -187,6 +236,7 @@ def read_sample(
         effective_rows=effective,
         features=groups.features,
         dtypes=groups.dtypes,
+        merged=groups.merged,
         missing_rows=float(present[is_missing].sum()),
         missing_weight=float(totals[is_missing].sum()),
         weightless=tuple(sorted((g for g in weightless if g is not None), key=group_order)),

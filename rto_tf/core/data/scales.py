@@ -12,7 +12,8 @@ from rto_tf.core.checks import check_choice, check_number, check_range
 from rto_tf.core.messages import InputError, Message
 from rto_tf.core.types import Floats
 
-ScoreType = Literal["probability", "logit", "margin", "regression"]
+ScoreType = Literal["probability", "logit", "margin", "points", "regression"]
+Favourable = Literal["high", "low"]
 
 DEFAULT_GAMMA = 0.05
 # How far past a bound a score may lie and still count as rounding: a few float32 steps.
@@ -34,6 +35,7 @@ class Scale(ABC):
         domain: Where the scores lie. An end may be infinite.
         cutoff: The base model says yes where x is above this. It is 0 where there is no decision.
         low, high: Where predictions lie.
+        favourable: Which side of the scores, and so of the predictions, a person wants to be on.
     """
 
     name: ClassVar[ScoreType]
@@ -41,16 +43,21 @@ class Scale(ABC):
     decides: ClassVar[bool]
     #: Whether x is the sigmoid of the score.
     logistic: ClassVar[bool] = False
+    #: How many columns an output of these scores may have.
+    widths: ClassVar[tuple[int, ...]] = (1,)
+    #: Whether the user states the domain, as `score_range`.
+    ranged: ClassVar[bool] = False
 
     domain: tuple[float, float] = (-math.inf, math.inf)
     cutoff: float = 0.0
     gain: float = 1.0
     low: float = 0.0
     high: float = 1.0
+    favourable: Favourable = "high"
 
     @classmethod
     @abstractmethod
-    def of(cls, cutoff: Any, output_range: Any) -> "Scale":
+    def of(cls, cutoff: Any, output_range: Any, score_range: Any) -> "Scale":
         """Checks the options, and returns the scale that they describe."""
 
     @property
@@ -98,6 +105,21 @@ class Scale(ABC):
         """The chance of the label 1 at which a yes and a no are equally good."""
         return self.cutoff
 
+    @property
+    def answers(self) -> tuple[str, str]:
+        """What a reader calls the decisions 0 and 1."""
+        return ("no", "yes") if self.favourable == "high" else ("clear", "flagged")
+
+    @property
+    def range_in_words(self) -> str:
+        """The end of a sentence about a regression's rule; empty if no range is imposed."""
+        is_open = math.isinf(self.low) and math.isinf(self.high)
+        return "" if is_open else f", kept within [{self.low:g}, {self.high:g}]"
+
+    def toward_favourable(self, rates: Floats) -> Floats:
+        """Returns rates of the decision 1 as rates of the favourable decision."""
+        return rates if self.favourable == "high" else 1 - rates
+
     def offset(self, gamma: float) -> float:
         """Returns f at x = 0, under a ramp of the width `gamma`."""
         return 0.0
@@ -139,9 +161,13 @@ class Classification(Scale):
     """Scores of a model that says yes or no."""
 
     decides = True
+    widths: ClassVar[tuple[int, ...]] = (1, 2)
 
     def checked_gamma(self, gamma: Any) -> float:
-        gamma = DEFAULT_GAMMA if gamma is None else check_number("gamma", gamma)
+        if gamma is None:
+            # Near a cutoff of 0 or 1 the rows are packed close, so the ramp narrows with it.
+            return min(DEFAULT_GAMMA, self.break_even / 2, (1 - self.break_even) / 2)
+        gamma = check_number("gamma", gamma)
         if gamma <= 0:
             raise InputError(
                 "{@gamma} is the width of the ramp and must be above 0; got {gamma}. For a "
@@ -167,7 +193,7 @@ class Probability(Classification):
     name: ClassVar[ScoreType] = "probability"
 
     @classmethod
-    def of(cls, cutoff: Any, output_range: Any) -> Scale:
+    def of(cls, cutoff: Any, output_range: Any, score_range: Any) -> Scale:
         cls._refuse_output_range(output_range)
         cutoff = 0.5 if cutoff is None else check_number("cutoff", cutoff)
         if not 0 < cutoff < 1:
@@ -192,7 +218,14 @@ class Probability(Classification):
         return not self.logistic and bool((abs(columns.sum(axis=1) - 1) > 0.02).any())
 
     def advice(self, least: float, most: float) -> Message:
-        return Message("If these are logits, pass {@score_type:logit}.")
+        # Logits have both signs, and are seldom far from 0.
+        if least < 0 and max(-least, most) <= 100:
+            return Message("If these are logits, pass {@score_type:logit}.")
+        return Message(
+            "If these are points, such as a credit score or a percentage, pass "
+            "{@score_type:points} with {@score_range} and {@cutoff} in points. If they are logits, "
+            "pass {@score_type:logit}."
+        )
 
 
 class Logit(Probability):
@@ -238,7 +271,7 @@ class Margin(Classification):
     name = "margin"
 
     @classmethod
-    def of(cls, cutoff: Any, output_range: Any) -> Scale:
+    def of(cls, cutoff: Any, output_range: Any, score_range: Any) -> Scale:
         cls._refuse_output_range(output_range)
         cls._refuse("cutoff", cutoff, "which is not a probability")
         return cls(domain=(-1.0, 1.0))
@@ -253,7 +286,58 @@ class Margin(Classification):
 
     def advice(self, least: float, most: float) -> Message:
         return Message(
-            "If these are logits, pass {@score_type:logit}; otherwise scale them into [-1, 1]."
+            "If these are logits, pass {@score_type:logit}; for another bounded score, pass "
+            "{@score_type:points} with {@score_range} and {@cutoff}."
+        )
+
+
+class Points(Classification):
+    """Any bounded score, such as a credit score or a decile, with a cutoff in the same points.
+
+    The rule is the one for probabilities, after the range is mapped onto [0, 1].
+    """
+
+    name = "points"
+    widths = (1,)
+    ranged = True
+
+    @classmethod
+    def of(cls, cutoff: Any, output_range: Any, score_range: Any) -> Scale:
+        cls._refuse_output_range(output_range)
+        if score_range is None or cutoff is None:
+            raise InputError(
+                "{@score_type:points} needs {absent!a}. Give {@score_range}, the least and the "
+                "greatest possible score, and {@cutoff}, the score above which the model says yes; "
+                "for a credit score these may be (300, 850) and 660.",
+                absent="score_range" if score_range is None else "cutoff",
+            )
+        low, high = check_range("score_range", score_range)
+        if not low < (cutoff := check_number("cutoff", cutoff)) < high:
+            raise InputError(
+                "{@cutoff} must lie strictly inside {@score_range}, between {low:g} and {high:g}; "
+                "got {cutoff:g}. Give it in points. The model says yes above it, so for 5 or more "
+                "pass 4.5.",
+                low=low,
+                high=high,
+                cutoff=cutoff,
+            )
+        return cls(domain=(low, high), cutoff=cutoff, gain=2 / (high - low))
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"cutoff": self.cutoff, "output_range": None}
+
+    @property
+    def break_even(self) -> float:
+        return (self.cutoff - self.domain[0]) / (self.domain[1] - self.domain[0])
+
+    def offset(self, gamma: float) -> float:
+        return gamma / 2 - self.gain * self.cutoff
+
+    def advice(self, least: float, most: float) -> Message:
+        return Message(
+            "Widen {@score_range} to every score that the model can give, or remove the rows whose "
+            "score is a code for no score."
         )
 
 
@@ -264,7 +348,7 @@ class Regression(Scale):
     decides = False
 
     @classmethod
-    def of(cls, cutoff: Any, output_range: Any) -> Scale:
+    def of(cls, cutoff: Any, output_range: Any, score_range: Any) -> Scale:
         cls._refuse("cutoff", cutoff, "which is not a probability")
         ends = (None, None) if output_range is None else output_range
         low, high = check_range("output_range", ends, open_ends=True)
@@ -286,11 +370,44 @@ class Regression(Scale):
 
 
 _SCALES: dict[str, type[Scale]] = {
-    kind.name: kind for kind in (Probability, Logit, Margin, Regression)
+    kind.name: kind for kind in (Probability, Logit, Margin, Points, Regression)
 }
 
 
-def scale_for(score_type: Any, cutoff: Any = None, output_range: Any = None) -> Scale:
+def scale_for(
+    score_type: Any,
+    cutoff: Any = None,
+    output_range: Any = None,
+    score_range: Any = None,
+    favourable: Any = "high",
+) -> Scale:
     """Returns the scale that these options describe, or refuses them."""
     check_choice("score_type", score_type, ScoreType)
-    return _SCALES[score_type].of(cutoff, output_range)
+    check_choice("favourable", favourable, Favourable)
+    kind = _SCALES[score_type]
+    if score_range is not None and not kind.ranged:
+        raise InputError(
+            "{@score_range} is for {@score_type:points}, not {@score_type:{kind}}; got "
+            "{score_range!r}. Pass that type, or leave {@score_range} out.",
+            kind=score_type,
+            score_range=score_range,
+        )
+    return dataclasses.replace(kind.of(cutoff, output_range, score_range), favourable=favourable)
+
+
+def reading_scale(score_type: Any, score_range: Any = None) -> Scale:
+    """Returns a scale that can read and bucket scores, for work that has no cutoff.
+
+    `score_range` is the range of a histogram. It is the scale's domain only for points.
+    """
+    check_choice("score_type", score_type, ScoreType)
+    if not _SCALES[score_type].ranged:
+        return scale_for(score_type)
+    if score_range is None:
+        raise InputError(
+            "{@score_range} is needed for {@score_type:{kind}}, and none came. Pass the least and "
+            "the greatest possible score.",
+            kind=score_type,
+        )
+    ends = check_range("score_range", score_range)
+    return scale_for(score_type, sum(ends) / 2, score_range=ends)

@@ -39,6 +39,7 @@ class Summary:
         # For each group, its rows and its Σ weight·(score - label)².
         self._group_sums = np.zeros((2, 0))
         self._weightless: set[Group] = set()
+        self._merged: frozenset[tuple[str, str]] = frozenset()
         self._missing = np.zeros(2)
         self._features: tuple[str, ...] = ()
         self._dtypes: tuple[str, ...] = ()
@@ -59,6 +60,7 @@ class Summary:
             self._waiting.add(self._entries(batch))
             if self._waiting.rows >= _WAITING_ROWS:
                 self._waiting.empty_into(self._cells, self._limit)
+        self._merged |= batch.merged
         self._weightless.update(batch.weightless)
         self._missing += (batch.missing_rows, batch.missing_weight)
 
@@ -148,6 +150,7 @@ class Summary:
             effective_rows=np.where(np.isfinite(effective), effective, np.nan),
             features=self._features,
             dtypes=self._dtypes,
+            merged=self._merged,
             missing_rows=float(self._missing[0]),
             missing_weight=float(self._missing[1]),
             weightless=tuple(sorted(self._weightless - set(groups), key=group_order)),

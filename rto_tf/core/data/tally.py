@@ -8,8 +8,9 @@ import numpy as np
 
 from rto_tf.core.checks import check_range, check_whole
 from rto_tf.core.data.groups import check_group_count, group_of, group_order, parts_of
+from rto_tf.core.data.regrouping import NO_REGROUPING, Regrouping
 from rto_tf.core.data.sample import Bucketing, Sample
-from rto_tf.core.data.scales import LARGEST_LOGIT, Scale, ScoreType, scale_for
+from rto_tf.core.data.scales import LARGEST_LOGIT, Scale, ScoreType, reading_scale
 from rto_tf.core.data.values import common_dtypes
 from rto_tf.core.messages import InputError, listing
 from rto_tf.core.types import Floats, Group, Ints
@@ -29,12 +30,17 @@ class Layout:
     @property
     def scale(self) -> Scale:
         """The type of the scores, as far as reading them goes. A sketch has no cutoff."""
-        return scale_for(self.score_type)
+        return reading_scale(self.score_type, (self.low, self.high))
 
     @property
     def slots(self) -> int:
         """The number of buckets a group, the two for overflow included."""
         return self.buckets + 2
+
+    @property
+    def rounding(self) -> float:
+        """How far rounding in its sums may move a bucket's mean score."""
+        return 1e-9 * (max(-self.low, self.high) if self.scale.bounded else 1)
 
     def bucket_of(self, scores: Floats) -> Ints:
         """Returns each score's bucket."""
@@ -56,7 +62,7 @@ class Layout:
 
 def layout_for(score_type: Any, score_range: Any, buckets: Any) -> Layout:
     """Checks a sketch's arguments, and fills in the range that goes with the type of score."""
-    scale = scale_for(score_type)
+    scale = reading_scale(score_type, score_range)
     buckets = check_whole("buckets", buckets, 1, MAX_BUCKETS)
     ends = scale.usual_range if score_range is None else check_range("score_range", score_range)
     if ends is None:
@@ -83,6 +89,8 @@ class Tally:
     layout: Layout
     features: tuple[str, ...] = ()
     dtypes: tuple[str, ...] = ()
+    # What was done to the raw values: bands at once, and merges only by `regrouped`.
+    regrouping: Regrouping = NO_REGROUPING
     labelled: bool = False
     # In `group_order`.
     groups: tuple[Group, ...] = ()
@@ -96,7 +104,7 @@ class Tally:
     missing_weight: float = 0.0
 
 
-def tally_of(sample: Sample, layout: Layout) -> Tally:
+def tally_of(sample: Sample, layout: Layout, regrouping: Regrouping) -> Tally:
     """Returns the sums over a sample."""
     scores, labels, weights = sample.scores, sample.labels, sample.weights
     if layout.scale.logistic:
@@ -113,6 +121,7 @@ def tally_of(sample: Sample, layout: Layout) -> Tally:
         layout,
         sample.features,
         sample.dtypes,
+        regrouping,
         labels is not None,
         sample.groups,
         np.stack([sample.rows, sample.totals**2 / sample.effective_rows, errors]),
@@ -158,6 +167,37 @@ def with_features(tally: Tally, features: tuple[str, ...]) -> Tally:
     return _add_groups(dataclasses.replace(tally, features=features, dtypes=dtypes, groups=groups))
 
 
+def regrouped(tally: Tally, regrouping: Regrouping) -> tuple[Tally, frozenset[tuple[str, str]]]:
+    """Returns the tally with the groups that `regrouping` makes, and the values that it renamed."""
+    for feature, bands in tally.regrouping.bands.items():
+        if regrouping.bands.get(feature) != bands:
+            raise InputError(
+                "{@sketch} holds {feature!r} in the bands {edges}, and no longer has its raw "
+                "values. Use the same {@regroup} throughout, or sketch the rows again.",
+                feature=feature,
+                edges=list(bands.edges),
+            )
+    if not regrouping or not tally.groups:
+        return tally, frozenset()
+    features = regrouping.features_among(tally.features)
+    columns: list[Sequence[str]] = list(zip(*map(parts_of, tally.groups), strict=True))
+    merged: set[tuple[str, str]] = set()
+    for k, (feature, values) in enumerate(zip(features, columns, strict=True)):
+        if feature in regrouping.bands and feature not in tally.regrouping.bands:
+            bands = regrouping.bands[feature]
+            if tally.dtypes[k] not in ("int64", "float32"):
+                bands.refuse(values[0])
+            columns[k] = [
+                bands.names[band] for band in bands.numbered(np.array(values, np.float64))
+            ]
+        elif merge := regrouping.merges.get(feature):
+            merged.update((feature, value) for value in merge.keys() & set(values))
+            columns[k] = [merge.get(value, value) for value in values]
+    groups = tuple(map(group_of, zip(*columns, strict=True)))
+    renamed = dataclasses.replace(tally, features=features, groups=groups)
+    return _add_groups(renamed), frozenset(merged)
+
+
 def bucket_points(tally: Tally) -> Sample:
     """Returns each bucket as one weighted point at its mean score."""
     weights, scores, labels = tally.cell_sums
@@ -183,7 +223,7 @@ def bucket_points(tally: Tally) -> Sample:
         bucketing=Bucketing(
             least=least,
             most=most,
-            rounding=1e-9,
+            rounding=tally.layout.rounding,
             base_error=float(errors.sum() / totals.sum()) if tally.groups else np.nan,
         ),
     )
@@ -197,7 +237,7 @@ def _add_groups(*tallies: Tally) -> Tally:
     group_sums, all_cells = np.zeros((3, len(groups))), []
     for tally in tallies:
         moved = np.array([position[group] for group in tally.groups])
-        group_sums[:, moved] += tally.group_sums
+        np.add.at(group_sums.T, moved, tally.group_sums.T)
         all_cells.append(moved[tally.cells // slots] * slots + tally.cells % slots)
     columns = list(np.concatenate([tally.cell_sums for tally in tallies], axis=1))
     cells, cell_sums = _sum_by(np.concatenate(all_cells), columns, len(groups) * slots)

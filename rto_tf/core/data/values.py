@@ -7,7 +7,7 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
-from rto_tf.core.messages import InputError
+from rto_tf.core.messages import InputError, Message
 
 # A float beyond this no longer stands for one whole number.
 LARGEST_WHOLE_FLOAT = 2.0**53
@@ -33,13 +33,17 @@ def text_of(name: str, value: Any) -> str | None:
         ) from None
     if isinstance(value, numbers.Integral | np.bool_):
         return str(int(value))
-    if _is_missing(value):
+    if _is_interval(value):
+        return str(value)
+    if is_missing(value):
         return None
     if _is_float(value) and abs(float(value)) <= LARGEST_WHOLE_FLOAT and value == int(value):
         return str(int(value))
-    remedy = "Convert it to text, or put a continuous feature into bins first."
+    remedy = Message("Convert it to text.")
+    if name == "groups" and _is_float(value):
+        remedy = Message("To put a continuous feature into bands, pass their edges in {@regroup}.")
     if isinstance(value, tuple):
-        remedy = "For a cross, pass a dict of named columns or a DataFrame."
+        remedy = Message("For a cross, pass a dict of named columns or a DataFrame.")
     raise InputError(
         "{name!a} must hold text, whole numbers or booleans; got {value!r}. {remedy}",
         name=name,
@@ -66,8 +70,10 @@ def appearance(text: str) -> str:
 
 def dtype_of(values: Iterable[Any]) -> str:
     """Returns which of FEATURE_DTYPES a feature with these values has."""
-    examples = {type(value): value for value in values if not _is_missing(value)}.values()
-    if not examples or any(isinstance(value, str | bytes) for value in examples):
+    examples = {type(value): value for value in values if not is_missing(value)}.values()
+    if not examples or any(
+        isinstance(value, str | bytes) or _is_interval(value) for value in examples
+    ):
         return "string"
     if all(isinstance(value, bool | np.bool_) for value in examples):
         return "bool"
@@ -83,11 +89,17 @@ def common_dtypes(*seen: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(min(found, key=FEATURE_DTYPES.index) for found in zip(*seen, strict=True))
 
 
+def _is_interval(value: Any) -> bool:
+    # pandas is not a dependency, so what `pd.cut` gives goes by name.
+    return type(value).__name__ == "Interval"
+
+
 def _is_float(value: Any) -> bool:
     return isinstance(value, float | np.floating)
 
 
-def _is_missing(value: Any) -> bool:
+def is_missing(value: Any) -> bool:
+    """Says whether a value stands for no value. Empty text does too, but is not found here."""
     if type(value) in (int, str):
         return False
     # pandas is not a dependency, so its two markers go by name.

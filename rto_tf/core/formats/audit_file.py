@@ -1,4 +1,4 @@
-"""The audit as JSON. Nothing reads it back, so a later version only ever adds fields."""
+"""The audit as JSON. Nothing reads it back, and no field ever goes away."""
 
 import json
 from collections.abc import Mapping
@@ -26,10 +26,13 @@ def content(
     policy_json: str, figures: Mapping[str, Any], groups: Mapping[Group, Mapping[str, Any]]
 ) -> dict[str, Any]:
     """Returns the fields of the file, as values that `json.dumps` accepts."""
+    policy = json.loads(policy_json)
     return {
         "format": FORMAT,
-        "format_version": 1,
-        "policy": json.loads(policy_json),
+        # Version 2 has the same fields, but its policy may have another criterion or favourable
+        # side, and the gaps and gains then follow that.
+        "format_version": policy["format_version"],
+        "policy": policy,
         **{name: figures[name] for name in _VERSION_1},
         "groups": [
             {"group": list(parts_of(group)), **{name: found[name] for name in _GROUP_VERSION_1}}

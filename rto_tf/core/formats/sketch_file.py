@@ -9,13 +9,13 @@ import numpy as np
 
 from rto_tf.core.checks import check_number
 from rto_tf.core.data.groups import check_group, group_of, group_order, parts_of, read_feature_names
+from rto_tf.core.data.regrouping import Regrouping
 from rto_tf.core.data.tally import Tally, layout_for
 from rto_tf.core.data.values import FEATURE_DTYPES
 from rto_tf.core.formats.header import parsing, read_header
 from rto_tf.core.messages import InputError
 
 FORMAT = "rto-tf sketch"
-VERSION = 1
 MAX_BYTES = 4 * 2**30
 _DIGEST = hashlib.sha256().digest_size
 
@@ -23,9 +23,11 @@ _DIGEST = hashlib.sha256().digest_size
 def dumps(tally: Tally) -> bytes:
     """Returns the file's content."""
     layout = tally.layout
+    # Version 2 adds points and `regroup`. A sketch with neither is written as version 1.
+    new = layout.scale.ranged or bool(tally.regrouping)
     header = {
         "format": FORMAT,
-        "format_version": VERSION,
+        "format_version": 2 if new else 1,
         "score_type": layout.score_type,
         "score_range": [layout.low, layout.high],
         "buckets": layout.buckets,
@@ -36,6 +38,7 @@ def dumps(tally: Tally) -> bytes:
         "missing_weight": tally.missing_weight,
         "groups": [parts_of(group) for group in tally.groups],
         "cells": len(tally.cells),
+        **({"regroup": tally.regrouping.stored()} if new else {}),
     }
     arrays = (
         tally.group_sums.astype("<f8"),
@@ -50,7 +53,7 @@ def loads(content: bytes, source: str) -> Tally:
     """Returns the sums in a file's content. `source` names the file in errors."""
     with parsing(source, "sketch file", "Restore it from a copy, or sketch the rows again."):
         line, _, rest = bytes(memoryview(content)).partition(b"\n")
-        header = read_header(line, FORMAT, VERSION)
+        header = read_header(line, FORMAT, 2)
         if hashlib.sha256(content[:-_DIGEST]).digest() != content[-_DIGEST:]:
             raise InputError("its content does not match its checksum")
         tally = _parse(header, rest[:-_DIGEST])
@@ -68,6 +71,7 @@ def _parse(header: dict[str, Any], arrays: bytes) -> Tally:
         layout_for(header["score_type"], header["score_range"], header["buckets"]),
         read_feature_names(header["group_features"]),
         tuple(header["feature_dtypes"]),
+        Regrouping(header["regroup"] if header["format_version"] > 1 else None),
         header["labelled"] is True,
         groups,
         floats[:first].reshape(3, len(groups)),
@@ -89,6 +93,8 @@ def _check(tally: Tally) -> None:
         != sorted({*tally.groups}, key=group_order),
         "its feature types are wrong": bool(tally.groups)
         and (len(tally.dtypes) != arity or not set(tally.dtypes) <= set(FEATURE_DTYPES)),
+        "its regrouping names another feature": bool(tally.groups)
+        and not set(tally.regrouping) <= set(tally.features),
         "its buckets are out of order": bool((tally.cells[1:] <= tally.cells[:-1]).any()),
         "its buckets do not match its groups": owners.tolist() != list(range(len(tally.groups))),
         "a sum is not finite": not np.isfinite(tally.cell_sums).all(),

@@ -11,11 +11,11 @@ from rto_tf.core.types import Bools, Floats
 _MOST_SKEW = 1 / 25
 
 
-def warn_if_unreliable(measurement: Measurement) -> None:
-    """Warns where a few rows dominate a group, by their values or by their weights."""
+def warn_if_unreliable(measurement: Measurement, in_units: bool) -> None:
+    """Warns where a few rows dominate a group, by weight or, for a gap `in_units`, by value."""
     sample = measurement.sample
     causes = {"a few rows carry most of the weight": _has_heavy_weights(sample)}
-    if not measurement.scale.decides:
+    if in_units:
         causes["a few extreme values dominate the mean"] = _has_a_heavy_tail(measurement)
     for cause, found in causes.items():
         if found.any():

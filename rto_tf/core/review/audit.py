@@ -8,7 +8,8 @@ import numpy as np
 from rto_tf.core.checks import check_confidence
 from rto_tf.core.data.sample import Sample, read_sample
 from rto_tf.core.data.scales import Scale
-from rto_tf.core.measuring.measurement import Measurement, Rates, costs, gap_of
+from rto_tf.core.measuring.measurement import Measurement, costs, gap_of
+from rto_tf.core.measuring.rates import Rates
 from rto_tf.core.measuring.reliability import warn_if_unreliable
 from rto_tf.core.messages import InputError
 from rto_tf.core.policy import Policy, check_policy
@@ -38,7 +39,8 @@ def audit(
     Args:
         policy: The policy to judge.
         scores, groups, sample_weight: As for `rto_tf.fit`.
-        labels: 0 or 1, or numbers for regression. They add accuracy or error.
+        labels: 0 or 1, or numbers for regression. They add accuracy or error, and a criterion that
+            compares error rates needs them.
         confidence: The chance that all intervals, and so the bound, hold at once.
         held_out: True if the fit did not see these rows, which allows a tighter bound.
         positive_label: The label that means yes, for labels other than 0 and 1.
@@ -59,7 +61,9 @@ def audit_sketch(
     """Returns `rto_tf.audit` of the rows in a sketch. Intervals allow for the buckets' width."""
     check_policy(policy)
     check_sketch(sketch)
-    sample = sketch.as_sample(policy.options.scale, policy.group_features)
+    sample = sketch.as_sample(
+        policy.options.scale, policy.group_features, policy.options.regrouping
+    )
     policy.check_features(sample.features)
     return audit_sample(policy, sample, confidence=confidence, held_out=held_out)
 
@@ -73,26 +77,32 @@ def audit_sample(
         raise InputError("{@held_out} must be True, False or None; got {given!r}.", given=held_out)
     vet_for_audit(sample, policy)
     scale, rule = policy.options.scale, policy.rule_for(sample.groups)
+    within = policy.options.goal.within
     errors = None if sample.bucketing is None else rule.bucket_errors(sample)
-    before = Measurement.of_base(sample, scale, confidence)
+    before = Measurement.of_base(sample, scale, confidence, within)
     h = rule.predict(sample.scores, sample.codes)
-    after = Measurement(sample, scale, h, confidence, bool(held_out), errors, rule.steepness)
-    warn_if_unreliable(after)
+    after = Measurement(
+        sample, scale, h, confidence, bool(held_out), errors, rule.steepness, within
+    )
+    warn_if_unreliable(after, in_units=not policy.options.gap_is_a_share)
 
     compares = policy.options.fairness.compares
-    compared = after.compare(compares)
+    compared, compared_before = after.compare(compares), before.compare(compares)
     widest = [rates.widest for rates in compared]
     return Audit(
         policy=policy,
         gap=gap_of(compared),
-        gap_before=gap_of(before.compare(compares)),
+        gap_before=gap_of(compared_before),
         gap_bound=max(found[0] for found in widest if found) if all(widest) else None,
         confidence=confidence,
-        approximate=not scale.decides or not np.allclose(sample.effective_rows, sample.rows, 1e-9),
+        approximate=not policy.options.gap_is_a_share
+        or not np.allclose(sample.effective_rows, sample.rows, 1e-9),
         held_out=None if held_out is None else bool(held_out),
         missing_share=sample.missing_weight / float(sample.missing_weight + sample.totals.sum()),
         groups=dict(zip(sample.groups, _group_audits(policy, before, after), strict=True)),
-        evidence=Evidence(compared, sample.has_one_answer(scale), *_histograms(sample, scale)),
+        evidence=Evidence(
+            compared, compared_before, sample.has_one_answer(scale), *_histograms(sample, scale)
+        ),
         **costs(before, after),
     )
 
@@ -118,7 +128,8 @@ def _group_audits(policy: Policy, before: Measurement, after: Measurement) -> li
 
 
 def _decision_shares(before: Measurement, after: Measurement) -> dict[str, Floats]:
-    sample, old, new = after.sample, before.outcomes, after.outcomes
+    sample = after.sample
+    old, new = (after.scale.toward_favourable(each.outcomes) for each in (before, after))
     shares = {
         "randomised": sample.group_means(np.where(abs(new - 0.5) < 0.5 - 1e-9, 1.0, 0.0)),
         "gained": sample.group_means(new * (1 - old)),

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from rto_tf.core.formats import audit_file
-from rto_tf.core.measuring.measurement import Rates
+from rto_tf.core.measuring.comparison import Comparison
 from rto_tf.core.policy import Policy
-from rto_tf.core.printout import group_label, table
+from rto_tf.core.printout import group_label, listing_order, table
 from rto_tf.core.types import Floats, Group
 
 
@@ -26,7 +26,7 @@ class GroupAudit:
     rate: float
     interval_before: tuple[float, float] | None
     interval: tuple[float, float] | None
-    # Shares of the group: with 0 < h < 1; turned from no to yes; turned from yes to no.
+    # Shares of the group: with 0 < h < 1; given the favourable decision; deprived of it.
     randomised: float | None = None
     gained: float | None = None
     lost: float | None = None
@@ -41,12 +41,13 @@ class Evidence:
     """What an audit keeps for its limits and its plots. It is no part of the public interface.
 
     Attributes:
-        compared: The rates, after the policy, that its criterion compares.
+        compared, compared_before: What the policy's criterion compares, with and without it.
         one_answer: Whether the base model answers the same for every row.
         edges, shares: Bins of scores, and the share of a group's weight in each, a row per group.
     """
 
-    compared: tuple[Rates, ...]
+    compared: tuple[Comparison, ...]
+    compared_before: tuple[Comparison, ...]
     one_answer: bool
     edges: Floats
     shares: Floats
@@ -57,7 +58,8 @@ class Audit:
     """A policy's effect on some rows. Get one from `rto_tf.audit` or `rto_tf.audit_sketch`.
 
     Attributes:
-        gap, gap_before: The largest rate less the smallest, with and without the policy.
+        gap, gap_before: The gap under the policy's criterion, with and without the policy. For
+            statistical parity it is the largest rate less the smallest.
         gap_bound: With the stated `confidence`, the true gap is at most this. None where no
             bound can be given: under two groups, or a group whose size is unknown.
         approximate: Whether the bound rests on an approximation (weights, or regression).
@@ -104,7 +106,8 @@ class Audit:
         }
         lines = [
             f"Audit on {rows[self.held_out]}",
-            f"Gap: {self.gap_before:.4g} before, {self.gap:.4g} after; {bound}",
+            f"{_gap_name(self.policy)}: {self.gap_before:.4g} before, {self.gap:.4g} after; "
+            f"{bound}",
         ]
         if self.accuracy is not None:
             lines.append(f"Accuracy: {self.accuracy_before:.4f} before, {self.accuracy:.4f} after")
@@ -115,20 +118,44 @@ class Audit:
         elif self.error_increase is not None:
             lines.append(f"Mean squared error: changes by {self.error_increase:+.4g}")
         if self.missing_share:
-            lines.append(f"Left out for want of a group: {self.missing_share:.2%} of the rows")
-        cells = (_cells(group, found) for group, found in self.groups.items())
-        return "\n".join(
-            lines + table(("group", "rows", "before", "after", "interval"), cells, len(self.groups))
-        )
+            lines.append(f"Left out, as they have no group: {self.missing_share:.2%} of the rows")
+        if self.policy.min_ratio != 1:
+            lines.append(_ratios(self))
+        if self.policy.favourable == "low" and self.policy.options.scale.decides:
+            lines.append("Low scores are favourable, so a rate is the share that is flagged.")
+        for compared in zip(self.evidence.compared_before, self.evidence.compared, strict=True):
+            lines += _table(self, *compared)
+        return "\n".join(lines)
 
     __repr__ = __str__
 
 
-def _cells(group: Group, found: GroupAudit) -> tuple[str, ...]:
-    return (
-        group_label(group) + ("" if found.known else " (unseen)"),
-        "?" if found.rows is None else f"{found.rows:,}",
-        f"{found.rate_before:.4g}",
-        f"{found.rate:.4g}",
-        "none" if found.interval is None else "{:.4g} to {:.4g}".format(*found.interval),
+def _gap_name(policy: Policy) -> str:
+    fairness = policy.options.fairness
+    name = "Gap" if fairness.one_rate == "rate" else f"Gap under {fairness.title.lower()}"
+    return f"{name} within {group_label(tuple(policy.within))}" if policy.within else name
+
+
+def _ratios(audit: Audit) -> str:
+    before, after = (
+        each[0].ratio(audit.policy.options.scale)
+        for each in (audit.evidence.compared_before, audit.evidence.compared)
     )
+    figures = ("none" if ratio is None else f"{ratio:.4g}" for ratio in (before, after))
+    return "Lowest favourable rate over highest: {} before, {} after".format(*figures)
+
+
+def _table(audit: Audit, before: Comparison, after: Comparison) -> list[str]:
+    groups, found = list(audit.groups), list(audit.groups.values())
+    lacking = after.lacking
+    rows = (
+        (
+            group_label(groups[k]) + ("" if found[k].known else " (unseen)"),
+            "?" if found[k].rows is None else f"{found[k].rows:,}",
+            *(f"{each.typical[k]:.4g}".replace("nan", "none") for each in (before, after)),
+            "none" if lacking[k] else after.in_words(k),
+        )
+        for k in listing_order(groups, audit.policy.options)
+    )
+    heading = [] if after.name == "rate" else [f"{after.title.capitalize()}:"]
+    return heading + table(("group", "rows", "before", "after", "interval"), rows, len(groups))

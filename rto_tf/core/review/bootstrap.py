@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rto_tf.core.data.sample import Sample
+from rto_tf.core.data.sample import Sample, members_of
 from rto_tf.core.policy import Policy
 from rto_tf.core.types import Floats
 
@@ -10,32 +10,36 @@ RESAMPLES = 200
 _CHUNK = 8192
 
 
-def resample(policies: list[Policy], sample: Sample, seed: int) -> tuple[Floats, Floats]:
+def resample(policies: list[Policy], sample: Sample, seed: int) -> tuple[Floats | None, Floats]:
     """Returns the gap, and the accuracy or error, of each policy (columns) in each resample (rows).
 
     A resample multiplies each row's weight by an exponential draw (the Bayesian bootstrap), so
-    that rows can be taken a chunk at a time and no group is ever empty.
+    that rows can be taken a chunk at a time and no group is ever empty. The gaps are None for
+    whole distributions: resampling pushes a largest distance up, so its band would mislead.
     """
-    scale, random = policies[0].options.scale, np.random.default_rng(seed)
+    options, random = policies[0].options, np.random.default_rng(seed)
     rules = [policy.rule_for(sample.groups) for policy in policies]
-    shape = (RESAMPLES, len(policies))
-    highest, lowest, qualities = np.full(shape, -np.inf), np.full(shape, np.inf), np.zeros(shape)
-    overall = np.zeros((RESAMPLES, 1))
-    members = np.split(
-        np.argsort(sample.codes, kind="stable"), np.cumsum(np.bincount(sample.codes))[:-1]
-    )
-    for all_rows in members:
-        sums, total = np.zeros(shape), np.zeros((RESAMPLES, 1))
-        for rows in np.split(all_rows, range(_CHUNK, len(all_rows), _CHUNK)):
-            weights = random.standard_exponential((RESAMPLES, len(rows)))
-            if sample.weights is not None:
-                weights *= sample.weights[rows]
-            scores, codes = sample.scores[rows], sample.codes[rows]
-            h = np.stack([rule.predict(scores, codes) for rule in rules], axis=1)
-            sums += weights @ h
-            total += weights.sum(axis=1, keepdims=True)
-            if sample.labels is not None:
-                qualities += weights @ scale.quality(h, sample.labels[rows, None])
-        highest, lowest = np.maximum(highest, sums / total), np.minimum(lowest, sums / total)
-        overall += total
-    return highest - lowest, qualities / overall
+    counted = [sample.counted(name) for name in options.fairness.compares if name != "distribution"]
+    row_weights, strata = sample.counted("rate"), sample.strata(options.goal.within)
+    members, shape = members_of(sample.codes, len(sample.groups)), (RESAMPLES, len(policies))
+    gaps, qualities, overall = np.zeros(shape), np.zeros(shape), np.zeros((RESAMPLES, 1))
+    for groups in members_of(strata, int(strata.max()) + 1):
+        highest, lowest = np.full((2, len(counted), *shape), np.nan)
+        for group in groups.tolist():
+            sums, totals = np.zeros((len(counted), *shape)), np.zeros((len(counted), RESAMPLES, 1))
+            own = [rule.take(np.array([group])) for rule in rules]
+            for rows in np.split(members[group], range(_CHUNK, len(members[group]), _CHUNK)):
+                draws = random.standard_exponential((RESAMPLES, len(rows)))
+                h = np.stack([rule.predict(sample.scores[rows], 0 * rows) for rule in own], axis=1)
+                for k, weights in enumerate(counted):
+                    sums[k] += draws @ (h * weights[rows, None])
+                    totals[k] += draws @ weights[rows, None]
+                if sample.labels is not None:
+                    each = options.scale.quality(h, sample.labels[rows, None])
+                    qualities += draws @ (each * row_weights[rows, None])
+                overall += draws @ row_weights[rows, None]
+            # A group with no rows of a label has no such rate, and fmax and fmin pass over it.
+            rates = sums / np.where(totals > 0, totals, np.nan)
+            highest, lowest = np.fmax(highest, rates), np.fmin(lowest, rates)
+        gaps = np.fmax(gaps, np.fmax.reduce(highest - lowest, initial=0))
+    return gaps if counted else None, qualities / overall

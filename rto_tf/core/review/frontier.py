@@ -58,7 +58,11 @@ class Frontier:
         rows = [[f"{p.epsilon:.4g}", *(_cell(p, name) for name in names)] for p in self.points]
         before = (getattr(self, f"{name}_before", 0.0) for name in names)
         rows.append(["base model", *(f"{value:.4g}" for value in before)])
-        bands = f", with {self.confidence * 100:g}% bands" if self.points[0].gap_band else ""
+        bands = (
+            f", with {self.confidence * 100:g}% bands"
+            if self.points[0].gap_band or self.points[0].error_band
+            else ""
+        )
         title = f"Frontier on {'held-out rows' if self.held_out else 'the fit rows'}{bands}"
         return "\n".join([title, *table(["epsilon", *names], rows, len(rows), None)])
 
@@ -99,7 +103,7 @@ def frontier(
             test=test,
         )
     encoded, scale = (
-        read_groups(groups, read_feature_names(group_features), fitting=True),
+        read_groups(groups, read_feature_names(group_features), settings.regrouping, fitting=True),
         settings.scale,
     )
     sample = read_sample(scores, encoded, scale, labels, sample_weight, positive_label)
@@ -149,7 +153,7 @@ def _settings(options: dict[str, Any]) -> Options:
 def _policies(sample: Sample, options: Options, epsilons: Any) -> list[Policy]:
     vet_for_fit(sample, options)
     if epsilons is None:
-        base = Measurement.of_base(sample, options.scale)
+        base = Measurement.of_base(sample, options.scale, within=options.goal.within)
         epsilons = np.linspace(0, gap_of(base.compare(options.fairness.compares)), _POINTS)
     if np.ndim(epsilons) != 1 or not len(epsilons):
         raise InputError("{@epsilons} must be a list of numbers; got {given!r}.", given=epsilons)
@@ -162,13 +166,14 @@ def _measure(
     policies: list[Policy], sample: Sample, held_out: bool, confidence: float, seed: int
 ) -> Frontier:
     scale, compares = policies[0].options.scale, policies[0].options.fairness.compares
-    before, points = Measurement.of_base(sample, scale), []
+    within = policies[0].options.goal.within
+    before, points = Measurement.of_base(sample, scale, within=within), []
     # Buckets cannot be resampled.
     has_bands = held_out and sample.bucketing is None
     bands = _bands(policies, sample, confidence, seed) if has_bands else [{} for _ in policies]
     for policy, band in zip(policies, bands, strict=True):
         h = policy.rule_for(sample.groups).predict(sample.scores, sample.codes)
-        after = Measurement(sample, scale, h)
+        after = Measurement(sample, scale, h, within=within)
         cost: dict[str, Any] = costs(before, after)
         base = {name: cost.pop(name) for name in list(cost) if name.endswith("_before")}
         gap = gap_of(after.compare(compares))
@@ -184,7 +189,7 @@ def _bands(
 ) -> list[dict[str, Any]]:
     """Returns each policy's bands, under the names that `FrontierPoint` uses."""
     gaps, qualities = resample(policies, sample, seed)
-    resampled = {"gap_band": gaps}
+    resampled = {} if gaps is None else {"gap_band": gaps}
     if sample.labels is not None:
         resampled["accuracy_band" if policies[0].options.scale.decides else "error_band"] = (
             qualities

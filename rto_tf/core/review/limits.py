@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from rto_tf.core.checks import check_number
-from rto_tf.core.measuring import bounds
-from rto_tf.core.measuring.measurement import Rates
+from rto_tf.core.measuring.comparison import Comparison
 from rto_tf.core.messages import InputError, Message, shown
 from rto_tf.core.options import Options
 from rto_tf.core.review.audit_result import Audit
@@ -35,7 +34,12 @@ def check_limits(options: Options, **limits: Any) -> None:
                 limit=limit,
                 right=right,
             )
-        if limit is not None and options.scale.decides and limit > 1:
+        if (
+            limit is not None
+            and limit > 1
+            and options.gap_is_a_share
+            and name != "max_error_increase"
+        ):
             raise InputError(
                 "{name!a} is a share between 0 and 1, so a limit of {limit:g} could never fail. "
                 "Divide percentage points by 100: 5 points is 0.05.",
@@ -91,7 +95,7 @@ def widest_groups(audit: Audit) -> tuple[Group, Group]:
     return groups[top], groups[bottom]
 
 
-def _widest(audit: Audit) -> tuple[Rates, int, int]:
+def _widest(audit: Audit) -> tuple[Comparison, int, int]:
     rates = max(audit.evidence.compared, key=lambda rates: rates.widest or ())
     assert rates.widest is not None
     return rates, *rates.widest[1:]
@@ -138,50 +142,58 @@ def _against_drift(audit: Audit, fit_audit: Audit) -> Message | None:
         return Message(
             "The held-out rows cannot confirm the fit: {cause}.", cause=_lack_of_bound(audit)
         )
-    epsilon = audit.policy.epsilon
-    for rates, fitted in zip(audit.evidence.compared, fit_audit.evidence.compared, strict=True):
-        fit_errors = _fit_errors(audit, rates, fit_audit, fitted)
-        low, high = rates.interval
-        # The two samples are independent, so their errors add in quadrature.
-        least = rates.values - np.hypot(rates.values - low, fit_errors)
-        most = rates.values + np.hypot(high - rates.values, fit_errors)
-        certain_gap, top, bottom = bounds.widest_gap(most, least)
-        if certain_gap > epsilon + 1e-9:
+    policy = audit.policy
+    for held, fitted in zip(audit.evidence.compared, fit_audit.evidence.compared, strict=True):
+        errors = _fit_errors(audit, held, fit_audit, fitted)
+        excess, top, bottom = held.certain_excess(errors, policy.options.scale, policy.min_ratio)
+        if excess > policy.epsilon + 1e-9:
+            limit = Message("{@epsilon=}{epsilon:g}", epsilon=policy.epsilon)
+            if policy.min_ratio != 1:
+                limit = Message(
+                    "what {@min_ratio=}{ratio:g} and {limit} allow",
+                    ratio=policy.min_ratio,
+                    limit=limit,
+                )
             return Message(
                 "On held-out rows the gap between {top} and {bottom} is {gap:.4g}, which is above "
-                "{@epsilon=}{epsilon:g} by more than sampling error explains. The fit rows and "
-                "the held-out rows seem to differ.",
-                top=_named(audit, rates, top),
-                bottom=_named(audit, rates, bottom),
-                gap=rates.values[top] - rates.values[bottom],
-                epsilon=epsilon,
+                "{limit} by more than sampling error explains. The fit rows and the held-out rows "
+                "seem to differ.",
+                top=_named(audit, held, top),
+                bottom=_named(audit, held, bottom),
+                gap=held.between(top, bottom),
+                limit=limit,
             )
     return None
 
 
-def _fit_errors(audit: Audit, rates: Rates, fit_audit: Audit, fitted: Rates) -> Floats:
-    """Returns the radius of each group's interval on the fit rows; 0 for one not among them."""
-    radii, held_out = (abs(np.array(r.interval) - r.values).max(axis=0) for r in (fitted, rates))
-    by_group = dict(zip(fit_audit.groups, radii.tolist(), strict=True))
+def _fit_errors(audit: Audit, held: Comparison, fit_audit: Audit, fitted: Comparison) -> Floats:
+    """Returns each group's sampling error on the fit rows; 0 for one that was not among them."""
+    by_group = dict(zip(fit_audit.groups, fitted.radii.tolist(), strict=True))
     errors = np.array([by_group.get(group, 0.0) for group in audit.groups])
     # Where the size of the fit rows is unknown, take them to be as telling as the held-out ones.
-    return np.where(np.isnan(errors), held_out, errors)
+    return np.where(np.isnan(errors), held.radii, errors)
 
 
 def _lack_of_bound(audit: Audit) -> Message:
     groups = list(audit.groups)
     if len(groups) < 2:
         return Message("the rows hold only the group {groups!l}", groups=groups)
-    ends = np.concatenate([rates.interval for rates in audit.evidence.compared])
+    lacking = np.any([each.lacking for each in audit.evidence.compared], axis=0)
+    if not lacking.any():
+        return Message("no stratum holds two groups")
+    has_labels = audit.policy.options.fairness.error_rates
     return Message(
-        "there is no interval for {groups!l}, whose effective size is unknown or under 2, or whose "
-        "scores overflow the sketch's range",
-        groups=[groups[k] for k in np.flatnonzero(~np.isfinite(ends).all(axis=0))],
+        "there is no interval for {groups!l}, whose effective size is unknown or under 2, or "
+        "{rest}",
+        groups=[groups[k] for k in np.flatnonzero(lacking)],
+        rest="which lack rows of a label"
+        if has_labels
+        else "whose scores overflow the sketch's range",
     )
 
 
-def _named(audit: Audit, rates: Rates, k: int) -> str:
+def _named(audit: Audit, compared: Comparison, k: int) -> str:
     group, found = list(audit.groups.items())[k]
-    low, high = (ends[k] for ends in rates.interval)
     unseen = "" if found.known else ", unseen by the policy"
-    return f"{shown(group)} ({rates.sizes[k]:,.0f} rows{unseen}, {low:.4g} to {high:.4g})"
+    rate = f"{compared.title} " * (compared.name in audit.policy.options.fairness.error_rates)
+    return f"{shown(group)} ({compared.sizes[k]:,.0f} rows{unseen}, {rate}{compared.in_words(k)})"

@@ -1,7 +1,7 @@
 """The ramp: h = clip((f - t) / γ, low, high), with a threshold t for each group."""
 
 import dataclasses
-import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,20 +18,39 @@ class Ramp(Rule):
 
     For a classifier that is from a certain no to a certain yes. For regression γ is 1, so the
     rule subtracts t from the score and keeps the result within the output range.
+
+    Attributes:
+        thresholds: Each group's t.
+        widths: Each group's own width, in place of γ, or None if all have γ.
+        unseen: The threshold of a group that the rule was not fitted for.
     """
 
     scale: Scale
     gamma: float
     thresholds: Floats = dataclasses.field(default_factory=lambda: np.zeros(0))
+    widths: Floats | None = None
+    unseen: float = 0.0
 
     @property
     def offset(self) -> float:
         """f at x = 0."""
         return self.scale.offset(self.gamma)
 
-    def at(self, thresholds: Floats) -> "Ramp":
-        """Returns the same ramp with these thresholds."""
-        return dataclasses.replace(self, thresholds=thresholds)
+    def at(self, thresholds: Floats, widths: Floats | None = None) -> "Ramp":
+        """Returns the same ramp for groups with these thresholds."""
+        return dataclasses.replace(self, thresholds=thresholds, widths=widths)
+
+    def harmless(self) -> "Ramp":
+        """Returns the ramp with `unseen` as near the cutoff as it can be if nobody is to lose."""
+        scale = self.scale
+        if not scale.decides:
+            return self
+        at_cutoff = scale.gain * scale.cutoff + self.offset
+        # The margin keeps rounding from putting a row at the cutoff onto the ramp.
+        margin = 1e-14 * (1 + abs(self.offset))
+        is_high = scale.favourable == "high"
+        edge = at_cutoff - self.gamma - margin if is_high else at_cutoff + margin
+        return dataclasses.replace(self, unseen=edge)
 
     def f(self, x: Floats) -> Floats:
         """Returns f, the scale on which thresholds live."""
@@ -42,7 +61,7 @@ class Ramp(Rule):
     def x_ends(self) -> tuple[Floats, Floats]:
         """Returns the x at which each group's ramp starts, and the x at which it ends."""
         start, end = (
-            (self.thresholds + self.gamma * h - self.offset) / self.scale.gain
+            (self.thresholds + self._widths * h - self.offset) / self.scale.gain
             for h in (self.scale.low, self.scale.high)
         )
         return start, end
@@ -51,20 +70,28 @@ class Ramp(Rule):
         scale, h = self.scale, np.empty(len(scores))
         # The x at which f equals the threshold. Worked out once per group, it saves two passes.
         feet = (self.thresholds - self.offset) / scale.gain
+        slopes = scale.gain / self._widths
         for start in range(0, len(scores), CHUNK):
             rows = slice(start, start + CHUNK)
             # The codes are in range; in its default mode `take` would write through a buffer.
             part = feet.take(codes[rows], mode="clip", out=h[rows])
             np.subtract(scale.x(scores[rows]), part, out=part)
-            part *= scale.gain / self.gamma
+            part *= slopes if self.widths is None else np.take(slopes, codes[rows])
             part.clip(scale.low, scale.high, out=part)
         return h
 
     def take(self, groups: Ints) -> "Ramp":
-        return self.at(np.append(self.thresholds, 0.0)[groups])
+        widths = None if self.widths is None else np.append(self.widths, self.gamma)[groups]
+        return self.at(np.append(self.thresholds, self.unseen)[groups], widths)
+
+    def followed_by(self, others: Sequence["Ramp"]) -> "Ramp":
+        ramps: list[Any] = [self, *others]
+        widths = None if self.widths is None else np.concatenate([ramp.widths for ramp in ramps])
+        return self.at(np.concatenate([ramp.thresholds for ramp in ramps]), widths)
 
     def parameters(self) -> dict[str, list[Any]]:
-        return {"thresholds": self.thresholds.tolist()}
+        widths = {} if self.widths is None else {"widths": self.widths.tolist()}
+        return {"thresholds": self.thresholds.tolist(), **widths}
 
     def pieces(self, scores: Floats, codes: Ints) -> Ints:
         start, end = self.bends()
@@ -89,48 +116,65 @@ class Ramp(Rule):
 
     @property
     def steepness(self) -> float:
-        return self.scale.gain / self.gamma
+        return self.scale.gain / float(np.min(self._widths, initial=self.gamma))
 
     def bends(self) -> tuple[Floats, Floats]:
         start, end = self.x_ends()
         return self.scale.score_at(start), self.scale.score_at(end)
 
-    def figures(self) -> dict[str, Floats]:
-        return {"threshold": self.thresholds}
+    def figures(self, group: int) -> dict[str, str]:
+        if not self.scale.ranged:
+            return {"threshold": f"{self.thresholds[group]:+.6g}"}
+        # In points, a threshold on the scale of f would mean nothing to a reader.
+        return {"cutoff": f"{np.mean(self._of(group).bends()):.6g}"}
 
     def in_words(self, group: int) -> str:
         if not self.scale.decides:
             return self._shift_in_words(float(self.thresholds[group]))
-        start, end = (float(ends[0]) for ends in self.at(self.thresholds[[group]]).bends())
-        low, high = self.scale.domain
+        ramp, (low, high), (no, yes) = self._of(group), self.scale.domain, self.scale.answers
+        start, end = (float(ends[0]) for ends in ramp.bends())
         if start >= high:
-            return "always no"
+            return f"always {no}"
         if end <= low:
-            return "always yes"
+            return f"always {yes}"
+        if start <= low and end >= high:
+            least, most = ramp.predict(np.array([low, high]), np.zeros(2, dtype=np.int64))
+            return (
+                f"{yes} with a chance of {least:.1%} at the lowest score, {most:.1%} at the highest"
+            )
         # Enough digits to tell the ends of a narrow ramp apart.
-        digits = next((d for d in range(4, 16) if end - start > 10.0 ** (1 - d)), 16)
-        no = f"always no below {start:.{digits}f}" if start > low else "never a certain no"
-        yes = f"always yes above {end:.{digits}f}" if end < high else "never a certain yes"
-        return f"{no}, {yes}"
+        fewest = 1 if self.scale.ranged else 4
+        digits = next((d for d in range(fewest, 16) if end - start > 10.0 ** (1 - d)), 16)
+        below = f"always {no} below {start:.{digits}f}" if start > low else _never(no)
+        above = f"always {yes} above {end:.{digits}f}" if end < high else _never(yes)
+        return f"{below}, {above}"
 
     @property
     def caption(self) -> str:
         if self.scale.decides:
+            no, yes = self.scale.answers
             return (
-                "Below a group's ramp the decision is always no, and above it always yes. On the "
-                "ramp it is drawn at random, with a chance that rises with the score."
+                f"Below a group's ramp the decision is always {no}, and above it always {yes}. On "
+                "the ramp it is drawn at random, with a chance that rises with the score."
             )
-        limits = ", up to the limits of the output range" if self._is_clipped else ""
+        limits = ", up to the limits of the output range" if self.scale.range_in_words else ""
         return (
             f"Every prediction in a group moves by the same amount{limits}. That brings the means "
             "together, not the whole distributions."
         )
 
     @property
-    def _is_clipped(self) -> bool:
-        return math.isfinite(self.scale.low) or math.isfinite(self.scale.high)
+    def _widths(self) -> Floats | float:
+        return self.gamma if self.widths is None else self.widths
+
+    def _of(self, group: int) -> "Ramp":
+        widths = None if self.widths is None else self.widths[[group]]
+        return self.at(self.thresholds[[group]], widths)
 
     def _shift_in_words(self, threshold: float) -> str:
         shift = f"score {'-' if threshold > 0 else '+'} {abs(threshold):.6g}"
-        kept = f", kept within [{self.scale.low:g}, {self.scale.high:g}]"
-        return (shift if threshold else "score unchanged") + kept * self._is_clipped
+        return (shift if threshold else "score unchanged") + self.scale.range_in_words
+
+
+def _never(answer: str) -> str:
+    return f"never a certain {answer}" if answer in ("no", "yes") else f"never certainly {answer}"

@@ -1,6 +1,7 @@
 """What every kind of rule offers. layers/ holds each kind's twin in TensorFlow ops."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 from rto_tf.core.data.sample import Sample
@@ -25,6 +26,10 @@ class Rule(ABC):
         """Returns the rule of these groups, in this order. -1 stands for an unseen group."""
 
     @abstractmethod
+    def followed_by(self, others: Sequence[Any]) -> "Rule":
+        """Returns one rule for these groups and then for those of other rules of the same kind."""
+
+    @abstractmethod
     def parameters(self) -> dict[str, list[Any]]:
         """Returns one plain value per group for each argument that a `Policy` takes the rule by."""
 
@@ -46,8 +51,8 @@ class Rule(ABC):
         """Returns each group's lowest and highest bend, as scores. Either may be infinite."""
 
     @abstractmethod
-    def figures(self) -> dict[str, Floats]:
-        """Returns the numbers, one per group, that a table shows beside the rule in words."""
+    def figures(self, group: int) -> dict[str, str]:
+        """Returns what a table shows of a group beside its rule in words, by heading."""
 
     @abstractmethod
     def in_words(self, group: int) -> str:

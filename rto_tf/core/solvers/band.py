@@ -1,20 +1,24 @@
 """Places the band that every group's rate must lie in, and reads off the thresholds.
 
-The band is ε wide, with its centre at ρ. The cheapest way into it is always the same: a group whose
-rate is inside keeps a common threshold, called ν, and any other group gets the threshold that
-takes it to the nearer edge. ν is 0, the base model's own cutoff, unless the overall rate has to
-move. So all that is left to choose is where the band lies, and ν.
+The band is ε wide, or wider under `min_ratio`, and ρ is its centre. The cheapest way into it is
+always the same: a group whose rate is inside keeps a common threshold, called ν, and any other
+group gets the threshold that takes it to the nearer edge. ν is 0, the base model's own cutoff,
+unless the overall rate has to move. So all that is left to choose is where the band lies, and ν.
 
 Below, t_k is group k's threshold, and π_k is its share of the weight.
 """
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
+from rto_tf.core.rules.ramp import Ramp
+from rto_tf.core.solvers.problem import Goal
 from rto_tf.core.solvers.rate_curves import RateCurves
 from rto_tf.core.solvers.roots import bracket_root
+from rto_tf.core.solvers.scan import SCAN, highest_point
 from rto_tf.core.types import Floats
 
 
@@ -26,57 +30,101 @@ class Placement:
     nu: float = 0.0
 
 
-def at_fixed_rho(curves: RateCurves, epsilon: float, rho: float) -> Placement:
-    """Returns the thresholds for the band around `rho`."""
-    rates = curves.rates(0.0)
-    thresholds = np.zeros(len(rates))
-    floor, ceiling = rho - epsilon / 2, rho + epsilon / 2
+@dataclasses.dataclass(frozen=True)
+class Band:
+    """The shape of the band: wherever its floor is, its ceiling is `slope` · floor + `width`."""
+
+    slope: float
+    width: float
+
+    @classmethod
+    def of(cls, goal: Goal, epsilon: float) -> "Band":
+        """Returns the band for: lowest ≥ `min_ratio` · highest - ε, in favourable rates."""
+        ratio = goal.min_ratio
+        if goal.ramp.scale.favourable == "high":
+            return cls(1 / ratio, epsilon / ratio)
+        return cls(ratio, 1 - ratio + epsilon)
+
+    def ceiling(self, floor: Any) -> Any:
+        """Returns the ceiling over a floor."""
+        return self.slope * floor + self.width
+
+    def floor(self, ceiling: Any) -> Any:
+        """Returns the floor under a ceiling."""
+        return (ceiling - self.width) / self.slope
+
+
+def within(curves: RateCurves, floor: Any, ceiling: Any, nu: float = 0.0) -> Floats:
+    """Returns the thresholds for a given band. A column of bands gives a row for each."""
+    rates, noise = curves.rates(nu), curves.noise
+    thresholds = np.full(len(rates), nu)
     for edge, outside in ((floor, floor - rates), (ceiling, rates - ceiling)):
         # In a gap between scores these two lie at its ends; elsewhere they all but coincide.
-        middle = (
-            curves.thresholds(edge + curves.noise) + curves.thresholds(edge - curves.noise)
-        ) / 2
-        if not curves.low + curves.noise < edge < curves.high - curves.noise:
-            middle = curves.thresholds(edge)
-        np.copyto(thresholds, middle, where=outside > curves.noise)
-    return Placement(thresholds)
+        step = np.where((curves.low + noise < edge) & (edge < curves.high - noise), noise, 0.0)
+        middle = (curves.thresholds(edge + step) + curves.thresholds(edge - step)) / 2
+        thresholds = np.where(outside > noise, middle, thresholds)
+    return thresholds
 
 
-def at_best_rho(curves: RateCurves, epsilon: float, nu: float = 0.0) -> Placement:
+def at_fixed_rho(curves: RateCurves, band: Band, rho: float) -> Placement:
+    """Returns the thresholds for the band around `rho`."""
+    floor = (2 * rho - band.width) / (1 + band.slope)
+    return Placement(within(curves, floor, band.ceiling(floor)))
+
+
+def levelled_up(curves: RateCurves, band: Band, ramp: Ramp) -> Placement:
+    """Returns the cheapest thresholds that take nothing from anyone.
+
+    No threshold may pass `ramp.unseen`, so the best-off group stays there, and the band hangs
+    from its rate.
+    """
+    rates = curves.rates(ramp.unseen)
+    floor = band.floor(rates.max()) if ramp.scale.favourable == "high" else rates.min()
+    return Placement(within(curves, floor, band.ceiling(floor), ramp.unseen), ramp.unseen)
+
+
+def at_best_rho(curves: RateCurves, band: Band, nu: float = 0.0) -> Placement:
     """Returns the thresholds for the band that costs least.
 
     t_k - ν is the price of moving group k's rate any further. Lifting the band relieves the groups
     that are held down at its ceiling, and burdens those held up at its floor. At the best place
     the two cancel: Σ π_k (t_k - ν) = 0. That sum falls as the band rises, so this finds its root.
+    Where the ceiling rises faster than the floor, its groups count for that much more.
     """
     rates = curves.rates(nu)
-    if np.ptp(rates) <= epsilon + curves.noise:
+    if rates.max() <= band.ceiling(rates.min()) + curves.noise:
         return Placement(np.full(len(rates), nu), nu)
     shares = curves.totals / curves.totals.sum()
 
     def thresholds(floor: float) -> Floats:
-        ceiling = floor + epsilon
+        ceiling = band.ceiling(floor)
         at_floor = curves.thresholds(floor)
-        at_ceiling = curves.thresholds(ceiling) if epsilon else at_floor
+        at_ceiling = curves.thresholds(ceiling) if ceiling != floor else at_floor
         # A band that reaches an end of the range does not bind on that side.
         raised = np.minimum(at_floor, nu) if floor > curves.low else nu
         return np.maximum(raised, at_ceiling) if ceiling < curves.high else np.asarray(raised)
 
-    def balance(floor: float) -> float:
-        return float(shares @ thresholds(floor)) - nu
+    def balance(thresholds: Floats) -> float:
+        prices = thresholds - nu
+        return float(shares @ (prices if band.slope == 1 else prices * band.slope ** (prices > 0)))
 
     noise = curves.noise
-    left, right = bracket_root(balance, rates.min() - noise, rates.max() - epsilon + noise, noise)
+    left, right = bracket_root(
+        lambda floor: balance(thresholds(floor)),
+        rates.min() - noise,
+        band.floor(rates.max()) + noise,
+        noise,
+    )
     # The sum jumps where a group's root is an interval, and the optimum often sits on a jump.
     # Widening takes in every jump at this ρ, whichever way rounding fell; all thresholds between
     # the two ends give the same rates, and one mix of them makes the sum 0.
     upper, lower = thresholds(left - noise), thresholds(right + noise)
-    above, below = shares @ upper - nu, shares @ lower - nu
+    above, below = balance(upper), balance(lower)
     mix = min(max(above / (above - below), 0.0), 1.0) if above > below else 0.0
     return Placement(upper + mix * (lower - upper), nu)
 
 
-def at_overall_rate(curves: RateCurves, epsilon: float, budget: float) -> Placement:
+def at_overall_rate(curves: RateCurves, band: Band, budget: float) -> Placement:
     """Returns the cheapest thresholds under which the overall rate is `budget`.
 
     Raising ν lowers every rate, so this finds the ν that meets the budget, with the best band for
@@ -86,21 +134,21 @@ def at_overall_rate(curves: RateCurves, epsilon: float, budget: float) -> Placem
     slack = 10 * curves.noise
 
     def overall(nu: float) -> float:
-        return float(shares @ curves.rates(at_best_rho(curves, epsilon, nu).thresholds))
+        return float(shares @ curves.rates(at_best_rho(curves, band, nu).thresholds))
 
     def nu_for(rate: float) -> float:
         tolerance = 1e-14 * (curves.last - curves.first)
         return bracket_root(lambda nu: overall(nu) - rate, curves.first, curves.last, tolerance)[1]
 
     if abs(overall(0.0) - budget) <= slack:
-        return at_best_rho(curves, epsilon)
+        return at_best_rho(curves, band)
     # Where a stretch of ν meets the budget, take its middle, or else its finite end.
     ends = [nu_for(r) for r in (budget + slack, budget - slack) if curves.low < r < curves.high]
-    return at_best_rho(curves, epsilon, sum(ends) / len(ends))
+    return at_best_rho(curves, band, sum(ends) / len(ends))
 
 
 def at_best_gain(
-    curves: RateCurves, epsilon: float, gain: Callable[[Floats], float], gamma: float
+    curves: RateCurves, band: Band, gain: Callable[[Floats], Floats], gamma: float
 ) -> Placement:
     """Searches for the ν whose thresholds have the greatest `gain`.
 
@@ -111,7 +159,7 @@ def at_best_gain(
 
     def best(candidates: Floats, keep: int) -> list[float]:
         nus = candidates.tolist()
-        gains.update((nu, gain(at_best_rho(curves, epsilon, nu).thresholds)) for nu in nus)
+        gains.update((nu, float(gain(at_best_rho(curves, band, nu).thresholds))) for nu in nus)
         # Among equals the one nearest 0 wins, so that rounding does not choose.
         return sorted(nus, key=lambda nu: (-round(gains[nu], 11), abs(nu)))[:keep]
 
@@ -121,4 +169,30 @@ def at_best_gain(
     for keep in (2, 1, 1, 1):
         peaks = best(np.add.outer(peaks, np.linspace(-spacing, spacing, 9)).ravel(), keep)
         spacing /= 4
-    return at_best_rho(curves, epsilon, peaks[0])
+    return at_best_rho(curves, band, peaks[0])
+
+
+def at_best_band(
+    curves: RateCurves, band: Band, goal: Goal, gain: Callable[[Floats], Floats]
+) -> Placement:
+    """Searches for the band whose thresholds have the greatest `gain`. ν stays where it is."""
+    nu, is_high = goal.ramp.unseen, goal.ramp.scale.favourable == "high"
+    rates = curves.rates(nu)
+    least, most = curves.low, max(band.floor(curves.high), curves.low)
+    if goal.level_up:
+        least, most = (band.floor(rates.max()), most) if is_high else (least, rates.min())
+        least = min(least, most)
+    # Rare rates crowd into one corner of an even grid, so add those that even thresholds give.
+    typical = curves.overall_rates(SCAN)
+    floors = [np.linspace(least, most, SCAN), typical, band.floor(typical), [rates.min()]]
+
+    def thresholds(floors: Floats) -> Floats:
+        return within(curves, floors[:, None], band.ceiling(floors[:, None]), nu)
+
+    floor = highest_point(
+        lambda floors: gain(thresholds(floors)),
+        np.concatenate(floors).clip(least, most),
+        near=float(rates.min()),
+        width=len(rates),
+    )
+    return Placement(thresholds(np.array([floor]))[0], nu)

@@ -10,6 +10,7 @@ from rto_tf.core.messages import InputError
 from rto_tf.core.rules.ramp import Ramp
 from rto_tf.core.solvers import band
 from rto_tf.core.solvers.buckets import OpeningBuckets, worth_bucketing
+from rto_tf.core.solvers.gain import LabelGain
 from rto_tf.core.solvers.problem import Goal, Solution
 from rto_tf.core.solvers.rate_curves import RateCurves
 from rto_tf.core.types import Floats
@@ -46,36 +47,29 @@ class ExactSolver:
                 return placed
 
     def _place(self, curves: RateCurves, epsilon: float) -> band.Placement:
-        rho = self._goal.rho
-        if rho == "optimal":
-            return band.at_best_rho(curves, epsilon)
-        if rho == "preserve":
-            return band.at_overall_rate(curves, epsilon, self._budget)
-        if rho == "labels":
-            return band.at_best_gain(curves, epsilon, self._gain, self._ramp.gamma)
-        return band.at_fixed_rho(curves, epsilon, rho)
+        goal, shape = self._goal, band.Band.of(self._goal, epsilon)
+        if goal.rho == "labels" and goal.level_up:
+            return band.at_best_band(curves, shape, goal, self._gain)
+        if goal.rho == "labels":
+            return band.at_best_gain(curves, shape, self._gain, self._ramp.gamma)
+        if goal.level_up:
+            return band.levelled_up(curves, shape, goal.ramp)
+        if goal.rho == "optimal":
+            return band.at_best_rho(curves, shape)
+        if goal.rho == "preserve":
+            return band.at_overall_rate(curves, shape, self._budget)
+        return band.at_fixed_rho(curves, shape, goal.rho)
 
-    def _curves(self, weights: Floats | None) -> RateCurves:
-        f = self._ramp.f(self._x)
-        return RateCurves(f, self._sample.codes, weights, self._count, self._ramp)
+    @functools.cached_property
+    def _gain(self) -> LabelGain:
+        return LabelGain(self._sample, self._ramp)
 
     @functools.cached_property
     def _row_curves(self) -> RateCurves:
-        return self._curves(self._sample.weights)
-
-    @functools.cached_property
-    def _label_curves(self) -> RateCurves:
-        """The curves under the weights w(1 + y), which stay positive where a group has no yes."""
-        labels, weights = self._sample.labels, self._sample.weights
-        assert labels is not None
-        return self._curves(1 + labels if weights is None else (1 + labels) * weights)
-
-    def _gain(self, thresholds: Floats) -> float:
-        """E[h · (y - c)] for the break-even chance c, as E[h · (1 + y)] - (1 + c) · E[h]."""
-        plain, labelled = self._row_curves, self._label_curves
-        approved = plain.totals @ plain.rates(thresholds)
-        gain = labelled.totals @ labelled.rates(thresholds)
-        return float((gain - (1 + self._ramp.scale.break_even) * approved) / plain.totals.sum())
+        if self._goal.rho == "labels":
+            return self._gain.plain
+        f, sample = self._ramp.f(self._x), self._sample
+        return RateCurves(f, sample.codes, sample.weights, self._count, self._ramp)
 
 
 def base_rate(sample: Sample, scale: Scale) -> float:

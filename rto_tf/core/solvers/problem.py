@@ -15,6 +15,9 @@ class Goal:
 
     ramp: Ramp
     rho: RhoRule | float
+    min_ratio: float = 1.0
+    level_up: bool = False
+    within: tuple[str, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,11 +10,13 @@ no rounding error is carried from one group to the next.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
 from rto_tf.core.messages import InputError
 from rto_tf.core.rules.ramp import Ramp
+from rto_tf.core.solvers.scan import in_parts
 from rto_tf.core.types import Floats, Ints
 
 _WHOLE_SHARE = 2.0**61
@@ -69,13 +71,25 @@ class RateCurves:
         fallen = _interpolate(at, self._knots, self._fallen, self._tops)
         return self.high - fallen * ((self.high - self.low) / self._fall)
 
-    def thresholds(self, rate: float) -> Floats:
+    def overall_rates(self, count: int) -> Floats:
+        """Returns the rate over all groups at `count` common thresholds, from `first` to `last`."""
+        shares = self.totals / self.totals.sum()
+        grid = np.linspace(self.first, self.last, count)
+        return in_parts(lambda part: self.rates(part[:, None]) @ shares, grid, len(shares))
+
+    def thresholds(self, rate: Floats | float) -> Floats:
         """Returns the least threshold that gives each group this rate.
 
-        For a rate of `high`, which has no least, it returns the greatest.
+        For a rate of `high`, which has no least, it returns the greatest. A column of rates gives
+        a row of thresholds for each.
         """
-        share = min(max((self.high - rate) / (self.high - self.low), 0.0), 1.0)
-        at = np.minimum(self._tops + max(round(share * self._fall), 1), self._bottoms)
+        share = (self.high - rate) / (self.high - self.low)
+        if isinstance(share, float):
+            # Root finders call this with one rate, many times, and NumPy is slow on one number.
+            fallen: Any = max(round(min(max(share, 0.0), 1.0) * self._fall), 1)
+        else:
+            fallen = np.rint(share.clip(0, 1) * self._fall).astype(np.int64).clip(1)
+        at = np.minimum(self._tops + fallen, self._bottoms)
         return self.first + self._step * _interpolate(at, self._fallen, self._knots, self._origins)
 
 

@@ -2,6 +2,10 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
+from rto_tf.core.types import Floats
+
 
 def bracket_root(
     function: Callable[[float], float], left: float, right: float, tolerance: float
@@ -32,3 +36,36 @@ def bracket_root(
             right, below, above = point, value, above / 2 if last_side < 0 else above
         last_side = 1 if value > 0 else -1
     return left, right
+
+
+def falling_roots(
+    function: Callable[[Floats], Floats], left: Floats, right: Floats, tolerance: Floats | float
+) -> Floats:
+    """Returns where each of many continuous falling functions is within `tolerance` of 0.
+
+    One that is not positive at `left`, or not negative at `right`, gets that end.
+    The method is that of `bracket_root`, which stays apart as NumPy is slow on single numbers.
+    """
+    above, below = function(left), function(right)
+    roots = np.where(above <= tolerance, left, right)
+    is_open = (above > tolerance) & (below < -tolerance)
+    last_side, width = np.zeros(len(left)), right - left
+    for step in range(1, 400):
+        if not is_open.any():
+            break
+        fraction = np.divide(above, above - below, out=np.full(len(left), 0.5), where=is_open)
+        if step % 4 == 0:
+            fraction[right - left > width / 2] = 0.5
+            width = right - left
+        points = left + fraction * (right - left)
+        values = function(points)
+        roots = np.where(is_open, points, roots)
+        middle = (left + right) / 2
+        is_open &= (abs(values) > tolerance) & (left < middle) & (middle < right)
+        side = np.where(values > 0, 1, -1)
+        # The Illinois correction: an end that stays twice in a row counts for half.
+        kept = np.where(side == last_side, 0.5, 1.0)
+        left, above = np.where(side > 0, points, left), np.where(side > 0, values, above * kept)
+        right, below = np.where(side > 0, right, points), np.where(side > 0, below * kept, values)
+        last_side = side
+    return roots

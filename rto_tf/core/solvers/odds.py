@@ -1,0 +1,166 @@
+"""Equalized odds: both error rates within ε across groups.
+
+A rule puts each group at a point (x, y) of ROC space: its false and its true positive rate. As the
+threshold moves, a ramp of the usual width γ traces the group's ROC curve. A wider ramp blurs the
+scores, so it reaches the points under that curve, down to the diagonal, where the score no longer
+counts. All groups must lie in one square of side ε. So this places the square where the groups'
+best points in it are worth most, and then finds the ramp that gives each group its point.
+"""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from rto_tf.core.data.sample import RateName, Sample
+from rto_tf.core.solvers import band
+from rto_tf.core.solvers.error_rate import curves_of
+from rto_tf.core.solvers.problem import Goal, Solution
+from rto_tf.core.solvers.rate_curves import RateCurves
+from rto_tf.core.solvers.scan import SCAN, highest_point, in_parts
+from rto_tf.core.solvers.widths import ramps_through
+from rto_tf.core.types import Floats
+
+FALSE: RateName = "false_positive_rate"
+TRUE: RateName = "true_positive_rate"
+
+# While the square's left side is searched for, this many heights are tried for each.
+_HEIGHTS = 5
+_ROUNDING = 1e-10
+
+
+@dataclasses.dataclass(frozen=True)
+class _Choice:
+    """Each group's best point in a square, and its worth: -inf if the group can reach none.
+
+    `thresholds` is NaN for a point under the curve.
+    """
+
+    x: Floats
+    y: Floats
+    thresholds: Floats
+    gains: Floats
+
+
+class OddsSolver:
+    """Solves one vetted sample. A group that has rows of one label alone has one rate to meet."""
+
+    def __init__(self, sample: Sample, goal: Goal):
+        self._sample, self._ramp = sample, goal.ramp
+        self._whole = whole = sample.has_rate(FALSE) & sample.has_rate(TRUE)
+        if not whole.any():
+            return
+        self._false, self._true = (curves_of(sample, goal.ramp, r, whole) for r in (FALSE, TRUE))
+        price, total = goal.ramp.scale.break_even, sample.totals.sum()
+        self._worth = (1 - price) * self._true.totals / total, price * self._false.totals / total
+        self._first = min(self._false.first, self._true.first)
+        self._last = max(self._false.last, self._true.last)
+        self._favourites = self._best_along(
+            np.full(whole.sum(), self._first), np.full(whole.sum(), self._last)
+        )
+
+    def solve(self, epsilon: float) -> Solution:
+        """Returns the ramps of the most accurate square of side `epsilon`."""
+        count, side = len(self._whole), min(epsilon, 1.0)
+        thresholds, widths = np.zeros(count), np.full(count, self._ramp.gamma)
+        corner = {FALSE: 0.5 - side / 2, TRUE: 0.5 - side / 2}
+        if self._whole.any():
+            corner[FALSE], corner[TRUE] = self._best_square(side)
+            choice = self._choose(
+                np.array([[corner[FALSE]]]), np.array([[corner[TRUE]]]), side, True
+            )
+            thresholds[self._whole] = choice.thresholds[0]
+            if (under := np.isnan(thresholds)).any():
+                inner = under[self._whole]
+                thresholds[under], widths[under] = ramps_through(
+                    self._sample, self._ramp, under, choice.x[0, inner], choice.y[0, inner]
+                )
+        for rate, floor in corner.items():
+            if (partial := self._sample.has_rate(rate) & ~self._whole).any():
+                curves = curves_of(self._sample, self._ramp, rate, partial)
+                thresholds[partial] = band.within(curves, floor, floor + side)
+        return Solution(self._ramp.at(thresholds, widths))
+
+    def _best_square(self, side: float) -> tuple[float, float]:
+        """Returns the square's lower left corner."""
+        width = 4 * len(self._favourites)
+
+        def floor(left: Floats, share: Floats) -> Floats:
+            # A lower square holds no better point, and a higher one is out of some group's reach.
+            x = left + share * side
+            reach = self._true.rates(self._false.thresholds(x)).min(axis=-1, keepdims=True)
+            return np.maximum(np.where(x < 1, reach, 1), x)
+
+        def worth(left: Floats, share: Floats) -> Floats:
+            return self._choose(left, floor(left, share), side, False).gains.sum(axis=-1)
+
+        shares = np.linspace(0, 1, _HEIGHTS if side else 1)[:, None, None]
+        typical = self._false.overall_rates(SCAN)
+        lefts = np.concatenate([np.linspace(0, 1, SCAN), typical, typical - side]).clip(0, 1 - side)
+        left = highest_point(
+            lambda lefts: worth(lefts[:, None], shares).max(axis=0),
+            lefts,
+            near=float(self._false.rates(0.0).min()),
+            width=width * len(shares),
+        )
+        at = np.array([[left]])
+        share = highest_point(
+            lambda shares: worth(at, shares[:, None]),
+            np.linspace(0, 1, 33 if side else 1),
+            0,
+            width,
+        )
+        return left, floor(at, np.array([[share]])).item()
+
+    def _choose(self, left: Floats, floor: Floats, side: float, thorough: bool) -> _Choice:
+        """Returns each group's best point (columns) in each square (rows)."""
+        false, true, right, top = self._false, self._true, left + side, floor + side
+        # The stretch of a curve inside the square, if there is one, runs between these thresholds.
+        low = np.maximum(self._least(false, right), self._least(true, top))
+        high = np.minimum(self._greatest(false, left), self._greatest(true, floor))
+        is_met, high = low <= high, np.maximum(low, high)
+        tried = [np.clip(self._favourites, low, high), low, high]
+        if thorough:
+            tried.append(self._best_along(low[0], high[0])[None])
+        points: list[tuple[Any, ...]] = [(false.rates(t), true.rates(t), t, is_met) for t in tried]
+        # A curve that passes over the square offers its top left corner.
+        is_over = (true.rates(self._least(false, left)) >= top - _ROUNDING) & (top >= left)
+        points.append((left, top, np.nan, is_over))
+        # Any group can reach the diagonal.
+        start, end = np.maximum(left, floor), np.minimum(np.minimum(right, top), 1)
+        points += [(at, at, np.nan, start <= end + _ROUNDING) for at in (start, end)]
+
+        columns = [
+            np.stack(np.broadcast_arrays(low, *each)[1:]) for each in zip(*points, strict=True)
+        ]
+        x, y, thresholds, is_open = columns
+        gains = np.where(is_open, self._gains(x, y), -np.inf)
+        # The first of equals wins, which is a point on the curve if there is one.
+        best = np.argmax(gains >= gains.max(axis=0) - 1e-13, axis=0)[None]
+        return _Choice(
+            *(np.take_along_axis(each, best, 0)[0] for each in (x, y, thresholds, gains))
+        )
+
+    def _least(self, curves: RateCurves, rate: Floats) -> Floats:
+        """Returns the least threshold at which a rate is at most this."""
+        return np.where(rate < 1 - _ROUNDING, curves.thresholds(rate + _ROUNDING), self._first)
+
+    def _greatest(self, curves: RateCurves, rate: Floats) -> Floats:
+        """Returns the greatest threshold at which a rate is at least this."""
+        return np.where(rate > _ROUNDING, curves.thresholds(rate - _ROUNDING), self._last)
+
+    def _best_along(self, low: Floats, high: Floats) -> Floats:
+        """Returns each group's most accurate threshold between two."""
+
+        def gains(shares: Floats) -> Floats:
+            thresholds = low + shares[:, None] * (high - low)
+            return self._gains(self._false.rates(thresholds), self._true.rates(thresholds))
+
+        shares = np.linspace(0, 1, SCAN)
+        thresholds = low + shares[:, None] * (high - low)
+        # Among equals the one nearest the base model's cutoff wins.
+        merits = in_parts(gains, shares, len(low)) - 1e-12 * abs(thresholds)
+        return thresholds[merits.argmax(axis=0), np.arange(len(low))]
+
+    def _gains(self, x: Floats, y: Floats) -> Floats:
+        return self._worth[0] * y - self._worth[1] * x

@@ -1,0 +1,109 @@
+"""Warns of scores and labels that do not seem to mean what the options say they do."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from rto_tf.core.data.sample import Sample
+from rto_tf.core.data.scales import Scale
+from rto_tf.core.messages import Message, warn
+from rto_tf.core.options import Options
+from rto_tf.core.rules.ramp import Ramp
+from rto_tf.core.types import Bools, Floats
+
+
+def warn_of_misread_rows(sample: Sample, scale: Scale) -> None:
+    """Warns if the base model has one answer for all, or does far worse than chance."""
+    if sample.has_one_answer(scale):
+        warn(
+            "The base model gives every row the same answer, so there is no gap to see. The scores "
+            "run from {least:.4g} to {most:.4g}; check that {@score_type:{kind}} and {@cutoff} "
+            "describe them. A score such as a credit score needs {@score_type:points}.",
+            least=sample.scores.min(),
+            most=sample.scores.max(),
+            kind=scale.name,
+        )
+    elif sample.labels is not None and scale.decides:
+        _warn_of_reversed_labels(sample, sample.labels, sample.base(scale))
+
+
+def _warn_of_reversed_labels(sample: Sample, labels: Floats, base: Floats) -> None:
+    positives, yeses = sample.mean(labels), sample.mean(base)
+    if not 0 < positives < 1:
+        return
+    covariance = sample.mean(base * labels) - positives * yeses
+    correlation = covariance / math.sqrt(positives * (1 - positives) * yeses * (1 - yeses) or 1)
+    # Four standard errors under 0, so that chance alone hardly ever sets this off.
+    if correlation < -max(0.1, 4 / math.sqrt(np.nansum(sample.effective_rows) or math.inf)):
+        warn(
+            "The base model does far worse than chance on these {@labels}: it says yes to "
+            "{on_ones:.0%} of the rows labelled 1 and to {on_zeros:.0%} of the others. The label 1 "
+            "must be what a high score predicts; if yours are coded the other way round, pass "
+            "{@positive_label} or recode them.",
+            on_ones=yeses + covariance / positives,
+            on_zeros=yeses - covariance / (1 - positives),
+        )
+
+
+def warn_of_the_cutoff(sample: Sample, options: Options) -> None:
+    """Warns if the ramp around the cutoff, or ties at it, leave many decisions to chance."""
+    scale, ramp = options.scale, Ramp(options.scale, options.ramp.gamma, np.zeros(1))
+    widest = 4 * min(scale.break_even, 1 - scale.break_even)
+    start, end = (float(ends[0]) for ends in ramp.bends())
+    if options.cutoff is not None and ramp.gamma > widest + 4e-12:
+        warn(
+            "{@gamma}={gamma:g} makes the ramp around {@cutoff=}{cutoff:g} reach past the lowest "
+            "or the highest score, so even certain rows are randomised. Pass a gamma of at most "
+            "{widest:g}.",
+            gamma=options.gamma,
+            cutoff=options.cutoff,
+            widest=widest,
+        )
+    elif share := _share_over(0.2, sample, lambda scores: (start < scores) & (scores < end)):
+        warn(
+            "{@gamma}={gamma:g} leaves {share:.0%} of the rows to chance before any group is "
+            "adjusted, as so many scores lie from {start:.4g} to {end:.4g}. Pass a smaller "
+            "{@gamma}.",
+            gamma=options.gamma,
+            share=share,
+            start=start,
+            end=end,
+        )
+    cutoff = float(scale.score_at(np.array(scale.cutoff)))
+    rounding = sample.bucketing.rounding if sample.bucketing else 0.0
+    least, most = cutoff - rounding, cutoff + rounding
+    if share := _share_over(0.01, sample, lambda scores: (least <= scores) & (scores <= most)):
+        _warn_of_ties(sample, options, share, least)
+
+
+def _warn_of_ties(sample: Sample, options: Options, share: float, tied: float) -> None:
+    scale, lower = options.scale, sample.scores[sample.scores < tied]
+    remedy = Message("If they count as a yes, add a little to every score.")
+    if options.cutoff is not None:
+        below = float(scale.x(lower.max(keepdims=True))[0]) if len(lower) else scale.domain[0]
+        remedy = Message(
+            "For {cutoff:g} or more, pass {@cutoff=}{lower:.6g}; for more than {cutoff:g}, pass "
+            "one a little above it.",
+            cutoff=options.cutoff,
+            lower=(max(below, 0 if scale.logistic else below) + options.cutoff) / 2,
+        )
+    warn(
+        "{share:.1%} of the rows have a score exactly at the cutoff. The base model is taken to "
+        "say yes only above it, and the ramp gives those rows an even chance. {remedy}",
+        share=share,
+        remedy=remedy,
+    )
+
+
+def _share_over(limit: float, sample: Sample, holds: Callable[[Floats], Bools]) -> float:
+    """Returns the share of the rows whose scores pass a test, or 0 if it is at most `limit`."""
+    # Among many rows, a few settle it nearly always, and a fit is too quick for one more pass.
+    if sample.weights is None and len(sample.scores) > 200_000:
+        spread = np.random.default_rng(0).integers(len(sample.scores), size=8000)
+        if holds(sample.scores[spread]).mean() < limit / 2:
+            return 0.0
+    found = holds(sample.scores)
+    share = sample.mean(found.astype(np.float64))
+    # In a handful of rows, a share says nothing.
+    return share if share > limit and not share * sample.rows.sum() < 5 else 0.0
