@@ -74,7 +74,10 @@ def trials(
         fit, test = (Rows(*(column[half] for column in rows)) for half in halves)
         for name, tool in fitters.items():
             try:
-                predict, draws = tool(fit), DRAWS if tool in tools.DRAWING else 1
+                predict, draws = (
+                    tool(fit),
+                    DRAWS if getattr(tool, "func", tool) in tools.DRAWING else 1,
+                )
                 h = np.mean([predict(test.scores, test.groups) for _ in range(draws)], axis=0)
             except Exception:
                 if name not in tools.PEERS:

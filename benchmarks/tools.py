@@ -1,4 +1,4 @@
-"""rto-tf and its peers behind one interface. Each fits at ε = 0, and returns its public predict."""
+"""rto-tf and its peers behind one interface. Each fits, at ε = 0 unless told, and predicts."""
 
 from collections.abc import Callable
 from typing import Any
@@ -19,13 +19,15 @@ Predict = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 def ours(rows: Rows, **options: Any) -> Predict:
-    labels = rows.labels if options.get("rho") == "labels" else None
+    labels = rows.labels if options.get("rho") == "labels" or "criterion" in options else None
     return rto_tf.fit(rows.scores, rows.groups, labels=labels, **options).predict
 
 
-def error_parity(rows: Rows) -> Predict:
+def error_parity(
+    rows: Rows, criterion: str = "demographic_parity", epsilon: float = 0.0
+) -> Predict:
     model = RelaxedThresholdOptimizer(
-        predictor=lambda scores: scores, constraint="demographic_parity", tolerance=0.0
+        predictor=lambda scores: scores, constraint=criterion, tolerance=epsilon
     )
     model.fit(rows.scores, rows.labels, group=rows.groups, y_scores=rows.scores)
     return lambda scores, groups: model.predict(scores, group=groups)
@@ -51,6 +53,21 @@ def fairlearn(rows: Rows) -> Predict:
     return lambda scores, groups: model.predict(
         scores[:, None], sensitive_features=groups, random_state=random
     )
+
+
+def fairlearn_chances(rows: Rows, criterion: str, epsilon: float) -> Predict:
+    """Returns the chance of a yes behind its draws, which only a private method gives."""
+    model = ThresholdOptimizer(
+        estimator=_Scores(),
+        constraints=criterion,
+        prefit=True,
+        predict_method="predict",
+        tol=epsilon or None,
+    )
+    model.fit(rows.scores[:, None], rows.labels, sensitive_features=rows.groups)
+    return lambda scores, groups: model._pmf_predict(scores[:, None], sensitive_features=groups)[
+        :, 1
+    ]
 
 
 def holisticai(rows: Rows) -> Predict:

@@ -1,0 +1,103 @@
+"""The criteria other than statistical parity, beside the peers, on halvings of real scores."""
+
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+
+import rto_tf
+from benchmarks import tools
+from benchmarks.measure import Rows, rates, table
+from benchmarks.quality import DATA, SPLITS, Tool, mean, real_cases, regression_figures, trials
+
+# Each criterion, and the labels whose rows it compares.
+CRITERIA = {
+    "true_positive_rate_parity": (1,),
+    "false_positive_rate_parity": (0,),
+    "equalized_odds": (0, 1),
+}
+PEERS = ("error-parity", "fairlearn")
+
+
+def tables(scale: float) -> Iterator[str]:
+    splits = max(round(SPLITS * scale), 2)
+    # In a cross some group lacks a label in most halvings, and both peers then raise.
+    cases = {name: rows for name, rows in real_cases() if "×" not in name}
+    if not cases:
+        yield f"The criteria were NOT measured: {DATA} has no scores/*.csv.gz. Set RTO_TF_DATA."
+        return
+    classified = {name: rows for name, rows in cases.items() if np.isin(rows.labels, (0, 1)).all()}
+    for criterion in CRITERIA:
+        yield label_criterion(criterion, classified, splits)
+    for name in cases.keys() - classified.keys():
+        yield distributions(name, cases[name], splits)
+
+
+def label_criterion(criterion: str, cases: dict[str, Rows], splits: int) -> str:
+    is_odds, lines = len(CRITERIA[criterion]) > 1, []
+    figures = functools.partial(label_figures, CRITERIA[criterion])
+    for epsilon in (0, 0.05):
+        fitters = {"rto-tf": tools.ours, "error-parity": tools.error_parity}
+        # fairlearn has no tolerance for equalized odds.
+        if not (is_odds and epsilon):
+            fitters["fairlearn"] = tools.fairlearn_chances
+        given: dict[str, Tool] = {
+            name: functools.partial(tool, criterion=criterion, epsilon=epsilon)
+            for name, tool in fitters.items()
+        }
+        for name, rows in cases.items():
+            found = trials(rows, given, splits, figures)
+            leads = [found["rto-tf"][:, 0] - found[peer][:, 0] for peer in PEERS if peer in found]
+            line = [name, epsilon, *(side_by_side(found, column) for column in (0, 1))]
+            line.append(mean(100 * min(leads, key=np.nanmean), 2, "+"))
+            if is_odds:
+                line.append(side_by_side({n: found[n] for n in found if n != "error-parity"}, 2, 0))
+            lines.append(line)
+    header = ["Scores, group", "ε", "Accuracy, %", "Gap, points", "Lead in accuracy"]
+    return table(f"Held-out, `{criterion}`", header + ["Randomised, %"] * is_odds, lines)
+
+
+def label_figures(labels: tuple[int, ...], h: np.ndarray, test: Rows) -> list[float]:
+    gap = max(np.ptp(rates(h[test.labels == y], test.groups[test.labels == y])) for y in labels)
+    return [1 - np.mean(abs(h - test.labels)), gap, np.mean(abs(h - 0.5) < 0.5 - 1e-9) + 0 * gap]
+
+
+def side_by_side(found: dict[str, np.ndarray], column: int, digits: int = 2) -> str:
+    return " / ".join(f"{100 * np.nanmean(each[:, column]):.{digits}f}" for each in found.values())
+
+
+def distributions(name: str, rows: Rows, splits: int) -> str:
+    """On the fit half, equipy's mix is tuned to the distance that we reach."""
+    lines = []
+    for epsilon in (0, 0.05, 0.1, 0.2):
+        found = []
+        for seed in range(splits):
+            halves = np.array_split(np.random.default_rng(seed).permutation(len(rows.scores)), 2)
+            fit, test = (Rows(*(column[half] for column in rows)) for half in halves)
+            options = {"criterion": "distribution_parity", "score_type": "regression"}
+            ours = rto_tf.fit(fit.scores, fit.groups, epsilon=epsilon, **options).predict
+            reached = regression_figures(ours(fit.scores, fit.groups), fit)[2]
+            found.append([changes(each, fit, test) for each in (ours, mixed_to(reached, fit))])
+        cells = (" / ".join(f"{v:.4f}" for v in pair) for pair in np.mean(found, axis=0).T)
+        lines.append([epsilon, *cells])
+    header = ["ε", "Distance, fit", "Change, fit", "Distance, held-out", "Change, held-out"]
+    return table(f"`distribution_parity` on {name}", header, lines)
+
+
+def mixed_to(distance: float, fit: Rows) -> tools.Predict:
+    """Returns equipy's predict with the most of the raw score that keeps within a distance."""
+    transform = tools.equipy(fit)
+    fair = transform(fit.scores, fit.groups)
+    shares = np.linspace(0, 1, 201)
+    found = [regression_figures(fair + s * (fit.scores - fair), fit)[2] for s in shares]
+    share = shares[np.less_equal(found, distance)].max(initial=0)
+    return functools.partial(transform, epsilon=float(share))
+
+
+def changes(predict: tools.Predict, *halves: Rows) -> list[float]:
+    """Returns the KS distance, and the mean squared change to the scores, on each half."""
+    found = []
+    for rows in halves:
+        h = predict(rows.scores, rows.groups)
+        found += [regression_figures(h, rows)[2], np.mean((h - rows.scores) ** 2)]
+    return found
