@@ -2,8 +2,13 @@
 
 import dataclasses
 import math
+from typing import Any
+
+import numpy as np
 
 from rto_tf.core.data.sample import FEW_ROWS
+from rto_tf.core.measuring.comparison import Comparison
+from rto_tf.core.measuring.rates import Rates
 from rto_tf.core.review.audit_result import Audit
 from rto_tf.core.review.limits import widest_groups
 from rto_tf.core.types import Group
@@ -33,19 +38,32 @@ def number(value: float | None) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Units:
-    """Writes rates as percentages and gaps as points, or both in a regression's own units."""
+    """Writes shares as percentages and gaps as points, or both in a regression's own units."""
 
     regression: bool
     decimals: int
 
     @classmethod
-    def of(cls, audit: Audit) -> "Units":
-        """Chooses enough decimals to show the gap of the base model, or of rare decisions."""
-        means = [abs(found.rate_before) for found in audit.groups.values()]
+    def of_rates(cls, audit: Audit) -> "Units":
+        """Chooses enough decimals to show the base model's differences, or rare decisions."""
+        means = [found.rate_before for found in audit.groups.values()]
+        largest = max(map(abs, means))
         if audit.policy.options.scale.decides:
-            return cls(False, 1 if max(means) >= 0.05 else 2 if max(means) >= 0.005 else 3)
-        scale = max(audit.gap_before, max(means) * 1e-6) or 1.0
-        return cls(True, max(2 - math.floor(math.log10(scale)), 0))
+            return cls._for_shares(largest)
+        spread = max(max(means) - min(means), largest * 1e-6) or 1.0
+        return cls(True, max(2 - math.floor(math.log10(spread)), 0))
+
+    @classmethod
+    def of_gaps(cls, audit: Audit) -> "Units":
+        """The same, for what the policy's criterion compares."""
+        options, (first, *_) = audit.policy.options, audit.evidence.compared_before
+        if options.fairness.one_rate == "rate":
+            return cls.of_rates(audit)
+        return cls._for_shares(np.nan_to_num(first.typical).max() if options.scale.decides else 1)
+
+    @classmethod
+    def _for_shares(cls, largest: float) -> "Units":
+        return cls(False, 1 if largest >= 0.05 else 2 if largest >= 0.005 else 3)
 
     def rate(self, value: float | None) -> str:
         if value is None or not self.regression:
@@ -77,25 +95,36 @@ class Facts:
     @classmethod
     def of(cls, audit: Audit) -> "Facts":
         found = list(audit.groups.values())
+        sizes = np.min([each.sizes for each in audit.evidence.compared], axis=0)
         rows = [g.rows for g in found if g.rows is not None]
         return cls(
             rows=sum(rows) if len(rows) == len(found) else None,
-            ratio_before=_ratio([g.rate_before for g in found]),
-            ratio=_ratio([g.rate for g in found]),
+            ratio_before=_ratio(audit, audit.evidence.compared_before),
+            ratio=_ratio(audit, audit.evidence.compared),
             widest=None if audit.gap_bound is None else widest_groups(audit),
             unseen=[group for group, g in audit.groups.items() if not g.known],
             absent=[group for group in audit.policy.groups if group not in audit.groups],
             small=[
-                group
-                for group, g in audit.groups.items()
-                if g.effective_rows is not None and round(g.effective_rows) < FEW_ROWS
+                g for g, size in zip(audit.groups, sizes, strict=True) if size.round() < FEW_ROWS
             ],
         )
 
 
-def _ratio(rates: list[float]) -> float | None:
-    low, high = min(rates), max(rates)
-    if len(rates) < 2 or low < 0 or high <= 0:
-        return None
+def _ratio(audit: Audit, compared: tuple[Comparison, ...]) -> float | None:
+    ratio = compared[0].ratio(audit.policy.options.scale) if len(compared) == 1 else None
     # Rounded down, since readers hold it to a line such as four fifths.
-    return math.floor(low / high * 1000 + 1e-9) / 1000
+    return None if ratio is None else math.floor(ratio * 1000 + 1e-9) / 1000
+
+
+def error_rate_rows(before: Rates, after: Rates) -> list[tuple[Any, ...]]:
+    """Returns, for each group: its rows that count, and each rate with its interval."""
+
+    def known(*values: float) -> tuple[float, ...] | None:
+        return values if np.isfinite(values).all() else None
+
+    def cell(rates: Rates, k: int) -> tuple[float | None, Any]:
+        value = float(rates.values[k])
+        return None if math.isnan(value) else value, known(*(ends[k] for ends in rates.interval))
+
+    sizes = np.nan_to_num(after.sizes).tolist()
+    return [(size, cell(before, k), cell(after, k)) for k, size in enumerate(sizes)]

@@ -17,16 +17,16 @@ _COSTS = {
 
 def frontier_plot(frontier: Frontier, audit: Audit) -> Figure:
     """Draws the cost, where there are labels, beside the gap."""
-    regression = not audit.policy.options.scale.decides
+    options = audit.policy.options
     known = [name for name in _COSTS if getattr(frontier.points[0], name) is not None]
     titles = {name: _COSTS[name] for name in known[:1]}
-    titles["gap"] = "Gap" if regression else "Gap, in percentage points"
+    titles["gap"] = "Gap, in percentage points" if options.gap_is_a_share else "Gap"
     figure = drawing.new_figure(3.1)
     panels = figure.subplots(1, len(titles), squeeze=False)[0]
     for axes, (name, title) in zip(panels, titles.items(), strict=True):
         _panel(axes, frontier, audit, name)
         axes.set(title=title, xlabel="ε, the gap allowed")
-        if not regression:
+        if options.gap_is_a_share if name == "gap" else options.scale.decides:
             drawing.in_percent(axes.yaxis, "" if name == "gap" else "%")
     drawing.add_legend(figure)
     return figure

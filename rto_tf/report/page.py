@@ -5,19 +5,23 @@ import html
 from typing import Any
 
 import jinja2
+import numpy as np
 from matplotlib.figure import Figure
 
 from rto_tf import __version__
 from rto_tf.core import files
+from rto_tf.core.measuring.rates import Rates
 from rto_tf.core.messages import InputError
-from rto_tf.core.options import option_values
+from rto_tf.core.options import OPTION_NAMES, option_values
 from rto_tf.core.printout import group_label, reading_order
 from rto_tf.core.review.audit_result import Audit
 from rto_tf.core.review.frontier import Frontier
 from rto_tf.report import drawing, figures
+from rto_tf.report.distributions_plot import distributions_plot
 from rto_tf.report.frontier_plot import frontier_plot
 from rto_tf.report.rates_plot import rates_plot
 from rto_tf.report.scores_plot import MOST_PANELS, scores_plot
+from rto_tf.report.words import Words
 
 
 class Report:
@@ -47,7 +51,7 @@ class Report:
     def _repr_html_(self) -> str:
         # A frame keeps the page's styles and the notebook's apart.
         return (
-            '<iframe title="Statistical parity report" sandbox '
+            '<iframe title="Fairness report" sandbox '
             f'style="width:100%;height:50em;border:0" srcdoc="{html.escape(self.html)}"></iframe>'
         )
 
@@ -57,7 +61,7 @@ def _check_frontier(frontier: Any, audit: Audit) -> None:
         raise InputError(
             "`frontier` must be the result of rto_tf.frontier; got {frontier!r}.", frontier=frontier
         )
-    for name in ("score_type", "cutoff", "gamma", "rho", "output_range"):
+    for name in (n for n in OPTION_NAMES if n not in ("epsilon", "unknown_group", "decision_seed")):
         theirs, ours = (getattr(p, name) for p in (frontier.points[0].policy, audit.policy))
         if theirs != ours:
             raise InputError(
@@ -77,12 +81,13 @@ def _render(audit: Audit, frontier: Frontier | None) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    units = figures.Units.of(audit)
+    units, gap_units = figures.Units.of_rates(audit), figures.Units.of_gaps(audit)
     environment.filters.update(
         label=group_label,
         rate=units.rate,
-        gap=units.gap,
-        bound=units.bound,
+        compared=gap_units.rate,
+        gap=gap_units.gap,
+        bound=gap_units.bound,
         share=figures.share,
         count=figures.count,
         number=figures.number,
@@ -91,7 +96,12 @@ def _render(audit: Audit, frontier: Frontier | None) -> str:
     rule = policy.rule_for(list(audit.groups))
     with drawing.style():
         plots = {
-            "rates": _image(rates_plot(audit)),
+            "compared": [
+                _image(
+                    rates_plot(audit, k) if isinstance(each, Rates) else distributions_plot(audit)
+                )
+                for k, each in enumerate(audit.evidence.compared)
+            ],
             "scores": _image(scores_plot(audit)),
             "frontier": frontier and _image(frontier_plot(frontier, audit)),
         }
@@ -102,17 +112,32 @@ def _render(audit: Audit, frontier: Frontier | None) -> str:
         groups=sorted(audit.groups.items(), key=lambda item: reading_order(item[0])),
         plots=plots,
         regression=units.regression,
+        in_points=not gap_units.regression,
+        fairness=policy.options.fairness,
+        words=Words.of(policy.options),
+        error_rates=_error_rates(audit),
         facts=figures.Facts.of(audit),
         panels=len(audit.groups) <= MOST_PANELS,
         rules={group: rule.in_words(k) for k, group in enumerate(audit.groups)},
+        cutoff=float(rule.scale.score_at(np.array(rule.scale.cutoff))),
         caption=rule.caption,
         options={
             name: value
             for name, value in option_values(policy.options).items()
-            if value is not None
+            if value is not None and value is not False
         },
         version=__version__,
     )
+
+
+def _error_rates(audit: Audit) -> dict[str, dict[Any, Any]]:
+    """Returns each group's figures for each error rate that the policy's criterion compares."""
+    pairs = zip(audit.evidence.compared_before, audit.evidence.compared, strict=True)
+    return {
+        after.name: dict(zip(audit.groups, figures.error_rate_rows(before, after), strict=True))
+        for before, after in pairs
+        if isinstance(before, Rates) and isinstance(after, Rates) and after.name != "rate"
+    }
 
 
 def _image(figure: Figure) -> str:

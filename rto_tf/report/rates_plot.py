@@ -1,20 +1,27 @@
-"""Each group's rate before and after."""
+"""Each group's rate before and after: the plain one, or an error rate."""
 
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
+from rto_tf.core.measuring.rates import Rates
 from rto_tf.core.review.audit_result import Audit
 from rto_tf.report import drawing
+from rto_tf.report.words import Words
 
 
-def rates_plot(audit: Audit) -> Figure:
-    """Draws a named row for each group, or a ranked column where there are too many to name."""
-    groups = sorted(audit.groups, key=lambda group: audit.groups[group].rate_before)
-    found = [audit.groups[group] for group in groups]
-    before, after = np.array([(g.rate_before, g.rate) for g in found]).T
-    low, high = np.array([g.interval or (np.nan, np.nan) for g in found]).T
+def rates_plot(audit: Audit, compared: int = 0) -> Figure:
+    """Draws a named row for each group, or a ranked column where there are too many to name.
+
+    `compared` picks one of the rates that the policy's criterion compares.
+    """
+    old, new = audit.evidence.compared_before[compared], audit.evidence.compared[compared]
+    assert isinstance(new, Rates)
+    # Groups that are compared with each other stand together.
+    order, names = np.lexsort((old.typical, new.strata)), list(audit.groups)
+    groups = [names[k] for k in order]
+    before, after, low, high = (each[order] for each in (old.typical, new.values, *new.interval))
     places = np.arange(1, len(groups) + 1)
     named = len(groups) <= drawing.MOST_NAMES
 
@@ -42,11 +49,12 @@ def rates_plot(audit: Audit) -> Figure:
         bars(places, low, high, color=colour, linewidth=width, label=label, zorder=1.5, **many)
     axes.grid(axis="both" if named else "y")
     values = axes.xaxis if named else axes.yaxis
-    if not audit.policy.options.scale.decides:
-        values.set_label_text("Mean prediction")
-    else:
-        values.set_label_text("Rate of yes")
-        (axes.set_xlim if named else axes.set_ylim)(-0.01 * max(before.max(), after.max()), None)
+    title = Words.of(audit.policy.options).rate if new.name == "rate" else new.title
+    values.set_label_text(title.capitalize())
+    if audit.policy.options.scale.decides:
+        (axes.set_xlim if named else axes.set_ylim)(
+            -0.01 * np.nan_to_num([before, after]).max(), None
+        )
         drawing.in_percent(values)
     drawing.add_legend(figure)
     return figure

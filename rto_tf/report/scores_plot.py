@@ -8,9 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
+from rto_tf.core.printout import listing_order
 from rto_tf.core.review.audit_result import Audit
 from rto_tf.core.rules.rule import Rule
 from rto_tf.report import drawing
+from rto_tf.report.words import Words
 
 MOST_PANELS = 12
 # Stops short of black, so that the marks on top stay visible in print.
@@ -33,8 +35,10 @@ def _panels(audit: Audit, rule: Rule, heights: np.ndarray) -> Figure:
     columns = 3 if count == 3 or count > 4 else min(count, 2)
     rows, limits = math.ceil(count / columns), _limits(audit)
     figure = drawing.new_figure(0.8 + rows * (1.7 if rows == 1 else 1.25))
-    for k, (group, found) in enumerate(audit.groups.items()):
-        axes = figure.add_subplot(rows, columns, k + 1)
+    groups = list(audit.groups)
+    for place, k in enumerate(listing_order(groups, audit.policy.options)):
+        group, found = groups[k], audit.groups[groups[k]]
+        axes = figure.add_subplot(rows, columns, place + 1)
         axes.stairs(heights[k] * 0.9, edges, fill=True, color=drawing.LIGHT, label="Scores")
         axes.set_title(drawing.name(group, 84 // columns))
         axes.set(xlim=limits, ylim=(-0.03, 1.05), yticks=[])
@@ -48,8 +52,14 @@ def _panels(audit: Audit, rule: Rule, heights: np.ndarray) -> Figure:
         scores = np.union1d(edges, np.linspace(ends[0], ends[1], 25))
         h = rule.predict(scores, np.full(len(scores), k))
         _cutoff(axes, rule)
-        axes.plot(scores, h, color=drawing.ACCENT, linewidth=1.8, label="Chance of a yes, after")
-        axes.set_yticks([0, 1], ["0%", "100%"] if k % columns == 0 else ["", ""])
+        axes.plot(
+            scores,
+            h,
+            color=drawing.ACCENT,
+            linewidth=1.8,
+            label=f"Chance of {Words.of(audit.policy.options).yes}, after",
+        )
+        axes.set_yticks([0, 1], ["0%", "100%"] if place % columns == 0 else ["", ""])
     figure.supxlabel(_units(audit), fontsize=9)
     return figure
 
@@ -84,7 +94,7 @@ def _rows(audit: Audit, rule: Rule, heights: np.ndarray) -> Figure:
             np.repeat(end, 2),
             color=drawing.ACCENT,
             linewidth=0.4,
-            label="Ramp: no to its left, yes to its right",
+            label="Ramp: {} to its left, {} to its right".format(*rule.scale.answers),
             **many,
         )
     axes.set(xlim=_limits(audit), ylim=extent[2:], xlabel=_units(audit))
