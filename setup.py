@@ -32,6 +32,8 @@ setup(
     ],
     extras_require={
         "beam": ["apache-beam>=2.74,<3"],
+        # TFX pins scikit-learn to 1.5, so a higher bound would keep the two extras apart.
+        "sklearn": ["scikit-learn>=1.5.1,<2"],
         # TFX 1.16 imports dill and pip without declaring them.
         "tfx": ["tfx>=1.16,<1.22", "dill", "pip"],
     },
