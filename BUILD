@@ -28,7 +28,7 @@ py_library(
     ]),
     data = glob([
         "docs/**",
-        "tests/golden/*",
+        "tests/golden/**",
     ]) + [
         "README.md",
         "pyproject.toml",
@@ -76,7 +76,6 @@ py_library(
         "tfx_components_test",
         ":tfx_components",
         [
-            "tests/tfx_components/test_agreement.py",
             "tests/tfx_components/test_eval_config.py",
             "tests/tfx_components/test_executor.py",
         ],

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rto_tf.core.data.groups import read_feature_names
+from rto_tf.core.data.regrouping import Regrouping
 from rto_tf.core.messages import InputError
 from rto_tf.core.sketch import Sketch
 
@@ -29,7 +30,7 @@ class BuildSketch(beam.PTransform):
         score: The column of scores.
         label: The column of labels, if there is one.
         weight: The column of weights, if there is one.
-        **layout: `score_type`, `score_range` and `buckets`, as for `rto_tf.Sketch`.
+        **layout: `score_type`, `score_range`, `buckets` and `regroup`, as for `rto_tf.Sketch`.
     """
 
     def __init__(
@@ -46,7 +47,7 @@ class BuildSketch(beam.PTransform):
         if not features:
             raise InputError('{@group_features} is empty. Name a column, such as ["sex"].')
         # A wrong layout should fail here, not on a worker.
-        Sketch(**layout)
+        Regrouping(Sketch(**layout).regroup).features_among(features)
         self._combiner = _SketchFn(features, score, label, weight, layout)
 
     def expand(self, rows: beam.PCollection) -> beam.PCollection:
@@ -116,7 +117,7 @@ class _SketchFn(beam.CombineFn):
         if absent := [name for name in self._names if name not in present]:
             raise InputError(
                 "An element has no column {absent!l}; it has {present!l}. Check "
-                "{@group_features}, `score`, `label` and `weight`; a missing group is None.",
+                "{@group_features}, {@score}, {@label} and {@weight}; a missing group is None.",
                 absent=absent,
                 present=present,
             )
@@ -140,9 +141,9 @@ def one_value_a_row(name: str, column: Any) -> Any:
     lengths = pc.list_value_length(column).fill_null(0).to_numpy()
     if lengths.max(initial=0) > 1:
         raise InputError(
-            "The column {name!r} must hold one value a row, but a row has {max}. Pick the one "
+            "The column {name!r} must hold one value a row, but a row has {count}. Pick the one "
             "that counts.",
             name=name,
-            max=lengths.max(),
+            count=lengths.max(),
         )
     return column.flatten().take(pa.array(lengths.cumsum() - 1, mask=lengths == 0))

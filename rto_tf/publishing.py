@@ -10,8 +10,9 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
-from rto_tf.core.messages import InputError
-from rto_tf.core.policy import POLICY_IN_SAVED_MODEL, Policy
+from rto_tf.core.messages import InputError, Message
+from rto_tf.core.policy import Policy
+from rto_tf.core.prefixes import DEFAULT_PREFIX, policy_in_saved_model
 
 GRAPH_FILE = "saved_model.pb"
 
@@ -19,12 +20,14 @@ gfile = tf.io.gfile
 
 
 @contextlib.contextmanager
-def publish(destination: str | os.PathLike[str], policy: Policy) -> Iterator[str]:
+def publish(
+    destination: str | os.PathLike[str], policy: Policy, prefix: str = DEFAULT_PREFIX
+) -> Iterator[str]:
     """Yields an empty local folder to write a SavedModel into, then moves it to `destination`.
 
-    The policy file is added on the way. A local destination appears in one rename. An object
-    store has no such rename, so its files are copied with saved_model.pb last, and nothing loads
-    before then. If the block or the move fails, nothing is left behind.
+    The policy file is added on the way, under `prefix`. A local destination appears in one rename.
+    An object store has no such rename, so its files are copied with saved_model.pb last, and
+    nothing loads before then. If the block or the move fails, nothing is left behind.
 
     Raises:
         ValueError: `destination` exists and is not an empty folder.
@@ -35,7 +38,7 @@ def publish(destination: str | os.PathLike[str], policy: Policy) -> Iterator[str
     can_rename = "://" not in target and not os.path.ismount(target)
     with _beside(target) if can_rename else tempfile.TemporaryDirectory() as staging:
         yield staging
-        policy_file = os.path.join(staging, POLICY_IN_SAVED_MODEL)
+        policy_file = os.path.join(staging, policy_in_saved_model(prefix))
         gfile.makedirs(os.path.dirname(policy_file))
         with gfile.GFile(policy_file, "wb") as file:
             file.write(policy.to_json().encode())
@@ -90,10 +93,9 @@ def _refuse_if_taken(target: str) -> None:
         return
     parent, name = os.path.split(target)
     base = parent if name.isdecimal() else target
-    taken = versions(base)
-    remedy = (
-        f"the next version, {gfile.join(base, str(taken[-1] + 1))}" if taken else "a new folder"
-    )
+    remedy = Message("a new folder")
+    if taken := versions(base):
+        remedy = Message("the next version, {path}", path=gfile.join(base, str(taken[-1] + 1)))
     raise InputError(
         "The destination {target} already exists, and is never overwritten. Pass {remedy}.",
         target=target,

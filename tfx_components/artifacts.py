@@ -5,7 +5,6 @@ Vertex AI imports an artifact's class by its TYPE_NAME, so each name is the clas
 
 from tfx.types import Artifact
 
-POLICY_FILE = "policy.json"
 AUDIT_FILE = "audit.json"
 PAGE_FILE = "report.html"
 

@@ -1,8 +1,10 @@
-"""Reads the base model's blessing, and writes ours with its reason."""
+"""Judges the exported model, and writes its blessing with the reason."""
 
 from __future__ import annotations
 
+import dataclasses
 import os
+from collections.abc import Mapping, Sequence
 
 from absl import logging
 from tfx.components.evaluator import constants
@@ -10,12 +12,39 @@ from tfx.components.util.model_utils import is_model_blessed
 from tfx.types import Artifact
 from tfx.utils import io_utils
 
-from rto_tf.core.messages import InputError
+from rto_tf.core.messages import InputError, Message
 from rto_tf.core.review.audit_result import Audit
+from rto_tf.core.review.limits import objections
 from tfx_components.evaluation import same_path
 
 
-def objections_to_base(blessing: Artifact | None, model: Artifact) -> list[str]:
+@dataclasses.dataclass(frozen=True)
+class Findings:
+    """What a model is judged on.
+
+    Attributes:
+        audit: Of the held-out rows if there are any, and otherwise of the fit rows.
+        fit_audit: Of the fit rows, where `audit` is of held-out ones.
+        split: The name of the held-out split.
+        wrong_rows: On how many held-out rows the exported model departs from its policy.
+        caveats: What could not be checked. These do not stand in the way of a blessing.
+    """
+
+    audit: Audit
+    fit_audit: Audit | None = None
+    split: str = ""
+    wrong_rows: int = 0
+    caveats: Sequence[Message] = ()
+
+    @property
+    def absence(self) -> Message | None:
+        """Names the policy's groups that the audit says nothing about, if there are any."""
+        absent = [group for group in self.audit.policy.groups if group not in self.audit.groups]
+        template = "The split {split!r} has no rows of {absent!l}"
+        return Message(template, split=self.split, absent=absent) if absent else None
+
+
+def objections_to_base(blessing: Artifact | None, model: Artifact) -> list[Message]:
     """Returns why the base model's blessing stands in the way, if it does."""
     if blessing is None:
         return []
@@ -24,42 +53,92 @@ def objections_to_base(blessing: Artifact | None, model: Artifact) -> list[str]:
     )
     if blessed_model and not same_path(blessed_model, model.uri):
         raise InputError(
-            "`model_blessing` is of another model: {blessed_model}, not {uri}. Pass "
+            "{@model_blessing} is of another model: {blessed_model}, not {uri}. Pass "
             'model_blessing=evaluator.outputs["blessing"], from the Evaluator of this model.',
             blessed_model=blessed_model,
             uri=model.uri,
         )
     if not blessing.has_custom_property(constants.ARTIFACT_PROPERTY_BLESSED_KEY):
         return [
-            "The base model was not blessed, as the Evaluator's config has no threshold; add one, "
-            "or leave `model_blessing` out."
+            Message(
+                "The base model was not blessed, as the Evaluator's config has no threshold; add "
+                "one, or leave {@model_blessing} out."
+            )
         ]
-    return [] if is_model_blessed(blessing) else ["The base model was not blessed."]
+    return [] if is_model_blessed(blessing) else [Message("The base model was not blessed.")]
+
+
+def objections_to(findings: Findings, limits: Mapping[str, float]) -> list[Message]:
+    """Returns why the exported model does not deserve a blessing, if it does not."""
+    found = []
+    if findings.wrong_rows:
+        found.append(
+            Message(
+                "The exported model disagrees with the policy on {rows:,} held-out rows: it does "
+                "not serve the scores or the groups that were evaluated.",
+                rows=findings.wrong_rows,
+            )
+        )
+    audits = filter(None, [findings.audit, findings.fit_audit])
+    if any(audit.evidence.one_answer for audit in audits):
+        # With no limit set, too: such scores have most likely been misread.
+        found.append(
+            Message(
+                "The base model gives every row the same answer, so the rows say nothing about "
+                "its fairness. Check {@score_type} and {@cutoff}."
+            )
+        )
+        return found
+    if findings.absence and "max_gap" in limits:
+        found.append(
+            Message(
+                "{absence}, so the gap cannot be shown to be within {@max_gap}. Hold out more "
+                "rows, or merge small groups.",
+                absence=findings.absence,
+            )
+        )
+    return found + objections(findings.audit, fit_audit=findings.fit_audit, **limits)
 
 
 def write_blessing(
-    blessing: Artifact, model: Artifact, audit: Audit, split: str, objections: list[str]
+    blessing: Artifact, model: Artifact, trained_id: int, findings: Findings, found: list[Message]
 ) -> None:
-    """Blesses `model` if there is no objection. The reason is filed, recorded and logged."""
-    rows = (
-        f"The figures are held-out, from the split {split!r}"
-        if audit.held_out
-        else "The figures are not held-out, but from the rows that the policy was fitted on"
-    )
-    bound = "no upper bound" if audit.gap_bound is None else f"upper bound {audit.gap_bound:.4g}"
-    cost = f"mean squared error changes by {audit.error_increase or 0:+.4g}"
-    if audit.accuracy is not None:
-        cost = f"accuracy {audit.accuracy_before:.4f} before, {audit.accuracy:.4f} after"
-    figures = f"{rows}: gap {audit.gap_before:.4g} before, {audit.gap:.4g} after ({bound}); {cost}."
-    reason = " ".join(["Not blessed." if objections else "Blessed.", *objections, figures])
-    logging.log(logging.WARNING if objections else logging.INFO, "%s", reason)
+    """Blesses `model` if no objection was found. The reason is filed, recorded and logged."""
+    sentences = ["Not blessed." if found else "Blessed.", *found, _figures(findings)]
+    if findings.absence and not found:
+        sentences.append(Message("{absence}.", absence=findings.absence))
+    reason = " ".join(map(str, [*sentences, *findings.caveats]))
+    logging.log(logging.WARNING if found or findings.caveats else logging.INFO, "%s", reason)
 
-    file_name = constants.NOT_BLESSED_FILE_NAME if objections else constants.BLESSED_FILE_NAME
+    file_name = constants.NOT_BLESSED_FILE_NAME if found else constants.BLESSED_FILE_NAME
     io_utils.write_bytes_file(os.path.join(blessing.uri, file_name), f"{reason}\n".encode())
-    blessing.set_int_custom_property(constants.ARTIFACT_PROPERTY_BLESSED_KEY, int(not objections))
+    blessing.set_int_custom_property(constants.ARTIFACT_PROPERTY_BLESSED_KEY, int(not found))
     blessing.set_string_custom_property("reason", reason)
-    # No `current_model_id`: by it the latest-blessed-model resolver would take this model as the
-    # next baseline, in place of the Trainer's.
     blessing.set_string_custom_property(
         constants.ARTIFACT_PROPERTY_CURRENT_MODEL_URI_KEY, model.uri
+    )
+    # The latest-blessed-model resolver takes the model of this id as the next run's baseline,
+    # which must be the Trainer's and not our copy of it.
+    blessing.set_int_custom_property(constants.ARTIFACT_PROPERTY_CURRENT_MODEL_ID_KEY, trained_id)
+
+
+def _figures(findings: Findings) -> Message:
+    audit = findings.audit
+    rows = Message("not held-out, but from the rows that the policy was fitted on")
+    if audit.held_out:
+        rows = Message("held-out, from the split {split!r}", split=findings.split)
+    bound = Message("no upper bound")
+    if audit.gap_bound is not None:
+        bound = Message("upper bound {audit.gap_bound:.4g}", audit=audit)
+    cost = Message("mean squared error changes by {audit.error_increase:+.4g}", audit=audit)
+    if audit.accuracy is not None:
+        template = "accuracy {audit.accuracy_before:.4f} before, {audit.accuracy:.4f} after"
+        cost = Message(template, audit=audit)
+    return Message(
+        "The figures are {rows}: gap {audit.gap_before:.4g} before, {audit.gap:.4g} after "
+        "({bound}); {cost}.",
+        rows=rows,
+        audit=audit,
+        bound=bound,
+        cost=cost,
     )

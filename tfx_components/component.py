@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn, TypeAlias
 
 from tfx import types
 from tfx.dsl.components.base.base_beam_component import BaseBeamComponent
@@ -12,20 +13,26 @@ from tfx.dsl.components.base.executor_spec import BeamExecutorSpec
 from tfx.orchestration.data_types import RuntimeParameter
 
 from rto_tf.core.checks import check_choice, check_seed
-from rto_tf.core.messages import InputError, listing
-from rto_tf.core.options import Solver, options_among
+from rto_tf.core.data.groups import check_within
+from rto_tf.core.data.scales import Favourable, ScoreType
+from rto_tf.core.messages import InputError
+from rto_tf.core.options import Options, Solver, UnknownGroup, check_solver, options_among
 from rto_tf.core.review.limits import LIMITS, check_limits
-from rto_tf.serving.wrapper import Mode
+from rto_tf.core.solvers.problem import RhoRule
+from rto_tf.serving.agreement import Mode
+from rto_tf.serving.features import read_wanted
 from tfx_components import spec
 from tfx_components.eval_config import feature_names
 from tfx_components.executor import Executor
+
+Number: TypeAlias = float | RuntimeParameter
 
 
 class RandomizedThresholdOptimizer(BaseBeamComponent):
     """Fits a policy on the Evaluator's histograms, appends it to the model, and judges the result.
 
     Give Pusher this component's `model` and its `blessing`: Pusher does not check which model a
-    blessing is for. Any number may be a `RuntimeParameter`.
+    blessing is for. Any number but a band's edge may be a `RuntimeParameter`.
 
     Args:
         model: The Trainer's model.
@@ -35,13 +42,17 @@ class RandomizedThresholdOptimizer(BaseBeamComponent):
         examples: Raw examples with a split that neither the Trainer nor the Evaluator saw. If they
             are given, the exported model is run on that split and judged there.
         examples_split: That split.
+        schema: The schema of the raw examples. It gives the type of a key that the model does not
+            read itself, as `examples` also do.
         max_gap: The most that the upper bound of the gap may be.
         max_accuracy_drop: The most that accuracy may fall.
         max_error_increase: For regression, the most that mean squared error may rise.
-        **options: The options of `rto_tf.fit` (`epsilon`, `gamma`, `rho`, `score_type`, `cutoff`,
-            `output_range`, `unknown_group`, `decision_seed`, `solver`, `seed`) and of
-            `rto_tf.append_to_saved_model` (`key_feature`, `feature_dtypes`, `score_output`,
-            `signatures`, `mode`). Labels and weights are those of the evaluation.
+        epsilon, gamma, rho, score_type, cutoff, output_range, unknown_group, decision_seed,
+            criterion, min_ratio, level_up, within, score_range, favourable, regroup, solver, seed:
+            As for `rto_tf.fit`. Labels and weights are those of the evaluation.
+        key_feature, feature_dtypes, score_output, signatures, mode: As for
+            `rto_tf.append_to_saved_model`. The score is by default the output that was evaluated.
+        **misspelt: Any other argument is an error that lists the options.
 
     Outputs:
         model: A standard Model, with the policy appended.
@@ -62,17 +73,40 @@ class RandomizedThresholdOptimizer(BaseBeamComponent):
         model_blessing: types.BaseChannel | None = None,
         examples: types.BaseChannel | None = None,
         examples_split: str | RuntimeParameter = "test",
-        max_gap: float | RuntimeParameter | None = None,
-        max_accuracy_drop: float | RuntimeParameter | None = None,
-        max_error_increase: float | RuntimeParameter | None = None,
-        **options: Any,
+        schema: types.BaseChannel | None = None,
+        max_gap: Number | None = None,
+        max_accuracy_drop: Number | None = None,
+        max_error_increase: Number | None = None,
+        epsilon: Number = Options.epsilon,
+        gamma: Number | None = Options.gamma,
+        rho: RhoRule | Number = Options.rho,
+        score_type: ScoreType = Options.score_type,
+        cutoff: Number | None = Options.cutoff,
+        output_range: tuple[Number | None, Number | None] | None = Options.output_range,
+        unknown_group: UnknownGroup = Options.unknown_group,
+        decision_seed: int | RuntimeParameter = Options.decision_seed,
+        criterion: str = Options.criterion,
+        min_ratio: Number = Options.min_ratio,
+        level_up: bool = Options.level_up,
+        within: Sequence[str] | None = Options.within,
+        score_range: tuple[Number, Number] | None = Options.score_range,
+        favourable: Favourable = Options.favourable,
+        regroup: Mapping[str, Any] | None = Options.regroup,
+        solver: Solver = "exact",
+        seed: int | RuntimeParameter = 0,
+        key_feature: str | None = None,
+        feature_dtypes: Mapping[str, str] | None = None,
+        score_output: str | Mapping[str, str] | None = None,
+        signatures: Sequence[str] | None = None,
+        mode: Mode = "add",
+        **misspelt: NoReturn,
     ) -> None:
-        arguments = locals()
-        options = {**options, **{name: arguments[name] for name in LIMITS}}
-        _check_options(options)
+        options = _options_among(locals())
+        features = feature_names(group_features)
+        _check_options(options, features)
         if examples is not None:
             _check_split_is_unseen(examples, examples_split, evaluation)
-        options.update(group_features=feature_names(group_features), examples_split=examples_split)
+        options.update(group_features=features, examples_split=examples_split)
         outputs = self.SPEC_CLASS.OUTPUTS
         super().__init__(
             self.SPEC_CLASS(
@@ -80,29 +114,53 @@ class RandomizedThresholdOptimizer(BaseBeamComponent):
                 evaluation=evaluation,
                 model_blessing=model_blessing,
                 examples=examples,
+                schema=schema,
                 **spec.to_properties(options),
                 **{name: types.Channel(type=output.type) for name, output in outputs.items()},
             )
         )
 
 
-def _check_options(options: Mapping[str, Any]) -> None:
-    """Refuses now, not after training, what is wrong whatever the runtime parameters will be."""
-    allowed = (*spec.FIT_OPTIONS, *spec.EXPORT_OPTIONS, *LIMITS)
-    if unknown := [name for name in options if name not in allowed]:
+def _options_among(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the options that differ from their defaults.
+
+    The rest are left out of the execution's properties, so that a new option does not make a
+    pipeline's cache miss.
+    """
+    names = (*spec.FIT_OPTIONS, *spec.EXPORT_OPTIONS, *LIMITS)
+    if arguments["misspelt"]:
         raise InputError(
-            "RandomizedThresholdOptimizer has no option {unknown!l}. Its options are {allowed}.",
-            unknown=unknown,
-            allowed=listing(allowed, most=len(allowed)),
+            "RandomizedThresholdOptimizer has no option {misspelt!l}. Its options are {names!L}.",
+            misspelt=arguments["misspelt"],
+            names=names,
         )
+    parameters = inspect.signature(RandomizedThresholdOptimizer.__init__).parameters
+    given = {name: (arguments[name], parameters[name].default) for name in names}
+    return {
+        name: value
+        for name, (value, default) in given.items()
+        if type(value) is not type(default) or value != default
+    }
+
+
+def _check_options(options: Mapping[str, Any], features: tuple[str, ...]) -> None:
+    """Refuses now, not after training, what is wrong whatever the runtime parameters will be."""
     known = {name: value for name, value in options.items() if not spec.is_deferred(value)}
     check_choice("solver", known.get("solver", "exact"), Solver)
     check_choice("mode", known.get("mode", "add"), Mode)
     check_seed("seed", known.get("seed", 0))
-    # Every other option's meaning depends on the type of score.
-    if not spec.is_deferred(options.get("score_type")):
-        settings = options_among(known)
-        check_limits(settings, **{name: known.get(name) for name in LIMITS})
+    # What the other options mean depends on these, and points have no default cutoff.
+    needed = ["score_type", "criterion", "favourable", "score_range"]
+    needed += ["cutoff"] if "score_range" in options else []
+    if any(spec.is_deferred(options.get(name)) for name in needed):
+        return
+    settings = options_among(known)
+    settings.regrouping.features_among(features)
+    check_within(settings.goal.within, features)
+    check_solver(known.get("solver", "exact"), settings)
+    check_limits(settings, **{name: known.get(name) for name in LIMITS})
+    if not spec.is_deferred(options.get("key_feature")):
+        read_wanted(features, settings, known.get("key_feature"), known.get("feature_dtypes"))
 
 
 def _check_split_is_unseen(
@@ -115,7 +173,7 @@ def _check_split_is_unseen(
     splits = evaluator.exec_properties.get("example_splits")
     if isinstance(split, str) and split in (json.loads(splits or "null") or ["eval"]):
         raise InputError(
-            "`examples_split` is {split!r}, which the Evaluator reads, so its rows are not held "
-            "out. Give ExampleGen another split and pass that, or leave `examples` out.",
+            "{@examples_split} is {split!r}, which the Evaluator reads, so its rows are not held "
+            "out. Give ExampleGen another split and pass that, or leave {@examples} out.",
             split=split,
         )

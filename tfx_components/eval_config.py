@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow_model_analysis as tfma
 
 from rto_tf.core.data.groups import read_feature_names
-from rto_tf.core.data.scales import ScoreType
+from rto_tf.core.data.scales import ScoreType, reading_scale
 from rto_tf.core.messages import InputError
 from rto_tf.core.options import Options
 from rto_tf.core.sketch import Sketch
@@ -20,6 +20,8 @@ WEIGHTED_MEAN_WEIGHT = "rto_weighted_mean_weight"
 
 # TFMA counts in 10,000 buckets whatever a plot asks for.
 BUCKETS = 10_000
+# A plot's default range. On exactly this one, TFMA fails on any label outside it.
+PROBABILITY_RANGE = (0, 1)
 
 
 def with_rto_histograms(
@@ -39,24 +41,24 @@ def with_rto_histograms(
     Args:
         eval_config: The Evaluator's config. It is not changed.
         group_features: The features whose values, crossed, make a group.
-        score_type: "probability", "logit", "margin" or "regression".
-        score_range: (low, high) of the histogram, in the model's units. Regression needs it;
-            logits default to (-16, 16).
+        score_type: "probability", "logit", "margin", "points" or "regression".
+        score_range: (low, high) of the histogram, in the model's units. Points and regression
+            need it; logits default to (-16, 16).
         output_name: The output that holds the score, for a model with several.
         two_columns: Whether the output is two class probabilities, of which column 1 is the score.
     """
     if not isinstance(eval_config, tfma.EvalConfig):
         raise InputError(
-            "`eval_config` must be a tfma.EvalConfig, not {kind}.", kind=type(eval_config).__name__
+            "{@eval_config} must be a tfma.EvalConfig, not {kind}.", kind=type(eval_config).__name__
         )
     features = feature_names(group_features)
     left, right = Sketch(score_type, score_range).score_range
-    if score_type == "regression" and (left, right) == (0, 1):
-        # On exactly this range TFMA takes labels for probabilities, and fails on any outside it.
+    scale = reading_scale(score_type, score_range)
+    if not scale.decides and (left, right) == PROBABILITY_RANGE:
         right += 1e-9
-    if two_columns and score_type != "probability":
+    if two_columns and (scale.domain != PROBABILITY_RANGE or 2 not in scale.widths):
         raise InputError(
-            '`two_columns` needs {@score_type:probability}, not "{score_type}": the Evaluator '
+            '{@two_columns} needs {@score_type:probability}, not "{score_type}": the Evaluator '
             "cannot take the difference of two columns. Give the model a one-column output.",
             score_type=score_type,
         )
@@ -146,7 +148,7 @@ def _tie_thresholds_to(slices: list[tfma.SlicingSpec], config: tfma.EvalConfig) 
     def tie(threshold: tfma.MetricThreshold, per_slice_thresholds: Any) -> None:
         if any(spec.slice_keys_sql for spec in slices):
             raise InputError(
-                "`eval_config` has `slice_keys_sql` slices and a threshold on all slices, which "
+                "{@eval_config} has `slice_keys_sql` slices and a threshold on all slices, which "
                 "would spread to the group slices. Move the threshold to `per_slice_thresholds`."
             )
         per_slice_thresholds.add(slicing_specs=slices, threshold=threshold)

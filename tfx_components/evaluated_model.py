@@ -6,8 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from rto_tf.core.data.scales import scale_for
-from rto_tf.core.messages import InputError, shown, warn
+from rto_tf.core.messages import InputError, Message, warn
+from rto_tf.core.policy import Policy
 from rto_tf.serving.parsers import example_inputs
 from rto_tf.serving.scores import read_score_outputs
 from rto_tf.serving.session import DEFAULT_SIGNATURE
@@ -45,19 +45,20 @@ def score_outputs(
     return {signature: output for signature, output in chosen.items() if output}
 
 
-def check_groups_are_raw(source: Source, evaluation: Evaluation) -> None:
+def check_groups_are_raw(source: Source, evaluation: Evaluation, policy: Policy) -> None:
     """TFMA slices on a transformed feature in preference to a raw one; requests hold the raw."""
-    sums = evaluation.sketch.as_sample(scale_for(evaluation.sketch.score_type))
     for name in evaluation.model_spec.preprocessing_function_names or _USUAL_PREPROCESSING:
         definition = source.signatures.get(name)
-        for feature, dtype in zip(sums.features, sums.dtypes, strict=True):
+        for feature, dtype in zip(policy.group_features, policy.feature_dtypes, strict=True):
             if definition is None or feature not in definition.outputs:
                 continue
-            fact = (
-                f"The Evaluator sliced on the {shown(feature)} that the signature {shown(name)} "
-                "returns, but the exported model reads groups from the raw examples."
+            fact = Message(
+                "The Evaluator sliced on the {feature!r} that the signature {name!r} returns, but "
+                "the exported model reads groups from the raw examples.",
+                feature=feature,
+                name=name,
             )
-            remedy = "Group by a raw feature, and give its transformed form another name."
+            remedy = Message("Group by a raw feature, and give its transformed form another name.")
             parsed = example_inputs(source.graph, definition).values()
             raw_dtypes = [features[feature].dtype for features in parsed if feature in features]
             if tf.as_dtype(dtype) not in raw_dtypes:

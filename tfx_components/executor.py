@@ -7,22 +7,23 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tfx.dsl.components.base.base_beam_executor import BaseBeamExecutor
+from tfx.components.evaluator.executor import Executor as EvaluatorExecutor
 from tfx.dsl.io import fileio
 from tfx.types import Artifact, artifact_utils
 from tfx.utils import io_utils, path_utils
 
 import rto_tf
+from rto_tf.core.fitting import CoarseBucketsWarning, warn_if_coarse
+from rto_tf.core.messages import Message, silenced
 from rto_tf.core.options import options_among
+from rto_tf.core.prefixes import POLICY_FILE
 from rto_tf.core.review.frontier import frontier_around
-from rto_tf.core.review.limits import LIMITS, check_limits, objections
-from rto_tf.serving.signatures import read_signature_names
-from rto_tf.serving.source import open_source
-from tfx_components import artifacts, evaluated_model, spec
-from tfx_components.agreement import Export
-from tfx_components.blessing import objections_to_base, write_blessing
-from tfx_components.evaluation import Evaluation, read_evaluation
-from tfx_components.held_out import run_held_out, split_patterns
+from rto_tf.core.review.limits import LIMITS, check_limits
+from tfx_components import artifacts, real_data, spec
+from tfx_components.blessing import Findings, objections_to, objections_to_base, write_blessing
+from tfx_components.evaluation import read_evaluation
+from tfx_components.export import export_model
+from tfx_components.held_out import run_held_out
 
 _FIGURES = (
     *("gap", "gap_before", "gap_bound"),
@@ -30,8 +31,12 @@ _FIGURES = (
 )
 
 
-class Executor(BaseBeamExecutor):
-    """Runs `RandomizedThresholdOptimizer`. If it fails, its outputs are left empty."""
+class Executor(EvaluatorExecutor):
+    """Runs `RandomizedThresholdOptimizer`. If it fails, its outputs are left empty.
+
+    It inherits nothing that a plain Beam executor lacks. But Vertex AI's resolver finds a blessed
+    model by name, and TFX turns a blessing's model id into that name only for an Evaluator.
+    """
 
     def Do(
         self,
@@ -59,50 +64,65 @@ class Executor(BaseBeamExecutor):
         check_limits(settings, **limits)
         base = _single(inputs, "base_model")
         base_path = path_utils.serving_model_path(base.uri, path_utils.is_old_model_artifact(base))
-        base_blessing = _single(inputs, "model_blessing") if inputs.get("model_blessing") else None
-        found = objections_to_base(base_blessing, base)
+        found = objections_to_base(_optional(inputs, "model_blessing"), base)
         examples, split = inputs.get("examples"), options["examples_split"]
-        if examples:
-            split_patterns(examples, split)
+        records = real_data.first_records(examples, split) if examples else []
+        schema = _optional(inputs, "schema")
 
         score_output = options.get("score_output")
         evaluation = read_evaluation(
             _single(inputs, "evaluation").uri,
             base_path,
             tuple(options["group_features"]),
-            settings.score_type,
+            settings,
             list(score_output.values()) if isinstance(score_output, dict) else [score_output],
         )
-        policy = rto_tf.fit_sketch(evaluation.sketch, **_among(options, spec.FIT_OPTIONS))
-        export = _export(base_path, outputs["model"], policy, evaluation, options)
+        policy = _fit(evaluation.sketch, _among(options, spec.FIT_OPTIONS))
+        export = export_model(
+            base_path,
+            path_utils.serving_model_dir(outputs["model"].uri),
+            policy,
+            evaluation,
+            _among(options, spec.EXPORT_OPTIONS),
+            records,
+            real_data.schema_witness(schema) if schema else None,
+        )
 
         audit = rto_tf.audit_sketch(policy, evaluation.sketch, held_out=False)
-        fit_audit = test = None
+        findings, test = Findings(audit, caveats=export.caveats), None
         if examples:
-            scratch = self._get_tmp_dir()
-            held_out = run_held_out(
-                self._make_beam_pipeline(), examples, split, evaluation, base_path, export, scratch
-            )
-            fit_audit, test = audit, held_out.sketch
-            audit = rto_tf.audit_sketch(policy, test, held_out=True)
-            if held_out.wrong_rows:
-                found.append(
-                    f"The exported model disagrees with the policy on {held_out.wrong_rows:,} "
-                    "held-out rows: it does not serve the scores or the groups that were evaluated."
-                )
-        found += map(str, objections(audit, fit_audit=fit_audit, **limits))
+            pipeline, scratch = self._make_beam_pipeline(), self._get_tmp_dir()
+            held_out = run_held_out(pipeline, examples, split, evaluation, export, scratch)
+            test = held_out.sketch
+            tested = rto_tf.audit_sketch(policy, test, held_out=True)
+            findings = Findings(tested, audit, split, held_out.wrong_rows, export.caveats)
+        found += objections_to(findings, limits)
 
-        _write(outputs["policy"], artifacts.POLICY_FILE, policy.to_json())
-        fit_rows = evaluation.sketch.as_sample(settings.scale)
-        test_rows = test.as_sample(settings.scale, policy.group_features) if test else None
-        _write_report(outputs["report"], audit, frontier_around(audit, fit_rows, test_rows))
+        _write(outputs["policy"], POLICY_FILE, policy.to_json())
+        _write_report(outputs["report"], findings.audit, evaluation.sketch, test)
         for artifact in outputs.values():
-            _set_figures(artifact, audit)
-        write_blessing(outputs["blessing"], outputs["model"], audit, split, found)
+            _set_figures(artifact, findings.audit)
+        write_blessing(outputs["blessing"], outputs["model"], base.id, findings, found)
+
+
+def _fit(sketch: rto_tf.Sketch, options: Mapping[str, Any]) -> rto_tf.Policy:
+    # `fit_sketch` would ask for more buckets, which the Evaluator cannot give.
+    with silenced(CoarseBucketsWarning):
+        policy = rto_tf.fit_sketch(sketch, **options)
+    remedy = Message(
+        "Make the Evaluator's config with `with_rto_histograms` and a {@score_range} that fits the "
+        "scores closely, or pass a larger {@gamma}."
+    )
+    warn_if_coarse(sketch.as_sample(policy.options.scale), policy, remedy)
+    return policy
 
 
 def _single(artifacts_by_name: Mapping[str, list[Artifact]], name: str) -> Artifact:
     return artifact_utils.get_single_instance(artifacts_by_name[name])
+
+
+def _optional(artifacts_by_name: Mapping[str, list[Artifact]], name: str) -> Artifact | None:
+    return _single(artifacts_by_name, name) if artifacts_by_name.get(name) else None
 
 
 def _among(options: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
@@ -119,31 +139,12 @@ def _write(artifact: Artifact, name: str, text: str) -> None:
     io_utils.write_bytes_file(os.path.join(artifact.uri, name), text.encode())
 
 
-def _export(
-    base_path: str,
-    model: Artifact,
-    policy: rto_tf.Policy,
-    evaluation: Evaluation,
-    options: Mapping[str, Any],
-) -> Export:
-    source = open_source(base_path)
-    evaluated_model.check_groups_are_raw(source, evaluation)
-    signatures = read_signature_names(source, options.get("signatures"))
-    scores = evaluated_model.score_outputs(
-        source, evaluation, signatures, options.get("score_output")
-    )
-    path = path_utils.serving_model_dir(model.uri)
-    export_options = {**_among(options, spec.EXPORT_OPTIONS), "score_output": scores}
-    rto_tf.append_to_saved_model(base_path, path, policy, **export_options)
-    evaluated = evaluated_model.evaluated_signature(evaluation)
-    signature = evaluated if evaluated in signatures else signatures[0]
-    replaced = options.get("mode") == "replace"
-    return Export(
-        path, signature, policy, options.get("key_feature"), replaced, scores.get(signature, "")
-    )
-
-
-def _write_report(report: Artifact, audit: rto_tf.Audit, frontier: rto_tf.Frontier | None) -> None:
+def _write_report(
+    report: Artifact, audit: rto_tf.Audit, fitted: rto_tf.Sketch, test: rto_tf.Sketch | None
+) -> None:
+    scale, features = audit.policy.options.scale, audit.policy.group_features
+    test_rows = test.as_sample(scale, features) if test else None
+    frontier = frontier_around(audit, fitted.as_sample(scale), test_rows)
     _write(report, artifacts.AUDIT_FILE, json.dumps(audit.to_dict(), indent=2) + "\n")
     _write(report, artifacts.PAGE_FILE, rto_tf.Report(audit, frontier).html)
 

@@ -17,7 +17,7 @@ import tensorflow_model_analysis as tfma
 from tensorflow_model_analysis import constants, extractors
 from tensorflow_model_analysis.metrics.metric_util import prepare_labels_and_predictions
 from tfx.components.util import tfxio_utils
-from tfx.types import Artifact, artifact_utils
+from tfx.types import Artifact
 from tfx.utils import io_utils
 
 from rto_tf.beam import BuildSketch, one_value_a_row
@@ -25,8 +25,10 @@ from rto_tf.core.data.inputs import read_scores
 from rto_tf.core.data.scales import Scale
 from rto_tf.core.messages import InputError
 from rto_tf.core.sketch import Sketch
-from tfx_components.agreement import Export, wrong_answers
+from rto_tf.serving.agreement import People
 from tfx_components.evaluation import Evaluation
+from tfx_components.export import Export
+from tfx_components.real_data import split_patterns
 
 _RAW, _ANSWERS = "rto_raw_features", "rto_answers"
 # No feature is likely to have these names.
@@ -41,26 +43,11 @@ class HeldOut:
     wrong_rows: int
 
 
-def split_patterns(examples: list[Artifact], split: str) -> list[str]:
-    """Returns the files of a split, or raises ValueError if the examples lack it."""
-    for artifact in examples:
-        splits = artifact_utils.decode_split_names(artifact.split_names)
-        if split not in splits:
-            raise InputError(
-                "`examples` has no split {split!r}; it has {splits!l}. Pass as `examples_split` "
-                "one that neither the Trainer nor the Evaluator reads.",
-                split=split,
-                splits=splits,
-            )
-    return list(map(io_utils.all_files_pattern, artifact_utils.get_split_uris(examples, split)))
-
-
 def run_held_out(
     pipeline: beam.Pipeline,
     examples: list[Artifact],
     split: str,
     evaluation: Evaluation,
-    base_path: str,
     export: Export,
     scratch: str,
 ) -> HeldOut:
@@ -69,7 +56,7 @@ def run_held_out(
     base_spec = tfma.ModelSpec()
     base_spec.CopyFrom(evaluation.model_spec)
     base_spec.name = ""
-    base_config, base = _model(base_path, base_spec)
+    base_config, base = _model(export.base_path, base_spec)
     exported = _model(export.path, tfma.ModelSpec(signature_name=export.signature))
     stages = {
         "Features": extractors.FeaturesExtractor(base_config),
@@ -82,7 +69,11 @@ def run_held_out(
     reader = tfxio_utils.get_tfxio_factory_from_artifact(
         examples, ["RandomizedThresholdOptimizer"], None, False, constants.ARROW_INPUT_COLUMN
     )
-    features, fitted, plot = export.policy.group_features, evaluation.sketch, evaluation.plot
+    features, fitted, plot = (
+        export.promise.policy.group_features,
+        evaluation.sketch,
+        evaluation.plot,
+    )
     sketch_path, count_path = (os.path.join(scratch, name) for name in ("sketch", "wrong_rows"))
     with pipeline:
         sources = [
@@ -102,11 +93,12 @@ def run_held_out(
             weight=_WEIGHT,
             score_type=fitted.score_type,
             score_range=fitted.score_range,
+            regroup=fitted.regroup,
         )
         rows | build | "SaveSketch" >> beam.Map(_save, sketch_path)
         wrong | "CountWrong" >> beam.CombineGlobally(sum) | beam.Map(_save, count_path)
     sketch = Sketch.from_bytes(io_utils.read_bytes_file(sketch_path))
-    _check_rows(sketch, fitted, export.policy.options.scale, split, features)
+    _check_rows(sketch, fitted, export.promise.policy.options.scale, split, features)
     return HeldOut(sketch, int(io_utils.read_bytes_file(count_path)))
 
 
@@ -121,8 +113,11 @@ def _start(batch: pa.RecordBatch, export: Export) -> dict[str, Any]:
     for name in set(raw) & set(batch.schema.names):
         raw[name][:] = one_value_a_row(name, batch.column(name)).to_pylist()
     # Left to the model, this error would come from TFMA, with the examples quoted in it.
-    if export.policy.unknown_group == "error" and not (known := export.policy.known(raw)).all():
-        group = {name: raw[name][known.argmin()] for name in export.policy.group_features}
+    if (
+        export.promise.policy.unknown_group == "error"
+        and not (known := export.promise.policy.known(raw)).all()
+    ):
+        group = {name: raw[name][known.argmin()] for name in export.promise.policy.group_features}
         raise InputError(
             "The policy has {@unknown_group:error}, so the exported model rejects held-out rows "
             "such as {group!r}. Mend those rows, or pass {@unknown_group:unadjusted}.",
@@ -144,7 +139,7 @@ def _finish(
     _, scores = prepare_labels_and_predictions(
         None, of_output(constants.PREDICTIONS_KEY), prediction_key
     )
-    scores = read_scores(scores, export.policy.options.scale)
+    scores = read_scores(scores, export.promise.policy.options.scale)
     weights = of_output(constants.EXAMPLE_WEIGHTS_KEY) if weighted else None
     columns = {
         _SCORE: scores,
@@ -153,10 +148,14 @@ def _finish(
         if weights is None
         else _one_number_a_row("weight", weights, scores.shape),
     }
-    groups = {name: raw[name].tolist() for name in export.policy.group_features}
+    groups = {name: raw[name].tolist() for name in export.promise.policy.group_features}
     yield pa.RecordBatch.from_pydict({**columns, **groups})
-    wrong = wrong_answers(export, scores, raw, extracts[_ANSWERS])
-    yield beam.pvalue.TaggedOutput("wrong", int(wrong.sum()))
+    people = People(list(groups.values()), raw.get(export.key_feature))
+    served = extracts[_ANSWERS]
+    # TFMA drops the name of a lone output.
+    served = served if isinstance(served, Mapping) else {export.promise.score.output: served}
+    wrong = export.promise.wrong_rows(scores, people, served)
+    yield beam.pvalue.TaggedOutput("wrong", int(np.any(list(wrong.values()), axis=0).sum()))
 
 
 def _one_number_a_row(what: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
@@ -165,7 +164,7 @@ def _one_number_a_row(what: str, values: Any, shape: tuple[int, ...]) -> np.ndar
     if not is_numeric or values.shape not in (shape, (*shape, 1), (*shape, 2)):
         raise InputError(
             "Each held-out example needs one numeric {what}, under the key that the evaluation's "
-            "ModelSpec names; got {values!r}. Fill it in, or leave `examples` out.",
+            "ModelSpec names; got {values!r}. Fill it in, or leave {@examples} out.",
             what=what,
             values=values,
         )
@@ -184,7 +183,7 @@ def _check_rows(
     held, fit = sketch.as_sample(scale), fitted.as_sample(scale)
     if not held.groups:
         raise InputError(
-            "No example in the split {split!r} has a value for {features!l}. Pass raw `examples`, "
+            "No example in the split {split!r} has a value for {features!l}. Pass raw {@examples}, "
             "as the served model gets them, and a split that is not empty.",
             split=split,
             features=features,
@@ -201,6 +200,6 @@ def _check_rows(
     if held.groups == fit.groups and np.allclose(held_sums, fit_sums, rtol=1e-7, atol=0):
         raise InputError(
             "The split {split!r} holds the rows that the Evaluator read, so they are not held "
-            "out. Pass another `examples_split`, or leave `examples` out.",
+            "out. Pass another {@examples_split}, or leave {@examples} out.",
             split=split,
         )

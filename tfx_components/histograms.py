@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from rto_tf.core.data.scales import ROUNDING, ScoreType, scale_for
-from rto_tf.core.messages import InputError, warn
+from rto_tf.core.data.regrouping import Regrouping
+from rto_tf.core.data.scales import ROUNDING, Scale
+from rto_tf.core.messages import InputError, Message, warn
 from rto_tf.core.sketch import Histogram, Sketch
 from rto_tf.core.types import Floats
-from tfx_components.eval_config import BUCKETS
+from tfx_components.advice import ConfigLine
+from tfx_components.eval_config import BUCKETS, PROBABILITY_RANGE
 
 # A group may have this share of its weight in the overflow buckets; any less gets a warning.
 MOST_OVERFLOW = 0.01
@@ -21,8 +24,8 @@ CERTAIN_LOGIT = math.log(BUCKETS)
 
 
 @dataclasses.dataclass(frozen=True)
-class Buckets:
-    """The buckets of a histogram that are in use. Bucket 0 and bucket `count + 1` overflow."""
+class Plot:
+    """A calibration plot's buckets that are in use. Buckets 0 and `count + 1` overflow."""
 
     left: float
     right: float
@@ -37,97 +40,112 @@ class Buckets:
         """The weight of the slice."""
         return float(self.weights.sum())
 
+    @staticmethod
+    def joined(plots: Sequence[Plot]) -> Plot:
+        """Returns the plot of the rows of several slices. A bucket may come more than once."""
+        columns = ("numbers", "weights", "scores", "labels")
+        joined = {name: np.concatenate([getattr(plot, name) for plot in plots]) for name in columns}
+        return dataclasses.replace(plots[0], **joined)
 
-def read_buckets(plot: Any) -> Buckets:
+
+def read_plot(message: Any) -> Plot:
     """Reads a CalibrationHistogramBuckets message. Raises ValueError if it makes no sense."""
-    if len(plot.buckets) < 3:
-        raise InputError("a histogram has {count} buckets", count=len(plot.buckets))
-    weights = np.array([bucket.num_weighted_examples.value for bucket in plot.buckets])
+    if len(message.buckets) < 3:
+        raise InputError("a histogram has {count} buckets", count=len(message.buckets))
+    weights = np.array([bucket.num_weighted_examples.value for bucket in message.buckets])
     numbers = np.flatnonzero(weights)
-    used = [plot.buckets[number] for number in numbers.tolist()]
+    used = [message.buckets[number] for number in numbers.tolist()]
     # TFMA can file a row one bucket off, so a bucket's score is its mean and not its edges.
     with np.errstate(all="ignore"):
         scores = (
             np.array([b.total_weighted_refined_prediction.value for b in used]) / weights[numbers]
         )
         labels = np.array([b.total_weighted_label.value for b in used]) / weights[numbers]
-    left = plot.buckets[0].upper_threshold_exclusive
-    right = plot.buckets[-1].lower_threshold_inclusive
+    left = message.buckets[0].upper_threshold_exclusive
+    right = message.buckets[-1].lower_threshold_inclusive
     if not (abs(np.concatenate([weights, scores, labels, [left, right]])) < 1e150).all():
         raise InputError("a histogram has a score, a label or a weight that is not finite")
     if left >= right or (weights < 0).any():
         raise InputError("a histogram has a negative weight, or an empty range")
-    return Buckets(left, right, len(weights) - 2, numbers, weights[numbers], scores, labels)
+    return Plot(left, right, len(weights) - 2, numbers, weights[numbers], scores, labels)
 
 
-def empty_sketch(buckets: Buckets, score_type: ScoreType) -> Sketch:
-    """Returns a sketch whose buckets are as wide as these, so that it knows how exact it is."""
-    count = min(buckets.count, BUCKETS)
-    if not scale_for(score_type).bounded:
-        return Sketch(score_type, (buckets.left, buckets.right), count)
-    low, high = scale_for(score_type).domain
-    count = round(min(count * (high - low) / (buckets.right - buckets.left), BUCKETS))
-    return Sketch(score_type, buckets=max(count, 1))
+def empty_sketch(plot: Plot, scale: Scale, regrouping: Regrouping) -> Sketch:
+    """Returns a sketch whose buckets are as wide as a plot's, so that it knows how exact it is."""
+    count = min(plot.count, BUCKETS)
+    if not scale.bounded:
+        return Sketch(scale.name, (plot.left, plot.right), count, regroup=regrouping)
+    low, high = scale.domain
+    count = round(min(count * (high - low) / (plot.right - plot.left), BUCKETS))
+    return Sketch(scale.name, scale.domain, max(count, 1), regroup=regrouping)
 
 
-def histogram_of(
-    buckets: Buckets, score_type: ScoreType, rows: float, weight_squares: float
-) -> Histogram:
-    """Returns checked buckets in the form that a sketch is built from."""
-    scores, labels = buckets.scores, buckets.labels
-    if scale_for(score_type).bounded:
-        scores = np.clip(scores, *scale_for(score_type).domain)
-    if score_type != "regression":
-        labels = np.clip(labels, 0, 1)
-    return Histogram(buckets.weights, scores, labels, rows, weight_squares)
+def histogram_of(plot: Plot, scale: Scale, rows: float, weight_squares: float) -> Histogram:
+    """Returns a checked plot in the form that a sketch is built from."""
+    labels = np.clip(plot.labels, 0, 1) if scale.decides else plot.labels
+    scores = np.clip(plot.scores, *scale.domain)
+    return Histogram(plot.weights, scores, labels, rows, weight_squares)
 
 
-def check_buckets(buckets: Buckets, score_type: ScoreType, group: str, remedy: str) -> None:
-    """Refuses scores or labels that are not of `score_type`, or that the buckets do not resolve.
-
-    `remedy` is a call of `with_rto_histograms`, with {} where further arguments go.
-    """
-    least, most = buckets.scores.min(), buckets.scores.max()
-    low, high = scale_for(score_type).domain
-    floor, ceiling = scale_for(score_type).accepted
-    if least < floor or most > ceiling:
-        raise ValueError(
-            f'Scores must lie in [{low:g}, {high:g}] for score_type="{score_type}", but buckets of '
-            f"{group} average from {least:.4g} to {most:.4g}. If these are logits, pass "
-            f'score_type="logit" here and to the Evaluator: '
-            + remedy.replace("{}", ', score_type="logit"')
-        )
-    typed = f', score_type="{score_type}"'
-    if score_type in ("logit", "margin") and (buckets.left, buckets.right) == (0, 1):
-        raise ValueError(
-            f'The histogram covers [0, 1], as for probabilities, so with score_type="{score_type}" '
-            "the scores pile into its overflow buckets. Give the Evaluator "
-            + remedy.replace("{}", typed)
-        )
-    if score_type != "regression" and (abs(buckets.labels - 0.5) > 0.5 + ROUNDING).any():
+def check_plot(plot: Plot, scale: Scale, group: str, line: ConfigLine) -> None:
+    """Refuses scores or labels that do not suit the scale, or that the buckets do not resolve."""
+    least, most = plot.scores.min(), plot.scores.max()
+    if least < scale.accepted[0] or most > scale.accepted[1]:
+        likelier = scale.likelier_kind(least, most)
+        line = line.but(score_type=likelier.name, score_range=... if likelier.ranged else None)
         raise InputError(
-            "Labels must be 0 or 1, but buckets of {group} average from {min:.4g} to {max:.4g}. "
+            "Scores must lie in [{ends[0]:g}, {ends[1]:g}] for {@score_type:{kind}}, but buckets "
+            "of {group} average from {least:.4g} to {most:.4g}. {advice} Tell the Evaluator too: "
+            "{line}.",
+            ends=scale.domain,
+            kind=scale.name,
+            group=group,
+            least=least,
+            most=most,
+            advice=scale.advice(least, most),
+            line=line.message,
+        )
+    needs_another_range = scale.usual_range not in (None, PROBABILITY_RANGE)
+    if needs_another_range and (plot.left, plot.right) == PROBABILITY_RANGE:
+        raise InputError(
+            "The histogram covers [0, 1], as for probabilities, so with {@score_type:{kind}} the "
+            "scores pile into its overflow buckets. Give the Evaluator {line}.",
+            kind=scale.name,
+            line=line.message,
+        )
+    if scale.decides and (abs(plot.labels - 0.5) > 0.5 + ROUNDING).any():
+        raise InputError(
+            "Labels must be 0 or 1, but buckets of {group} average from {least:.4g} to {most:.4g}. "
             "Point the ModelSpec's `label_key` at a 0/1 feature, or pass {@score_type:regression}.",
             group=group,
-            min=buckets.labels.min(),
-            max=buckets.labels.max(),
+            least=plot.labels.min(),
+            most=plot.labels.max(),
         )
+    _check_overflow(plot, scale, group, line)
 
-    if score_type == "logit":
-        low, high = -CERTAIN_LOGIT, CERTAIN_LOGIT
-    below = (buckets.numbers == 0) & (buckets.left > low)
-    above = (buckets.numbers == buckets.count + 1) & (buckets.right < high)
-    share = buckets.weights[below | above].sum() / buckets.total
+
+def _check_overflow(plot: Plot, scale: Scale, group: str, line: ConfigLine) -> None:
+    low, high = (-CERTAIN_LOGIT, CERTAIN_LOGIT) if scale.logistic else scale.domain
+    below = (plot.numbers == 0) & (plot.left > low)
+    above = (plot.numbers == plot.count + 1) & (plot.right < high)
+    share = plot.weights[below | above].sum() / plot.total
     if not share:
         return
-    if score_type == "regression":
-        margin = (max(most, buckets.right) - min(least, buckets.left)) / 2
-        typed += f", score_range=({least - margin:.3g}, {most + margin:.3g})"
-    message = (
-        f"{share:.2%} of the scores of {group} lie in the overflow buckets, outside the "
-        f"histogram's range [{buckets.left:g}, {buckets.right:g}]. Widen it: give the Evaluator "
-        + remedy.replace("{}", typed)
+    if scale.usual_range is None:
+        least, most = plot.scores.min(), plot.scores.max()
+        margin = (max(most, plot.right) - min(least, plot.left)) / 2
+        # Rounded finely enough to keep the margin, however far from 0 the scores lie.
+        digits = 1 - math.floor(math.log10(margin))
+        ends = (least - margin, most + margin)
+        line = line.but(score_range=tuple(round(float(end), digits) for end in ends))
+    message = Message(
+        "{share:.2%} of the scores of {group} lie in the overflow buckets, outside the histogram's "
+        "range [{plot.left:g}, {plot.right:g}]. Widen it: give the Evaluator {line}.",
+        share=share,
+        group=group,
+        plot=plot,
+        line=line.message,
     )
     if share > MOST_OVERFLOW:
-        raise ValueError(message)
+        raise InputError(message)
     warn(message)

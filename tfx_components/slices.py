@@ -14,7 +14,7 @@ from tensorflow_model_analysis.proto.metrics_for_slice_pb2 import MetricsForSlic
 
 from rto_tf.core.messages import InputError, shown
 from tfx_components import eval_config
-from tfx_components.histograms import Buckets, read_buckets
+from tfx_components.histograms import Plot, read_plot
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Slice:
 
     name: str
     values: tuple[Any, ...]
-    plots: dict[PlotKey, Buckets] = dataclasses.field(default_factory=dict)
+    plots: dict[PlotKey, Plot] = dataclasses.field(default_factory=dict)
     metrics: dict[str, float] = dataclasses.field(default_factory=dict)
     hidden: bool = False
 
@@ -69,11 +69,11 @@ def read_slices(
             is_score = not key.sub_key.ListFields() or two_columns
             if key.model_name == model_name and has_buckets and is_score:
                 plot = PlotKey(key.name, key.output_name, key.example_weighted.value, two_columns)
-                slices[values].plots[plot] = read_buckets(entry.value.calibration_histogram_buckets)
+                slices[values].plots[plot] = read_plot(entry.value.calibration_histogram_buckets)
     if unplotted:
         raise InputError(
-            "it has no plots for {detail}",
-            detail=min(slices[values].name for values in unplotted),
+            "it has no plots for {name}",
+            name=min(slices[values].name for values in unplotted),
         )
     return slices.pop((), None), sorted(slices.values(), key=lambda found: found.name)
 

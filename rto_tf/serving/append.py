@@ -8,18 +8,17 @@ from typing import Any
 
 import tensorflow as tf
 
-from rto_tf.core.checks import check_choice
-from rto_tf.core.messages import InputError, warn
+from rto_tf.core.messages import InputError
 from rto_tf.core.policy import Policy, check_policy
 from rto_tf.layers.layer import RTOLayer
 from rto_tf.publishing import GRAPH_FILE, files_in, publish, resolve
-from rto_tf.serving.scores import find_score, read_score_outputs
+from rto_tf.serving.agreement import Mode
+from rto_tf.serving.plan import Plan, plan_export
 from rto_tf.serving.session import Session
-from rto_tf.serving.signatures import plan_signature, read_signature_names, read_wanted
-from rto_tf.serving.source import LAYER_ATTRIBUTE, Source, open_source, read_saved_model
+from rto_tf.serving.source import ALIASES, LAYER_ATTRIBUTE, Source, open_source, read_saved_model
 from rto_tf.serving.verification import verify_answers, verify_signatures
-from rto_tf.serving.warmup import WARMUP_FILE, is_classify_or_regress, read_warmup, write_warmup
-from rto_tf.serving.wrapper import Mode, Wrapping, wrap
+from rto_tf.serving.warmup import WARMUP_FILE, write_warmup
+from rto_tf.serving.wrapper import wrap
 
 gfile = tf.io.gfile
 
@@ -52,8 +51,8 @@ def append_to_saved_model(
         key_feature: The feature, such as a customer id, that fixes a row's draw. It is found as
             a group feature is. Without one, every draw is fresh.
         feature_dtypes: {feature: "string", "int64", "float32" or "bool"}, for features that the
-            model does not read itself. By default a group has the type it was fitted on, and a
-            key is text.
+            model does not read itself. By default a feature has the type that the source's warm-up
+            records show; if none does, a group has the type it was fitted on, and a key is text.
         score_output: The output that holds the score, or {signature: output}. It is needed only
             where several outputs could be the score.
         signatures: The signatures to wrap besides "serving_default". The rest stay as they are.
@@ -66,32 +65,36 @@ def append_to_saved_model(
             fails verification. Nothing is left behind.
     """
     check_policy(policy)
-    check_choice("mode", mode, Mode)
-    wanted = read_wanted(policy, group_features, key_feature, feature_dtypes)
     base = open_source(resolve(source))
     _refuse_if_inside(base.folder, resolve(destination))
-    names = read_signature_names(base, signatures)
-    named_scores = read_score_outputs(score_output, names)
-    plans = {name: plan_signature(base, name, wanted, policy) for name in names}
-    wrappings = [
-        Wrapping(plan, find_score(base, plan, named_scores[name], policy.options.scale), mode)
-        for name, plan in plans.items()
-    ]
-    for wrapping in wrappings:
-        _warn_about_clients(wrapping)
-    warmup = read_warmup(base.folder)
+    plan = plan_export(
+        base,
+        policy,
+        group_features=group_features,
+        key_feature=key_feature,
+        feature_dtypes=feature_dtypes,
+        score_output=score_output,
+        signatures=signatures,
+        mode=mode,
+    )
+    write_export(plan, destination)
 
-    with publish(destination, policy) as staging:
-        model = base.load()
-        _save(model, staging, wrappings, policy)
-        _restore_signature_details(base, staging)
-        _copy_other_assets(base, staging)
+
+def write_export(plan: Plan, destination: str | os.PathLike[str]) -> list[str]:
+    """Writes, verifies and publishes a copy. Returns the signatures that no request could check."""
+    with publish(destination, plan.policy) as staging:
+        model = plan.source.load()
+        _save(model, staging, plan)
+        _restore_signature_details(plan.source, staging)
+        _copy_other_assets(plan.source, staging)
         with Session(staging) as session:
-            verify_signatures(base, session)
-            write_warmup(staging, session, plans, warmup)
-            recorded = [request for _, requests in warmup for request in requests]
-            for wrapping in wrappings:
-                verify_answers(model, session, wrapping, policy, recorded)
+            verify_signatures(plan.source, session)
+            write_warmup(staging, session, plan.wrappings, plan.warmup)
+            return [
+                name
+                for name, wrapping in plan.wrappings.items()
+                if not verify_answers(model, session, wrapping, plan.real)
+            ]
 
 
 def _refuse_if_inside(source: str, destination: str) -> None:
@@ -103,49 +106,21 @@ def _refuse_if_inside(source: str, destination: str) -> None:
         )
 
 
-def _warn_about_clients(wrapping: Wrapping) -> None:
-    signature = wrapping.signature
-    name, inputs, outputs = (
-        signature.name,
-        signature.definition.inputs,
-        signature.definition.outputs,
-    )
-    if wrapping.mode == "add":
-        if signature.examples and is_classify_or_regress(set(inputs), set(outputs)):
-            warn(
-                "TF Serving refuses Classify and Regress calls to a signature with added outputs, "
-                "so {name!r} will take only Predict calls. To keep them, pass {@mode:replace}.",
-                name=name,
-            )
-        return
-    siblings = sorted(set(outputs) - {wrapping.score.output})
-    if siblings:
-        warn(
-            "In signature {name!r} only {output!r} is replaced. These outputs stay unadjusted, "
-            "and may contradict it: {siblings!L}.",
-            name=name,
-            output=wrapping.score.output,
-            siblings=siblings,
-        )
-    if signature.added:
-        warn(
-            "Signature {name!r} has new inputs, which its clients must now send: {detail!l}.",
-            name=name,
-            detail=[feature.name for feature in signature.added],
-        )
-
-
-def _save(model: Any, folder: str, wrappings: list[Wrapping], policy: Policy) -> None:
-    layer = RTOLayer.from_policy(policy)
+def _save(model: Any, folder: str, plan: Plan) -> None:
+    layer = RTOLayer.from_policy(plan.policy)
     functions = dict(model.signatures)
-    for wrapping in wrappings:
-        name = wrapping.signature.name
-        functions[name] = wrap(functions[name], wrapping, layer, policy.options.scale)
+    for name, wrapping in plan.wrappings.items():
+        functions[name] = wrap(functions[name], wrapping, layer)
+    aliases = dict(getattr(model, ALIASES)) if plan.source.has_aliases else {}
+    if plan.source.has_aliases and ALIASES not in plan.source.attributes:
+        # Saved as an attribute, they would stop the copy from being loaded with its aliases.
+        delattr(model, ALIASES)
     # The loaded model stays the root, so that attributes such as `tft_layer` keep their place.
     # It holds the layer's state and not the layer: saved as they are, Keras 3 variables work in
     # Python but cannot be found in a session.
     setattr(model, LAYER_ATTRIBUTE, layer.saved_state())
-    tf.saved_model.save(model, folder, functions)
+    options = tf.saved_model.SaveOptions(function_aliases=aliases)
+    tf.saved_model.save(model, folder, functions, options)
 
 
 def _copy_other_assets(source: Source, folder: str) -> None:

@@ -14,7 +14,7 @@ import tensorflow as tf
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from tensorflow.core.framework.tensor_pb2 import TensorProto
 
-from rto_tf.serving.session import DEFAULT_SIGNATURE
+from rto_tf.serving.session import DEFAULT_SIGNATURE, Tensors
 
 # Message: {field: (number, type)}. A star marks a repeated field. On the wire, a map is a
 # repeated pair and a message is its bytes, so TensorFlow's own messages need no declaration.
@@ -26,7 +26,11 @@ _MESSAGES = {
         "predict": (6, "PredictLog"),
     },
     "PredictLog": {"request": (1, "PredictRequest")},
-    "PredictRequest": {"model_spec": (1, "ModelSpec"), "inputs": (2, "*NamedTensor")},
+    "PredictRequest": {
+        "model_spec": (1, "ModelSpec"),
+        "inputs": (2, "*NamedTensor"),
+        "output_filter": (3, "*string"),
+    },
     "NamedTensor": {"name": (1, "string"), "tensor": (2, "bytes")},
     "ExampleLog": {"request": (1, "ExampleRequest")},
     "ExampleRequest": {"model_spec": (1, "ModelSpec"), "input": (2, "Input")},
@@ -41,10 +45,16 @@ _MESSAGES = {
 
 @dataclasses.dataclass(frozen=True)
 class Request:
-    """One call of a signature. `is_predict` is false for a Classify or Regress call."""
+    """One call of a signature.
+
+    Attributes:
+        output_filter: The outputs to fetch; () for all of them.
+        is_predict: False for a Classify or Regress call.
+    """
 
     signature: str
-    inputs: dict[str, np.ndarray]
+    inputs: Tensors
+    output_filter: tuple[str, ...] = ()
     is_predict: bool = True
 
 
@@ -57,7 +67,7 @@ def decode(record: bytes) -> list[Request]:
             entry.name: tf.make_ndarray(TensorProto.FromString(entry.tensor))
             for entry in request.inputs
         }
-        return [Request(_signature(request), inputs)]
+        return [Request(_signature(request), inputs, tuple(request.output_filter))]
     if log.HasField("multi_inference"):
         request = log.multi_inference.request
         return [_example_request(task, request.input) for task in request.tasks]
@@ -71,6 +81,7 @@ def encode(request: Request) -> bytes:
     """Returns a serialized PredictionLog that makes `request` as a Predict call."""
     log = _Log()
     log.predict.request.model_spec.signature_name = request.signature
+    log.predict.request.output_filter.extend(request.output_filter)
     for name, value in sorted(request.inputs.items()):
         tensor = tf.make_tensor_proto(value).SerializeToString()
         log.predict.request.inputs.add(name=name, tensor=tensor)

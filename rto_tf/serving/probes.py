@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from rto_tf.core.types import Group
+from rto_tf.serving.features import Feature, set_values
 from rto_tf.serving.parsers import Parsed
-from rto_tf.serving.session import with_defaults
-from rto_tf.serving.signatures import Feature, Signature, dense_specs
+from rto_tf.serving.session import Tensors, with_defaults
+from rto_tf.serving.signatures import Signature, dense_specs
 
 # Nothing is known of a model's inputs, so several ranges are tried. Between them they spread the
 # scores over the ramp, and (0, 1) gives integers that any embedding accepts.
@@ -22,16 +21,7 @@ _MOST_ROWS = 128
 _MOST_VALUES = 2**17
 
 
-@dataclasses.dataclass(frozen=True)
-class Probe:
-    """The inputs of a request to the wrapped signature, and the group and key of each row."""
-
-    inputs: dict[str, np.ndarray]
-    groups: list[Group]
-    keys: list[str]
-
-
-def made_up(signature: Signature, rows: int = _MOST_ROWS) -> Iterator[Probe]:
+def made_up(signature: Signature, rows: int = _MOST_ROWS) -> Iterator[Tensors]:
     """Yields requests of random values, of at most `rows` rows unless the batch size is fixed."""
     rng = np.random.default_rng(0)
     specs = dense_specs(signature.definition.inputs)
@@ -55,32 +45,43 @@ def made_up(signature: Signature, rows: int = _MOST_ROWS) -> Iterator[Probe]:
                 inputs[name] = np.array(records, dtype=object).reshape(sizes)
             elif name not in signature.definition.defaults:
                 inputs[name] = _random(rng, span, specs[name].dtype, sizes)
-        yield with_groups(signature, inputs, rng)
+        yield with_made_up(signature.features, signature, inputs, rng)
 
 
-def with_groups(
-    signature: Signature, given: Mapping[str, np.ndarray], rng: np.random.Generator
-) -> Probe:
-    """Returns a request to the source, with a known group and a key written into each row."""
+def with_made_up(
+    features: Collection[Feature],
+    signature: Signature,
+    given: Tensors,
+    rng: np.random.Generator | None = None,
+) -> Tensors:
+    """Returns a request in which these features have made-up values: known groups, and keys."""
     inputs = with_defaults(signature.definition, given)
-    rows = _row_count(signature, inputs)
-    reachable = list(signature.reachable)
-    groups = [reachable[index] for index in rng.integers(len(reachable), size=rows)]
-    # Small whole numbers can be spelled in every type that a key may have.
-    is_flag = signature.key is not None and signature.key.dtype == tf.bool
-    keys = [str(key) for key in rng.integers(2 if is_flag else 128, size=rows)]
-    for index, feature in enumerate(signature.groups):
-        _write(inputs, feature, [signature.reachable[group][index] for group in groups])
-    if signature.key:
-        _write(inputs, signature.key, [signature.key.value_of(key) for key in keys])
-    return Probe(inputs, groups, keys)
+    values = _made_up_values(signature, inputs, rng or np.random.default_rng(0))
+    for feature in features:
+        feature.write(inputs, values[feature])
+    return inputs
 
 
-def run_source(model: Any, signature: Signature, probe: Probe) -> dict[str, np.ndarray] | None:
+def completed(signature: Signature, given: Tensors) -> Tensors:
+    """Returns a request to the source with the new inputs added. What it holds is left as it is."""
+    return with_made_up([f for f in signature.added if f.name not in given], signature, given)
+
+
+def with_absent_groups_filled(signature: Signature, given: Tensors) -> Tensors:
+    """Returns a complete request with a made-up value wherever a row has none for its group."""
+    inputs = dict(given)
+    values = _made_up_values(signature, inputs, np.random.default_rng(0))
+    for feature in signature.groups:
+        pairs = zip(feature.read(inputs), values[feature], strict=True)
+        feature.write(inputs, [made if sent is None else sent for sent, made in pairs])
+    return inputs
+
+
+def run_source(model: Any, signature: Signature, request: Tensors) -> Tensors | None:
     """Returns the loaded source's dense outputs for a request, or None if it refuses it."""
     try:
         inputs = {
-            name: tf.constant(probe.inputs[name], info.dtype)
+            name: tf.constant(request[name], info.dtype)
             for name, info in signature.definition.inputs.items()
         }
         outputs = model.signatures[signature.name](**inputs)
@@ -91,7 +92,7 @@ def run_source(model: Any, signature: Signature, probe: Probe) -> dict[str, np.n
     }
 
 
-def _row_count(signature: Signature, inputs: Mapping[str, np.ndarray]) -> int:
+def row_count(signature: Signature, inputs: Tensors) -> int:
     """Returns the size of an input that holds a feature, or else of the likeliest batch axis."""
     for feature in signature.features:
         if (holder := feature.within or feature.name) in inputs:
@@ -102,15 +103,17 @@ def _row_count(signature: Signature, inputs: Mapping[str, np.ndarray]) -> int:
     return len(inputs[(open_ended or batched)[0]]) if batched else 1
 
 
-def _write(inputs: dict[str, np.ndarray], feature: Feature, values: Sequence[Any]) -> None:
-    name, dtype = feature.name, feature.dtype.as_numpy_dtype
-    if feature.within:
-        examples = [tf.train.Example.FromString(record) for record in inputs[feature.within].flat]
-        for example, value in zip(examples, values, strict=True):
-            _set(example, feature.name, feature.dtype, [value])
-        name, dtype, values = feature.within, object, [_serialize(e) for e in examples]
-    shape = inputs[name].shape if name in inputs else -1
-    inputs[name] = np.array(values, dtype=dtype).reshape(shape)
+def _made_up_values(
+    signature: Signature, inputs: Tensors, rng: np.random.Generator
+) -> dict[Feature, list[Any]]:
+    rows, reachable = row_count(signature, inputs), list(signature.reachable.values())
+    groups = [reachable[index] for index in rng.integers(len(reachable), size=rows)]
+    values = {f: [group[k] for group in groups] for k, f in enumerate(signature.groups)}
+    if key := signature.key:
+        # Small whole numbers can be spelled in every type that a key may have.
+        numbers = rng.integers(2 if key.dtype == tf.bool else 128, size=rows)
+        values[key] = [key.value_of(str(number)) for number in numbers]
+    return values
 
 
 def _example(
@@ -118,19 +121,9 @@ def _example(
 ) -> bytes:
     example = tf.train.Example()
     for name, feature in sorted(features.items()):
-        _set(
-            example, name, feature.dtype, _random(rng, span, feature.dtype, [feature.size]).tolist()
-        )
-    return _serialize(example)
-
-
-def _serialize(example: Any) -> bytes:
+        values = _random(rng, span, feature.dtype, [feature.size])
+        set_values(example, name, feature.dtype, values.tolist())
     return example.SerializeToString(deterministic=True)
-
-
-def _set(example: Any, name: str, dtype: tf.DType, values: Sequence[Any]) -> None:
-    kind = {tf.string: "bytes_list", tf.int64: "int64_list", tf.float32: "float_list"}[dtype]
-    getattr(example.features.feature[name], kind).value[:] = values
 
 
 def _random(

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from rto_tf.core.data.inputs import score_columns
 from rto_tf.core.data.scales import Scale
-from rto_tf.core.messages import InputError, listing, shown
-from rto_tf.serving.probes import made_up, run_source
+from rto_tf.core.messages import InputError, Message, listing
+from rto_tf.core.types import Floats
+from rto_tf.serving.probes import made_up, row_count, run_source
+from rto_tf.serving.session import Tensors
 from rto_tf.serving.signatures import Signature, dense_specs
 from rto_tf.serving.source import Source
 
@@ -22,6 +26,11 @@ class Score:
 
     output: str
     row_shape: tuple[int, ...]
+
+    def read(self, values: np.ndarray, scale: Scale) -> Floats:
+        """Returns one score for each row of the output, be it valid or not."""
+        rows = values.astype(np.float64).reshape(-1, math.prod(self.row_shape))
+        return scale.of_two_columns(rows) if self.row_shape == (2,) else rows[:, 0]
 
 
 def read_score_outputs(score_output: Any, names: list[str]) -> dict[str, str | None]:
@@ -40,7 +49,9 @@ def read_score_outputs(score_output: Any, names: list[str]) -> dict[str, str | N
     )
 
 
-def find_score(source: Source, signature: Signature, named: str | None, scale: Scale) -> Score:
+def find_score(
+    source: Source, signature: Signature, named: str | None, scale: Scale, real: Sequence[Tensors]
+) -> Score:
     """Returns the output that is named, or else the only one that could be a score."""
     specs = dense_specs(signature.definition.outputs)
     shapes = {
@@ -49,7 +60,7 @@ def find_score(source: Source, signature: Signature, named: str | None, scale: S
         if named in (None, name) and spec.dtype.is_floating
     }
     if not all(shape[1:].is_fully_defined() for shape in shapes.values()):
-        shapes = _measured(source, signature, shapes)
+        shapes = _measured(source, signature, shapes, real)
     # A constant such as a class prior has a first axis, but it is not the batch's.
     inputs = dense_specs(signature.definition.inputs).values()
     batch_sizes = {None, *([spec.shape[0] for spec in inputs if spec.shape.rank] or [1])}
@@ -72,17 +83,17 @@ def find_score(source: Source, signature: Signature, named: str | None, scale: S
             candidates=listing(candidates, described, most=30),
         )
     if named is None:
-        problem = "has no output that could be the score"
+        problem = Message("has no output that could be the score")
     elif named in specs:
-        problem = f"cannot use `score_output` {named!r} as the score"
+        problem = Message("cannot use {@score_output} {named!r} as the score", named=named)
     else:
-        problem = f"has no `score_output` {shown(named)}"
+        problem = Message("has no {@score_output} {named!r}", named=named)
     raise InputError(
-        "Signature {signature!r} {problem}; it has {specs}. A score is a float of shape (n,) or "
+        "Signature {signature!r} {problem}; it has {outputs}. A score is a float of shape (n,) or "
         "(n, 1), or (n, 2) for two classes. Name such an output, or export one.",
         signature=signature.name,
         problem=problem,
-        specs=listing(list(specs), described, most=30),
+        outputs=listing(list(specs), described, most=30),
     )
 
 
@@ -94,13 +105,15 @@ def _holds_scores(shape: tf.TensorShape, scale: Scale) -> bool:
 
 
 def _measured(
-    source: Source, signature: Signature, shapes: dict[str, tf.TensorShape]
+    source: Source, signature: Signature, shapes: dict[str, tf.TensorShape], real: Sequence[Tensors]
 ) -> dict[str, tf.TensorShape]:
     """Fills in the shapes that the graph leaves open, as tf.squeeze does, by running the model."""
     # On a copy, because a call may change a variable, and the copy that is saved must not change.
     model = source.load()
-    for probe in made_up(signature, rows=3):
-        outputs = run_source(model, signature, probe)
+    # With one row, tf.squeeze would take the batch axis too.
+    several = [request for request in real if row_count(signature, request) > 1]
+    for request in (*made_up(signature, rows=3), *several):
+        outputs = run_source(model, signature, request)
         if outputs is not None:
             return {name: _any_batch(outputs[name].shape) for name in shapes}
     return shapes

@@ -9,10 +9,17 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from google.protobuf.message import DecodeError
 
 from rto_tf.core.messages import InputError
 
 DEFAULT_SIGNATURE = tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY
+
+# What a session raises for a request that a server would refuse.
+REFUSALS = (tf.errors.OpError, DecodeError, KeyError, TypeError, ValueError)
+
+# The inputs or the outputs of one call, by name.
+Tensors = Mapping[str, np.ndarray]
 
 # Unwrapped, the loader logs no advice to use tf.saved_model.load, which is not what a server runs.
 _load = inspect.unwrap(tf.compat.v1.saved_model.load)
@@ -47,18 +54,18 @@ class Session:
         """Returns a signature's dense outputs. Like a server, it wants exactly its inputs."""
         if signature not in self.signatures:
             raise InputError(
-                "No signature is named {signature!r}: {signatures}.",
+                "No signature is named {signature!r}: {available}.",
                 signature=signature,
-                signatures=sorted(self.signatures),
+                available=sorted(self.signatures),
             )
         definition = self.signatures[signature]
         values = with_defaults(definition, inputs)
         if set(values) != set(definition.inputs):
             raise InputError(
-                "Signature {signature!r} takes {inputs}, not {other_inputs}.",
+                "Signature {signature!r} takes {wanted}, not {given}.",
                 signature=signature,
-                inputs=sorted(definition.inputs),
-                other_inputs=sorted(inputs),
+                wanted=sorted(definition.inputs),
+                given=sorted(inputs),
             )
         feeds = {definition.inputs[name].name: value for name, value in values.items()}
         fetches = {name: info.name for name, info in definition.outputs.items() if info.name}
@@ -76,6 +83,5 @@ def callable_signatures(meta_graph: Any) -> dict[str, Any]:
 
 def with_defaults(definition: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
     """Returns `inputs`, and the SignatureDef's default for each input that is left out."""
-    return {name: tf.make_ndarray(value) for name, value in definition.defaults.items()} | {
-        **inputs
-    }
+    defaults = {name: tf.make_ndarray(value) for name, value in definition.defaults.items()}
+    return {**defaults, **inputs}

@@ -9,13 +9,15 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from rto_tf.core.messages import InputError
+from rto_tf.core.messages import InputError, Message
 from rto_tf.core.policy import DECISION, KNOWN_GROUP, POLICY_IN_SAVED_MODEL, PREDICTION
 from rto_tf.publishing import GRAPH_FILE, versions
 from rto_tf.serving.session import callable_signatures
 
 # The attribute of the saved root that holds the layer's variables and tables.
 LAYER_ATTRIBUTE = "rto_layer"
+# The attribute under which TensorFlow loads a model's aliased functions.
+ALIASES = "function_aliases"
 
 gfile = tf.io.gfile
 
@@ -28,16 +30,23 @@ class Source:
         folder: Where it is.
         graph: Its GraphDef.
         signatures: The SignatureDef of each signature, by name.
+        attributes: The names of what hangs from its root.
+        has_aliases: Whether it was saved with `function_aliases`.
     """
 
     folder: str
     graph: Any
     signatures: dict[str, Any]
+    attributes: frozenset[str]
+    has_aliases: bool
 
     def load(self) -> Any:
-        """Returns a new copy of the model's Python object."""
+        """Returns a new copy of the model's Python object, with its `function_aliases` if any."""
+        # A model that was once loaded in this way and saved again has that attribute already.
+        wants_aliases = self.has_aliases and ALIASES not in self.attributes
+        options = tf.saved_model.LoadOptions(experimental_load_function_aliases=wants_aliases)
         try:
-            return tf.saved_model.load(self.folder)
+            return tf.saved_model.load(self.folder, options=options)
         except (AttributeError, ImportError) as error:
             raise InputError(
                 "{@source} {folder} does not load. A Keras 2 model that was saved with its "
@@ -77,7 +86,8 @@ def open_source(folder: str) -> Source:
             "first one's parity. Pass the original model.",
             folder=folder,
         )
-    return Source(folder, meta_graphs[0].graph_def, signatures)
+    has_aliases = bool(meta_graphs[0].meta_info_def.function_aliases)
+    return Source(folder, meta_graphs[0].graph_def, signatures, frozenset(attributes), has_aliases)
 
 
 def read_saved_model(folder: str) -> Any:
@@ -85,9 +95,9 @@ def read_saved_model(folder: str) -> Any:
     path = gfile.join(folder, GRAPH_FILE)
     if not gfile.exists(path):
         raise InputError(
-            "{@source} {folder} is not a SavedModel: {other_folder}",
+            "{@source} {folder} is not a SavedModel: {found}",
             folder=folder,
-            other_folder=_what_is_at(folder),
+            found=_what_is_at(folder),
         )
     with gfile.GFile(path, "rb") as file:
         content = file.read()
@@ -105,16 +115,17 @@ def read_saved_model(folder: str) -> Any:
     return saved_model
 
 
-def _what_is_at(folder: str) -> str:
+def _what_is_at(folder: str) -> Message:
+    remedy = Message("Pass the folder that holds {graph_file}", graph_file=GRAPH_FILE)
     if not gfile.exists(folder):
-        return "it does not exist. Pass the folder that holds saved_model.pb."
+        return Message("it does not exist. {remedy}.", remedy=remedy)
     if not gfile.isdir(folder):
-        return (
-            "it is a file. Pass the folder that holds saved_model.pb; "
-            "a Keras model writes one with model.export(folder)."
+        return Message(
+            "it is a file. {remedy}; a Keras model writes one with model.export(folder).",
+            remedy=remedy,
         )
+    if numbers := versions(folder):
+        newest = gfile.join(folder, str(numbers[-1]))
+        remedy = Message("{remedy}, such as {newest}", remedy=remedy, newest=newest)
     names = sorted(gfile.listdir(folder))
-    listing = f"{names[:20]}{' and more' if len(names) > 20 else ''}"
-    numbers = versions(folder)
-    example = f", such as {gfile.join(folder, str(numbers[-1]))}" if numbers else ""
-    return f"it holds {listing}. Pass the folder that holds {GRAPH_FILE}{example}."
+    return Message("it holds [{names!L}]. {remedy}.", names=names, remedy=remedy)

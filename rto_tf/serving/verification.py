@@ -1,29 +1,34 @@
-"""Holds an appended model, run in a session, to its source and to the policy in NumPy."""
+"""Holds an appended model, run in a session, to its source and to its policy."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
-from rto_tf.core.data.groups import parts_of
-from rto_tf.core.data.inputs import read_scores
-from rto_tf.core.messages import InputError, warn
-from rto_tf.core.policy import DECISION, KNOWN_GROUP, PREDICTION, Policy
-from rto_tf.serving.prediction_log import Request
-from rto_tf.serving.probes import Probe, made_up, run_source, with_groups
-from rto_tf.serving.session import Session
-from rto_tf.serving.signatures import Signature, dense_specs
+from rto_tf.core.data.inputs import TwoScoresWarning, read_scores
+from rto_tf.core.messages import InputError, Message, warn
+from rto_tf.serving.agreement import rerun_tolerance
+from rto_tf.serving.probes import completed, made_up, run_source, with_made_up
+from rto_tf.serving.real_requests import RealRequests, people_in, warn_of_strangers
+from rto_tf.serving.session import REFUSALS, Session, Tensors
+from rto_tf.serving.signatures import dense_specs
 from rto_tf.serving.source import Source
-from rto_tf.serving.warmup import REFUSALS, WARMUP_FILE
-from rto_tf.serving.wrapper import Wrapping, decision_values
+from rto_tf.serving.warmup import WARMUP_FILE
+from rto_tf.serving.wrapper import Wrapping
 
-TOLERANCE = 1e-6
-_MOST_RECORDED = 16
+# Of the real requests from one place, this many are run.
+_MOST_REAL = 16
 
-_Outputs = Mapping[str, np.ndarray]
+
+@dataclasses.dataclass(frozen=True)
+class _Trial:
+    """A complete request that the source takes, and its outputs."""
+
+    inputs: Tensors
+    outputs: Tensors
 
 
 def verify_signatures(source: Source, session: Session) -> None:
@@ -34,127 +39,123 @@ def verify_signatures(source: Source, session: Session) -> None:
             kept = dense_specs(new)
             for tensor, spec in dense_specs(old).items():
                 if tensor not in kept or not spec.is_compatible_with(kept[tensor]):
-                    raise _failure(name, f"{tensor!r} is gone, or has another type or shape")
+                    raise _failure(
+                        name, "{tensor!r} is gone, or has another type or shape", tensor=tensor
+                    )
 
 
 def verify_answers(
-    model: Any, session: Session, wrapping: Wrapping, policy: Policy, recorded: list[Request]
-) -> None:
-    """Checks a wrapped signature on made-up requests, and on those of the source's warm-up.
+    model: Any, session: Session, wrapping: Wrapping, real: Sequence[RealRequests]
+) -> bool:
+    """Checks a wrapped signature on made-up and real requests. Says whether any could be checked.
 
     `model` is the loaded source. It runs in Python, because some sources run nowhere else.
     """
-    signature = wrapping.signature
-    rng = np.random.default_rng(0)
-    probes = list(made_up(signature))
-    own = [request for request in recorded if request.signature == signature.name][:_MOST_RECORDED]
-    _warn_if_never_sent(signature, own)
-    probes += [with_groups(signature, request.inputs, rng) for request in own]
-    checked, complaint = 0, None
-    for probe in probes:
-        before = run_source(model, signature, probe)
-        if before is None:
-            continue
-        again = run_source(model, signature, probe) or {}
-        try:
-            after = session.run(probe.inputs, signature.name)
-        except REFUSALS as error:
-            raise _failure(
-                signature.name, f"it fails a request that the source takes: {error}"
-            ) from error
-        # An output that the source itself does not repeat, as with dropout, cannot be compared.
-        steady = {name: value for name, value in before.items() if _agree(value, again.get(name))}
-        replaced = wrapping.score.output if wrapping.mode == "replace" else None
-        for name, value in steady.items():
-            if name != replaced and not _agree(value, after[name]):
-                raise _failure(signature.name, f"its output {name!r} differs from the source's")
-        scores = steady.get(replaced) if replaced else after[wrapping.score.output]
-        if scores is not None:
-            scores = scores.astype(np.float64).reshape(-1, *wrapping.score.row_shape)
-            checked += _check_rows(wrapping, policy, probe, scores, after)
-            complaint = complaint or _complaint(scores[np.isfinite(scores)], policy)
-    if complaint:
-        warn(
-            "On trial requests, the output {output!r} of signature {signature!r} did not suit the "
-            "policy, and such rows are served as NaN. Check {@score_output}. {complaint}",
-            output=wrapping.score.output,
-            signature=signature.name,
-            complaint=complaint,
-        )
+    trials = list(_trials(model, wrapping, real))
+    checked = sum(_check(model, session, wrapping, trial) for trial in trials)
+    _vet_scores(wrapping, [trial.outputs[wrapping.promise.score.output] for trial in trials])
     if not checked:
         warn(
             "Signature {signature!r} loads, but its answers were not verified: the source gave no "
             "usable, repeatable score for made-up requests. Put real ones in its {warmup_file}.",
-            signature=signature.name,
+            signature=wrapping.signature.name,
             warmup_file=WARMUP_FILE,
         )
+    return bool(checked)
 
 
-def _warn_if_never_sent(signature: Signature, requests: list[Request]) -> None:
-    """A misspelt feature of a tf.Example is no error in a graph; only real requests show it."""
-    for feature in signature.features:
-        if feature.within is None or not requests:
-            continue
-        records = (record for request in requests for record in request.inputs[feature.within].flat)
-        sent = {name for r in records for name in tf.train.Example.FromString(r).features.feature}
-        if feature.name not in sent:
-            effect = "gets a fresh draw" if feature is signature.key else "has no group"
-            warn(
-                "The source's warm-up requests for signature {signature!r} hold {sent!L}, but not "
-                "{feature!r}. A row without it {effect}. Check the name, and that clients send it.",
-                signature=signature.name,
-                sent=sorted(sent),
-                feature=feature.name,
-                effect=effect,
-            )
+def _trials(model: Any, wrapping: Wrapping, real: Sequence[RealRequests]) -> Iterator[_Trial]:
+    signature, policy = wrapping.signature, wrapping.promise.policy
+
+    def taken(requests: Iterator[Tensors]) -> list[_Trial]:
+        answered = ((inputs, run_source(model, signature, inputs)) for inputs in requests)
+        return [_Trial(inputs, outputs) for inputs, outputs in answered if outputs is not None]
+
+    yield from taken(made_up(signature))
+    for each in real:
+        sent = taken(completed(signature, r) for r in each.to(signature.name)[:_MOST_REAL])
+        if sent:
+            warn_of_strangers(signature, policy, each.origin, [trial.inputs for trial in sent])
+        for trial in sent:
+            known = people_in(signature, [trial.inputs]).positions(policy) >= 0
+            if policy.unknown_group != "error" or known.all():
+                yield trial
+        # Real rows may hold few of the groups, and they may be all that the source takes.
+        yield from taken(with_made_up(signature.groups, signature, trial.inputs) for trial in sent)
 
 
-def _check_rows(
-    wrapping: Wrapping, policy: Policy, probe: Probe, scores: np.ndarray, after: _Outputs
-) -> int:
-    """Compares the served answers with the policy's. Returns how many rows had a usable score."""
-    name, rows = wrapping.signature.name, len(probe.groups)
-    if len(scores) != rows:
-        raise _failure(name, f"it gives {len(scores)} scores for {rows} rows")
-    good = np.array([not _complaint(row[np.newaxis], policy) for row in scores], dtype=bool)
-    parts = np.array([parts_of(group) for group in probe.groups], dtype=object)[good]
-    groups = dict(zip(policy.group_features or ("group",), parts.T, strict=True))
-    h = np.full(rows, np.nan)
-    h[good] = policy.predict(scores[good], groups)
-    expected = {PREDICTION: h, KNOWN_GROUP: np.ones(rows, dtype=bool)}
-    settled = np.ones(rows, dtype=bool)
-    if policy.options.scale.decides:
-        expected[DECISION] = decisions = np.full(rows, -1)
-        decisions[good] = policy.decide(scores[good], groups, np.array(probe.keys)[good])
-        if not wrapping.signature.key:
-            settled = ~((h > 0) & (h < 1))
-    if wrapping.mode == "replace":
-        output = wrapping.score.output
-        if policy.options.scale.decides:
-            h = decision_values(policy.options.scale, wrapping.score)[decisions + 1]
-        with np.errstate(over="ignore"):
-            expected = {output: h.astype(after[output].dtype)}
-    for output, values in expected.items():
-        compared = slice(None) if output == PREDICTION else settled
-        served = after[output].reshape(values.shape)
-        # In "replace" the scores come from another run, which may round them another way.
-        same = _agree if wrapping.mode == "replace" else _within_tolerance
-        if not same(values[compared], served[compared]):
-            raise _failure(name, f"its output {output!r} differs from the policy's answer")
-    return int(good.sum())
-
-
-def _complaint(scores: np.ndarray, policy: Policy) -> str | None:
-    """Returns why the policy refuses these scores, if it does."""
+def _check(model: Any, session: Session, wrapping: Wrapping, trial: _Trial) -> int:
+    """Runs a request on the copy, and returns how many of its rows had a usable score."""
+    signature, promise = wrapping.signature, wrapping.promise
     try:
-        read_scores(scores, policy.options.scale)
-    except ValueError as error:
-        return str(error)
-    return None
+        served = session.run(trial.inputs, signature.name)
+    except REFUSALS as error:
+        raise _failure(
+            signature.name, "it fails a request that the source takes: {error}", error=error
+        ) from error
+    # An output that the source itself does not repeat, as with dropout, cannot be compared.
+    again = run_source(model, signature, trial.inputs) or {}
+    steady = {name: old for name, old in trial.outputs.items() if _agree(old, again.get(name))}
+    output, is_replaced = promise.score.output, promise.mode == "replace"
+    for name, old in steady.items():
+        if not (is_replaced and name == output) and not _agree(old, served[name]):
+            raise _failure(
+                signature.name, "its output {name!r} differs from the source's", name=name
+            )
+    if is_replaced and output not in steady:
+        return 0
+
+    scores = promise.score.read((steady if is_replaced else served)[output], promise.scale)
+    people = people_in(signature, [trial.inputs])
+    if len(scores) != len(people.groups[0]):
+        raise _failure(
+            signature.name,
+            "it gives {scores:,} scores for {rows:,} rows",
+            scores=len(scores),
+            rows=len(people.groups[0]),
+        )
+    for name, wrong in promise.wrong_rows(scores, people, served).items():
+        if wrong.any():
+            raise _failure(
+                signature.name, "its output {name!r} differs from the policy's answer", name=name
+            )
+    return int(promise.is_valid(scores).sum())
 
 
-def _within_tolerance(expected: np.ndarray, served: np.ndarray) -> bool:
-    return np.allclose(expected, served, rtol=1e-12, atol=TOLERANCE, equal_nan=True)
+def _vet_scores(wrapping: Wrapping, outputs: list[np.ndarray]) -> None:
+    """Points out an output that is not the kind of score that the policy was fitted on."""
+    if not outputs:
+        return
+    score, scale = wrapping.promise.score, wrapping.promise.scale
+    rows = np.concatenate([np.reshape(each, (-1, *score.row_shape)) for each in outputs])
+    subject = Message(
+        "the output {output!r} of signature {signature!r}",
+        output=score.output,
+        signature=wrapping.signature.name,
+    )
+    scores = score.read(rows, scale)
+    try:
+        read_scores(scores[np.isfinite(scores)], scale)
+    except InputError as complaint:
+        warn(
+            "On trial requests, {subject} did not suit the policy, and such rows are served as "
+            "NaN. Check {@score_output}. {complaint}",
+            subject=subject,
+            complaint=complaint,
+        )
+        return
+    if score.row_shape == (2,) and scale.are_two_scores(rows.astype(np.float64)):
+        fact = Message(
+            "The rows of {subject} do not sum to 1, so its columns are two separate scores and "
+            "not those of a no and a yes.",
+            subject=subject,
+        )
+        remedy = Message("Export the one that you mean as an output of its own.")
+        if wrapping.promise.mode == "replace":
+            raise InputError(
+                "{fact} {@mode:replace} would overwrite both. {remedy}", fact=fact, remedy=remedy
+            )
+        warn(TwoScoresWarning("{fact} Only column 1 is used. {remedy}", fact=fact, remedy=remedy))
 
 
 def _agree(first: np.ndarray, second: np.ndarray | None) -> bool:
@@ -163,15 +164,15 @@ def _agree(first: np.ndarray, second: np.ndarray | None) -> bool:
         return False
     if first.dtype.kind in "biuOS":
         return np.array_equal(first, second)
-    tolerance = 1e-4 if first.dtype.itemsize > 2 else 2e-2
+    tolerance = rerun_tolerance(first.dtype)
     one, other = (np.asarray(values).astype(np.complex128) for values in (first, second))
     return np.allclose(one, other, rtol=tolerance, atol=tolerance, equal_nan=True)
 
 
-def _failure(signature: str, fault: str) -> ValueError:
+def _failure(signature: str, fault: str, /, **fields: Any) -> InputError:
     return InputError(
         "The appended signature {signature!r} failed verification, so nothing was published: "
         "{fault}. Check that the source loads with tf.saved_model.load and gives one score a row.",
         signature=signature,
-        fault=fault,
+        fault=Message(fault, **fields),
     )

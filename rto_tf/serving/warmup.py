@@ -4,24 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-import numpy as np
 import tensorflow as tf
-from google.protobuf.message import DecodeError
 
 from rto_tf.core.messages import InputError
 from rto_tf.serving.prediction_log import Request, decode, encode
-from rto_tf.serving.probes import made_up, with_groups
-from rto_tf.serving.session import Session
-from rto_tf.serving.signatures import Signature
+from rto_tf.serving.probes import completed, made_up, with_absent_groups_filled
+from rto_tf.serving.real_requests import people_in
+from rto_tf.serving.session import REFUSALS, Session
+from rto_tf.serving.signatures import dense_specs
+from rto_tf.serving.wrapper import Wrapping
 
 WARMUP_FILE = "assets.extra/tf_serving_warmup_requests"
 # TF Serving refuses a model that has more.
 MOST_RECORDS = 1000
 
-REFUSALS = (tf.errors.OpError, DecodeError, KeyError, TypeError, ValueError)
+# Serialized PredictionLogs, each with the calls that it makes.
+Warmup = list[tuple[bytes, list[Request]]]
 
 
-def read_warmup(folder: str) -> list[tuple[bytes, list[Request]]]:
+def read_warmup(folder: str) -> Warmup:
     """Returns each of a model's warm-up records, with the calls that it makes."""
     path = tf.io.gfile.join(folder, WARMUP_FILE)
     if not tf.io.gfile.exists(path):
@@ -39,20 +40,22 @@ def read_warmup(folder: str) -> list[tuple[bytes, list[Request]]]:
 
 
 def write_warmup(
-    folder: str,
-    session: Session,
-    signatures: Mapping[str, Signature],
-    originals: list[tuple[bytes, list[Request]]],
+    folder: str, session: Session, wrappings: Mapping[str, Wrapping], originals: Warmup
 ) -> None:
     """Writes the warm-up file of the model in `folder`, which `session` has loaded.
 
-    An original record is kept as it is if it still replays, and is mended if not. A wrapped
-    signature that none of them calls gets one made-up request.
+    An original record is kept as it is if it still replays. If not, it gains what it lacks, and
+    no value in it is changed. A wrapped signature that no record calls gets a made-up request.
     """
     records: list[bytes] = []
+    called: set[str] = set()
     for number, (record, requests) in enumerate(originals):
         try:
-            records += _kept_or_mended(session, signatures, record, requests)
+            if not all(_replays(session, request) for request in requests):
+                requests = list(_mended(session, wrappings, requests))
+                records += map(encode, requests)
+            else:
+                records.append(record)
         except REFUSALS as error:
             raise InputError(
                 "Record {number} in {warmup_file} of {@source} does not replay, so no server "
@@ -61,11 +64,12 @@ def write_warmup(
                 warmup_file=WARMUP_FILE,
                 error=error,
             ) from error
-    called = {request.signature for _, requests in originals for request in requests}
-    for signature in signatures.values():
-        if signature.name not in called:
+        called.update(request.signature for request in requests)
+    for name, wrapping in wrappings.items():
+        if name not in called:
+            fetched = _fetched(session, name)
             requests = [
-                Request(signature.name, probe.inputs) for probe in made_up(signature, rows=1)
+                Request(name, each, fetched) for each in made_up(wrapping.signature, rows=1)
             ]
             records += [encode(request) for request in requests if _replays(session, request)][:1]
     if records:
@@ -84,27 +88,44 @@ def is_classify_or_regress(inputs: set[str], outputs: set[str]) -> bool:
     return inputs == {tf.saved_model.CLASSIFY_INPUTS} and (can_classify or can_regress)
 
 
-def _kept_or_mended(
-    session: Session, signatures: Mapping[str, Signature], record: bytes, requests: list[Request]
-) -> Iterator[bytes]:
-    if all(_replays(session, request) for request in requests):
-        yield record
-        return
+def _mended(
+    session: Session, wrappings: Mapping[str, Wrapping], requests: list[Request]
+) -> Iterator[Request]:
+    """Yields each request as a Predict call that replays, unless the policy refuses its groups."""
     for request in requests:
-        inputs = request.inputs
-        if request.signature in signatures:
-            rng = np.random.default_rng(0)
-            inputs = with_groups(signatures[request.signature], inputs, rng).inputs
-        session.run(inputs, request.signature)
-        yield encode(Request(request.signature, inputs))
+        name, inputs = request.signature, request.inputs
+        if name in wrappings:
+            signature, policy = wrappings[name].signature, wrappings[name].promise.policy
+            inputs = completed(signature, inputs)
+            if policy.unknown_group == "error":
+                inputs = with_absent_groups_filled(signature, inputs)
+                if (people_in(signature, [inputs]).positions(policy) < 0).any():
+                    continue
+        mended = Request(name, inputs, request.output_filter or _fetched(session, name))
+        _replay(session, mended)
+        yield mended
+
+
+def _fetched(session: Session, signature: str) -> tuple[str, ...]:
+    """Returns the output filter that a Predict call needs, as a server returns no ragged tensor."""
+    outputs = session.signatures[signature].outputs
+    dense = tuple(dense_specs(outputs))
+    return () if len(dense) == len(outputs) else dense
+
+
+def _replay(session: Session, request: Request) -> None:
+    """Makes a call as a server does, and raises one of REFUSALS where a server would refuse it."""
+    returned = set(session.run(request.inputs, request.signature))
+    definition = session.signatures[request.signature]
+    if absent := set(request.output_filter or definition.outputs) - returned:
+        raise InputError("A server cannot return the outputs {absent!l}.", absent=sorted(absent))
+    if not request.is_predict and not is_classify_or_regress(set(definition.inputs), returned):
+        raise InputError("The signature takes only Predict calls.")
 
 
 def _replays(session: Session, request: Request) -> bool:
     try:
-        session.run(request.inputs, request.signature)
+        _replay(session, request)
     except REFUSALS:
         return False
-    definition = session.signatures[request.signature]
-    return request.is_predict or is_classify_or_regress(
-        set(definition.inputs), set(definition.outputs)
-    )
+    return True

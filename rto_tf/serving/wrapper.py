@@ -4,33 +4,30 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
-from rto_tf.core.data.scales import Scale
 from rto_tf.core.policy import DECISION, PREDICTION
 from rto_tf.layers.graph_values import SEPARATOR, text_of
 from rto_tf.layers.layer import RTOLayer
-from rto_tf.serving.scores import Score
-from rto_tf.serving.signatures import Feature, Signature, dense_specs
-
-Mode = Literal["add", "replace"]
+from rto_tf.serving.agreement import Promise
+from rto_tf.serving.features import Feature
+from rto_tf.serving.signatures import Signature, dense_specs
 
 
 @dataclasses.dataclass(frozen=True)
 class Wrapping:
-    """A signature, its score, and what is done with the layer's answer."""
+    """A signature, and what it will answer."""
 
     signature: Signature
-    score: Score
-    mode: Mode
+    promise: Promise
 
 
-def wrap(function: Any, wrapping: Wrapping, layer: RTOLayer, scale: Scale) -> Any:
+def wrap(function: Any, wrapping: Wrapping, layer: RTOLayer) -> Any:
     """Returns the concrete function that takes the place of the loaded signature `function`."""
-    signature, score = wrapping.signature, wrapping.score
+    signature, promise = wrapping.signature, wrapping.promise
+    score = promise.score
     specs = [
         tf.TensorSpec.from_spec(spec, name)
         for name, spec in dense_specs(signature.definition.inputs).items()
@@ -47,27 +44,20 @@ def wrap(function: Any, wrapping: Wrapping, layer: RTOLayer, scale: Scale) -> An
         columns = _columns(signature.features, inputs)
         groups = columns[: len(signature.groups)]
         answer = layer.serve(scores, groups, columns[-1] if signature.key else None)
-        if wrapping.mode == "add":
+        if promise.mode == "add":
             return {**outputs, **answer}
-        return {**outputs, score.output: _replacement(original, answer, score, scale)}
+        return {**outputs, score.output: _replacement(original, answer, promise)}
 
     return tf.function(with_rto, autograph=False).get_concrete_function(*specs)
 
 
-def decision_values(scale: Scale, score: Score) -> np.ndarray:
-    """Returns a row of the replaced output for each decision: -1 (a bad row), 0 and 1."""
-    no, yes = scale.no_and_yes
-    both_classes = np.array([[np.nan, np.nan], [yes, no], [no, yes]])
-    return both_classes if score.row_shape == (2,) else both_classes[:, 1]
-
-
 def _replacement(
-    original: tf.Tensor, answer: Mapping[str, tf.Tensor], score: Score, scale: Scale
+    original: tf.Tensor, answer: Mapping[str, tf.Tensor], promise: Promise
 ) -> tf.Tensor:
-    if not scale.decides:
+    if not promise.scale.decides:
         values = tf.cast(answer[PREDICTION], original.dtype)
     else:
-        table = tf.constant(decision_values(scale, score), original.dtype)
+        table = tf.constant(promise.decision_values(), original.dtype)
         values = tf.gather(table, answer[DECISION] + 1)
     values = tf.reshape(values, tf.shape(original))
     values.set_shape(original.shape)

@@ -1,10 +1,12 @@
 """Exports are slow to make, so each is made once and shared. Tests must not change them."""
 
 import functools
+import warnings
 
 import pytest
 import tensorflow as tf
 
+from rto_tf import RTOWarning
 from rto_tf.serving.append import append_to_saved_model
 from tests.serving import models
 from tests.support.docs import blocks
@@ -54,7 +56,8 @@ def fair(tmp_path):
 def page(tmp_path_factory):
     """Runs the Python blocks of docs/serving.md. Returns their folder and the names they define."""
     folder, names = tmp_path_factory.mktemp("page"), {}
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings():
+        warnings.simplefilter("error", RTOWarning)
         patch.chdir(folder)
         exec("\n".join(blocks("docs/serving.md", "python")), names)
     return folder, names

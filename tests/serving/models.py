@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from rto_tf.core.policy import Policy
+from rto_tf.layers.layer import RTOLayer
 
 CITIES = ["Lagos", "Lima", "Oslo"]
 EXAMPLES = tf.TensorSpec([None], tf.string, name="examples")
@@ -170,3 +171,9 @@ def export_function(folder, function, *specs, **other_signatures):
     default = tf.function(function, autograph=False).get_concrete_function(*specs)
     tf.saved_model.save(tf.Module(), str(folder), {"serving_default": default, **other_signatures})
     return folder
+
+
+def serve_instead(monkeypatch, other):
+    """Puts a fault into every export: its graph serves `other(policy)`."""
+    build = RTOLayer.from_policy
+    monkeypatch.setattr(RTOLayer, "from_policy", lambda policy: build(other(policy)))

@@ -1,5 +1,6 @@
 import dataclasses
 import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import keras
@@ -14,6 +15,8 @@ from rto_tf.serving.session import Session
 from rto_tf.serving.source import read_saved_model
 from tests.serving import models
 from tests.serving.models import BY_BAND, BY_SEX, CROSSED, ask, people, take
+from tests.serving.records import replay
+from tests.support import docs
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning:tests")
 SIGNATURES = ["serving_default", "raw"]
@@ -251,3 +254,48 @@ def test_a_table_that_was_filled_in_training_keeps_its_contents(tmp_path, fair):
     with Session(fair) as session:
         answer = session.run({"city": ["Oslo"], "sex": ["F"]})
     assert answer["rto_prediction"] == pytest.approx(0.3)
+
+
+@pytest.mark.parametrize("saved_again", [False, True])
+def test_function_aliases_survive(tmp_path, fair, saved_again):
+    module, base = tf.Module(), str(tmp_path / "base")
+    module.slope = tf.Variable(2.0)
+    inner = tf.function(lambda x: tf.sigmoid(module.slope * x))
+    serve = tf.function(lambda x: {"score": inner(x)}, [tf.TensorSpec([None], name="x")])
+    aliases = {"on_device": inner, "whole": serve}
+    tf.saved_model.save(module, base, serve, tf.saved_model.SaveOptions(function_aliases=aliases))
+    with_aliases = tf.saved_model.LoadOptions(experimental_load_function_aliases=True)
+    if saved_again:
+        loaded, base = tf.saved_model.load(base, options=with_aliases), str(tmp_path / "again")
+        options = tf.saved_model.SaveOptions(function_aliases=loaded.function_aliases)
+        tf.saved_model.save(loaded, base, loaded.signatures, options)
+
+    append_to_saved_model(base, fair, BY_SEX)
+
+    (graph,) = read_saved_model(str(fair)).meta_graphs
+    ops = {f.signature.name: {n.op for n in f.node_def} for f in graph.graph_def.library.function}
+    aliased = {alias: ops[name] for name, alias in graph.meta_info_def.function_aliases.items()}
+    assert {alias: "Sigmoid" in ops for alias, ops in aliased.items()} == {
+        "on_device": True,
+        "whole": False,
+    }
+    loaded = tf.saved_model.load(str(fair), options=None if saved_again else with_aliases)
+    assert set(loaded.function_aliases) == set(aliases)
+
+
+@pytest.mark.slow
+def test_a_trainer_with_op_determinism_can_append_and_serve(identity, tmp_path):
+    code = f"""
+import rto_tf, tensorflow as tf
+from rto_tf.serving.session import Session
+tf.keras.utils.set_random_seed(0)
+tf.config.experimental.enable_op_determinism()
+policy = rto_tf.Policy(thresholds={{"F": 0.0}}, group_features=("sex",))
+rto_tf.append_to_saved_model({str(identity)!r}, "fair", policy)
+rows = {{"x": [0.5] * 99, "sex": ["F"] * 99}}
+with Session("fair") as one, Session("fair") as other:
+    draws = [session.run(rows)["rto_decision"] for session in (one, one, other)]
+print(len({{each.tobytes() for each in draws}}))
+"""
+    assert docs.run([sys.executable, "-c", code], tmp_path) == "3\n"
+    assert len(replay(tmp_path / "fair")) == 1

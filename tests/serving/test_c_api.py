@@ -87,3 +87,17 @@ def test_a_keras_3_source_that_no_server_could_run_is_mended(run_in_c, tmp_path,
         run_in_c(base, old, inputs)
     answer = run_in_c(fair, new, inputs | {"sex": rows["sex"]})
     assert_allclose(answer["rto_prediction"], BY_SEX.predict(model(inputs["x"]), rows), atol=1e-6)
+
+
+def test_a_server_with_deterministic_ops_answers_with_fresh_draws(
+    run_in_c, identity, fair, monkeypatch
+):
+    append_to_saved_model(identity, fair, BY_SEX)
+    with Session(fair) as session:
+        definition = session.signatures["serving_default"]
+    monkeypatch.setenv("TF_DETERMINISTIC_OPS", "1")
+    inputs = {"x": np.full(2000, 0.34), "sex": np.full(2000, "F")}
+    first, second = (run_in_c(fair, definition, inputs)["rto_decision"] for _ in range(2))
+    # h is 0.3, and each bound is over five standard errors wide.
+    assert first.mean() == pytest.approx(0.3, abs=0.055)
+    assert (first == second).mean() == pytest.approx(0.3**2 + 0.7**2, abs=0.06)

@@ -8,7 +8,7 @@ import tensorflow as tf
 from rto_tf.serving import append
 from rto_tf.serving.append import append_to_saved_model
 from rto_tf.serving.prediction_log import Request, encode
-from tests.serving.models import BY_SEX, export_function
+from tests.serving.models import BY_SEX, export_function, serve_instead
 
 pytestmark = [
     pytest.mark.filterwarnings("error::UserWarning:tests"),
@@ -28,8 +28,7 @@ pytestmark = [
 def test_a_graph_that_serves_another_policy_is_stopped(
     tmp_path, fair, monkeypatch, mode, change, output
 ):
-    save, other = append._save, dataclasses.replace(BY_SEX, **change)
-    monkeypatch.setattr(append, "_save", lambda *arguments: save(*arguments[:-1], other))
+    serve_instead(monkeypatch, lambda policy: dataclasses.replace(policy, **change))
     base = export_function(tmp_path / "base", tf.sigmoid, "x")
     with pytest.raises(ValueError, match=f"'{output}' differs from the policy's"):
         append_to_saved_model(base, fair, BY_SEX, key_feature="id", mode=mode)
@@ -84,3 +83,13 @@ def test_a_model_that_refuses_made_up_requests_is_verified_on_its_warm_up(tmp_pa
     with tf.io.TFRecordWriter(str(base / "assets.extra" / "tf_serving_warmup_requests")) as writer:
         writer.write(encode(Request("serving_default", {"png": grey})))
     append_to_saved_model(base, fair.with_name("2"), BY_SEX)
+
+
+def test_two_sigmoids_are_not_replaced_as_if_they_were_one_softmax(tmp_path, fair):
+    base = export_function(tmp_path / "base", tf.sigmoid, tf.TensorSpec([None, 2], name="x"))
+    with pytest.raises(ValueError, match=r"do not sum to 1.*would overwrite both"):
+        append_to_saved_model(base, fair, BY_SEX, mode="replace")
+    assert not fair.parent.exists()
+    with pytest.warns(UserWarning, match="do not sum to 1.*Only column 1 is used") as caught:
+        append_to_saved_model(base, fair, BY_SEX)
+    assert len(caught) == 1

@@ -1,5 +1,3 @@
-"""Records are written and read here with tensorflow-serving-api, which the package does not use."""
-
 import dataclasses
 
 import numpy as np
@@ -10,30 +8,10 @@ from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 from rto_tf.serving.append import append_to_saved_model
 from rto_tf.serving.session import Session
 from tests.serving.models import BY_SEX, CROSSED, example, export_function, parse
+from tests.serving.records import WARMUP, predict_log, read, replay, write
 
-WARMUP = "assets.extra/tf_serving_warmup_requests"
 INPUTS = tf.TensorSpec([None], tf.string, name="inputs")
 STRICT = dataclasses.replace(BY_SEX, unknown_group="error")
-
-
-def write(folder, *logs):
-    (folder / "assets.extra").mkdir()
-    with tf.io.TFRecordWriter(str(folder / WARMUP)) as writer:
-        for log in logs:
-            writer.write(log.SerializeToString())
-
-
-def read(folder):
-    records = tf.data.TFRecordDataset(str(folder / WARMUP)).as_numpy_iterator()
-    return [PredictionLog.FromString(record) for record in records]
-
-
-def predict_log(signature="", **inputs):
-    log = PredictionLog()
-    log.predict_log.request.model_spec.signature_name = signature
-    for name, value in inputs.items():
-        log.predict_log.request.inputs[name].CopyFrom(tf.make_tensor_proto(value))
-    return log
 
 
 def example_log(kind):
@@ -46,23 +24,6 @@ def example_log(kind):
     if kind == "multi_inference":
         request.tasks.add(method_name=tf.saved_model.REGRESS_METHOD_NAME)
     return log
-
-
-def replay(folder):
-    """Runs each record as the Predict call that it must be. Returns its inputs and outputs."""
-    calls = []
-    with Session(folder) as session:
-        for log in read(folder):
-            assert log.WhichOneof("log_type") == "predict_log"
-            request = log.predict_log.request
-            signature = request.model_spec.signature_name or "serving_default"
-            declared = session.signatures[signature].inputs
-            assert all(
-                tensor.dtype == declared[name].dtype for name, tensor in request.inputs.items()
-            )
-            inputs = {name: tf.make_ndarray(tensor) for name, tensor in request.inputs.items()}
-            calls.append((inputs, session.run(inputs, signature)))
-    return calls
 
 
 def for_classify_or_regress(folder, kind):
@@ -151,3 +112,47 @@ def test_a_group_feature_that_no_real_request_holds_is_pointed_out(tmp_path, fai
     write(base, example_log("regress"))
     with pytest.warns(UserWarning, match="hold 'city', 'income', 'sex', but not 'Sex'"):
         append_to_saved_model(base, fair, BY_SEX, group_features=["Sex"], mode="replace")
+
+
+def with_side_outputs(x):
+    ragged = tf.RaggedTensor.from_row_lengths(x, tf.ones_like(x, tf.int64))
+    return {"p": tf.sigmoid(x), "ragged": ragged, "sparse": tf.sparse.from_dense(x)}
+
+
+@pytest.mark.parametrize(
+    ("given", "fetched"),
+    [
+        (None, ["p", "rto_decision", "rto_known_group", "rto_prediction"]),
+        ([], ["p", "rto_decision", "rto_known_group", "rto_prediction"]),
+        (["p"], ["p"]),
+    ],
+)
+def test_a_record_fetches_no_output_that_a_server_cannot_return(tmp_path, fair, given, fetched):
+    base = export_function(tmp_path / "base", with_side_outputs, "x")
+    if given is not None:
+        log = predict_log(x=[0.25])
+        log.predict_log.request.output_filter.extend(given)
+        write(base, log)
+    append_to_saved_model(base, fair, BY_SEX)
+    assert [log.predict_log.request.output_filter for log in read(fair)] == [fetched]
+
+
+@pytest.mark.parametrize("output", ["ragged", "gone"])
+def test_a_record_that_asks_for_such_an_output_is_named(tmp_path, fair, output):
+    base, log = export_function(tmp_path / "base", with_side_outputs, "x"), predict_log(x=[0.25])
+    log.predict_log.request.output_filter.append(output)
+    write(base, log)
+    with pytest.raises(ValueError, match=f"Record 0 .* cannot return the outputs '{output}'"):
+        append_to_saved_model(base, fair, BY_SEX)
+
+
+@pytest.mark.filterwarnings("ignore:TF Serving refuses Classify")
+@pytest.mark.parametrize("policy", [BY_SEX, STRICT], ids=["unadjusted", "error"])
+def test_a_record_that_is_mended_keeps_every_value_that_it_had(tmp_path, fair, policy):
+    base, log = for_classify_or_regress(tmp_path / "base", "regress"), PredictionLog()
+    rows = [example(income=0.5, city="Oslo", sex=sex, id=1042) for sex in "FFMMF"]
+    log.regress_log.request.input.example_list.examples.extend(rows)
+    write(base, log)
+    append_to_saved_model(base, fair, policy, key_feature="id")
+    ((inputs, _),) = replay(fair)
+    assert list(map(tf.train.Example.FromString, inputs["inputs"])) == rows

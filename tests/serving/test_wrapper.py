@@ -102,6 +102,7 @@ def test_replace_writes_the_decision_in_the_outputs_own_units(
     tmp_path, fair, score_type, shape, dtype, no, yes
 ):
     squash = {"probability": tf.sigmoid, "margin": tf.tanh, "logit": tf.identity}[score_type]
+    squash = tf.nn.softmax if (score_type, shape) == ("probability", [2]) else squash
     spec = tf.TensorSpec([None, *shape], dtype, "x")
     base = export_function(tmp_path / "base", lambda x, sex, id: {"y": squash(x)}, spec, SEX, ID)
     policy = dataclasses.replace(BY_SEX, score_type=score_type, cutoff=None)
@@ -137,3 +138,13 @@ def test_replace_warns_of_siblings_and_of_inputs_that_clients_must_add(tmp_path,
     siblings, added = (str(warning.message) for warning in caught)
     assert siblings.endswith("stay unadjusted, and may contradict it: 'class'.")
     assert added.endswith("must now send: 'sex'.")
+
+
+def test_a_refused_batch_does_not_show_one_clients_group_to_the_others(source, fair):
+    append_to_saved_model(
+        source("module"), fair, dataclasses.replace(BY_SEX, unknown_group="error")
+    )
+    with Session(fair) as session, pytest.raises(tf.errors.InvalidArgumentError) as refusal:
+        session.run(records({}, {"sex": "Nonbinary"}))
+    assert "unknown_group" in refusal.value.message
+    assert "Nonbinary" not in refusal.value.message

@@ -16,6 +16,7 @@ from tfx.utils import proto_utils
 
 import rto_tf
 from examples.pipeline.__main__ import LOCAL_BEAM_ARGS
+from rto_tf.serving.session import Session
 from tfx_components import RandomizedThresholdOptimizer, with_rto_histograms
 from tfx_components.executor import Executor
 
@@ -26,6 +27,7 @@ ONE_THRESHOLD = """
       class_name: "MeanLabel"
       threshold { value_threshold { lower_bound { value: 0.4 } } }
     } }"""
+LABELLED = 'model_specs { label_key: "label" }'
 AMOUNTS = (-20.0, 130.0)
 OUTPUTS = {
     "probability": lambda x: tf.sigmoid(x),
@@ -52,6 +54,7 @@ def make_rows(count, seed, lift=1.2):
         "target": (50 + 10 * x + rng.normal(0, 5, count)).astype("float32"),
         "weight": rng.uniform(0.2, 3, count).astype("float32") * np.where(x > 0, 2, 1),
         "customer": np.array([f"{seed}-{row}" for row in range(count)]),
+        "account": np.arange(count) + seed * 10**12,
     }
 
 
@@ -73,6 +76,13 @@ def serialize(rows):
                     example.features.feature[name].float_list.value.append(one)
         records.append(example.SerializeToString())
     return records
+
+
+def serve(result, rows):
+    """Returns the outputs of the component's model for these rows, run as a server runs it."""
+    with Session(f"{result.model.uri}/Format-Serving") as session:
+        outputs = session.run({"examples": serialize(rows)})
+    return {name: values.squeeze() for name, values in outputs.items()}
 
 
 def config(text):
@@ -149,6 +159,12 @@ class Bench:
                     writer.write(record)
         return examples
 
+    def schema(self, **types):
+        schema = self.artifact(standard_artifacts.Schema)
+        features = (f'feature {{ name: "{name}" type: {kind} }}' for name, kind in types.items())
+        Path(schema.uri, "schema.pbtxt").write_text("\n".join(features))
+        return schema
+
     def model(self, outputs, shift=0.0, transform=None):
         """Saves a model of `x + shift`. `outputs` maps its outputs' names to keys of OUTPUTS."""
         module = tf.Module()
@@ -197,6 +213,7 @@ class Bench:
             "evaluation": run.evaluation,
             "model_blessing": model_blessing,
             "examples": examples,
+            "schema": options.pop("schema", None),
         }
         properties = component(*features, **options).exec_properties
         run_executor(Executor, inputs, vars(result), properties, self.folder)

@@ -1,3 +1,4 @@
+import inspect
 import json
 import subprocess
 import sys
@@ -11,9 +12,11 @@ from tfx.orchestration.kubeflow.v2.kubeflow_v2_dag_runner import (
     KubeflowV2DagRunnerConfig,
 )
 
+import rto_tf
 from examples.pipeline.definition import create_pipeline
 from tests.support.data import ROOT
 from tests.tfx_components.bench import component, config
+from tfx_components import RandomizedThresholdOptimizer
 from tfx_components.spec import from_properties
 
 Parameter = tfx.dsl.experimental.RuntimeParameter
@@ -60,6 +63,9 @@ def test_every_number_may_be_a_runtime_parameter():
         ({"max_gap": -0.1}, "`max_gap` must be 0 or more"),
         ({"solver": "adam"}, "`solver`"),
         ({"mode": "append"}, "`mode`"),
+        ({"max_gap": 5}, "5 points is 0.05"),
+        ({"key_feature": "sex"}, "not a group feature"),
+        ({"feature_dtypes": {"id": "int64"}}, "`feature_dtypes` must be a dict"),
     ],
 )
 def test_bad_options_fail_when_the_pipeline_is_defined(options, message):
@@ -122,3 +128,25 @@ for path in {paths!r}:
     expected = [site / "tfx_components" / f"{stem}.py" for stem in ("executor", *["artifacts"] * 2)]
     assert files.split() == list(map(str, expected))
     assert (site / "tfx_components" / "py.typed").exists()
+
+
+def test_help_shows_every_option_with_its_type_and_its_default_elsewhere():
+    ours = inspect.signature(RandomizedThresholdOptimizer.__init__).parameters
+    theirs = {
+        **inspect.signature(rto_tf.append_to_saved_model).parameters,
+        **inspect.signature(rto_tf.fit).parameters,
+    }
+    from_the_pipeline = {"source", "destination", "policy", "scores", "groups", "labels"}
+    from_the_pipeline |= {"sample_weight", "group_features", "positive_label"}
+    for name in set(theirs) - from_the_pipeline:
+        assert ours[name].default == theirs[name].default
+        assert ours[name].annotation is not inspect.Parameter.empty
+        assert name in RandomizedThresholdOptimizer.__doc__
+
+
+def test_options_left_at_their_defaults_are_no_part_of_the_cache_key():
+    assert set(component(epsilon=0.02).exec_properties) == {
+        "epsilon",
+        "examples_split",
+        "group_features",
+    }

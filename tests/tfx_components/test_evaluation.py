@@ -13,18 +13,20 @@ import tensorflow as tf
 from tensorflow_model_analysis.proto.metrics_for_slice_pb2 import MetricsForSlice, PlotsForSlice
 
 import rto_tf
+from rto_tf.core.options import Options
 from tests.support import fuzz
 from tests.tfx_components.bench import AMOUNTS, config, make_rows, scores_of
 from tfx_components import with_rto_histograms
 from tfx_components.evaluation import read_evaluation
 
-pytestmark = pytest.mark.filterwarnings("ignore:The fit left out", "ignore:.*no overall slice")
+pytestmark = pytest.mark.filterwarnings("ignore:The .* left out", "ignore:.*no overall slice")
 PLOTS, METRICS = (f"{stem}-00000-of-00001.tfrecord" for stem in ("plots", "metrics"))
 
 
 def read(run, features=("sex",), score_type="probability", output=None, folder=None):
     model = f"{run.model.uri}/Format-Serving"
-    return read_evaluation(str(folder or run.evaluation.uri), model, features, score_type, [output])
+    options = Options(score_type=score_type)
+    return read_evaluation(str(folder or run.evaluation.uri), model, features, options, [output])
 
 
 def assert_matches_the_rows(sketch, scores, groups, weights=None, tolerance=1e-3, **options):

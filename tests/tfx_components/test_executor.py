@@ -13,18 +13,19 @@ import tensorflow_model_analysis as tfma
 from tfx.types import standard_artifacts
 
 import rto_tf
-from rto_tf.serving.session import Session
-from tests.tfx_components.bench import ONE_THRESHOLD, config, make_rows, scores_of, serialize
-from tfx_components import with_rto_histograms
+from tests.tfx_components.bench import (
+    LABELLED,
+    ONE_THRESHOLD,
+    config,
+    make_rows,
+    run_executor,
+    scores_of,
+    serve,
+)
+from tfx_components import export, with_rto_histograms
+from tfx_components.executor import Executor
 
-pytestmark = pytest.mark.filterwarnings("ignore:The fit left out", "ignore:`groups` is missing")
-LABELLED = 'model_specs { label_key: "label" }'
-
-
-def serve(result, rows):
-    with Session(f"{result.model.uri}/Format-Serving") as session:
-        outputs = session.run({"examples": serialize(rows)})
-    return {name: values.squeeze() for name, values in outputs.items()}
+pytestmark = pytest.mark.filterwarnings("ignore:The .* left out", "ignore:`groups` is missing")
 
 
 @pytest.fixture(scope="module")
@@ -151,13 +152,13 @@ def test_held_out_rows_that_differ_from_the_fit_rows_are_refused(bench):
 
 
 def test_an_export_that_disagrees_with_the_policy_is_refused(bench, monkeypatch):
-    append = rto_tf.append_to_saved_model
+    def write_another(plan, path):
+        thresholds = {group: t + 0.002 for group, t in plan.policy.thresholds.items()}
+        other = dataclasses.replace(plan.policy, thresholds=thresholds)
+        rto_tf.append_to_saved_model(plan.source.folder, path, other)
+        return []
 
-    def append_another(source, destination, policy, **options):
-        thresholds = {group: t + 0.002 for group, t in policy.thresholds.items()}
-        append(source, destination, dataclasses.replace(policy, thresholds=thresholds), **options)
-
-    monkeypatch.setattr(rto_tf, "append_to_saved_model", append_another)
+    monkeypatch.setattr(export, "write_export", write_another)
     result = bench.optimize(bench.plain, examples=bench.examples)
     assert not result.blessed
     assert re.match(r"Not blessed. The exported model disagrees .* on \d+ held-out", result.reason)
@@ -278,3 +279,36 @@ def test_held_out_examples_without_the_group_feature_fail(bench):
     del rows["sex"]
     examples = bench.write_examples({"test": rows})
     assert_fails(bench, "No example in the split 'test' has", bench.plain, examples=examples)
+
+
+def test_coarse_histograms_get_a_warning_whose_remedy_suits_the_evaluator(bench):
+    eval_config = config(LABELLED)
+    eval_config = with_rto_histograms(
+        eval_config, ["sex"], score_type="logit", score_range=(-4e3, 4e3)
+    )
+    run = bench.evaluate(bench.model({"outputs": "logit"}), eval_config)
+    with pytest.warns(rto_tf.RTOWarning, match="left out|buckets") as caught:
+        bench.optimize(run, score_type="logit", epsilon=0.01)
+    (coarse,) = [str(each.message) for each in caught if "buckets could move" in str(each.message)]
+    assert "`score_range` that fits the scores closely" in coarse
+
+
+def test_the_execution_properties_that_version_0_1_recorded_still_run(bench):
+    properties = {
+        "group_features": '["sex"]',
+        "examples_split": "test",
+        "score_type": "regression",
+        "score_output": '"amount"',
+        "epsilon": 1.0,
+        "output_low": 20.0,
+        "decision_seed": "7",
+        "solver": "exact",
+        "mode": "add",
+        "max_error_increase": 99.0,
+    }
+    run, result = bench.many_outputs, bench.outputs()
+    inputs = {"base_model": run.model, "evaluation": run.evaluation}
+    run_executor(Executor, inputs, vars(result), properties, bench.folder)
+    policy = rto_tf.Policy.load(result.policy.uri)
+    assert (policy.epsilon, policy.output_range, policy.decision_seed) == (1, (20, None), 7)
+    assert result.blessed

@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +27,7 @@ from tests.support.data import DATA
 from tests.tfx_components.bench import config, serialize
 from tfx_components import RandomizedThresholdOptimizer, with_rto_histograms
 
-pytestmark = pytest.mark.filterwarnings("ignore:The fit left out")
+pytestmark = pytest.mark.filterwarnings("ignore:The .* left out")
 Artifacts = tfx.types.standard_artifacts
 RTO = "RandomizedThresholdOptimizer"
 SCHEMA = "".join(
@@ -125,16 +126,16 @@ def page_run(bench, tmp_path_factory):
     passing = json.loads(spec["eval_config"])
     passing["metrics_specs"][0]["metrics"][0]["threshold"] = {"value_threshold": {"lower_bound": 0}}
     spec["eval_config"] = json.dumps(passing)
-    page["baseline"].add_upstream_node(page["fair_evaluator"])
-    destination = tfx.proto.PushDestination(filesystem={"base_directory": str(folder / "baseline")})
-    resolved = tfx.components.Pusher(
-        page["baseline"].outputs["model"], push_destination=destination
-    )
+    for name in ("baseline", "warm_start"):
+        page[name].add_upstream_node(page["fair_evaluator"])
+        destination = tfx.proto.PushDestination(filesystem={"base_directory": str(folder / name)})
+        pusher = tfx.components.Pusher(page[name].outputs["model"], push_destination=destination)
+        steps += [page[name], pusher.with_id(f"{name}_pusher")]
 
     pipeline = tfx.dsl.Pipeline(
         pipeline_name="page",
         pipeline_root=str(folder / "artifacts"),
-        components=[*steps, page["baseline"], resolved.with_id("BaselinePusher")],
+        components=steps,
         metadata_connection_config=sqlite_metadata_connection_config(f"{folder}/metadata.db"),
         beam_pipeline_args=example.LOCAL_BEAM_ARGS,
     )
@@ -142,7 +143,11 @@ def page_run(bench, tmp_path_factory):
     substitute_runtime_parameter(compiled, {"max_gap": 0.001, "epsilon": 0.03, "decision_seed": 7})
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        tfx.orchestration.LocalDagRunner().run_with_ir(compiled)
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", rto_tf.RTOWarning)
+            # These rows are made to hold some with no group.
+            warnings.filterwarnings("ignore", "The .* left out .* whose group is missing")
+            tfx.orchestration.LocalDagRunner().run_with_ir(compiled)
     return folder
 
 
@@ -180,7 +185,7 @@ def test_pusher_pushes_nothing_that_we_refuse(page_run, name, reason):
 
 def test_runtime_parameters_reach_the_policy(page_run):
     (artifact,) = outputs_of(page_run, "Unreachable", "policy")
-    policy = rto_tf.Policy.load(f"{artifact.uri}/policy.json")
+    policy = rto_tf.Policy.load(artifact.uri)
     assert (policy.epsilon, policy.decision_seed) == (0.03, 7)
 
 
@@ -215,11 +220,14 @@ def test_bulk_inferrer_logs_a_decision_for_every_row(bench, page_run):
     assert set(decisions) == {0, 1}
 
 
-def test_the_pages_resolver_takes_the_trainers_model_though_an_evaluator_blessed_ours(page_run):
+@pytest.mark.parametrize("resolver", ["baseline", "warm_start"])
+def test_the_pages_resolvers_take_the_trainers_model_though_ours_is_newer_and_blessed(
+    page_run, resolver
+):
     (blessing,) = outputs_of(page_run, "FairEvaluator", "blessing")
     assert blessing.custom_properties["blessed"].int_value == 1
     (baseline,), (trained,) = (
-        (page_run / "baseline").iterdir(),
+        (page_run / resolver).iterdir(),
         outputs_of(page_run, "Trainer", "model"),
     )
     graph = Path(trained.uri, "Format-Serving", "saved_model.pb")
@@ -236,7 +244,9 @@ def run_example(folder, adult, *flags):
     argv = ["pipeline", "--out", str(folder), *(["--data", adult] if adult else []), *flags]
     with pytest.MonkeyPatch.context() as patch, contextlib.redirect_stdout(io.StringIO()) as out:
         patch.setattr(sys, "argv", argv)
-        example.main()
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", rto_tf.RTOWarning)
+            example.main()
     return out.getvalue()
 
 

@@ -132,6 +132,11 @@ class Scale(ABC):
         """Undoes `x`. An x that no score reaches gives an infinite one."""
         return x
 
+    def likelier_kind(self, least: float, most: float) -> type["Scale"]:
+        """Returns the kind that scores from `least` to `most`, outside the domain, seem to be."""
+        # Logits have both signs, and are seldom far from 0.
+        return Logit if least < 0 and max(-least, most) <= 100 and not self.ranged else Points
+
     def of_two_columns(self, columns: Floats) -> Floats:
         """Returns one score for each row of (no, yes)."""
         return columns[:, 1]
@@ -218,8 +223,7 @@ class Probability(Classification):
         return not self.logistic and bool((abs(columns.sum(axis=1) - 1) > 0.02).any())
 
     def advice(self, least: float, most: float) -> Message:
-        # Logits have both signs, and are seldom far from 0.
-        if least < 0 and max(-least, most) <= 100:
+        if self.likelier_kind(least, most) is Logit:
             return Message("If these are logits, pass {@score_type:logit}.")
         return Message(
             "If these are points, such as a credit score or a percentage, pass "

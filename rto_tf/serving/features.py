@@ -1,0 +1,173 @@
+"""The features that a policy reads from a request: their names, their types and their values."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from google.protobuf.message import DecodeError
+
+from rto_tf.core.data.values import FEATURE_DTYPES, text_of
+from rto_tf.core.messages import InputError, Message
+from rto_tf.core.options import Options
+
+# The list in which a tf.Example holds values of each type.
+_LISTS = {tf.string: "bytes_list", tf.int64: "int64_list", tf.float32: "float_list"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Wanted:
+    """The features that a policy needs, by their names in requests, and the declared types."""
+
+    groups: tuple[str, ...]
+    key: str | None
+    dtypes: Mapping[str, str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Witness:
+    """Something that shows the features of real tf.Examples, and each type that it gives them."""
+
+    name: Message
+    dtypes: Mapping[str, set[tf.DType]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Feature:
+    """A group feature or the key.
+
+    Attributes:
+        within: The input of serialized tf.Examples that holds it, if one does.
+        is_assumed: Whether nothing showed which type those tf.Examples give it.
+    """
+
+    name: str
+    dtype: tf.DType
+    within: str | None
+    is_assumed: bool = False
+
+    def value_of(self, text: str) -> Any:
+        """Returns the value of this feature's type that is spelled `text`, or None if none is."""
+        if self.dtype == tf.string:
+            return text.encode()
+        try:
+            with np.errstate(over="ignore"):
+                value = np.array(int(text)).astype(self.dtype.as_numpy_dtype).item()
+            return value if text_of(self.name, value) == text else None
+        except (ValueError, OverflowError):
+            return None
+
+    def read(self, inputs: Mapping[str, np.ndarray]) -> list[Any]:
+        """Returns each row's value in a request: None for no value, and a tuple for several."""
+        if not self.within:
+            values = inputs[self.name].ravel().tolist()
+        else:
+            examples = map(tf.train.Example.FromString, inputs[self.within].flat)
+            lists = (_values_in(example.features.feature[self.name]) for example in examples)
+            values = [held[0] if len(held) == 1 else tuple(held) or None for held in lists]
+        return [None if value in (b"", "") or value != value else value for value in values]
+
+    def write(self, inputs: dict[str, np.ndarray], values: Sequence[Any]) -> None:
+        """Puts a value into each row of a request; into a tf.Example, a tuple too."""
+        name, dtype = self.name, self.dtype.as_numpy_dtype
+        if self.within:
+            examples = [tf.train.Example.FromString(record) for record in inputs[self.within].flat]
+            for example, value in zip(examples, values, strict=True):
+                held = value if isinstance(value, tuple) else [value]
+                set_values(example, self.name, self.dtype, held)
+            name, dtype = self.within, object
+            values = [example.SerializeToString(deterministic=True) for example in examples]
+        shape = inputs[name].shape if name in inputs else -1
+        inputs[name] = np.array(values, dtype=dtype).reshape(shape)
+
+
+def set_values(example: Any, name: str, dtype: tf.DType, values: Sequence[Any]) -> None:
+    """Sets one feature of a tf.Example."""
+    getattr(example.features.feature[name], _LISTS[dtype]).value[:] = values
+
+
+def witness_of(name: Message, records: Iterable[bytes]) -> Witness:
+    """Returns what serialized tf.Examples show. A record that is not one shows nothing."""
+    types = {kind: dtype for dtype, kind in _LISTS.items()}
+    dtypes = collections.defaultdict(set)
+    for record in records:
+        try:
+            example = tf.train.Example.FromString(record)
+        except (DecodeError, TypeError):
+            continue
+        for feature, held in example.features.feature.items():
+            if kind := held.WhichOneof("kind"):
+                dtypes[feature].add(types[kind])
+    return Witness(name, dict(dtypes))
+
+
+def read_wanted(groups: tuple[str, ...], options: Options, key: Any, dtypes: Any) -> Wanted:
+    """Checks `key_feature` and `feature_dtypes`, given the group features' names in requests."""
+    if key is not None:
+        if not isinstance(key, str) or not key or key in groups:
+            raise InputError(
+                "{@key_feature} must name one feature that tells people apart, such as a customer "
+                "id, and not a group feature; got {key!r}.",
+                key=key,
+            )
+        if not options.scale.decides:
+            raise InputError(
+                "{@key_feature} does not apply to {@score_type:{kind}}, which draws no "
+                "decisions; got {key!r}. Leave {@key_feature} out.",
+                kind=options.score_type,
+                key=key,
+            )
+    names = (*groups, key) if key else groups
+    declared = {} if dtypes is None else dtypes
+    if isinstance(declared, Mapping):
+        declared = {name: getattr(dtype, "name", dtype) for name, dtype in declared.items()}
+        if all(name in names and dtype in FEATURE_DTYPES for name, dtype in declared.items()):
+            return Wanted(groups, key, declared)
+    raise InputError(
+        "{@feature_dtypes} must be a dict from the features {names!l} to one of {choices!l}; got "
+        "{given!r}.",
+        names=names,
+        choices=FEATURE_DTYPES,
+        given=dtypes,
+    )
+
+
+def example_dtype(dtype: str) -> tf.DType:
+    """Returns the type in which a tf.Example holds one of FEATURE_DTYPES."""
+    return tf.int64 if dtype == "bool" else tf.as_dtype(dtype)
+
+
+def shown_dtype(name: str, declared: str | None, witnesses: Sequence[Witness]) -> tf.DType | None:
+    """Returns the one type that is declared or shown for a feature of tf.Examples, if any is.
+
+    A parser fails the whole request on a value of another type, so a clash is an error.
+    """
+    claims = [(Message("{@feature_dtypes}"), example_dtype(declared))] if declared else []
+    for witness in witnesses:
+        dtypes = sorted(witness.dtypes.get(name, ()), key=lambda dtype: dtype.name)
+        claims += [(witness.name, dtype) for dtype in dtypes]
+    for source, dtype in claims[1:]:
+        if dtype != claims[0][1]:
+            raise InputError(
+                "The feature {name!r} is {first_dtype} in {first}, but {dtype} in {source}. The "
+                "model can read only one type, and would fail every request with the other. "
+                "{remedy}",
+                name=name,
+                first=claims[0][0],
+                first_dtype=claims[0][1].name,
+                source=source,
+                dtype=dtype.name,
+                remedy=Message("Leave it out of {@feature_dtypes}.")
+                if declared
+                else Message("Give it the type that clients send in all of them."),
+            )
+    return claims[0][1] if claims else None
+
+
+def _values_in(feature: Any) -> Sequence[Any]:
+    kind = feature.WhichOneof("kind")
+    return getattr(feature, kind).value if kind else ()

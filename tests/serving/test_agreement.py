@@ -1,0 +1,83 @@
+import dataclasses
+
+import numpy as np
+import pytest
+
+import rto_tf
+from rto_tf.serving.agreement import People, Promise
+from rto_tf.serving.scores import Score
+
+POLICY = rto_tf.Policy(thresholds={"a": 0.2, "b": -0.2}, group_features=("g",), gamma=0.4)
+ADDED = Promise(POLICY, Score("score", ()), "add")
+REPLACED = dataclasses.replace(ADDED, mode="replace")
+# By hand, h is 0, 0.5, 0.75, 1 and 0.5. The last row has no group and no key.
+SCORES = np.array([0.1, 0.6, 0.45, 0.9, 0.5])
+GROUPS, KEYS = [b"a", b"a", b"b", b"b", None], [b"1", b"2", b"3", b"4", None]
+PEOPLE = People([GROUPS], KEYS)
+
+
+def right_outputs():
+    return {
+        "score": SCORES.astype("float32"),
+        "rto_prediction": np.array([0, 0.5, 0.75, 1, 0.5]),
+        "rto_decision": np.append(POLICY.decide(SCORES[:4], GROUPS[:4], KEYS[:4]), 1),
+        "rto_known_group": np.array([True] * 4 + [False]),
+    }
+
+
+def wrong_rows(promise, outputs, people=PEOPLE, scores=SCORES):
+    found = promise.wrong_rows(scores, people, outputs)
+    return {name: np.flatnonzero(rows).tolist() for name, rows in found.items() if rows.any()}
+
+
+def test_right_answers_pass_despite_float32_rounding():
+    assert wrong_rows(ADDED, right_outputs(), scores=SCORES + 1e-6) == {}
+
+
+@pytest.mark.parametrize(
+    ("output", "change", "rows"),
+    [
+        ("rto_prediction", lambda h: h + 1e-5, [0, 1, 2, 3, 4]),
+        ("rto_prediction", lambda h: np.where(h == 1, np.nan, h), [3]),
+        ("rto_known_group", np.ones_like, [4]),
+        ("rto_decision", lambda decisions: 1 - decisions, [0, 1, 2, 3]),
+        ("rto_decision", lambda decisions: 0 * decisions - 1, [0, 1, 2, 3, 4]),
+    ],
+)
+def test_each_output_is_checked(output, change, rows):
+    outputs = right_outputs()
+    assert wrong_rows(ADDED, outputs | {output: change(outputs[output])}) == {output: rows}
+
+
+def test_a_served_score_that_is_not_the_sources_is_wrong():
+    other = SCORES + np.array([0, 0, 1e-3, 0, 0])
+    assert wrong_rows(ADDED, right_outputs(), scores=other) == {"score": [2]}
+
+
+def test_a_bad_score_must_get_nan_and_minus_one():
+    scores, outputs = np.append(SCORES[:3], [1.5, np.nan]), right_outputs()
+    outputs["score"] = scores
+    assert wrong_rows(ADDED, outputs, scores=scores) == {
+        "rto_prediction": [3, 4],
+        "rto_decision": [3, 4],
+    }
+    outputs["rto_prediction"][3:], outputs["rto_decision"][3:] = np.nan, -1
+    assert wrong_rows(ADDED, outputs, scores=scores) == {}
+
+
+def test_without_a_key_a_replaced_score_is_wrong_only_where_the_decision_is_certain():
+    assert wrong_rows(REPLACED, {"score": np.ones((5, 1))}, People([GROUPS])) == {"score": [0]}
+    assert wrong_rows(REPLACED, {"score": np.zeros(5)}, People([GROUPS])) == {"score": [3]}
+
+
+def test_a_replaced_score_that_was_left_as_it_was_is_wrong():
+    assert wrong_rows(REPLACED, {"score": SCORES}) == {"score": [0, 1, 2, 3, 4]}
+
+
+def test_a_replaced_regression_is_held_to_the_adjusted_value():
+    policy = rto_tf.Policy(thresholds={"a": 2.0, "b": -1.0}, score_type="regression")
+    promise, served = (
+        Promise(policy, Score("y", ()), "replace"),
+        SCORES + np.array([-2, -2, 1, 0, 0]),
+    )
+    assert wrong_rows(promise, {"y": served}, People([GROUPS])) == {"y": [3]}

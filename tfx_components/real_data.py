@@ -1,0 +1,91 @@
+"""What a pipeline's examples and its schema show of the requests that its model will get."""
+
+from __future__ import annotations
+
+import os
+
+import numpy as np
+import tensorflow as tf
+from tensorflow_metadata.proto.v0 import schema_pb2
+from tfx.components.util import examples_utils
+from tfx.proto import example_gen_pb2
+from tfx.types import Artifact, artifact_utils
+from tfx.utils import io_utils
+
+from rto_tf.core.messages import InputError, Message
+from rto_tf.serving.features import Witness
+from rto_tf.serving.parsers import example_inputs
+from rto_tf.serving.prediction_log import Request
+from rto_tf.serving.real_requests import RealRequests
+from rto_tf.serving.source import Source
+
+EXAMPLES = Message("{@examples}")
+
+_MOST_RECORDS = 1024
+_BATCH = 256
+_SCHEMA_TYPES = {
+    schema_pb2.BYTES: tf.string,
+    schema_pb2.INT: tf.int64,
+    schema_pb2.FLOAT: tf.float32,
+}
+
+
+def split_patterns(examples: list[Artifact], split: str) -> list[str]:
+    """Returns the files of a split, or raises ValueError if the examples lack it."""
+    for artifact in examples:
+        splits = artifact_utils.decode_split_names(artifact.split_names)
+        if split not in splits:
+            raise InputError(
+                "{@examples} has no split {split!r}; it has {splits!l}. Pass as {@examples_split} "
+                "one that neither the Trainer nor the Evaluator reads.",
+                split=split,
+                splits=splits,
+            )
+    return list(map(io_utils.all_files_pattern, artifact_utils.get_split_uris(examples, split)))
+
+
+def first_records(examples: list[Artifact], split: str) -> list[bytes]:
+    """Returns the first serialized tf.Examples of a split; none if it is in another format."""
+    patterns = zip(examples, split_patterns(examples, split), strict=True)
+    files = [
+        file
+        for artifact, pattern in patterns
+        if examples_utils.get_payload_format(artifact) == example_gen_pb2.FORMAT_TF_EXAMPLE
+        for file in sorted(tf.io.gfile.glob(pattern))
+    ]
+    records: list[bytes] = []
+    for file in files:
+        # Beam, which reads the whole split later, also goes by the file's name.
+        dataset = tf.data.TFRecordDataset(file, "GZIP" if file.endswith(".gz") else "")
+        records += dataset.take(_MOST_RECORDS - len(records)).as_numpy_iterator()
+        if len(records) == _MOST_RECORDS:
+            break
+    return records
+
+
+def requests_of(records: list[bytes], source: Source, signatures: list[str]) -> RealRequests:
+    """Returns the calls that send these records to each signature that takes tf.Examples."""
+    requests = []
+    for name in signatures:
+        definition = source.signatures[name]
+        for holder in example_inputs(source.graph, definition):
+            rank = len(definition.inputs[holder].tensor_shape.dim)
+            for start in range(0, len(records), _BATCH):
+                batch = np.array(records[start : start + _BATCH], dtype=object)
+                requests.append(Request(name, {holder: batch.reshape(-1, *[1] * (rank - 1))}))
+    return RealRequests(EXAMPLES, requests)
+
+
+def schema_witness(schema: Artifact) -> Witness:
+    """Returns the type that a schema gives each feature."""
+    names = tf.io.gfile.listdir(schema.uri) if tf.io.gfile.isdir(schema.uri) else []
+    if len(names) != 1:
+        raise InputError(
+            "{@schema} must be a folder with one file, but {uri} holds {names!l}. Pass the output "
+            "of SchemaGen or ImportSchemaGen.",
+            uri=schema.uri,
+            names=names,
+        )
+    features = io_utils.SchemaReader().read(os.path.join(schema.uri, names[0])).feature
+    dtypes = {f.name: {_SCHEMA_TYPES[f.type]} for f in features if f.type in _SCHEMA_TYPES}
+    return Witness(Message("{@schema}"), dtypes)
