@@ -9,6 +9,7 @@ from rto_tf.core.data.sample import Sample, read_sample
 from rto_tf.core.data.scales import Favourable, ScoreType
 from rto_tf.core.fitting import policy_for, warn_if_coarse
 from rto_tf.core.messages import Message
+from rto_tf.core.metadata import Note
 from rto_tf.core.options import (
     Options,
     Solver,
@@ -42,6 +43,7 @@ def fit(
     score_range: tuple[float, float] | None = Options.score_range,
     favourable: Favourable = Options.favourable,
     regroup: Mapping[str, Any] | None = Options.regroup,
+    metadata: Mapping[str, Note] | None = Options.metadata,
     labels: ArrayLike | None = None,
     positive_label: Any = None,
     sample_weight: ArrayLike | None = None,
@@ -83,6 +85,7 @@ def fit(
         favourable: "high", or "low" for a risk score. The decision 1 still means a high score.
         regroup: {feature: band edges, or {value: new name}}. It is stored in the policy, and
             applied to raw values wherever the policy is.
+        metadata: Your own notes, such as {"model": "v7"}. The policy and its reports carry them.
         labels: 0 or 1, where 1 is what a high score predicts. The criteria that compare error
             rates need them, and so does `rho="labels"`.
         positive_label: The label that stands for 1, for labels other than 0 and 1.
@@ -115,8 +118,8 @@ def fit_sketch(
     """Returns `rto_tf.fit` of the rows in a sketch, with each bucket as one row at its mean.
 
     It takes the options of `rto_tf.fit`; `score_type`, `score_range` and `regroup` default to the
-    sketch's. It warns if the buckets
-    are so coarse that the gap on the rows could be noticeably over ε.
+    sketch's. It warns if the buckets are so coarse that the gap on the rows could be noticeably
+    over ε.
     """
     check_sketch(sketch)
     settings = options_named({**sketch.implied_options(), **options})
@@ -140,11 +143,10 @@ def fit_sample(sample: Sample, options: Options, solver: Solver = "exact", seed:
     check_seed("seed", seed)
     if solver == "sgd":
         # Imported here so that the exact solver never loads TensorFlow.
-        from rto_tf.layers.layer import RTOLayer, engine_of
-        from rto_tf.layers.training import fit_engine
+        from rto_tf.layers.layer import RTOLayer
 
-        layer = RTOLayer(**option_values(options))
-        fit_engine(engine_of(layer), sample, solver, seed)
+        layer = RTOLayer(seed=seed, **option_values(options))
+        layer.adapt_to(sample, solver)
         return layer.to_policy()
     vet_for_fit(sample, options)
     return policy_for(sample, options)

@@ -35,7 +35,7 @@ class _StandIn:
 
 
 class _AfterKeras:
-    """An import hook that leaves the import of Keras to others, and then calls `register`."""
+    """An import hook that leaves the import of Keras to others, then calls `register` and goes."""
 
     _searching = False
 
@@ -54,6 +54,10 @@ class _AfterKeras:
             def load_and_register(module: ModuleType) -> None:
                 load(module)
                 if module.__name__ == "keras":
+                    # A loader may serve other modules too, as that of a zip file does.
+                    loader.exec_module = load
+                    if self in sys.meta_path:
+                        sys.meta_path.remove(self)
                     register()
 
             loader.exec_module = load_and_register

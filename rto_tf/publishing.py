@@ -6,13 +6,14 @@ import contextlib
 import os
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import tensorflow as tf
 
+from rto_tf.core.attachments import Attachment
 from rto_tf.core.messages import InputError, Message
 from rto_tf.core.policy import Policy
-from rto_tf.core.prefixes import DEFAULT_PREFIX, policy_in_saved_model
+from rto_tf.core.prefixes import attachment_in_saved_model, policy_in_saved_model
 
 GRAPH_FILE = "saved_model.pb"
 
@@ -21,11 +22,11 @@ gfile = tf.io.gfile
 
 @contextlib.contextmanager
 def publish(
-    destination: str | os.PathLike[str], policy: Policy, prefix: str = DEFAULT_PREFIX
+    destination: str | os.PathLike[str], attached: Sequence[tuple[Attachment, Policy]]
 ) -> Iterator[str]:
     """Yields an empty local folder to write a SavedModel into, then moves it to `destination`.
 
-    The policy file is added on the way, under `prefix`. A local destination appears in one rename.
+    Each policy's files are added on the way. A local destination appears in one rename.
     An object store has no such rename, so its files are copied with saved_model.pb last, and
     nothing loads before then. If the block or the move fails, nothing is left behind.
 
@@ -38,10 +39,9 @@ def publish(
     can_rename = "://" not in target and not os.path.ismount(target)
     with _beside(target) if can_rename else tempfile.TemporaryDirectory() as staging:
         yield staging
-        policy_file = os.path.join(staging, policy_in_saved_model(prefix))
-        gfile.makedirs(os.path.dirname(policy_file))
-        with gfile.GFile(policy_file, "wb") as file:
-            file.write(policy.to_json().encode())
+        for each, policy in attached:
+            _write(staging, policy_in_saved_model(each.prefix), policy.to_json())
+            _write(staging, attachment_in_saved_model(each.prefix), each.to_json())
         _refuse_if_taken(target)
         if can_rename:
             _rename(staging, target)
@@ -70,6 +70,13 @@ def files_in(folder: str) -> Iterator[str]:
             yield from (f"{name}/{inner}" for inner in files_in(path))
         else:
             yield name
+
+
+def _write(folder: str, name: str, text: str) -> None:
+    path = os.path.join(folder, name)
+    gfile.makedirs(os.path.dirname(path))
+    with gfile.GFile(path, "wb") as file:
+        file.write(text.encode())
 
 
 def _copy(source: str, target: str) -> None:

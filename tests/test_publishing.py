@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import tensorflow as tf
 
+from rto_tf.core.attachments import Attachment
 from rto_tf.core.policy import Policy
 from rto_tf.publishing import files_in, publish, versions
 
@@ -24,7 +25,7 @@ def fill(staging, content="new"):
 
 
 def export(destination, content="new", meanwhile=lambda: None):
-    with publish(destination, POLICY) as staging:
+    with publish(destination, [(Attachment(POLICY.options, "rto"), POLICY)]) as staging:
         fill(staging, content)
         meanwhile()
 

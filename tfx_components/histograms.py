@@ -44,7 +44,9 @@ class Plot:
     def joined(plots: Sequence[Plot]) -> Plot:
         """Returns the plot of the rows of several slices. A bucket may come more than once."""
         columns = ("numbers", "weights", "scores", "labels")
-        joined = {name: np.concatenate([getattr(plot, name) for plot in plots]) for name in columns}
+        joined: dict[str, Any] = {
+            name: np.concatenate([getattr(plot, name) for plot in plots]) for name in columns
+        }
         return dataclasses.replace(plots[0], **joined)
 
 

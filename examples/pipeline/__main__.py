@@ -46,14 +46,17 @@ def print_outcome(pipeline: tfx.dsl.Pipeline) -> None:
     with Metadata(pipeline.metadata_connection_config) as metadata:
         runs = metadata.store.get_contexts_by_type("pipeline_run")
         artifacts = metadata.store.get_artifacts_by_context(max(run.id for run in runs))
+    # The resolver also brings in the last run's blessing, so only the newest of each kind counts.
+    lines = {}
     for artifact in sorted(artifacts, key=lambda artifact: artifact.id):
         properties = artifact.custom_properties
         if "reason" in properties:
-            print(properties["reason"].string_value)
+            lines["blessing"] = properties["reason"].string_value
         elif "/report/" in artifact.uri and Path(artifact.uri, "report.html").exists():
-            print(f"Report: {artifact.uri}/report.html")
+            lines["report"] = f"Report: {artifact.uri}/report.html"
         elif "pushed_destination" in properties:
-            print(f"Pushed: {properties['pushed_destination'].string_value}")
+            lines["push"] = f"Pushed: {properties['pushed_destination'].string_value}"
+    print(*lines.values(), sep="\n")
 
 
 def main() -> None:

@@ -13,7 +13,10 @@ from rto_tf.cli.scored import Batch, Reading, Scored, open_scored
 from rto_tf.cli.tables import writer
 from rto_tf.core.data.groups import group_of
 from rto_tf.core.messages import InputError, Message, silenced, warn
-from rto_tf.core.policy import DECISION, KNOWN_GROUP, PREDICTION, Policy, UnknownGroupWarning
+from rto_tf.core.policy import Policy, UnknownGroupWarning
+from rto_tf.core.prefixes import output_names
+
+PREDICTION, DECISION, KNOWN_GROUP = output_names()
 
 
 @click.command()

@@ -6,10 +6,11 @@ from collections.abc import Iterable
 import numpy as np
 
 from rto_tf.core.data.sample import Sample
-from rto_tf.core.measuring.measurement import Measurement
+from rto_tf.core.measuring.outcomes import Outcomes, gap_of
 from rto_tf.core.messages import Message, RTOWarning, warn
 from rto_tf.core.options import Options
 from rto_tf.core.policy import Policy, policy_with
+from rto_tf.core.rules.rule import Rule
 from rto_tf.core.solvers.problem import Solution
 from rto_tf.core.types import Floats
 
@@ -47,6 +48,13 @@ def policies_for(sample: Sample, options: Options, epsilons: Iterable[float]) ->
     ]
 
 
+def gap_under(rule: Rule, sample: Sample, options: Options) -> float:
+    """Returns the criterion's gap on a sample, whose groups the rule numbers alike."""
+    h = rule.predict(sample.scores, sample.codes)
+    outcomes = Outcomes(sample, options.scale, h, within=options.goal.within)
+    return gap_of(outcomes.compare(options.fairness.compares))
+
+
 def tolerance(sample: Sample, predictions: Floats, epsilon: float) -> float:
     """Returns how far past ε a gap may be for it to count as met.
 
@@ -60,9 +68,7 @@ def warn_if_coarse(sample: Sample, policy: Policy, remedy: Message) -> None:
     """Warns if a policy that was fitted on buckets may miss ε on the rows behind them."""
     rule, epsilon, goal = policy.rule_for(sample.groups), policy.epsilon, policy.options.goal
     h = rule.predict(sample.scores, sample.codes)
-    found = Measurement(
-        sample, rule.scale, h, errors=rule.bucket_errors(sample), within=goal.within
-    )
+    found = Outcomes(sample, rule.scale, h, errors=rule.bucket_errors(sample), within=goal.within)
     compared = found.compare(policy.options.fairness.compares)
     rates = max(compared, key=lambda rates: rates.gap_at_most)
     # Nothing holds a gap to exactly 0, so that asks for less.

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, cast, get_args
 
@@ -12,7 +13,9 @@ from rto_tf.core.data.groups import read_feature_names
 from rto_tf.core.data.regrouping import Regrouping
 from rto_tf.core.data.scales import Favourable, Scale, ScoreType, scale_for
 from rto_tf.core.messages import InputError, listing
+from rto_tf.core.metadata import Note, read_metadata
 from rto_tf.core.rules.ramp import Ramp
+from rto_tf.core.rules.rule import Rule
 from rto_tf.core.solvers.problem import Goal, RhoRule
 
 UnknownGroup = Literal["unadjusted", "error"]
@@ -42,6 +45,7 @@ class Options:
     score_range: tuple[float, float] | None = None
     favourable: Favourable = "high"
     regroup: Mapping[str, Any] | None = None
+    metadata: Mapping[str, Note] | None = None
 
     def __post_init__(self) -> None:
         scale = self.scale
@@ -59,6 +63,7 @@ class Options:
             "within": read_feature_names(self.within, "within") or None,
             "score_range": scale.domain if scale.ranged else None,
             "regroup": self.regrouping or None,
+            "metadata": read_metadata(self.metadata),
         }
         for name, value in settled.items():
             object.__setattr__(self, name, value)
@@ -88,6 +93,11 @@ class Options:
     def fairness(self) -> Criterion:
         """The criterion that `criterion` names."""
         return CRITERIA[self.criterion]
+
+    @property
+    def unseen_rule(self) -> Rule:
+        """The criterion's kind of rule, for no groups. Every group is unseen to it."""
+        return self.fairness.rule(self.ramp, {name: [] for name in self.fairness.parameters})
 
     @property
     def goal(self) -> Goal:
@@ -153,6 +163,12 @@ _CLASHES: tuple[tuple[Callable[[Options], object], str], ...] = (
 )
 
 
+def options_stored(options: Options) -> dict[str, Any]:
+    """Returns the options that differ from their defaults, as values that JSON can hold."""
+    default, plain = Options(), json.loads(json.dumps(option_values(options), default=dict))
+    return {name: plain[name] for name in plain if getattr(options, name) != getattr(default, name)}
+
+
 def check_solver(solver: Any, options: Options) -> None:
     """Refuses a solver that does not exist, or that cannot fit these options."""
     check_choice("solver", solver, Solver)
@@ -170,9 +186,7 @@ OPTION_NAMES = tuple(field.name for field in dataclasses.fields(Options))
 
 def option_values(options: Options) -> dict[str, Any]:
     """Returns the options as keyword arguments."""
-    # TEMPORARY, until every surface takes every option: the newer ones only where they are used.
-    values = {name: getattr(options, name) for name in OPTION_NAMES}
-    return {n: v for k, (n, v) in enumerate(values.items()) if k < 8 or v != getattr(Options, n)}
+    return {name: getattr(options, name) for name in OPTION_NAMES}
 
 
 def options_among(arguments: Mapping[str, Any]) -> Options:

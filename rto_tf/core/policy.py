@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import types
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from rto_tf.core.data.alignment import warn_if_misaligned
 from rto_tf.core.data.groups import (
     Groups,
     check_within,
+    parts_of,
     read_feature_names,
     read_groups,
 )
@@ -20,18 +20,16 @@ from rto_tf.core.data.inputs import check_length, read_scores
 from rto_tf.core.data.scales import Favourable, ScoreType
 from rto_tf.core.data.values import FEATURE_DTYPES
 from rto_tf.core.formats import policy_file
+from rto_tf.core.frozen import FrozenMapping
 from rto_tf.core.messages import InputError, Message, RTOWarning, warn
+from rto_tf.core.metadata import Note
 from rto_tf.core.options import OPTION_NAMES, Options, UnknownGroup, option_values, options_among
-from rto_tf.core.prefixes import output_names, policy_file_at, policy_in_saved_model
+from rto_tf.core.prefixes import policy_file_at
 from rto_tf.core.rules.draws import draws
 from rto_tf.core.rules.parameters import checked_parameters
 from rto_tf.core.rules.rule import Rule
 from rto_tf.core.solvers.problem import RhoRule
 from rto_tf.core.types import ArrayLike, Bools, Floats, Group, Ints
-
-# Where an exported SavedModel carries its policy, and what that adds, under the default prefix.
-POLICY_IN_SAVED_MODEL = policy_in_saved_model()
-PREDICTION, DECISION, KNOWN_GROUP = output_names()
 
 
 class UnknownGroupWarning(RTOWarning):
@@ -69,6 +67,7 @@ class Policy:
     score_range: tuple[float, float] | None = Options.score_range
     favourable: Favourable = Options.favourable
     regroup: Mapping[str, Any] | None = Options.regroup
+    metadata: Mapping[str, Note] | None = Options.metadata
     thresholds: Mapping[Group, float] = dataclasses.field(default_factory=dict)
     widths: Mapping[Group, float] = dataclasses.field(default_factory=dict)
     curves: Mapping[Group, tuple[Sequence[float], Sequence[float]]] = dataclasses.field(
@@ -87,8 +86,13 @@ class Policy:
             {name: getattr(options, name) for name in OPTION_NAMES},
             group_features=features,
             feature_dtypes=_checked_dtypes(self.feature_dtypes, arity),
-            **{name: types.MappingProxyType(values) for name, values in parameters.items()},
+            **{name: FrozenMapping(values) for name, values in parameters.items()},
         )
+
+    @functools.cached_property
+    def id(self) -> str:
+        """A short checksum of the rule and its options. `metadata` plays no part in it."""
+        return policy_file.checksum({**vars(self), "metadata": {}})[:12]
 
     @functools.cached_property
     def options(self) -> Options:
@@ -106,6 +110,13 @@ class Policy:
         fairness = self.options.fairness
         values = {name: list(getattr(self, name).values()) for name in fairness.parameters}
         return fairness.rule(self.options.ramp, values)
+
+    @functools.cached_property
+    def input_dtypes(self) -> tuple[str, ...]:
+        """For each group feature, a type of model input that holds all of its values."""
+        regrouping, names = self.options.regrouping, self.group_features or ("",)
+        columns = zip(*map(parts_of, self.groups), strict=True)
+        return tuple(map(regrouping.input_dtype, names, self.feature_dtypes, columns))
 
     def positions(self, groups: Sequence[Group | None]) -> Ints:
         """Returns the place of each group in `groups`, or -1 if it is missing or unseen."""

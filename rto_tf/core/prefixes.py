@@ -43,6 +43,11 @@ def policy_in_saved_model(prefix: str = DEFAULT_PREFIX) -> str:
     return f"{_EXTRA}/{prefix}{_ENDING}"
 
 
+def attachment_in_saved_model(prefix: str) -> str:
+    """Returns where a SavedModel says which of its scores the policy with this prefix adjusts."""
+    return f"{_EXTRA}/{prefix}_score.json"
+
+
 def prefixes_in(folder: files.PathLike) -> list[str]:
     """Returns the prefixes of the policy files in a SavedModel, in order of name."""
     names = files.names_in(files.join(folder, _EXTRA))

@@ -9,6 +9,7 @@ import tensorflow as tf
 from rto_tf.core.data.columns import as_column, factorize
 from rto_tf.core.data.groups import is_table, named_columns
 from rto_tf.core.data.inputs import read_numbers
+from rto_tf.core.data.regrouping import Bands
 from rto_tf.core.data.values import text_of
 from rto_tf.core.messages import InputError, shown
 
@@ -23,12 +24,24 @@ def score_tensor(scores: Any) -> Any:
     return scores if is_tensor(scores) else tf.constant(read_numbers("scores", scores))
 
 
-def value_tensor(name: str, values: Any) -> Any:
-    """Returns a column of group values or keys as a tensor, in which a missing value is ""."""
+def value_tensor(name: str, values: Any, bands: Bands | None = None) -> Any:
+    """Returns a column of group values or keys as a tensor, in which a missing value is "".
+
+    A feature that goes into `bands` stays a number, and is NaN where it is missing.
+    """
+    if isinstance(values, tf.SparseTensor | tf.RaggedTensor):
+        raise InputError(
+            "{name!a} must have one value per row; got a {kind}. Make it dense first, with "
+            '"" for a missing value.',
+            name=name,
+            kind=type(values).__name__,
+        )
     if is_tensor(values):
         return values
     if isinstance(getattr(values, "dtype", None), np.dtype) and values.dtype.kind in "biu":
         return tf.constant(as_column(name, values))
+    if bands is not None:
+        return tf.constant(bands.numbers(values)[0])
     column = factorize(name, values)
     texts = np.array([text_of(name, level) or "" for level in column.levels], dtype=object)
     return tf.gather(tf.constant(texts, tf.string), column.codes)
@@ -48,9 +61,9 @@ def group_columns(groups: Any, features: tuple[str, ...], arity: int | None) -> 
     if arity not in (None, len(columns)):
         raise InputError(
             "{@groups} must have {arity} column(s), one for each of the layer's group features "
-            "{detail}; got {count}. For a cross, pass a dict of named columns.",
+            "{features}; got {count}. For a cross, pass a dict of named columns.",
             arity=arity,
-            detail=shown(features) if features else "(unnamed)",
+            features=shown(features) if features else "(unnamed)",
             count=len(columns),
         )
     return columns

@@ -1,4 +1,4 @@
-"""The one spelling of a group value or a key, in TensorFlow ops. core/values.py is its twin."""
+"""The one spelling of a group value or a key in TensorFlow ops: core/data/values.py's twin."""
 
 from collections.abc import Sequence
 
@@ -32,25 +32,23 @@ def shaped_like(name: str, column: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
         if not is_column or not column.shape[:1].is_compatible_with(scores.shape[:1]):
             raise InputError(
                 "{name!a} must have shape (n,) or (n, 1), with a row for each score; got {shape} "
-                "for scores of shape {other_shape}.",
+                "for scores of shape {scores}.",
                 name=name,
                 shape=column.shape,
-                other_shape=scores.shape,
+                scores=scores.shape,
             )
     if column.shape.rank == scores.shape.rank and column.shape[1:].is_fully_defined():
         return column
     return tf.reshape(column, [-1, 1][: scores.shape.rank])
 
 
-def group_table(vocabulary: Sequence[Group]) -> tf.lookup.StaticHashTable:
-    """Returns a table from `joined` text to each group's index; any other text is one past them."""
-    keys = [SEPARATOR.join(part.encode() for part in parts_of(group)) for group in vocabulary]
-    initializer = tf.lookup.KeyValueTensorInitializer(keys, tf.range(len(keys), dtype=tf.int32))
-    return tf.lookup.StaticHashTable(initializer, default_value=len(keys))
+def joined_text(group: Group) -> bytes:
+    """Returns what `joined` gives for a row of this group."""
+    return SEPARATOR.join(part.encode() for part in parts_of(group))
 
 
 def joined(texts: Sequence[tf.Tensor]) -> tf.Tensor:
-    """Returns one string a row for the texts of its group features."""
+    """Returns one string per row for the texts of its group features."""
     return texts[0] if len(texts) == 1 else tf.strings.join(texts, SEPARATOR)
 
 
@@ -58,7 +56,7 @@ def require_known(known: tf.Tensor, text: tf.Tensor) -> list[tf.Operation]:
     """Fails unless every row's group is known: at once if eager, else when the graph runs."""
     message = (
         'With unknown_group="error", every row needs a group that the policy knows. '
-        "Mend the rows whose `groups` are missing or unknown"
+        "Correct the rows whose `groups` are missing or unknown"
     )
     if not tf.executing_eagerly():
         # A server that batches requests sends this text to every client in the batch.

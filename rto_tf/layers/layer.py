@@ -1,41 +1,59 @@
 """`RTOLayer`: the thresholds as a trainable Keras 3 layer."""
 
-from collections.abc import Sequence
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from rto_tf.core.checks import check_choice, check_seed, check_whole
-from rto_tf.core.data.groups import read_feature_names
-from rto_tf.core.data.inputs import score_columns
-from rto_tf.core.data.scales import ScoreType
-from rto_tf.core.messages import InputError
+from rto_tf.core.checks import check_seed, check_whole
+from rto_tf.core.data import inputs as checks
+from rto_tf.core.data.groups import is_table, named_columns, read_feature_names
+from rto_tf.core.data.sample import Sample
+from rto_tf.core.data.scales import Favourable, ScoreType
+from rto_tf.core.fitting import solve
+from rto_tf.core.messages import InputError, Message, warn
+from rto_tf.core.metadata import Note
 from rto_tf.core.options import (
+    OPTION_NAMES,
     Options,
     Solver,
     UnknownGroup,
+    check_solver,
     option_values,
     options_among,
 )
 from rto_tf.core.policy import Policy, check_policy, policy_with
+from rto_tf.core.rules.rule import Rule
+from rto_tf.core.solvers.exact import base_rate
 from rto_tf.core.solvers.problem import RhoRule
-from rto_tf.core.types import ArrayLike
-from rto_tf.layers import training
-from rto_tf.layers.config import with_version, without_version
-from rto_tf.layers.engine import Engine
-from rto_tf.layers.keras2 import refuse_keras2
-from rto_tf.layers.rows import Rows, rows_of, sample_of
+from rto_tf.core.types import ArrayLike, Floats, Group
+from rto_tf.core.vetting import vet_for_fit
+from rto_tf.layers import columns, graph_rule, sgd, training, weights
+from rto_tf.layers.batches import Batch, batch_to_adapt, step_columns
+from rto_tf.layers.compatibility import refuse_keras2, require_tensorflow_backend, unlocked
+from rto_tf.layers.config import stored_options, without_version
+from rto_tf.layers.graph_groups import GroupLookup
+from rto_tf.layers.graph_policy import Answers, GraphPolicy
+from rto_tf.layers.grouped_layer import GroupedLayer, value_of
 from rto_tf.layers.step_function import StepFunction
-from rto_tf.layers.vocabulary import read_vocabulary, stored_vocabulary
+from rto_tf.layers.vocabulary import Vocabulary, read_vocabulary
+from rto_tf.layers.weights import Weights
+
+_COLUMN = tf.TensorSpec([None], tf.float64)
+_STEP_SIGNATURE = (_COLUMN, tf.TensorSpec([None], tf.int32), _COLUMN, tf.TensorSpec([], tf.bool))
+# `fit` on an appended model ends with at most this many steps on all rows.
+_CLOSING_STEPS = 200
 
 
 @keras.saving.register_keras_serializable(package="rto_tf")
-class RTOLayer(keras.layers.Layer):
+class RTOLayer(GroupedLayer):
     """Maps (scores, groups) to h = clip((f - λ + μ) / γ, 0, 1), the probability of a yes.
 
-    Its trainable weights are λ and μ, one pair a group. `adapt` and `train_step` move them; a
+    Its trainable weights are λ and μ, one pair per group. `adapt` and `train_step` move them; a
     task loss never does. It computes in float64 whatever the precision policy.
 
     Scores have shape (n,), (n, 1) or (n, 2), and h has shape (n,), (n, 1) or (n, 1). Groups are
@@ -52,7 +70,8 @@ class RTOLayer(keras.layers.Layer):
         seed: Seeds the batches that `adapt` draws.
         **kwargs: Those of a Keras layer, such as `name`.
 
-    The other arguments are the options of `rto_tf.fit`.
+    The other arguments are the options of `rto_tf.fit`, and each is a read-only attribute too.
+    Members that the manual does not list serve the rest of this package, and may change.
     """
 
     def __init__(
@@ -65,6 +84,14 @@ class RTOLayer(keras.layers.Layer):
         score_type: ScoreType = Options.score_type,
         cutoff: float | None = Options.cutoff,
         output_range: tuple[float | None, float | None] | None = Options.output_range,
+        criterion: str = Options.criterion,
+        min_ratio: float = Options.min_ratio,
+        level_up: bool = Options.level_up,
+        within: Sequence[str] | None = Options.within,
+        score_range: tuple[float, float] | None = Options.score_range,
+        favourable: Favourable = Options.favourable,
+        regroup: Mapping[str, Any] | None = Options.regroup,
+        metadata: Mapping[str, Note] | None = Options.metadata,
         unknown_group: UnknownGroup = Options.unknown_group,
         decision_seed: int = Options.decision_seed,
         group_features: Sequence[str] | None = None,
@@ -72,42 +99,116 @@ class RTOLayer(keras.layers.Layer):
         **kwargs: Any,
     ) -> None:
         options = options_among(locals())
-        if keras.backend.backend() != "tensorflow":
-            raise InputError(
-                "RTOLayer needs Keras's TensorFlow backend; it is {backend!r}. Set "
-                "KERAS_BACKEND=tensorflow before Keras is imported, or use `rto_tf.fit`.",
-                backend=keras.backend.backend(),
-            )
-        super().__init__(**{**kwargs, "dtype": "float64", "autocast": False})
+        require_tensorflow_backend()
+        super().__init__(options, read_feature_names(group_features), **kwargs)
         # XLA cannot compile the lookup of text, so a model around this layer must not try.
         self.supports_jit = False
-        self._seed = check_seed("seed", seed)
-        self._engine = engine = Engine(self, options, read_feature_names(group_features))
+        self._seed, self._is_frozen = check_seed("seed", seed), False
+        self.step = tf.function(self._step, input_signature=_STEP_SIGNATURE, autograph=False)
+        self._train_step = StepFunction(self._step_arguments, self.step)
         if vocabulary is not None:
-            engine.set_vocabulary(*read_vocabulary(vocabulary, engine.features))
+            self._add_weights(read_vocabulary(vocabulary, self._vocabulary.features))
 
-    @classmethod
-    def from_policy(cls, policy: Policy, **kwargs: Any) -> "RTOLayer":
-        """Returns a fitted layer that applies `policy`. `kwargs` are those of a Keras layer."""
-        check_policy(policy)
-        layer = cls(group_features=policy.group_features, **option_values(policy.options), **kwargs)
-        layer._engine.set_vocabulary(tuple(policy.thresholds), policy.feature_dtypes)
-        thresholds = np.array(list(policy.thresholds.values()))
-        layer._engine.multipliers.assign(np.arange(len(thresholds)), thresholds)
-        return layer
+    # The weights, and the step that moves them.
 
-    def to_policy(self) -> Policy:
-        """Returns the policy that the layer now applies."""
-        engine = self._engine
-        engine.require_fitted()
-        if engine.arity != 1 and not engine.features:
-            raise InputError(
-                "A policy matches crossed features by name, and this layer's have none. Make it "
-                'with {@group_features}, such as ["sex", "race"].'
+    def _add_weights(self, vocabulary: Vocabulary) -> None:
+        """Makes the weights, once. Their order and shapes are part of the stored formats."""
+        count, kind = len(vocabulary.groups), {"dtype": "float64", "autocast": False}
+        self._vocabulary = vocabulary
+        start = self._weights_for((), self._options.unseen_rule)
+
+        def weight(name: str, like: Floats, **more: Any) -> keras.Variable:
+            return self.add_weight(like.shape, "zeros", name=name, **kind, **more)
+
+        # Keras locks a layer once a model is built around it, which may be before `adapt` has
+        # found the groups.
+        with unlocked(self), tf.init_scope():
+            self._lam = weight("lambda", np.zeros(count), constraint=keras.constraints.NonNeg())
+            self._mu = weight("mu", np.zeros(count), constraint=keras.constraints.NonNeg())
+            self._fitted = weight("fitted", start.fitted, trainable=False)
+            self._sgd_state = weight("sgd_state", start.sgd_state, trainable=False)
+            shapes = zip(self._shape_names, start.shapes, strict=True)
+            self._shapes = [weight(name, values, trainable=False) for name, values in shapes]
+            # ν, or for an error rate ρ. It is NaN while it waits for `training.anchor_of`.
+            self._nu = weights.LastWeight(
+                self._settle, initializer="zeros", shape=(), trainable=False, name="nu", **kind
             )
-        thresholds = engine.multipliers.thresholds()
-        rule = engine.options.ramp.at(np.array(list(thresholds.values())))
-        return policy_with(engine.options, list(thresholds), rule, engine.features, engine.dtypes)
+            self._lookup = GroupLookup(vocabulary.groups, self._options.regrouping)
+            self._write(start)
+        self.built = True
+
+    def _step(
+        self, scores: tf.Tensor, slots: tf.Tensor, row_weights: tf.Tensor, forget: tf.Tensor
+    ) -> tf.Tensor:
+        """Takes one step of projected SGD, and returns the most that it may have moved a rate.
+
+        With t = λ - μ and a group's rate h in this batch (sgd.py has the details):
+
+            λ ← max(0, t - α(ε/2 + ρ - h))        μ ← max(0, -t - α(ε/2 - ρ + h))
+
+        Rows must be valid or have weight 0. With `forget`, earlier batches count for nothing.
+        """
+        before = self._lam.value - self._mu.value
+        after, state, nu, present, change = sgd.step(
+            self._options,
+            before,
+            self._sgd_state.value,
+            tf.identity(self._nu.value),
+            (scores, slots, row_weights),
+            forget,
+        )
+        self._lam.value.assign(tf.nn.relu(after))
+        self._mu.value.assign(tf.nn.relu(-after))
+        self._sgd_state.value.assign(state)
+        self._nu.value.assign(nu)
+        marks = tf.pad(tf.cast(present, tf.float64) * self._vocabulary.marks, [[0, 1]])
+        self._fitted.value.assign(tf.maximum(self._fitted.value, marks))
+        return change
+
+    @property
+    def train_step(self) -> StepFunction:
+        """`train_step(scores, groups, sample_weight=None, labels=None)` takes one step of SGD.
+
+        It is a tf.function that is traced once, whatever the batch size. A group with no rows in
+        the batch stays put, and rows of unknown groups count for nothing. It returns about how
+        far it moved a rate. The criteria that compare an error rate need `labels`, as 0 or 1.
+        """
+        return self._train_step
+
+    @property
+    def can_step(self) -> bool:
+        """Whether a batch alone is enough for a step."""
+        is_ready = bool(self._vocabulary.groups) and not np.isnan(value_of(self._nu))
+        return is_ready and self._options.trains_by_sgd
+
+    def _step_arguments(
+        self, scores: Any, groups: Any, sample_weight: Any = None, labels: Any = None
+    ) -> tuple[Any, ...]:
+        options = self._options
+        if not options.trains_by_sgd:
+            raise InputError(
+                "SGD cannot fit {@criterion:{name}} with these options. Call `adapt`, or `fit` on "
+                "the appended model, which solve it exactly.",
+                name=options.criterion,
+            )
+        self.require_groups()
+        if not self.can_step:
+            raise InputError(
+                "With these options, placing the band needs all labels at once. Call `adapt` "
+                "first, or pass a number for {@rho}."
+            )
+        if is_table(groups):
+            self.name_features(named_columns(groups, self._vocabulary.features)[0])
+        given = Batch(scores, groups, sample_weight, labels)
+        scores, slots, row_weights, labels = self.usable_rows(given)
+        return scores, slots, sgd.counted(options, row_weights, labels), False
+
+    def usable_rows(self, given: Batch) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor, tf.Tensor]:
+        """Returns flat scores, slots, weights and labels, all 0 in a row that cannot be used."""
+        scores, _, slots = self.graph_policy().encode(*self._tensors(given.scores, given.groups))
+        return step_columns(given, scores, slots, len(self._vocabulary.groups), self._options)
+
+    # Fitting on all rows at once.
 
     def adapt(
         self,
@@ -116,7 +217,7 @@ class RTOLayer(keras.layers.Layer):
         *,
         labels: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
-        solver: Solver = "sgd",
+        solver: Solver | None = None,
         max_epochs: int = training.MAX_EPOCHS,
         verbose: bool = True,
     ) -> None:
@@ -126,31 +227,124 @@ class RTOLayer(keras.layers.Layer):
             scores, groups, labels, sample_weight: As for `rto_tf.fit`, in any order of rows. Or
                 `scores` alone, a finite dataset of (scores, groups), to which weights and then
                 labels may be added. It is read once, into memory.
-            solver: "sgd" or "exact".
+            solver: "sgd" or "exact". By default it is SGD wherever that can fit the options.
             max_epochs: The most passes that SGD makes over the rows.
             verbose: Whether SGD shows its progress.
         """
-        check_choice("solver", solver, Solver)
+        if solver is None:
+            solver = "sgd" if self._options.trains_by_sgd else "exact"
+        check_solver(solver, self._options)
         check_whole("max_epochs", max_epochs, 1, 10**9)
-        rows = Rows(scores, groups, sample_weight, labels)
-        if isinstance(scores, tf.data.Dataset):
-            if any(given is not None for given in (groups, sample_weight, labels)):
-                raise InputError("With a dataset, groups, weights and labels come from it alone.")
-            rows = rows_of(scores)
-        elif groups is None:
-            raise InputError("{@groups} is needed unless {@scores} is a dataset, and none came.")
-        sample = sample_of(rows, self._engine)
-        training.fit_engine(self._engine, sample, solver, self._seed, max_epochs, verbose)
+        batch = batch_to_adapt(Batch(scores, groups, sample_weight, labels))
+        self.adapt_to(self.checked(batch), solver, max_epochs, verbose)
+
+    def adapt_to(
+        self,
+        sample: Sample,
+        solver: Solver,
+        max_epochs: int = training.MAX_EPOCHS,
+        verbose: bool = False,
+    ) -> None:
+        """`adapt`, for checked rows or buckets. Rows that are refused leave the layer as it was."""
+        self.prepare(sample, from_zero=True, exactly=solver == "exact")
+        if solver == "sgd" and (fault := self._descend(sample, self._seed, max_epochs, verbose)):
+            warn("{fault} Raise {@max_epochs}, or pass {@solver:exact}.", fault=fault)
+
+    def finish(self, sample: Sample) -> None:
+        """Takes the layer on to the optimum: by steps on all rows, or else exactly."""
+        self.prepare(sample, exactly=not self._options.trains_by_sgd)
+        if self._options.trains_by_sgd and self._descend(sample, None, _CLOSING_STEPS):
+            self._assign(sample.groups, solve(sample, self._options).rule)
+
+    def prepare(self, sample: Sample, from_zero: bool = False, exactly: bool = False) -> None:
+        """Vets rows, takes their groups, and forgets the rows of any earlier fit."""
+        options = self._options
+        vet_for_fit(sample, options)
+        if options.rho == "preserve":
+            base_rate(sample, options.scale)
+        if self._vocabulary.groups:
+            self.slots_of(sample.groups)
+        exact = solve(sample, options) if exactly or training.needs_anchor(options) else None
+        self._take_groups(sample)
+        if from_zero:
+            self._assign((), options.unseen_rule)
+        if exact and exactly:
+            self._assign(sample.groups, exact.rule)
+        self.forget()
+        self._nu.value.assign(training.anchor_of(exact, sample, options) if exact else 0.0)
+
+    def forget(self) -> None:
+        """Drops what SGD has learnt of earlier rows. The thresholds stay."""
+        self._sgd_state.value.assign(np.zeros(self._sgd_state.shape))
+
+    def checked(self, batch: Batch) -> Sample:
+        """Checks rows against the layer's options and features."""
+        return batch.checked(self._options, self._vocabulary)
+
+    def _descend(
+        self, sample: Sample, seed: int | None, max_epochs: int, verbose: bool = False
+    ) -> Message | None:
+        slots = self.slots_of(sample.groups)
+        converged = training.descend(
+            self.step, sample, slots, self._options, seed, max_epochs, verbose
+        )
+        # A group with no rows that count has not moved, and is fitted all the same.
+        self._assign(sample.groups, rule := self.rule_for(sample.groups))
+        return training.shortfall(rule, sample, self._options, converged)
+
+    # From the weights to a rule and a policy, and back.
+
+    @classmethod
+    def from_policy(cls, policy: Policy, **kwargs: Any) -> "RTOLayer":
+        """Returns a fitted layer that applies `policy`. `kwargs` are those of a Keras layer."""
+        check_policy(policy)
+        layer = cls(**option_values(policy.options), **kwargs)
+        layer._add_weights(Vocabulary(policy.groups, policy.group_features, policy.feature_dtypes))
+        layer._assign(policy.groups, policy.rule)
+        return layer
+
+    def to_policy(self) -> Policy:
+        """Returns the policy that the layer now applies."""
+        self.require_fitted()
+        vocabulary = self._vocabulary
+        if vocabulary.arity != 1 and not vocabulary.features:
+            raise InputError(
+                "A policy matches crossed features by name, and this layer's have none. Make it "
+                'with {@group_features}, such as ["sex", "race"].'
+            )
+        groups = [vocabulary.groups[slot] for slot in np.flatnonzero(value_of(self._fitted))]
+        rule = self.rule_for(groups)
+        return policy_with(self._options, groups, rule, vocabulary.features, vocabulary.dtypes)
+
+    def rule_for(self, groups: Sequence[Group]) -> Rule:
+        """Returns the rule with its groups numbered as these are. They need not be fitted."""
+        slots = self._vocabulary.slots(groups)
+        arrays = {name: values[..., slots] for name, values in self._constants().arrays.items()}
+        return self._options.fairness.rule(self._options.ramp, graph_rule.parameters_of(arrays))
+
+    def require_fitted(self) -> None:
+        """Refuses a layer that has no thresholds yet. While tracing, it speaks of that moment."""
+        if not self._vocabulary.groups or not self._settle():
+            raise InputError(
+                "The RTOLayer {layer!r} is not fitted, so it has no thresholds. Call `adapt`, or "
+                "`fit` on the appended model, or use `RTOLayer.from_policy`.",
+                layer=self.name,
+            )
+
+    def _assign(self, groups: Sequence[Group], rule: Rule) -> None:
+        """Gives these groups their rule. All others become unfitted."""
+        new = self._weights_for(groups, rule)
+        self._write(dataclasses.replace(new, nu=value_of(self._nu)))
+
+    def _weights_for(self, groups: Sequence[Group], rule: Rule) -> Weights:
+        nu = np.nan if training.needs_anchor(self._options) else 0.0
+        return weights.of_rule(rule, self._vocabulary.slots(groups), self._vocabulary, nu)
 
     @property
-    def train_step(self) -> StepFunction:
-        """`train_step(scores, groups, sample_weight=None)` takes one projected-SGD step.
+    def _shape_names(self) -> list[str]:
+        return [name for name in self._options.fairness.parameters if name != "thresholds"]
 
-        It is a tf.function that is traced once, whatever the batch size. A group with no rows in
-        the batch stays put, and rows of unknown groups count for nothing. It returns about how
-        far it moved a rate.
-        """
-        return self._engine.train_step
+    # Predicting.
 
     def __call__(self, inputs: Any, **kwargs: Any) -> Any:
         """Returns h for `inputs`, the pair (scores, groups)."""
@@ -159,57 +353,122 @@ class RTOLayer(keras.layers.Layer):
             raise InputError(
                 "`inputs` must be the pair (scores, groups); got {inputs!r}.", inputs=inputs
             )
-        scores, groups = self._engine.tensors(*inputs)
-        return super().__call__((scores, groups[0] if len(groups) == 1 else groups), **kwargs)
+        scores, parts = self._tensors(*inputs)
+        if is_table(inputs[1]) and isinstance(scores, keras.KerasTensor):
+            # The model that is being built holds the columns in this order from now on.
+            self.name_features(named_columns(inputs[1], self._vocabulary.features)[0])
+        return super().__call__((scores, parts[0] if len(parts) == 1 else parts), **kwargs)
 
-    def call(self, inputs: Any) -> tf.Tensor:
-        """Returns h."""
-        return self._engine.predictions(*inputs)[0]
+    def call(self, inputs: Any, keys: Any = None, served: bool = False) -> Any:
+        """Returns h or, if `served`, what `serve` does."""
+        scores, groups = inputs
+        answers = self.answers(scores, groups, keys, decide=served)
+        return answers.named() if served else answers.prediction
 
     def serve(self, scores: Any, groups: Any, keys: Any = None) -> dict[str, tf.Tensor]:
         """Returns `rto_prediction`, `rto_known_group` and, unless regressing, `rto_decision`.
 
-        Use it in a serving signature of your own. A bad score gives the decision -1. A row with a
-        key gets the decision that `Policy.decide` gives it; any other gets a fresh draw.
+        Use it in a serving signature or a Functional model of your own. A bad score gives the
+        decision -1. A row with a key gets the decision that `Policy.decide` gives it; any other
+        gets a fresh draw.
         """
-        return self._engine.outputs(scores, groups, keys)
+        if isinstance(scores, keras.KerasTensor):
+            return self((scores, groups), keys=keys, served=True)
+        return self.answers(scores, groups, keys).named()
+
+    def answers(self, scores: Any, groups: Any, keys: Any = None, decide: bool = True) -> Answers:
+        """Returns the outputs of `serve`, with no names."""
+        scores, parts = self._tensors(scores, groups)
+        self.require_fitted()
+        keys = None if keys is None else columns.value_tensor("keys", keys)
+        return self.graph_policy().answers(scores, parts, keys, decide)
+
+    def graph_policy(self) -> GraphPolicy:
+        """Returns the layer's policy in ops that read its weights. No gradient reaches those."""
+        if self._is_frozen:
+            return self._constants()
+        return self._policy_of(Weights.of([tf.stop_gradient(w.value) for w in self.weights]))
+
+    @contextlib.contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Within this, a trace holds the rule as constants, which makes a smaller graph."""
+        self._is_frozen = True
+        try:
+            yield
+        finally:
+            self._is_frozen = False
 
     def saved_state(self) -> list[Any]:
         """Returns what a SavedModel's root must track for `serve` to run in a server."""
-        return self._engine.resources()
+        return [*self._lookup.tables, *(weight.value for weight in self.weights)]
 
     def build(self, input_shape: Any = None) -> None:
         """Does nothing: the weights depend on the groups, not on a shape."""
 
-    def compute_output_spec(self, inputs: Any) -> keras.KerasTensor:
-        """Returns the shape and type of h, so that a model can be built before the fit."""
-        shape = inputs[0].shape
-        score_columns(shape, self._engine.options.scale)
-        return keras.KerasTensor((shape[0], 1)[: len(shape)], dtype="float64")
+    def compute_output_spec(self, inputs: Any, keys: Any = None, served: bool = False) -> Any:
+        """Returns the shape and type of `call`, so that a model can be built before the fit."""
+        scale, shape = self._options.scale, inputs[0].shape
+        checks.score_columns(shape, scale)
+        h, decision, known = (
+            keras.KerasTensor((shape[0], 1)[: len(shape)], dtype=dtype)
+            for dtype in ("float64", "int64", "bool")
+        )
+        return Answers(h, decision if scale.decides else None, known).named() if served else h
+
+    def _tensors(self, scores: Any, groups: Any) -> tuple[Any, list[Any]]:
+        """Returns the scores, and a column for each group feature, as tensors."""
+        vocabulary, regrouping = self._vocabulary, self._options.regrouping
+        parts = columns.group_columns(groups, vocabulary.features, vocabulary.arity)
+        refuse_keras2(scores, *parts)
+        bands = [regrouping.bands.get(name) for name in vocabulary.features or regrouping]
+        tensors = map(
+            columns.value_tensor, ["groups"] * len(parts), parts, bands + [None] * len(parts)
+        )
+        return columns.score_tensor(scores), list(tensors)
+
+    def _constants(self) -> GraphPolicy:
+        with tf.init_scope():
+            live = self._policy_of(self._read())
+            arrays = {name: np.asarray(values) for name, values in live.arrays.items()}
+            return dataclasses.replace(live, arrays=arrays, known=np.asarray(live.known))
+
+    def _policy_of(self, held: Weights) -> GraphPolicy:
+        # A slot that holds another group's mark has been restored out of order, and is not used.
+        marks = np.append(self._vocabulary.marks, np.nan)
+        known = tf.equal(held.fitted, marks)
+        thresholds = tf.pad(held.lam - held.mu, [[0, 1]])
+        arrays = dict(zip(self._shape_names, held.shapes, strict=True))
+        if "thresholds" in self._options.fairness.parameters:
+            unseen = graph_rule.constant(self._options.ramp.unseen)
+            arrays["thresholds"] = tf.where(known, thresholds, unseen)
+        return GraphPolicy(self._options, self._vocabulary.features, self._lookup, arrays, known)
+
+    # The configuration.
 
     def get_config(self) -> dict[str, Any]:
         """Returns the options and the groups. As in any Keras layer, weights are stored apart."""
-        engine = self._engine
-        return with_version(
-            name=self.name,
-            trainable=self.trainable,
-            vocabulary=stored_vocabulary(engine.vocabulary) or None,
-            group_features=engine.features,
-            feature_dtypes=engine.dtypes,
-            seed=self._seed,
-            **option_values(engine.options),
-        )
+        own = {"name": self.name, "trainable": self.trainable, "seed": self._seed}
+        return {**own, **self._vocabulary.stored(), **stored_options(self._options)}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "RTOLayer":
         """Returns an unfitted layer with this configuration."""
         arguments = without_version(config)
-        dtypes = arguments.pop("feature_dtypes", ())
+        dtypes = tuple(arguments.pop("feature_dtypes", ()))
         layer = cls(**arguments)
-        layer._engine.dtypes = tuple(dtypes) or layer._engine.dtypes
+        layer._relabel(dtypes=dtypes or layer._vocabulary.dtypes)
+        layer._is_being_loaded = True
         return layer
 
 
-def engine_of(layer: RTOLayer) -> Engine:
-    """Returns the inside of a layer, for the rest of this package."""
-    return layer._engine
+def _read_only(name: str) -> property:
+    def refuse(layer: RTOLayer, value: Any) -> None:
+        raise AttributeError(
+            f"A layer's options are fixed. Make a new one: RTOLayer({name}={value!r}, ...)."
+        )
+
+    return property(lambda layer: getattr(layer.options, name), refuse)
+
+
+for _name in OPTION_NAMES:
+    setattr(RTOLayer, _name, _read_only(_name))

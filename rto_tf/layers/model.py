@@ -1,62 +1,30 @@
-"""`append_to_model`: a Keras model with an `RTOLayer` after it."""
+"""The model that `append_to_model` returns: a Keras model with an `RTOLayer` after it."""
 
+import contextlib
+import dataclasses
 import inspect
 import types
-from collections.abc import Sequence
+from collections.abc import Callable, Container
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from rto_tf.core.data.groups import input_names
-from rto_tf.core.data.values import is_name
+from rto_tf.core.attachments import Attachment, read_score_column
+from rto_tf.core.data.regrouping import Bands
 from rto_tf.core.files import PathLike
 from rto_tf.core.messages import InputError, warn
-from rto_tf.layers import graph_rule, training
-from rto_tf.layers.base_outputs import named_outputs, scores_in
+from rto_tf.core.prefixes import DEFAULT_PREFIX, check_prefix
+from rto_tf.layers.base_outputs import ScorePlace, named_outputs, refuse_if_taken
+from rto_tf.layers.compatibility import graph_of
 from rto_tf.layers.config import with_version, without_version
+from rto_tf.layers.feeds import batches_of, is_batched
 from rto_tf.layers.gap_metric import GapMetric
-from rto_tf.layers.keras2 import refuse_keras2
-from rto_tf.layers.layer import RTOLayer, engine_of
-from rto_tf.layers.routing import Routing, routing_for
-from rto_tf.layers.survey import is_arrays, survey
+from rto_tf.layers.layer import RTOLayer
+from rto_tf.layers.loop import Loop
+from rto_tf.layers.routing import Routing, optional_inputs
+from rto_tf.layers.scoring import Scoring
 from rto_tf.publishing import publish
-
-# `fit` warns if it leaves a group's rate this far from the optimum.
-_FIT_TOLERANCE = 0.01
-
-
-def append_to_model(
-    model: keras.Model,
-    layer: RTOLayer,
-    group_features: Sequence[str] | None = None,
-    key_feature: str | None = None,
-    *,
-    score_output: str | None = None,
-) -> "FairModel":
-    """Returns a model that runs `model` and then `layer`. It shares both, and changes no weight.
-
-    Its `fit` trains the thresholds alone, and its `export` writes a SavedModel. It takes a dict
-    of the base model's inputs and the features below, and returns a dict of the base model's
-    outputs (a single unnamed one as `score`), `rto_prediction`, `rto_decision` and
-    `rto_known_group`.
-
-    Args:
-        model: A Functional, Sequential or subclassed Keras 3 model that has been built.
-        layer: An `RTOLayer`, fitted or not.
-        group_features: The inputs that hold the group; by default the layer's. One that is not
-            an input of `model` becomes a new input, which `model` never sees.
-        key_feature: Likewise, the input whose value fixes each row's draw, such as a customer id.
-        score_output: The output that holds the score, if `model` has several.
-    """
-    _check_arguments(model, layer, key_feature)
-    engine = engine_of(layer)
-    features = input_names(engine.features, engine.arity, group_features)
-    routing = routing_for(model, features, key_feature)
-    if isinstance(model, keras.Function):
-        scores_in(named_outputs(model, model.output), score_output)
-    engine.features = engine.features or features
-    return FairModel(model, layer, routing, score_output)
 
 
 @keras.saving.register_keras_serializable(package="rto_tf")
@@ -70,15 +38,32 @@ class FairModel(keras.Model):
         routing: Routing,
         score_output: str | None,
         name: str | None = None,
+        score_column: int | None = None,
+        prefix: str = DEFAULT_PREFIX,
     ) -> None:
         # Casting is left to the base model: half precision would change numeric groups.
         super().__init__(name=name, dtype="float32", autocast=False)
         self.supports_jit = False
         self.base_model, self.rto_layer = model, layer
-        self._routing, self._score_output, self._engine = routing, score_output, engine_of(layer)
+        self._prefix = check_prefix(prefix)
+        earlier = model._scoring.routing if isinstance(model, FairModel) else None
+        routing = dataclasses.replace(
+            routing,
+            met={**(earlier.met if earlier else {}), **routing.met},
+            earlier=tuple(earlier.added if earlier else ()),
+            optional=optional_inputs(first_model(model)),
+        )
+        place = ScorePlace(score_output, read_score_column(score_column))
+        self._scoring: Scoring = Scoring(first_model(model), layer, routing, place)
+        self._loop = Loop(self, layer)
         # Held where Keras does not look for state to store: the sums last for one epoch.
         self._unsaved = types.SimpleNamespace(gap=None)
         self.built = True
+
+    def chain(self) -> list["FairModel"]:
+        """Returns the models that each add one policy, from the first to this one."""
+        base = self.base_model
+        return [*(base.chain() if isinstance(base, FairModel) else []), self]
 
     @property
     def trainable_variables(self) -> list[keras.Variable]:
@@ -100,85 +85,63 @@ class FairModel(keras.Model):
     @property
     def metrics(self) -> list[keras.metrics.Metric]:
         """The gap, once the groups are known."""
-        if self._unsaved.gap is None and self._engine.vocabulary:
+        if self._unsaved.gap is None and self.rto_layer.slots.groups:
             with tf.init_scope():
-                self._unsaved.gap = GapMetric(len(self._engine.vocabulary))
+                self._unsaved.gap = GapMetric(self.rto_layer.options, self.rto_layer.slots)
         return [self._unsaved.gap] if self._unsaved.gap is not None else []
+
+    def check_score(self) -> None:
+        """Refuses a score that the model lacks, or that an earlier policy adjusts."""
+        first, names = first_model(self), [link._scoring.place.output for link in self.chain()]
+        if (graph := graph_of(first)) is not None:
+            outputs = named_outputs(first, graph.output)
+            refuse_if_taken(outputs, self._prefix)
+            self._scoring.scores_in(outputs)
+            names = [link._scoring.place.name_in(outputs) for link in self.chain()]
+        # A policy that names no output is on a model that has only one.
+        *earlier, own = self._attachments(["score"] * len(names) if None in names else names)
+        own.check_beside(earlier)
+
+    # Predicting and exporting.
 
     def __call__(self, inputs: Any, **kwargs: Any) -> Any:
         """Returns the base model's outputs and the layer's."""
-        return super().__call__(self._routing.arrays(inputs), **kwargs)
+        return super().__call__(self._arrays(inputs), **kwargs)
 
     def call(self, inputs: dict[str, Any]) -> dict[str, tf.Tensor]:
         """Returns the base model's outputs and the layer's."""
-        key = self._routing.key
-        if key is not None and key not in inputs:
+        named = self._scoring.routing.named(inputs)
+        if absent := [name for name in self._scoring.routing.added if name not in named]:
             raise InputError(
-                'The inputs lack the key feature {key!r}. Pass it; "" gets a fresh draw.', key=key
+                'The inputs lack {absent!l}. Pass them all; a key of "" gets a fresh draw.',
+                absent=absent,
             )
-        self._engine.require_fitted()
-        outputs, scores, groups = self._run_base(inputs)
-        return {**outputs, **self.rto_layer.serve(scores, groups, inputs[key] if key else None)}
-
-    def compile(self, optimizer: Any = None, loss: Any = None, **kwargs: Any) -> None:
-        """Prepares for `fit`. No optimizer or loss is needed: the layer has its own step."""
-        settings = {n: kwargs.pop(n) for n in ("run_eagerly", "steps_per_execution") if n in kwargs}
-        given = {"optimizer": optimizer, "loss": loss, **kwargs}
-        if unused := [name for name, value in given.items() if value not in (None, False, "auto")]:
-            warn(
-                "`compile` ignores {unused!l}: the thresholds have their own training step.",
-                unused=unused,
+        self._require_fitted()
+        self._scoring.routing.note(named)
+        outputs, added = self._scoring.outputs(named), dict[str, tf.Tensor]()
+        for link in self.chain():
+            refuse_if_taken(outputs, link._prefix)
+            scores = link._scoring.scores_in(outputs)
+            keys = named.get(link._scoring.routing.key or "")
+            added |= link.rto_layer.answers(scores, link._scoring.groups_in(named), keys).named(
+                link._prefix
             )
-        super().compile(optimizer=None, jit_compile=False, **settings)
-
-    def fit(self, *args: Any, **kwargs: Any) -> keras.callbacks.History:
-        """Trains the thresholds by SGD. It takes what `keras.Model.fit` takes.
-
-        It first reads the data once, to check it and find the groups, and afterwards warns if the
-        thresholds are short of the optimum. Labels matter only to `rho="labels"`.
-        """
-        given = inspect.signature(keras.Model.fit).bind(self, *args, **kwargs).arguments
-        del given["self"]
-        if given.get("class_weight") is not None:
-            raise InputError("`class_weight` does not apply to thresholds. Use {@sample_weight}.")
-        given["x"] = self._data(given.get("x"))
-        if given.get("validation_data") is not None:
-            x, *rest = keras.utils.unpack_x_y_sample_weight(given["validation_data"])
-            given["validation_data"] = (self._data(x), *rest)
-        sample = survey(given, self._engine, self._routing, lambda x: self._run_base(x)[1:])
-        self._engine.require_trainable()
-        history = super(FairModel, self._compiled()).fit(**given)
-        if sample is not None:
-            remedy = "Train for more `epochs` on shuffled rows, or call `adapt` on the layer."
-            training.warn_if_short(self._engine, sample, _FIT_TOLERANCE, remedy)
-        return history
-
-    def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
-        """Returns the gap on the data."""
-        self._engine.require_fitted()
-        return super(FairModel, self._compiled()).evaluate(self._data(x), *args, **kwargs)
+        return {**outputs, **added}
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
         """Returns a dict of arrays. Unlike Keras's own, it takes NumPy arrays of text."""
-        self._engine.require_fitted()
-        return super().predict(self._data(x), *args, **kwargs)
+        self._require_fitted()
+        if not is_batched(x):
+            x = self._scoring.routing.safe_to_round(self._arrays(x), self._bands())
+        elif not isinstance(x, tf.data.Dataset):
+            unpacked = map(keras.utils.unpack_x_y_sample_weight, batches_of(x))
+            x = ((self._arrays(inputs),) for inputs, _, _ in unpacked)
+        return super().predict(x, *args, **kwargs)
 
-    def train_step(self, data: Any) -> dict[str, tf.Tensor]:
-        """Takes one step of the layer on the base model's scores."""
-        self._engine.step(*self._measure(data), False)
-        return self.get_metrics_result()
-
-    def test_step(self, data: Any) -> dict[str, tf.Tensor]:
-        """Adds a batch to the gap."""
-        self._measure(data)
-        return self.get_metrics_result()
-
-    def get_metrics_result(self) -> dict[str, Any]:
-        """Returns {"gap": ...}, over the batches of this epoch."""
-        results = {metric.name: metric.result() for metric in self.metrics}
-        return (
-            {name: float(v) for name, v in results.items()} if tf.executing_eagerly() else results
-        )
+    def predict_on_batch(self, x: Any) -> Any:
+        """Returns a dict of arrays for one batch."""
+        self._require_fitted()
+        return super().predict_on_batch(self._arrays(x))
 
     def export(
         self,
@@ -194,20 +157,102 @@ class FairModel(keras.Model):
         """
         if format != "tf_saved_model":
             raise InputError('`format` must be "tf_saved_model"; got {format!r}.', format=format)
-        policy = self.rto_layer.to_policy()
-        signature = input_signature or [self._routing.signature(self._engine.dtypes)]
-        with publish(filepath, policy) as folder:
+        policies, guesses = [link.rto_layer.to_policy() for link in self.chain()], {}
+        for link, policy in zip(self.chain(), policies, strict=True):
+            guesses[link._scoring.routing.key or ""] = "string"
+            guesses.update(zip(link._scoring.routing.groups, policy.input_dtypes, strict=True))
+        signature = input_signature or [self._scoring.routing.signature(guesses)]
+        traced = tf.function(lambda x: self._scoring.outputs(self._arrays(x)), autograph=False)
+        outputs = traced.get_concrete_function(*signature).structured_outputs
+        attached = self._attachments(
+            [link._scoring.place.name_in(outputs) for link in self.chain()]
+        )
+        with contextlib.ExitStack() as stack:
+            folder = stack.enter_context(
+                publish(filepath, list(zip(attached, policies, strict=True)))
+            )
+            for link in self.chain():
+                stack.enter_context(link.rto_layer.frozen())
             super().export(folder, format, verbose=verbose, input_signature=signature, **kwargs)
+
+    # Training and evaluating.
+
+    def compile(self, optimizer: Any = None, loss: Any = None, **kwargs: Any) -> None:
+        """Prepares for `fit`. No optimizer or loss is needed: the layer has its own step."""
+        settings = {n: kwargs.pop(n) for n in ("run_eagerly", "steps_per_execution") if n in kwargs}
+        given = {"optimizer": optimizer, "loss": loss, **kwargs}
+        if unused := [name for name, value in given.items() if value not in (None, False, "auto")]:
+            warn(
+                "`compile` ignores {unused!l}: the thresholds have their own training step.",
+                unused=unused,
+            )
+        super().compile(optimizer=None, jit_compile=False, **settings)
+
+    def fit(self, *args: Any, **kwargs: Any) -> keras.callbacks.History:
+        """Trains the thresholds by SGD. It takes what `keras.Model.fit` takes.
+
+        However it is fed, it ends with steps on all the rows that it saw, so the last `gap` is
+        within ε and is the true one. Labels, where the options need them, come as `y`.
+        """
+        given = _arguments(keras.Model.fit, args, kwargs)
+        if given.class_weight is not None:
+            raise InputError("`class_weight` does not apply to thresholds. Use {@sample_weight}.")
+        feed, validation = self._scoring.for_fit(given)
+        loop, every = self._loop, given.validation_freq
+        callbacks = loop.callbacks(
+            given.callbacks, given.verbose, True, epochs=given.epochs, steps=feed.steps
+        )
+        validated: Container[int] = (
+            range(every, given.epochs + 1, every) if isinstance(every, int) else every
+        )
+        loop.fit(feed, callbacks, range(given.initial_epoch, given.epochs), validation, validated)
+        return self.history
+
+    def evaluate(self, *args: Any, **kwargs: Any) -> Any:
+        """Returns the gap on the data, with rows counted as `rto_tf.audit` counts them."""
+        given = _arguments(keras.Model.evaluate, args, kwargs)
+        self.rto_layer.require_fitted()
+        data, loop = (given.x, given.y, given.sample_weight), self._loop
+        feed = self._scoring.for_test(data, given.batch_size, given.steps)()
+        callbacks = loop.callbacks(
+            given.callbacks, given.verbose, False, epochs=1, steps=feed.steps
+        )
+        gap = loop.evaluate(feed, callbacks)
+        return {"gap": gap} if given.return_dict else gap
+
+    def train_step(self, data: Any) -> dict[str, tf.Tensor]:
+        """Takes one step of the layer on the base model's scores, for a loop of your own."""
+        batch = self._scoring.in_graph(data)
+        self._loop.measure(*self.rto_layer.usable_rows(batch))
+        self.rto_layer.train_step(*batch)
+        return self.get_metrics_result()
+
+    def test_step(self, data: Any) -> dict[str, tf.Tensor]:
+        """Adds a batch's rows of known groups to the running gap."""
+        self._loop.measure(*self.rto_layer.usable_rows(self._scoring.in_graph(data)))
+        return self.get_metrics_result()
+
+    def get_metrics_result(self) -> dict[str, Any]:
+        """Returns {"gap": ...}, over the batches since the metrics were reset."""
+        results = {metric.name: metric.result() for metric in self.metrics}
+        return (
+            {name: float(v) for name, v in results.items()} if tf.executing_eagerly() else results
+        )
+
+    # Saving.
 
     def get_config(self) -> dict[str, Any]:
         """Returns the configuration, with those of the base model and the layer."""
-        return with_version(
-            name=self.name,
-            model=keras.saving.serialize_keras_object(self.base_model),
-            layer=keras.saving.serialize_keras_object(self.rto_layer),
-            routing=self._routing.stored(),
-            score_output=self._score_output,
-        )
+        config = {
+            "name": self.name,
+            "model": keras.saving.serialize_keras_object(self.base_model),
+            "layer": keras.saving.serialize_keras_object(self.rto_layer),
+            "routing": self._scoring.routing.stored(),
+            "score_output": self._scoring.place.output,
+        }
+        added = {"score_column": self._scoring.place.column, "prefix": self._prefix}
+        is_new = len(self.chain()) > 1 or [*added.values()] != [None, DEFAULT_PREFIX]
+        return with_version(config, added if is_new else {})
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "FairModel":
@@ -218,57 +263,42 @@ class FairModel(keras.Model):
         return cls(**{**arguments, "routing": Routing.restored(arguments["routing"])})
 
     def get_compile_config(self) -> None:
-        """Returns nothing to store: `fit` compiles the model if need be."""
+        """Returns nothing to store: `fit` needs no compiling."""
 
-    def _compiled(self) -> "FairModel":
-        if not self.compiled:
-            self.compile()
-        return self
+    def _arrays(self, inputs: Any) -> dict[str, Any]:
+        routing = self._scoring.routing
+        return routing.arrays(routing.named(inputs), self._bands())
 
-    def _data(self, x: Any) -> Any:
-        return self._routing.arrays(x) if is_arrays(x) else x
+    def _bands(self) -> dict[str, Bands]:
+        return {name: b for link in self.chain() for name, b in link._scoring.bands.items()}
 
-    def _run_base(self, inputs: Any) -> tuple[dict[str, tf.Tensor], tf.Tensor, dict[str, Any]]:
-        """Returns the base model's outputs, its scores, and the group columns."""
-        named = self._routing.named(inputs)
-        self._routing.note(named)
-        outputs = self.base_model(self._routing.for_base(named), training=False)
-        outputs = named_outputs(self.base_model, outputs)
-        columns = (named[name] for name in self._routing.groups)
-        groups = dict(zip(self._engine.features, columns, strict=True))
-        return outputs, scores_in(outputs, self._score_output), groups
+    def _require_fitted(self) -> None:
+        for link in self.chain():
+            link.rto_layer.require_fitted()
 
-    def _measure(self, data: Any) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """Adds a batch to the gap, and returns its scores, group indices and weights."""
-        x, _, weights = keras.utils.unpack_x_y_sample_weight(data)
-        scores, codes, weights = self._engine.usable_rows(*self._run_base(x)[1:], weights)
-        rule, thresholds = (
-            self._engine.options.ramp,
-            self._engine.multipliers.row_thresholds(codes),
-        )
-        h = graph_rule.predictions(scores, thresholds, rule, tf.ones_like(scores, tf.bool))
-        self.metrics[0].update_state(h, codes, weights)
-        return scores, codes, weights
+    def _attachments(self, names: list[Any]) -> list[Attachment]:
+        """Returns how each policy is attached, given the name of each one's output."""
+        return [
+            Attachment(
+                link.rto_layer.options,
+                link._prefix,
+                (name,),
+                link._scoring.place.column,
+                link._scoring.routing.key,
+            )
+            for link, name in zip(self.chain(), names, strict=True)
+        ]
 
 
-def _check_arguments(model: Any, layer: Any, key_feature: Any) -> None:
-    refuse_keras2(model)
-    if not isinstance(model, keras.Model):
-        raise InputError(
-            "`model` must be a Keras 3 model; got {model!r}. For a SavedModel, use "
-            "`rto_tf.append_to_saved_model`.",
-            model=model,
-        )
-    if isinstance(model, FairModel):
-        raise InputError("`model` already has an RTOLayer. Append to its `base_model` instead.")
-    if not isinstance(layer, RTOLayer):
-        raise InputError(
-            "`layer` must be an RTOLayer; got {layer!r}. For a policy, pass "
-            "`RTOLayer.from_policy(policy)`.",
-            layer=layer,
-        )
-    if key_feature is not None and not is_name(key_feature):
-        raise InputError(
-            "{@key_feature} must be the name of an input; got {key_feature!r}.",
-            key_feature=key_feature,
-        )
+def first_model(model: keras.Model) -> keras.Model:
+    """Returns the model without any of the policies that were appended to it."""
+    return first_model(model.base_model) if isinstance(model, FairModel) else model
+
+
+def _arguments(method: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Returns the arguments of a call to one of Keras's methods, with its defaults."""
+    bound = inspect.signature(method).bind(None, *args, **kwargs)
+    bound.apply_defaults()
+    if unknown := bound.arguments.get("kwargs"):
+        raise InputError("Unknown arguments: {unknown!l}.", unknown=unknown)
+    return types.SimpleNamespace(**bound.arguments)

@@ -1,6 +1,7 @@
 """Sends each input of an appended model to the base model, to the layer, or to both."""
 
 import dataclasses
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,11 +10,16 @@ import numpy as np
 import tensorflow as tf
 
 from rto_tf.core.data.groups import is_table
+from rto_tf.core.data.regrouping import Bands
 from rto_tf.core.messages import InputError
 from rto_tf.layers.columns import is_tensor, value_tensor
+from rto_tf.layers.compatibility import graph_of
+from rto_tf.layers.graph_values import text_of
 
 # The shape of one row of an input, and its type where that is known.
 Spec = tuple[tuple[int | None, ...], str | None]
+
+_MADE_UP_NAME = re.compile(r"(input_layer|keras_tensor)(_\d+)?")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +30,8 @@ class Routing:
         base: The base model's inputs by name, in its order.
         structure: How the base model takes them, with each input's name in its place.
         met: The shape and type in which each input last came.
+        earlier: The inputs that earlier policies on the model have added.
+        optional: The base model's inputs that may be left out.
     """
 
     base: dict[str, Spec]
@@ -31,22 +39,20 @@ class Routing:
     groups: tuple[str, ...]
     key: str | None
     met: dict[str, Spec] = dataclasses.field(default_factory=dict)
+    earlier: tuple[str, ...] = ()
+    optional: frozenset[str] = frozenset()
 
     @property
     def added(self) -> list[str]:
         """The inputs that the base model never sees."""
-        wanted = dict.fromkeys([*self.groups, *([self.key] if self.key else [])])
+        wanted = dict.fromkeys([*self.earlier, *self.groups, *([self.key] if self.key else [])])
         return [name for name in wanted if name not in self.base]
 
     def named(self, inputs: Any) -> dict[str, Any]:
         """Returns the inputs by name, from a dict, a DataFrame or a list. The key may be absent."""
         names = [*self.base, *self.added]
         if is_table(inputs):
-            given = {name: inputs[name] for name in inputs}
-            others = [name for name in given if name not in self.added]
-            if isinstance(self.structure, str) and len(others) == 1:
-                # A lone input often has a name that Keras made up, so any name will do.
-                given[self.structure] = given.pop(others[0])
+            given = self._with_lone_input(inputs)
         else:
             parts = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
             if len(parts) > len(names):
@@ -56,8 +62,8 @@ class Routing:
                     count=len(parts),
                 )
             given = dict(zip(names, parts, strict=False))
-        needed = [*self.base, *self.groups]
-        if absent := [name for name in dict.fromkeys(needed) if name not in given]:
+        needed = dict.fromkeys([*(n for n in self.base if n not in self.optional), *self.groups])
+        if absent := [name for name in needed if name not in given]:
             raise InputError(
                 "The inputs lack {absent!L}. Pass a dict with the entries {names!L}, or a list in "
                 "that order; got {given!L}.",
@@ -65,15 +71,29 @@ class Routing:
                 names=names,
                 given=given,
             )
-        return {name: given[name] for name in names if name in given}
+        return {name: given[name] for name in names if given.get(name) is not None}
 
-    def arrays(self, inputs: Any) -> dict[str, Any]:
-        """Returns `named` inputs in forms that Keras can batch, and does not round."""
-        return {name: self._array(name, values) for name, values in self.named(inputs).items()}
+    def arrays(self, named: Mapping[str, Any], bands: Mapping[str, Bands]) -> dict[str, Any]:
+        """Returns our own inputs as tensors, and the base model's as Keras takes them."""
+        return {
+            name: _for_keras(name, values)
+            if name in self.base
+            else value_tensor(name, values, bands.get(name))
+            for name, values in named.items()
+        }
+
+    def safe_to_round(self, arrays: dict[str, Any], bands: Mapping[str, Bands]) -> dict[str, Any]:
+        """Returns `arrays` such that `predict`, which rounds to float32, moves no row's group."""
+        safe = dict(arrays)
+        for name in self.added:
+            if name in arrays and arrays[name].dtype == tf.float64:
+                column = arrays[name]
+                safe[name] = _in_float32(column, bands[name]) if name in bands else text_of(column)
+        return safe
 
     def for_base(self, named: Mapping[str, Any]) -> Any:
         """Returns the base model's own inputs, in the structure that it takes."""
-        return keras.tree.map_structure(lambda name: named[name], self.structure)
+        return keras.tree.map_structure(named.get, self.structure)
 
     def stored(self) -> dict[str, Any]:
         """Returns the routing as JSON holds it."""
@@ -81,7 +101,8 @@ class Routing:
             [[name, list(shape), dtype] for name, (shape, dtype) in specs.items()]
             for specs in (self.base, self.met)
         )
-        return {**vars(self), "base": base, "met": met, "groups": list(self.groups)}
+        own = {"structure": self.structure, "groups": list(self.groups), "key": self.key}
+        return {"base": base, "met": met, **own}
 
     @classmethod
     def restored(cls, stored: Mapping[str, Any]) -> "Routing":
@@ -92,44 +113,65 @@ class Routing:
         )
         return cls(base, stored["structure"], tuple(stored["groups"]), stored["key"], met)
 
-    def note(self, named: Mapping[str, tf.Tensor]) -> None:
+    def note(self, arrays: Mapping[str, Any]) -> None:
         """Remembers the form of these inputs, for `signature`."""
-        for name, tensor in named.items():
-            if tf.TensorShape(tensor.shape).rank is not None:
-                dtype = keras.backend.standardize_dtype(tensor.dtype)
+        for name, values in arrays.items():
+            if tf.TensorShape(values.shape).rank is not None:
+                kind = getattr(values, "dtype", np.dtype(float))
+                dtype = keras.backend.standardize_dtype(float if kind is np.dtype("O") else kind)
                 # Keras runs a model in float32, whatever floats NumPy hands it.
                 is_rounded = dtype == "float64" and name in self.base
-                self.met[name] = tuple(tensor.shape[1:]), "float32" if is_rounded else dtype
+                self.met[name] = tuple(values.shape[1:]), "float32" if is_rounded else dtype
 
-    def signature(self, group_dtypes: tuple[str, ...]) -> dict[str, tf.TensorSpec]:
-        """Returns each input as the base model declares it, or else as it last came."""
-        guesses = {self.key or "": "string", **dict(zip(self.groups, group_dtypes, strict=True))}
+    def signature(self, guesses: Mapping[str, str]) -> dict[str, tf.TensorSpec]:
+        """Returns each input as the base model declares it, or as it last came, or as guessed."""
         specs = {}
         for name in [*self.base, *self.added]:
             shape, dtype = self.base.get(name, ((), None))
             if dtype is None:
                 shape, dtype = self.met.get(name, (shape, guesses.get(name, "float32")))
+                if dtype == "float32" and guesses.get(name) == "float64":
+                    dtype = "float64"
             specs[name] = tf.TensorSpec((None, *shape), dtype, name=name)
         return specs
 
-    def _array(self, name: str, values: Any) -> Any:
-        if is_tensor(values):
-            return values
-        if name not in self.base:
-            return value_tensor(name, values)
-        array = np.asarray(values)
-        if array.dtype.kind not in "OSU":
-            return array
-        # Keras refuses NumPy's arrays of text.
-        return tf.reshape(value_tensor(name, array.reshape(-1)), array.shape)
+    def _with_lone_input(self, table: Any) -> dict[str, Any]:
+        """Returns a table's columns, with the base model's lone input under its own name."""
+        given = {name: table[name] for name in table}
+        if not isinstance(self.structure, str) or self.structure in given:
+            return given
+        others = [name for name in given if name not in self.added]
+        is_unnamed = _MADE_UP_NAME.fullmatch(self.structure) or not self.base[self.structure][1]
+        if len(others) == 1 and is_unnamed:
+            given[self.structure] = given.pop(others[0])
+        elif len(others) > 1 and not isinstance(table, Mapping):
+            # As for the base model, a DataFrame's columns are the features of its one input.
+            given[self.structure] = table[others]
+        return given
+
+
+def _in_float32(column: tf.Tensor, bands: Bands) -> np.ndarray:
+    """Rounds each value toward the inside of its band."""
+    values = np.asarray(column)
+    rounded = values.astype(np.float32)
+    moved = bands.numbered(values) - bands.numbered(rounded.astype(np.float64))
+    toward = np.select([moved > 0, moved < 0], [np.inf, -np.inf], rounded)
+    return np.nextafter(rounded, toward.astype(np.float32))
+
+
+def _for_keras(name: str, values: Any) -> Any:
+    """Converts what Keras refuses though a model could take it: lists, and NumPy's text."""
+    if is_tensor(values) or is_table(values) or hasattr(values, "tocsr"):
+        return values
+    array = np.asarray(values)
+    is_text = array.dtype.kind in "OSU" and any(isinstance(v, str | bytes) for v in array.flat)
+    return tf.reshape(value_tensor(name, array.reshape(-1)), array.shape) if is_text else array
 
 
 def routing_for(model: keras.Model, groups: tuple[str, ...], key: str | None) -> Routing:
     """Finds out what a Functional, Sequential or subclassed model takes."""
-    graph: Any = (
-        getattr(model, "_functional", None) if isinstance(model, keras.Sequential) else model
-    )
-    is_declared = isinstance(graph, keras.Function)
+    graph = graph_of(model)
+    is_declared = graph is not None
     base: dict[str, Spec] = {}
 
     def named(inputs: Any, name: str | None = None) -> Any:
@@ -142,8 +184,14 @@ def routing_for(model: keras.Model, groups: tuple[str, ...], key: str | None) ->
         base[name] = tuple(inputs.shape[1:]), inputs.dtype if is_declared else None
         return name
 
-    structure = named(graph.input if is_declared else _inputs_of_first_call(model))
+    structure = named(_inputs_of_first_call(model) if graph is None else graph.input)
     return Routing(base, structure, groups, key)
+
+
+def optional_inputs(model: keras.Model) -> frozenset[str]:
+    """Returns the inputs that a model declares with `keras.Input(optional=True)`."""
+    inputs = (layer for layer in model.layers if isinstance(layer, keras.layers.InputLayer))
+    return frozenset(layer.name for layer in inputs if layer.optional)
 
 
 def _inputs_of_first_call(model: keras.Model) -> Any:

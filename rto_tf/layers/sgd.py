@@ -11,6 +11,7 @@ Writing t for λ and -t for μ cancels their common part, which moves no thresho
 group's rate along its last move. The share falls as 1/n, which averages out the noise of small
 batches. The slope makes steps long in a gap between scores and short on a ramp full of ties.
 
+For an error rate, only the rows of one label count, and ρ comes from the exact search. Otherwise
 ρ and ν are not stepped but solved for, so that the groups' next thresholds balance. That is the
 projection onto Σ π_k (t_k - ν) = 0, and unlike a second gradient step it cannot oscillate.
 """
@@ -20,7 +21,8 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from rto_tf.layers.graph_rule import ramp
+from rto_tf.core.options import Options
+from rto_tf.layers.graph_rule import base_of, clip, constant, f_of
 
 # The share of a group's past weight that counts as recent.
 _RECENT = 0.25
@@ -50,6 +52,51 @@ class Sums(NamedTuple):
     h_before_move: tf.Tensor
 
 
+def counted(options: Options, weights: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+    """Returns the weight with which each row counts toward the criterion's one rate."""
+    for label in options.fairness.error_rates.values():
+        return weights * (labels if label else 1 - labels)
+    return weights
+
+
+def step(
+    options: Options,
+    thresholds: tf.Tensor,
+    stacked: tf.Tensor,
+    anchor: tf.Tensor,
+    batch: tuple[tf.Tensor, tf.Tensor, tf.Tensor],
+    forget: tf.Tensor,
+) -> tuple[tf.Tensor, ...]:
+    """Returns the new thresholds, state and anchor, who had rows, and how far a rate moved.
+
+    `stacked` is a `State`. `anchor` is ν or, for an error rate, ρ. `batch` holds scores, groups'
+    numbers and weights.
+    """
+    ramp, rho = options.ramp, options.rho
+    scores, codes, weights = map(padded, batch)
+    state, kept = State(*tf.unstack(stacked)), 1 - tf.cast(forget, tf.float64)
+    state = state._replace(seen=state.seen * kept, base=state.base * kept)
+    shape = constant([ramp.gamma, ramp.scale.low, ramp.scale.high])
+    f, base = f_of(scores, ramp), base_of(scores, ramp.scale)
+    sums = batch_sums(f, base, codes, weights, thresholds, state.move, shape)
+
+    is_free, is_anchor_rho = isinstance(rho, str), bool(options.fairness.error_rates)
+    new, state, nu = update(
+        thresholds,
+        state,
+        sums,
+        constant(options.epsilon),
+        anchor if is_free else constant(rho),
+        constant(0.0) if is_anchor_rho else anchor,
+        learn_rho=is_free and not is_anchor_rho,
+        learn_nu=rho == "preserve",
+    )
+    # A slope measured in a gap says nothing of the ramp that may lie just ahead.
+    slopes = tf.maximum(state.slope, max(1.0, 0.01 / ramp.gamma))
+    change = tf.reduce_max(tf.abs(new - thresholds) * slopes)
+    return new, tf.stack(state), anchor if is_anchor_rho else nu, sums.weight > 0, change
+
+
 def padded(column: tf.Tensor) -> tf.Tensor:
     """Pads with zeros to a power of two: XLA compiles once for each length that it meets."""
     rows = tf.size(column)
@@ -69,7 +116,8 @@ def batch_sums(
 ) -> Sums:
     """Sums a batch by group. `shape` is (γ, low, high)."""
     now, before = tf.gather(thresholds, codes), tf.gather(thresholds - moves, codes)
-    columns = [tf.ones_like(f), base, *(ramp(f, t, *tf.unstack(shape)) for t in (now, before))]
+    gamma, low, high = tf.unstack(shape)
+    columns = [tf.ones_like(f), base, *(clip((f - t) / gamma, low, high) for t in (now, before))]
     count = thresholds.shape[0]
     return Sums(*(tf.math.unsorted_segment_sum(weights * c, codes, count) for c in columns))
 

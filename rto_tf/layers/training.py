@@ -1,119 +1,113 @@
-"""Fits a layer to rows that are held in memory."""
+"""Runs projected SGD to convergence on rows in memory, and says how near the optimum it came."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from rto_tf.core.data.sample import Sample
-from rto_tf.core.fitting import solve
-from rto_tf.core.messages import InputError, warn
-from rto_tf.core.options import Options, Solver
-from rto_tf.core.solvers.exact import base_rate
-from rto_tf.core.types import Ints
-from rto_tf.core.vetting import vet_for_fit
+from rto_tf.core.fitting import solve, tolerance
+from rto_tf.core.messages import Message
+from rto_tf.core.options import Options
+from rto_tf.core.rules.rule import Rule
+from rto_tf.core.solvers.problem import Solution
+from rto_tf.core.types import Floats, Ints
 from rto_tf.layers import sgd
-from rto_tf.layers.engine import Engine
 
 MAX_EPOCHS = 1000
 _FIRST_BATCH = 1024
-# Converged: a step on all rows moves no rate by more than this share of the rates' scale.
-_TOLERANCE = 1e-5
+# Converged: a step on all rows moves no rate by more than this share of the rates' size.
+_CONVERGED = 1e-5
+
+# Takes scores, slots, weights and whether to forget earlier batches. Returns how far a rate moved.
+Step = Callable[[Any, Any, Any, bool], tf.Tensor]
 
 
-def fit_engine(
-    engine: Engine,
+def needs_anchor(options: Options) -> bool:
+    """Says whether SGD needs a value that only the exact search on all labels can give."""
+    is_on_labels = options.rho == "labels" or options.fairness.error_rates
+    return options.trains_by_sgd and isinstance(options.rho, str) and bool(is_on_labels)
+
+
+def anchor_of(exact: Solution, sample: Sample, options: Options) -> float:
+    """Returns that value: ν, or for an error rate ρ, the centre of the band."""
+    rate = options.fairness.one_rate or "rate"
+    if rate == "rate" or not needs_anchor(options):
+        return exact.nu if options.trains_by_sgd else 0.0
+    rates = _rates(exact.rule, sample, options)
+    low, high = float(np.nanmin(rates)), float(np.nanmax(rates))
+    # A group that has moved lies on an edge of the band: on its floor if it was raised.
+    thresholds = exact.rule.parameters()["thresholds"]
+    if min(thresholds) < 0:
+        return low + options.epsilon / 2
+    return high - options.epsilon / 2 if max(thresholds) > 0 else (low + high) / 2
+
+
+def descend(
+    step: Step,
     sample: Sample,
-    solver: Solver,
-    seed: int,
-    max_epochs: int = MAX_EPOCHS,
+    slots: Ints,
+    options: Options,
+    seed: int | None,
+    max_epochs: int,
     verbose: bool = False,
-) -> None:
-    """Fits from zero. Rows that are refused leave the layer as it was."""
-    options = engine.options
-    vet_for_fit(sample, options)
-    is_solved = solver == "exact" or options.rho == "labels"
-    exact = solve(sample, options) if is_solved else None
-    slots = take_groups(engine, sample)
-    engine.multipliers.reset(exact.nu if exact else 0.0)
-    if exact and solver == "exact":
-        engine.multipliers.assign(slots, np.array(exact.rule.parameters()["thresholds"]))
-    elif not _descend(engine, sample, slots, seed, max_epochs, verbose):
-        warn_if_short(engine, sample, 1e-4, 'Raise `max_epochs`, or pass solver="exact".')
-
-
-def take_groups(engine: Engine, sample: Sample) -> Ints:
-    """Gives a layer the groups of vetted rows, and returns each group's index in the layer."""
-    if engine.options.rho == "preserve":
-        base_rate(sample, engine.options.scale)
-    if not engine.vocabulary:
-        engine.set_vocabulary(sample.groups, sample.dtypes)
-    index = {group: k for k, group in enumerate(engine.vocabulary)}
-    if strangers := [group for group in sample.groups if group not in index]:
-        raise InputError(
-            "{@groups} holds {strangers!l}, which the layer's {@vocabulary} ({vocabulary!l}) "
-            "lacks. Make a new layer, with every group in {@vocabulary} or without it.",
-            strangers=strangers,
-            vocabulary=engine.vocabulary,
-        )
-    if absent := sorted(index.keys() - set(sample.groups), key=index.__getitem__):
-        warn(
-            "The rows hold none of {absent!l} in {@vocabulary}, so those are not fitted.",
-            absent=absent,
-        )
-    engine.features, engine.dtypes = sample.features, sample.dtypes
-    return np.array([index[group] for group in sample.groups])
-
-
-def warn_if_short(engine: Engine, sample: Sample, tolerance: float, remedy: str) -> None:
-    """Warns if a group's rate under the layer's thresholds is far from the exact solver's."""
-    options = engine.options
-    fitted = engine.multipliers.thresholds()
-    ours = options.ramp.at(np.array([fitted.get(group, 0.0) for group in sample.groups]))
-    found, best = (
-        sample.group_means(rule.predict(sample.scores, sample.codes))
-        for rule in (ours, solve(sample, options).rule)
-    )
-    worst = int(np.argmax(abs(found - best)))
-    error = abs(found[worst] - best[worst])
-    if not error <= tolerance * _scale(sample, options):
-        warn(
-            "SGD did not converge: the remaining error in the rate of group {groups!r} is "
-            "{error:.2g}. {remedy}",
-            groups=sample.groups[worst],
-            error=error,
-            remedy=remedy,
-        )
-
-
-def _descend(
-    engine: Engine, sample: Sample, slots: Ints, seed: int, max_epochs: int, verbose: bool
 ) -> bool:
-    """Steps on ever larger batches, then on all rows, and says whether that converged."""
-    weights = np.ones(len(sample.codes)) if sample.weights is None else sample.weights
+    """Steps on all rows, and says whether that converged. Given a seed, small batches go first."""
+    weights = sample.counted(options.fairness.one_rate or "rate")
     columns = sample.scores, slots.astype(np.int32).take(sample.codes), weights
-    for rows in _batches(len(weights), seed):
-        engine.step(*(column.take(rows) for column in columns), True)
-    everything = [sgd.padded(tf.constant(column)) for column in columns]
+    for rows in () if seed is None else _batches(len(weights), seed):
+        step(columns[0].take(rows), columns[1].take(rows), weights.take(rows), True)
+    scores, codes, weights = (sgd.padded(tf.constant(column)) for column in columns)
     progress = keras.utils.Progbar(
         None, verbose=int(bool(verbose)), stateful_metrics=["change"], unit_name="epoch"
     )
-    tolerance = _TOLERANCE * _scale(sample, engine.options)
+    small = _CONVERGED * _size_of_rates(sample, options)
     for epoch in range(1, max_epochs + 1):
-        change = float(engine.step(*everything, True))
-        is_last = change <= tolerance or epoch == max_epochs
+        change = float(step(scores, codes, weights, True))
+        is_last = change <= small or epoch == max_epochs
         progress.update(epoch, [("change", change)], finalize=is_last)
-        if change <= tolerance:
+        if change <= small:
             return True
     return False
 
 
-def _scale(sample: Sample, options: Options) -> float:
-    """Returns the scale of the rates: 1, or for regression the range of the scores."""
-    if options.scale.decides:
-        return 1.0
-    return max(float(np.ptp(sample.scores)), 1e-6 * float(abs(sample.scores).max())) or 1.0
+def shortfall(rule: Rule, sample: Sample, options: Options, converged: bool) -> Message | None:
+    """Says what is wrong if a rule misses ε, or was cut short far from the exact solution."""
+    h = rule.predict(sample.scores, sample.codes)
+    rates = sample.rate_of(options.fairness.one_rate or "rate", h)
+    allowed = tolerance(sample, h, options.epsilon)
+    gap = float(np.nanmax(rates) - np.nanmin(rates))
+    is_within = gap <= options.epsilon + allowed
+    if converged and is_within:
+        return None
+    errors = np.nan_to_num(abs(rates - _rates(solve(sample, options).rule, sample, options)))
+    if is_within and errors.max() <= allowed:
+        return None
+    return Message(
+        "SGD did not converge: the gap is {gap:.3g} for {@epsilon=}{epsilon:g}, and the remaining "
+        "error in the rate of group {group!r} is {error:.2g}.",
+        gap=gap,
+        epsilon=options.epsilon,
+        group=sample.groups[errors.argmax()],
+        error=errors.max(),
+    )
+
+
+def _rates(rule: Rule, sample: Sample, options: Options) -> Floats:
+    h = rule.predict(sample.scores, sample.codes)
+    return sample.rate_of(options.fairness.one_rate or "rate", h)
+
+
+def _size_of_rates(sample: Sample, options: Options) -> float:
+    """Returns the least of what rates are judged against: their size, their spread, 1,000 ε."""
+    scale, part = options.scale, sample.scores[:: 1 + len(sample.scores) // 2**16]
+    base = scale.base(part).clip(scale.low, scale.high)
+    spread = max(float(np.ptp(base)), 1e-6 * float(abs(base).max()))
+    sizes = (float(abs(base).mean()), spread, 1000 * options.epsilon)
+    return min((size for size in sizes if 0 < size < math.inf), default=1.0)
 
 
 def _batches(rows: int, seed: int) -> Iterator[Ints]:

@@ -1,18 +1,83 @@
-"""Checks a layer's list of groups."""
+"""A layer's groups, in the order of its weights."""
 
 import collections
+import dataclasses
+import functools
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
+import tensorflow as tf
 
 from rto_tf.core.data.groups import check_group_count, group_of, parts_of
 from rto_tf.core.data.values import dtype_of, text_of
 from rto_tf.core.messages import InputError
-from rto_tf.core.types import Group
+from rto_tf.core.types import Floats, Group, Ints
+from rto_tf.layers.graph_values import joined_text
 
 
-def read_vocabulary(
-    vocabulary: Any, features: tuple[str, ...]
-) -> tuple[tuple[Group, ...], tuple[str, ...]]:
-    """Returns the groups in their one spelling, and the type of each group feature."""
+@dataclasses.dataclass(frozen=True)
+class Vocabulary:
+    """The groups, and the name and type of each group feature. What is not known yet is ().
+
+    A group's place in `groups` is its slot: its index in each of the layer's weights.
+    """
+
+    groups: tuple[Group, ...] = ()
+    features: tuple[str, ...] = ()
+    dtypes: tuple[str, ...] = ()
+
+    @property
+    def arity(self) -> int | None:
+        """The number of group features, where that is known."""
+        return len(parts_of(self.groups[0]) if self.groups else self.features) or None
+
+    @functools.cached_property
+    def marks(self) -> Floats:
+        """A whole number above 1 for each group, which is the same in every layer and process."""
+        with tf.init_scope():
+            hashes = tf.strings.to_hash_bucket_fast(list(map(joined_text, self.groups)), 2**52)
+            return hashes.numpy() + 2.0
+
+    def slots(self, groups: Sequence[Group]) -> Ints:
+        """Returns the slot of each of these groups, or -1 if it has none."""
+        return np.array([self._slots.get(group, -1) for group in groups], dtype=np.int64)
+
+    def relabelled(self, **names_or_types: tuple[str, ...]) -> "Vocabulary":
+        """Returns the same groups with other `features` or `dtypes`."""
+        is_same = all(getattr(self, name) == value for name, value in names_or_types.items())
+        return self if is_same else dataclasses.replace(self, **names_or_types)
+
+    def ordered_as(self, features: tuple[str, ...]) -> "Vocabulary":
+        """Returns a cross with its features in this order, if these are its features."""
+        if features == self.features or set(features) != set(self.features):
+            return self
+        order = [self.features.index(name) for name in features]
+        groups = tuple(tuple(group[k] for k in order) for group in self.groups)
+        return Vocabulary(groups, features, tuple(self.dtypes[k] for k in order if self.dtypes))
+
+    def stored(self) -> dict[str, Any]:
+        """Returns the vocabulary as JSON holds it."""
+        groups = [group if isinstance(group, str) else list(group) for group in self.groups]
+        return {
+            "vocabulary": groups or None,
+            "group_features": list(self.features),
+            "feature_dtypes": list(self.dtypes),
+        }
+
+    @classmethod
+    def restored(cls, stored: dict[str, Any]) -> "Vocabulary":
+        """Returns the vocabulary that `stored` gave."""
+        groups = (g if isinstance(g, str) else tuple(g) for g in stored["vocabulary"] or ())
+        return cls(tuple(groups), tuple(stored["group_features"]), tuple(stored["feature_dtypes"]))
+
+    @functools.cached_property
+    def _slots(self) -> dict[Group, int]:
+        return {group: slot for slot, group in enumerate(self.groups)}
+
+
+def read_vocabulary(vocabulary: Any, features: tuple[str, ...]) -> Vocabulary:
+    """Checks a user's list of groups, and gives each its one spelling."""
     if hasattr(vocabulary, "numpy"):
         vocabulary = vocabulary.numpy()
     if hasattr(vocabulary, "tolist"):
@@ -31,7 +96,7 @@ def read_vocabulary(
         parts = [text for value in entry if (text := text_of("vocabulary", value))]
         if not len(entry) == len(parts) == arity:
             raise InputError(
-                "Each group in {@vocabulary} must have {arity} value(s), one a group feature and "
+                "Each group in {@vocabulary} must have {arity} value(s), one per group feature and "
                 "none missing; got {entry!r}.",
                 arity=arity,
                 entry=entry,
@@ -41,9 +106,5 @@ def read_vocabulary(
         raise InputError(
             "{@vocabulary} lists {repeated!l} twice. List each group once.", repeated=repeated
         )
-    return tuple(groups), tuple(dtype_of(column) for column in zip(*entries, strict=True))
-
-
-def stored_vocabulary(vocabulary: tuple[Group, ...]) -> list[str | list[str]]:
-    """Returns the groups as JSON holds them."""
-    return [group if isinstance(group, str) else list(parts_of(group)) for group in vocabulary]
+    dtypes = tuple(dtype_of(column) for column in zip(*entries, strict=True))
+    return Vocabulary(tuple(groups), features, dtypes)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import numbers
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -11,7 +12,8 @@ import numpy as np
 from rto_tf.core.data.scales import ROUNDING, Scale
 from rto_tf.core.data.values import text_of
 from rto_tf.core.messages import InputError
-from rto_tf.core.policy import DECISION, KNOWN_GROUP, PREDICTION, Policy
+from rto_tf.core.policy import Policy
+from rto_tf.core.prefixes import DEFAULT_PREFIX, output_names
 from rto_tf.core.rules.draws import draws
 from rto_tf.core.types import Bools, Floats, Ints
 from rto_tf.serving.scores import Score
@@ -33,7 +35,12 @@ class People:
     def positions(self, policy: Policy) -> Ints:
         """Returns each row's place among the policy's groups, or -1 if it is not there."""
         names = policy.group_features or ("group",)
-        columns = (_as_the_graph_reads(column, keep_bytes=False) for column in self.groups)
+        columns = (
+            [value if isinstance(value, numbers.Real) else None for value in column]
+            if name in policy.options.regrouping.bands
+            else _as_the_graph_reads(column, keep_bytes=False)
+            for name, column in zip(names, self.groups, strict=True)
+        )
         encoded = policy.read_groups(dict(zip(names, columns, strict=True)))
         return policy.positions(encoded.levels)[encoded.codes]
 
@@ -50,6 +57,7 @@ class Promise:
     policy: Policy
     score: Score
     mode: Mode
+    prefix: str = DEFAULT_PREFIX
 
     @property
     def scale(self) -> Scale:
@@ -60,7 +68,7 @@ class Promise:
         """Returns what replaces a row's score for each decision: -1 (a bad row), 0 and 1."""
         no, yes = self.scale.no_and_yes
         both_classes = np.array([[np.nan, np.nan], [yes, no], [no, yes]])
-        return both_classes if self.score.row_shape == (2,) else both_classes[:, 1]
+        return both_classes if self.score.is_two_classes else both_classes[:, 1]
 
     def wrong_rows(self, scores: Floats, people: People, outputs: Tensors) -> dict[str, Bools]:
         """Says, for each output that the policy bears on, in which rows it breaks the promise.
@@ -71,26 +79,26 @@ class Promise:
         noise = rerun_tolerance(served.dtype) * (abs(scores) + (0.01 if self.scale.bounded else 1))
         if self.mode == "replace":
             least, most = (self._predict(scores, positions, shift) for shift in (-noise, noise))
-            rows = served.astype(np.float64).reshape(len(scores), -1)
+            rows = self.score.own_columns(served)
             if not self.scale.decides:
                 slack = rerun_tolerance(served.dtype) * abs(most)
                 return {self.score.output: ~_between(rows[:, 0], least - slack, most + slack)}
             decisions = self._decisions_in(rows, served.dtype)
             return {self.score.output: self._wrong_decisions(decisions, least, most, people)}
 
-        own = self.score.read(served, self.scale)
+        names, own = output_names(self.prefix), self.score.read(served, self.scale)
         h = self._predict(own, positions)
         slack = TOLERANCE + 1e-12 * abs(h)
         wrong = {
             self.score.output: ~((own == scores) | _between(own, scores - noise, scores + noise)),
-            PREDICTION: ~_between(outputs[PREDICTION].ravel(), h - slack, h + slack),
-            KNOWN_GROUP: outputs[KNOWN_GROUP].ravel() != (positions >= 0),
+            names.prediction: ~_between(outputs[names.prediction].ravel(), h - slack, h + slack),
+            names.known_group: outputs[names.known_group].ravel() != (positions >= 0),
         }
         if self.scale.decides:
             # At 0 and 1 the decision is certain, whatever the draw.
             slack = np.where((h > 0) & (h < 1), ROUNDING, 0)
-            decisions = outputs[DECISION].ravel()
-            wrong[DECISION] = self._wrong_decisions(decisions, h - slack, h + slack, people)
+            decisions = outputs[names.decision].ravel()
+            wrong[names.decision] = self._wrong_decisions(decisions, h - slack, h + slack, people)
         return wrong
 
     def is_valid(self, scores: Floats) -> Bools:

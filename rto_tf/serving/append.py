@@ -10,12 +10,13 @@ import tensorflow as tf
 
 from rto_tf.core.messages import InputError
 from rto_tf.core.policy import Policy, check_policy
-from rto_tf.layers.layer import RTOLayer
+from rto_tf.core.prefixes import DEFAULT_PREFIX
+from rto_tf.layers.graph_policy import GraphPolicy
 from rto_tf.publishing import GRAPH_FILE, files_in, publish, resolve
 from rto_tf.serving.agreement import Mode
 from rto_tf.serving.plan import Plan, plan_export
 from rto_tf.serving.session import Session
-from rto_tf.serving.source import ALIASES, LAYER_ATTRIBUTE, Source, open_source, read_saved_model
+from rto_tf.serving.source import ALIASES, Source, open_source, read_saved_model, root_attribute
 from rto_tf.serving.verification import verify_answers, verify_signatures
 from rto_tf.serving.warmup import WARMUP_FILE, write_warmup
 from rto_tf.serving.wrapper import wrap
@@ -34,6 +35,8 @@ def append_to_saved_model(
     score_output: str | Mapping[str, str] | None = None,
     signatures: Sequence[str] | None = None,
     mode: Mode = "add",
+    score_column: int | None = None,
+    prefix: str = DEFAULT_PREFIX,
 ) -> None:
     """Writes a copy of a SavedModel that applies `policy` to its scores.
 
@@ -59,6 +62,9 @@ def append_to_saved_model(
         mode: "add" keeps the outputs and adds `rto_prediction`, `rto_decision` (classification
             only) and `rto_known_group`. "replace" adds none, and writes the decision, or the
             adjusted value for regression, into the score output in that output's own units.
+        score_column: The score's column in its output, counted from 0, if that holds several.
+        prefix: What the names of the added outputs and of the policy file begin with. To adjust a
+            second score, pass the first copy as `source`, and another prefix.
 
     Raises:
         ValueError: An argument does not suit the model, `destination` is taken, or the copy
@@ -76,13 +82,15 @@ def append_to_saved_model(
         score_output=score_output,
         signatures=signatures,
         mode=mode,
+        score_column=score_column,
+        prefix=prefix,
     )
     write_export(plan, destination)
 
 
 def write_export(plan: Plan, destination: str | os.PathLike[str]) -> list[str]:
     """Writes, verifies and publishes a copy. Returns the signatures that no request could check."""
-    with publish(destination, plan.policy) as staging:
+    with publish(destination, [(plan.attachment, plan.policy)]) as staging:
         model = plan.source.load()
         _save(model, staging, plan)
         _restore_signature_details(plan.source, staging)
@@ -107,18 +115,16 @@ def _refuse_if_inside(source: str, destination: str) -> None:
 
 
 def _save(model: Any, folder: str, plan: Plan) -> None:
-    layer = RTOLayer.from_policy(plan.policy)
+    policy = GraphPolicy.of(plan.policy)
     functions = dict(model.signatures)
     for name, wrapping in plan.wrappings.items():
-        functions[name] = wrap(functions[name], wrapping, layer)
+        functions[name] = wrap(functions[name], wrapping, policy)
     aliases = dict(getattr(model, ALIASES)) if plan.source.has_aliases else {}
     if plan.source.has_aliases and ALIASES not in plan.source.attributes:
         # Saved as an attribute, they would stop the copy from being loaded with its aliases.
         delattr(model, ALIASES)
     # The loaded model stays the root, so that attributes such as `tft_layer` keep their place.
-    # It holds the layer's state and not the layer: saved as they are, Keras 3 variables work in
-    # Python but cannot be found in a session.
-    setattr(model, LAYER_ATTRIBUTE, layer.saved_state())
+    setattr(model, root_attribute(plan.attachment.prefix), policy.lookup.tables)
     options = tf.saved_model.SaveOptions(function_aliases=aliases)
     tf.saved_model.save(model, folder, functions, options)
 

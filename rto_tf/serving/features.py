@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
+from rto_tf.core.data.regrouping import Bands
 from rto_tf.core.data.values import FEATURE_DTYPES, text_of
 from rto_tf.core.messages import InputError, Message
 from rto_tf.core.options import Options
@@ -43,12 +44,26 @@ class Feature:
     Attributes:
         within: The input of serialized tf.Examples that holds it, if one does.
         is_assumed: Whether nothing showed which type those tf.Examples give it.
+        bands: The bands that the policy puts its values into, if any.
     """
 
     name: str
     dtype: tf.DType
     within: str | None
     is_assumed: bool = False
+    bands: Bands | None = None
+
+    def values_in(self, group: str, merge: Mapping[str, str]) -> list[Any]:
+        """Returns raw values of this feature's type that belong to a group, if there are any."""
+        if self.bands is None:
+            texts = (group, *(old for old, new in merge.items() if new == group))
+            return [value for value in map(self.value_of, texts) if value is not None]
+        if group not in self.bands.names:
+            return []
+        with np.errstate(over="ignore", invalid="ignore"):
+            values = np.array(self.bands.members(group)).astype(self.dtype.as_numpy_dtype)
+        inside = self.bands.numbered(values.astype(float)) == self.bands.names.index(group)
+        return values[inside].tolist()
 
     def value_of(self, text: str) -> Any:
         """Returns the value of this feature's type that is spelled `text`, or None if none is."""
@@ -138,7 +153,7 @@ def read_wanted(groups: tuple[str, ...], options: Options, key: Any, dtypes: Any
 
 def example_dtype(dtype: str) -> tf.DType:
     """Returns the type in which a tf.Example holds one of FEATURE_DTYPES."""
-    return tf.int64 if dtype == "bool" else tf.as_dtype(dtype)
+    return {"bool": tf.int64, "float64": tf.float32}.get(dtype) or tf.as_dtype(dtype)
 
 
 def shown_dtype(name: str, declared: str | None, witnesses: Sequence[Witness]) -> tf.DType | None:

@@ -6,10 +6,12 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+from rto_tf.core.attachments import Attachment, read_score_column
 from rto_tf.core.checks import check_choice
 from rto_tf.core.data.groups import input_names
 from rto_tf.core.messages import Message, warn
 from rto_tf.core.policy import Policy
+from rto_tf.core.prefixes import DEFAULT_PREFIX, check_prefix
 from rto_tf.serving.agreement import Mode, Promise
 from rto_tf.serving.features import Witness, read_wanted
 from rto_tf.serving.real_requests import RealRequests, warn_of_absent_features
@@ -26,6 +28,7 @@ class Plan:
 
     source: Source
     policy: Policy
+    attachment: Attachment
     wrappings: dict[str, Wrapping]
     warmup: Warmup
     real: Sequence[RealRequests]
@@ -41,6 +44,8 @@ def plan_export(
     score_output: Any = None,
     signatures: Any = None,
     mode: Any = "add",
+    score_column: Any = None,
+    prefix: Any = DEFAULT_PREFIX,
     real: Sequence[RealRequests] = (),
     witnesses: Sequence[Witness] = (),
 ) -> Plan:
@@ -49,6 +54,7 @@ def plan_export(
     `real` and `witnesses` are what a pipeline knows of requests, besides the warm-up records.
     """
     check_choice("mode", mode, Mode)
+    column, prefix = read_score_column(score_column), check_prefix(prefix)
     groups = input_names(policy.group_features, len(policy.feature_dtypes), group_features)
     wanted = read_wanted(groups, policy.options, key_feature, feature_dtypes)
     names = read_signature_names(source, signatures)
@@ -63,12 +69,19 @@ def plan_export(
     for name in names:
         signature = plan_signature(source, name, wanted, policy, witnesses)
         sent = [inputs for each in real for inputs in each.to(name)]
-        score = find_score(source, signature, named_scores[name], policy.options.scale, sent)
-        wrappings[name] = Wrapping(signature, Promise(policy, score, mode))
+        score = find_score(
+            source, signature, named_scores[name], column, policy.options.scale, sent
+        )
+        wrappings[name] = Wrapping(
+            signature, Promise(policy, score, mode, prefix), source.drawn_outputs
+        )
+    outputs = sorted({wrapping.promise.score.output for wrapping in wrappings.values()})
+    attachment = Attachment(policy.options, prefix, outputs, column, wanted.key, mode)
+    source.check_room_for(attachment)
     for wrapping in wrappings.values():
         warn_of_absent_features(wrapping.signature, witnesses)
         _warn_about_clients(wrapping)
-    return Plan(source, policy, wrappings, warmup, real)
+    return Plan(source, policy, attachment, wrappings, warmup, real)
 
 
 def _warn_about_clients(wrapping: Wrapping) -> None:

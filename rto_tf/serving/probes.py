@@ -108,7 +108,10 @@ def _made_up_values(
 ) -> dict[Feature, list[Any]]:
     rows, reachable = row_count(signature, inputs), list(signature.reachable.values())
     groups = [reachable[index] for index in rng.integers(len(reachable), size=rows)]
-    values = {f: [group[k] for group in groups] for k, f in enumerate(signature.groups)}
+    values = {
+        feature: [group[k][row % len(group[k])] for row, group in enumerate(groups)]
+        for k, feature in enumerate(signature.groups)
+    }
     if key := signature.key:
         # Small whole numbers can be spelled in every type that a key may have.
         numbers = rng.integers(2 if key.dtype == tf.bool else 128, size=rows)

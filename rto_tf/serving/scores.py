@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from rto_tf.core.attachments import check_column_of
 from rto_tf.core.data.inputs import score_columns
 from rto_tf.core.data.scales import Scale
 from rto_tf.core.messages import InputError, Message, listing
@@ -22,15 +23,31 @@ from rto_tf.serving.source import Source
 
 @dataclasses.dataclass(frozen=True)
 class Score:
-    """The score output's name, and the shape of one row of it: (), (1,) or (2,)."""
+    """The score output's name, the shape of one row of it, and the score's column if it has one."""
 
     output: str
     row_shape: tuple[int, ...]
+    column: int | None = None
+
+    @property
+    def is_two_classes(self) -> bool:
+        """Whether the score takes two columns, those of a no and a yes."""
+        return self.row_shape == (2,) and self.column is None
+
+    def own_columns(self, values: np.ndarray) -> Floats:
+        """Returns a row for each row of the output, of the columns that make up the score."""
+        rows = values.astype(np.float64).reshape(-1, math.prod(self.row_shape))
+        return rows if self.column is None else rows[:, [self.column]]
+
+    def other_columns(self, values: np.ndarray) -> np.ndarray:
+        """Returns the rest of the output."""
+        rows = values.reshape(-1, math.prod(self.row_shape))
+        return rows[:, :0] if self.column is None else np.delete(rows, self.column, axis=1)
 
     def read(self, values: np.ndarray, scale: Scale) -> Floats:
         """Returns one score for each row of the output, be it valid or not."""
-        rows = values.astype(np.float64).reshape(-1, math.prod(self.row_shape))
-        return scale.of_two_columns(rows) if self.row_shape == (2,) else rows[:, 0]
+        rows = self.own_columns(values)
+        return scale.of_two_columns(rows) if self.is_two_classes else rows[:, 0]
 
 
 def read_score_outputs(score_output: Any, names: list[str]) -> dict[str, str | None]:
@@ -50,14 +67,19 @@ def read_score_outputs(score_output: Any, names: list[str]) -> dict[str, str | N
 
 
 def find_score(
-    source: Source, signature: Signature, named: str | None, scale: Scale, real: Sequence[Tensors]
+    source: Source,
+    signature: Signature,
+    named: str | None,
+    column: int | None,
+    scale: Scale,
+    real: Sequence[Tensors],
 ) -> Score:
     """Returns the output that is named, or else the only one that could be a score."""
     specs = dense_specs(signature.definition.outputs)
     shapes = {
         name: spec.shape
         for name, spec in specs.items()
-        if named in (None, name) and spec.dtype.is_floating
+        if named in (None, name) and spec.dtype.is_floating and name not in source.added_outputs
     }
     if not all(shape[1:].is_fully_defined() for shape in shapes.values()):
         shapes = _measured(source, signature, shapes, real)
@@ -67,10 +89,10 @@ def find_score(
     candidates = [
         name
         for name, shape in shapes.items()
-        if _holds_scores(shape, scale) and shape[0] in batch_sizes
+        if _holds_scores(shape, column, scale) and shape[0] in batch_sizes
     ]
     if len(candidates) == 1:
-        return Score(candidates[0], tuple(shapes[candidates[0]][1:]))
+        return Score(candidates[0], tuple(shapes[candidates[0]][1:]), column)
 
     def described(name: str) -> str:
         return f"{name!r} ({specs[name].dtype.name}, shape {shapes.get(name, specs[name].shape)})"
@@ -82,6 +104,8 @@ def find_score(
             signature=signature.name,
             candidates=listing(candidates, described, most=30),
         )
+    if len(shapes) == 1 and (shape := next(iter(shapes.values()))).rank and column is not None:
+        check_column_of(tuple(shape), column, scale)
     if named is None:
         problem = Message("has no output that could be the score")
     elif named in specs:
@@ -90,14 +114,17 @@ def find_score(
         problem = Message("has no {@score_output} {named!r}", named=named)
     raise InputError(
         "Signature {signature!r} {problem}; it has {outputs}. A score is a float of shape (n,) or "
-        "(n, 1), or (n, 2) for two classes. Name such an output, or export one.",
+        "(n, 1), or (n, 2) for two classes. Name such an output, or pick one column of a wider one "
+        "with {@score_column}.",
         signature=signature.name,
         problem=problem,
         outputs=listing(list(specs), described, most=30),
     )
 
 
-def _holds_scores(shape: tf.TensorShape, scale: Scale) -> bool:
+def _holds_scores(shape: tf.TensorShape, column: int | None, scale: Scale) -> bool:
+    if column is not None:
+        return shape.rank in (1, 2) and column < ([*shape[1:], 1][0] or 0)
     try:
         return shape.rank is not None and score_columns(tuple(shape), scale) > 0
     except ValueError:

@@ -11,6 +11,7 @@ from typing import Any
 import tensorflow as tf
 
 from rto_tf.core.data.groups import parts_of
+from rto_tf.core.data.regrouping import Bands
 from rto_tf.core.messages import InputError, Message, warn
 from rto_tf.core.policy import Policy
 from rto_tf.core.types import Group
@@ -32,7 +33,8 @@ class Signature:
         examples: For each input of serialized tf.Examples, the features that the model reads.
         groups: The group features, in the policy's order.
         key: The key feature, if there is one.
-        reachable: The policy's groups that the features' types can spell, with their values.
+        reachable: The policy's groups that the features' types can spell, each with some raw
+            values for each feature.
     """
 
     name: str
@@ -91,7 +93,9 @@ def plan_signature(
         dtype = declared or fitted or shown_dtype(feature, None, witnesses) or "string"
         return Feature(feature, tf.as_dtype(dtype), None)
 
-    groups = tuple(map(locate, wanted.groups, policy.feature_dtypes))
+    located = map(locate, wanted.groups, policy.input_dtypes)
+    bands = map(policy.options.regrouping.bands.get, policy.group_features or [""])
+    groups = tuple(_with_bands(name, *pair) for pair in zip(located, bands, strict=True))
     key = locate(wanted.key, None) if wanted.key else None
     return Signature(name, definition, examples, groups, key, _reachable(name, groups, policy))
 
@@ -124,6 +128,19 @@ def _existing_input(signature: str, name: str, spec: tf.TensorSpec) -> Feature:
             rename=_RENAME,
         )
     return Feature(name, dtype, None)
+
+
+def _with_bands(signature: str, feature: Feature, bands: Bands | None) -> Feature:
+    if bands and feature.dtype in (tf.string, tf.bool):
+        raise InputError(
+            "{@regroup} puts {name!r} into bands, so it must be a number, but signature "
+            "{signature!r} takes it as {dtype}. Name a numeric feature in {@group_features}, and "
+            "check {@feature_dtypes}.",
+            name=feature.name,
+            signature=signature,
+            dtype=feature.dtype.name,
+        )
+    return dataclasses.replace(feature, bands=bands)
 
 
 def _holder(signature: str, name: str, examples: Mapping[str, Mapping[str, Parsed]]) -> str:
@@ -189,8 +206,11 @@ def _check_new_input(signature: str, name: str, inputs: list[str]) -> None:
 def _reachable(
     signature: str, features: tuple[Feature, ...], policy: Policy
 ) -> dict[Group, tuple[Any, ...]]:
-    values = {g: tuple(map(Feature.value_of, features, parts_of(g))) for g in policy.groups}
-    if lost := [group for group, parts in values.items() if None in parts]:
+    merges = [policy.options.regrouping.merges.get(f, {}) for f in policy.group_features or [""]]
+    values = {
+        g: tuple(map(Feature.values_in, features, parts_of(g), merges)) for g in policy.groups
+    }
+    if lost := [group for group, parts in values.items() if not all(parts)]:
         fact = Message(
             "Signature {signature!r} takes {types}, so no request can name {lost!l}.",
             signature=signature,
@@ -203,4 +223,4 @@ def _reachable(
                 "{fact} Every row would be left unadjusted. {remedy}", fact=fact, remedy=remedy
             )
         warn("{fact} {remedy}", fact=fact, remedy=remedy)
-    return {group: parts for group, parts in values.items() if None not in parts}
+    return {group: parts for group, parts in values.items() if all(parts)}

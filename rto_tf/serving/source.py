@@ -9,13 +9,12 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
+from rto_tf.core.attachments import Attachment, attachments_in
 from rto_tf.core.messages import InputError, Message
-from rto_tf.core.policy import DECISION, KNOWN_GROUP, POLICY_IN_SAVED_MODEL, PREDICTION
+from rto_tf.core.prefixes import output_names
 from rto_tf.publishing import GRAPH_FILE, versions
 from rto_tf.serving.session import callable_signatures
 
-# The attribute of the saved root that holds the layer's variables and tables.
-LAYER_ATTRIBUTE = "rto_layer"
 # The attribute under which TensorFlow loads a model's aliased functions.
 ALIASES = "function_aliases"
 
@@ -24,7 +23,7 @@ gfile = tf.io.gfile
 
 @dataclasses.dataclass(frozen=True)
 class Source:
-    """A TensorFlow 2 SavedModel with no policy in it.
+    """A TensorFlow 2 SavedModel.
 
     Attributes:
         folder: Where it is.
@@ -32,6 +31,7 @@ class Source:
         signatures: The SignatureDef of each signature, by name.
         attributes: The names of what hangs from its root.
         has_aliases: Whether it was saved with `function_aliases`.
+        attached: How each policy that it already has is attached.
     """
 
     folder: str
@@ -39,6 +39,31 @@ class Source:
     signatures: dict[str, Any]
     attributes: frozenset[str]
     has_aliases: bool
+    attached: tuple[Attachment, ...] = ()
+
+    @property
+    def added_outputs(self) -> set[str]:
+        """The outputs that its policies have added."""
+        return {name for each in self.attached for name in output_names(each.prefix)}
+
+    @property
+    def drawn_outputs(self) -> frozenset[str]:
+        """The outputs that hold its policies' decisions."""
+        replaced = (name for each in self.attached if each.mode != "add" for name in each.outputs)
+        return frozenset([*replaced, *(output_names(a.prefix).decision for a in self.attached)])
+
+    def check_room_for(self, new: Attachment) -> None:
+        """Refuses a policy whose score or whose names are taken."""
+        new.check_beside(self.attached)
+        outputs = {name for definition in self.signatures.values() for name in definition.outputs}
+        if outputs & set(output_names(new.prefix)) or root_attribute(new.prefix) in self.attributes:
+            raise InputError(
+                "{@source} {folder} already has a policy appended, or other outputs, under "
+                "{@prefix} {prefix!r}. A second policy on one score would undo the first one's "
+                "parity, so pass the original model. For another score, pass another {@prefix}.",
+                folder=self.folder,
+                prefix=new.prefix,
+            )
 
     def load(self) -> Any:
         """Returns a new copy of the model's Python object, with its `function_aliases` if any."""
@@ -63,6 +88,11 @@ class Source:
             ) from error
 
 
+def root_attribute(prefix: str) -> str:
+    """Returns the attribute of the saved root that holds a policy's tables."""
+    return f"{prefix}_layer"
+
+
 def open_source(folder: str) -> Source:
     """Reads the graph in `folder`. Raises ValueError unless a policy can be appended to it."""
     meta_graphs = read_saved_model(folder).meta_graphs
@@ -75,19 +105,11 @@ def open_source(folder: str) -> Source:
         )
     signatures = callable_signatures(meta_graphs[0])
     attributes = [child.local_name for child in meta_graphs[0].object_graph_def.nodes[0].children]
-    outputs = [name for definition in signatures.values() for name in definition.outputs]
-    if (
-        gfile.exists(gfile.join(folder, POLICY_IN_SAVED_MODEL))
-        or LAYER_ATTRIBUTE in attributes
-        or {PREDICTION, DECISION, KNOWN_GROUP} & set(outputs)
-    ):
-        raise InputError(
-            "{@source} {folder} already has a policy appended, and a second one would undo the "
-            "first one's parity. Pass the original model.",
-            folder=folder,
-        )
+    attached = tuple(attachment for attachment, _ in attachments_in(folder))
     has_aliases = bool(meta_graphs[0].meta_info_def.function_aliases)
-    return Source(folder, meta_graphs[0].graph_def, signatures, frozenset(attributes), has_aliases)
+    return Source(
+        folder, meta_graphs[0].graph_def, signatures, frozenset(attributes), has_aliases, attached
+    )
 
 
 def read_saved_model(folder: str) -> Any:

@@ -95,17 +95,20 @@ def _check(model: Any, session: Session, wrapping: Wrapping, trial: _Trial) -> i
         ) from error
     # An output that the source itself does not repeat, as with dropout, cannot be compared.
     again = run_source(model, signature, trial.inputs) or {}
-    steady = {name: old for name, old in trial.outputs.items() if _agree(old, again.get(name))}
     output, is_replaced = promise.score.output, promise.mode == "replace"
-    for name, old in steady.items():
-        if not (is_replaced and name == output) and not _agree(old, served[name]):
+    for name, old in trial.outputs.items():
+        kept = promise.score.other_columns if is_replaced and name == output else np.asarray
+        # Nor can an earlier policy's draws, which may agree by chance.
+        is_steady = name not in wrapping.drawn and _agree(old, again.get(name))
+        if is_steady and not _agree(kept(old), kept(served[name])):
             raise _failure(
                 signature.name, "its output {name!r} differs from the source's", name=name
             )
-    if is_replaced and output not in steady:
+    own = promise.score.own_columns
+    if is_replaced and not (again and _agree(own(trial.outputs[output]), own(again[output]))):
         return 0
 
-    scores = promise.score.read((steady if is_replaced else served)[output], promise.scale)
+    scores = promise.score.read((trial.outputs if is_replaced else served)[output], promise.scale)
     people = people_in(signature, [trial.inputs])
     if len(scores) != len(people.groups[0]):
         raise _failure(
@@ -144,13 +147,13 @@ def _vet_scores(wrapping: Wrapping, outputs: list[np.ndarray]) -> None:
             complaint=complaint,
         )
         return
-    if score.row_shape == (2,) and scale.are_two_scores(rows.astype(np.float64)):
+    if score.is_two_classes and scale.are_two_scores(rows.astype(np.float64)):
         fact = Message(
             "The rows of {subject} do not sum to 1, so its columns are two separate scores and "
             "not those of a no and a yes.",
             subject=subject,
         )
-        remedy = Message("Export the one that you mean as an output of its own.")
+        remedy = Message("Pass the one that you mean as {@score_column}.")
         if wrapping.promise.mode == "replace":
             raise InputError(
                 "{fact} {@mode:replace} would overwrite both. {remedy}", fact=fact, remedy=remedy

@@ -124,7 +124,8 @@ def test_coarseness_bounds_the_true_error_of_a_rate(score_type):
         )
         claimed = [found.rate for found in rto_tf.audit_sketch(policy, sketch).groups.values()]
         errors.append(abs(group_rates(policy.predict(scores, groups), groups, weights) - claimed))
-        allowed = policy.rule.rate_errors(sketch.as_sample(policy.options.scale))
+        buckets = sketch.as_sample(policy.options.scale)
+        allowed = buckets.group_means(policy.rule.bucket_errors(buckets))
         assert (errors[-1] <= allowed + 1e-9).all(), seed
     assert np.concatenate(errors).max() > 0.01
 

@@ -178,9 +178,9 @@ def test_a_generator_trains_a_layer_that_knows_its_groups():
     assert fair.fit(batches(), steps_per_epoch=10, epochs=2, verbose=0).history["gap"][-1] < 0.01
 
 
-def test_too_few_epochs_are_warned_of():
-    with pytest.warns(UserWarning, match="more `epochs`"):
-        fair_sequential().fit({"x": X, "sex": SEX}, batch_size=2000, verbose=0)
+def test_a_single_step_still_ends_at_the_optimum():
+    fair = fair_sequential()
+    assert fair.fit({"x": X, "sex": SEX}, batch_size=2000, verbose=0).history["gap"][-1] < 1e-4
 
 
 def test_other_outputs_are_kept_and_regression_has_no_decision():

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from rto_tf.core.data.sample import FEW_ROWS, RateName, Sample
-from rto_tf.core.measuring.measurement import Compared
+from rto_tf.core.measuring.outcomes import Compared
 from rto_tf.core.messages import InputError, listing, shown, warn
 from rto_tf.core.rules.ramp import Ramp
 from rto_tf.core.rules.rule import Rule

@@ -7,7 +7,7 @@ import numpy as np
 
 from rto_tf.core.criteria.criterion import Criterion
 from rto_tf.core.data.sample import Sample
-from rto_tf.core.measuring.measurement import Measurement
+from rto_tf.core.measuring.outcomes import Outcomes
 from rto_tf.core.messages import InputError, warn
 from rto_tf.core.rules.curve import Curve
 from rto_tf.core.rules.ramp import Ramp
@@ -44,7 +44,7 @@ class DistributionParity(Criterion):
 
     def check_result(self, sample: Sample, goal: Goal, epsilon: float, rule: Rule) -> None:
         h = rule.predict(sample.scores, sample.codes)
-        (found,) = Measurement(sample, rule.scale, h, within=goal.within).compare(self.compares)
+        (found,) = Outcomes(sample, rule.scale, h, within=goal.within).compare(self.compares)
         if found.gap > epsilon + found.allowance:
             warn(
                 "Tied scores cannot be split, so the gap reached is {gap:.3g}, between {first!r} "

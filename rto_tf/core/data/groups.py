@@ -111,6 +111,17 @@ def check_within(within: tuple[str, ...], features: tuple[str, ...]) -> None:
         )
 
 
+def strata_of(groups: Sequence[Group], features: tuple[str, ...], within: tuple[str, ...]) -> Ints:
+    """Numbers each group's stratum: groups share one if they agree on the features `within`."""
+    check_within(within, features)
+    if not within:
+        return np.zeros(len(groups), dtype=np.int64)
+    places = [features.index(name) for name in within]
+    numbers: dict[tuple[str, ...], int] = {}
+    names = (tuple(parts_of(group)[place] for place in places) for group in groups)
+    return np.array([numbers.setdefault(name, len(numbers)) for name in names])
+
+
 def is_table(groups: Any) -> bool:
     """Says whether `groups` holds named columns, as a dict or a DataFrame does."""
     return isinstance(groups, Mapping) or hasattr(groups, "columns")

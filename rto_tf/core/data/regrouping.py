@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import math
 import numbers
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -46,8 +46,19 @@ class Bands:
         """Returns each value's place in `names`; for NaN, one past the last."""
         return np.where(np.isnan(values), len(self.names), self.cuts.searchsorted(values, "right"))
 
+    def members(self, name: str) -> list[float]:
+        """Returns some numbers in or near a band, its lower edge first."""
+        ends = [math.floor(self.edges[0]) - abs(self.edges[0]) // 2 - 1, *self.edges, math.inf]
+        low, high = ends[self.names.index(name) :][:2]
+        return [low, math.ceil(low), (low + min(high, low + 2 * abs(low) + 2)) / 2]
+
     def coded(self, column: ArrayLike) -> tuple[Coded, str]:
         """Returns a user's column as bands, and the type that it had."""
+        values, dtype = self.numbers(column)
+        return Coded(self.numbered(values), [*self.names, None]), dtype
+
+    def numbers(self, column: ArrayLike) -> tuple[Floats, str]:
+        """Returns a user's column with NaN for a missing value, and the type that it had."""
         values = as_column("groups", column)
         if not isinstance(values, np.ndarray) or values.dtype.kind not in "iuf":
             given = values.tolist() if isinstance(values, np.ndarray) else values
@@ -58,7 +69,7 @@ class Bands:
             values = np.array([math.nan if is_missing(v) else v for v in given], np.float64)
         else:
             dtype = "float32" if values.dtype.kind == "f" else "int64"
-        return Coded(self.numbered(values.astype(np.float64)), [*self.names, None]), dtype
+        return values.astype(np.float64), dtype
 
     def refuse(self, value: Any) -> None:
         """Raises the error for a value that is no number."""
@@ -115,6 +126,15 @@ class Regrouping(Mapping[str, Any]):
                 features=features,
             )
         return features
+
+    def input_dtype(self, feature: str, fitted: str, groups: Iterable[str]) -> str:
+        """Returns a type of input for a feature's raw values, given its type in the fit."""
+        if feature in self.bands:
+            return "int64" if fitted == "int64" else "float32"
+        codes = (text.lstrip("-") for text in {*groups, *self.merges.get(feature, ())})
+        # From this size on, float32 rounds different whole numbers to one.
+        is_long = fitted == "float32" and any(c.isdecimal() and int(c) >= 2**24 for c in codes)
+        return "float64" if is_long else fitted
 
     def __getitem__(self, feature: str) -> Any:
         return self.bands[feature].edges if feature in self.bands else dict(self.merges[feature])

@@ -9,7 +9,7 @@ import numpy as np
 
 from rto_tf.core.data import inputs
 from rto_tf.core.data.alignment import warn_if_misaligned
-from rto_tf.core.data.groups import Groups, check_within, group_order, parts_of
+from rto_tf.core.data.groups import Groups, group_order, strata_of
 from rto_tf.core.data.scales import Scale
 from rto_tf.core.messages import InputError
 from rto_tf.core.types import ArrayLike, Bools, Floats, Group, Ints
@@ -111,13 +111,7 @@ class Sample:
 
     def strata(self, within: tuple[str, ...]) -> Ints:
         """Numbers each group's stratum: groups share one if they agree on the features `within`."""
-        check_within(within, self.features)
-        if not within:
-            return np.zeros(len(self.groups), dtype=np.int64)
-        places = [self.features.index(name) for name in within]
-        numbers: dict[tuple[str, ...], int] = {}
-        names = (tuple(parts_of(group)[place] for place in places) for group in self.groups)
-        return np.array([numbers.setdefault(name, len(numbers)) for name in names])
+        return strata_of(self.groups, self.features, within)
 
     def part(self, groups: Ints, points: Ints) -> "Sample":
         """Returns the sample of some groups, given as rising numbers, and of all their points."""

@@ -39,6 +39,7 @@ _ADDED_IN_2 = {
     "score_range": None,
     "favourable": "high",
     "regroup": None,
+    "metadata": {},
 }
 # Each argument that holds one value per group, and its field in the group's entry.
 _ENTRY_FIELDS = {"thresholds": "threshold", "widths": "width", "curves": "curve"}
@@ -48,10 +49,19 @@ _ENTRIES = {1: "thresholds", 2: "groups"}
 T = TypeVar("T")
 
 
+def version_of(arguments: Mapping[str, Any]) -> int:
+    """Returns the oldest version that holds these options."""
+    return 2 if any(arguments[name] != value for name, value in _ADDED_IN_2.items()) else 1
+
+
+def checksum(arguments: Mapping[str, Any]) -> str:
+    """Returns the `sha256` field of the file."""
+    return _checksum(_content(arguments, version_of(arguments)))
+
+
 def dumps(arguments: Mapping[str, Any]) -> str:
     """Returns the file's text, one field or group per line."""
-    is_new = any(arguments[name] != value for name, value in _ADDED_IN_2.items())
-    version = 2 if is_new else 1
+    version = version_of(arguments)
     content, entries = _content(arguments, version), _ENTRIES[version]
     fields = {**content, "sha256": _checksum(content)}
     groups = ",\n".join(f"    {_json(entry)}" for entry in fields.pop(entries))

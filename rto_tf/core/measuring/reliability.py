@@ -3,7 +3,7 @@
 import numpy as np
 
 from rto_tf.core.data.sample import FEW_ROWS, Sample
-from rto_tf.core.measuring.measurement import Measurement
+from rto_tf.core.measuring.outcomes import Outcomes
 from rto_tf.core.messages import warn
 from rto_tf.core.types import Bools, Floats
 
@@ -11,12 +11,12 @@ from rto_tf.core.types import Bools, Floats
 _MOST_SKEW = 1 / 25
 
 
-def warn_if_unreliable(measurement: Measurement, in_units: bool) -> None:
+def warn_if_unreliable(outcomes: Outcomes, in_units: bool) -> None:
     """Warns where a few rows dominate a group, by weight or, for a gap `in_units`, by value."""
-    sample = measurement.sample
+    sample = outcomes.sample
     causes = {"a few rows carry most of the weight": _has_heavy_weights(sample)}
     if in_units:
-        causes["a few extreme values dominate the mean"] = _has_a_heavy_tail(measurement)
+        causes["a few extreme values dominate the mean"] = _has_a_heavy_tail(outcomes)
     for cause, found in causes.items():
         if found.any():
             warn(
@@ -38,12 +38,12 @@ def _has_heavy_weights(sample: Sample) -> Bools:
     return uneven & (cubes**2 > _MOST_SKEW * squares**3)
 
 
-def _has_a_heavy_tail(measurement: Measurement) -> Bools:
-    sample = measurement.sample
-    deviations: Floats = measurement.outcomes - measurement.rates().values[sample.codes]
+def _has_a_heavy_tail(outcomes: Outcomes) -> Bools:
+    sample = outcomes.sample
+    deviations: Floats = outcomes.values - outcomes.rates().values[sample.codes]
     spreads = np.sqrt(sample.group_means(deviations**2))
     # Values that differ by rounding alone have no skew to speak of.
-    spreads[spreads <= 1e-12 * abs(measurement.rates().values)] = np.inf
+    spreads[spreads <= 1e-12 * abs(outcomes.rates().values)] = np.inf
     deviations /= spreads[sample.codes]
     skews = sample.group_means(deviations**2 * deviations)
     return skews**2 > _MOST_SKEW * sample.effective_rows

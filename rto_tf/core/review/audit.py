@@ -8,7 +8,7 @@ import numpy as np
 from rto_tf.core.checks import check_confidence
 from rto_tf.core.data.sample import Sample, read_sample
 from rto_tf.core.data.scales import Scale
-from rto_tf.core.measuring.measurement import Measurement, costs, gap_of
+from rto_tf.core.measuring.outcomes import Outcomes, costs, gap_of
 from rto_tf.core.measuring.rates import Rates
 from rto_tf.core.measuring.reliability import warn_if_unreliable
 from rto_tf.core.messages import InputError
@@ -79,11 +79,9 @@ def audit_sample(
     scale, rule = policy.options.scale, policy.rule_for(sample.groups)
     within = policy.options.goal.within
     errors = None if sample.bucketing is None else rule.bucket_errors(sample)
-    before = Measurement.of_base(sample, scale, confidence, within)
+    before = Outcomes.of_base(sample, scale, confidence, within)
     h = rule.predict(sample.scores, sample.codes)
-    after = Measurement(
-        sample, scale, h, confidence, bool(held_out), errors, rule.steepness, within
-    )
+    after = Outcomes(sample, scale, h, confidence, bool(held_out), errors, rule.steepness, within)
     warn_if_unreliable(after, in_units=not policy.options.gap_is_a_share)
 
     compares = policy.options.fairness.compares
@@ -107,7 +105,7 @@ def audit_sample(
     )
 
 
-def _group_audits(policy: Policy, before: Measurement, after: Measurement) -> list[GroupAudit]:
+def _group_audits(policy: Policy, before: Outcomes, after: Outcomes) -> list[GroupAudit]:
     sample = after.sample
     old, new = before.rates(), after.rates()
     columns = {
@@ -127,9 +125,9 @@ def _group_audits(policy: Policy, before: Measurement, after: Measurement) -> li
     ]
 
 
-def _decision_shares(before: Measurement, after: Measurement) -> dict[str, Floats]:
+def _decision_shares(before: Outcomes, after: Outcomes) -> dict[str, Floats]:
     sample = after.sample
-    old, new = (after.scale.toward_favourable(each.outcomes) for each in (before, after))
+    old, new = (after.scale.toward_favourable(each.values) for each in (before, after))
     shares = {
         "randomised": sample.group_means(np.where(abs(new - 0.5) < 0.5 - 1e-9, 1.0, 0.0)),
         "gained": sample.group_means(new * (1 - old)),

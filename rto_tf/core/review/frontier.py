@@ -10,7 +10,7 @@ from rto_tf.core.checks import check_confidence, check_seed
 from rto_tf.core.data.groups import read_feature_names, read_groups
 from rto_tf.core.data.sample import Sample, read_sample
 from rto_tf.core.fitting import policies_for
-from rto_tf.core.measuring.measurement import Measurement, costs, gap_of
+from rto_tf.core.measuring.outcomes import Outcomes, costs, gap_of
 from rto_tf.core.messages import InputError, silenced, warn
 from rto_tf.core.options import Options, options_named
 from rto_tf.core.policy import Policy
@@ -153,7 +153,7 @@ def _settings(options: dict[str, Any]) -> Options:
 def _policies(sample: Sample, options: Options, epsilons: Any) -> list[Policy]:
     vet_for_fit(sample, options)
     if epsilons is None:
-        base = Measurement.of_base(sample, options.scale, within=options.goal.within)
+        base = Outcomes.of_base(sample, options.scale, within=options.goal.within)
         epsilons = np.linspace(0, gap_of(base.compare(options.fairness.compares)), _POINTS)
     if np.ndim(epsilons) != 1 or not len(epsilons):
         raise InputError("{@epsilons} must be a list of numbers; got {given!r}.", given=epsilons)
@@ -167,13 +167,13 @@ def _measure(
 ) -> Frontier:
     scale, compares = policies[0].options.scale, policies[0].options.fairness.compares
     within = policies[0].options.goal.within
-    before, points = Measurement.of_base(sample, scale, within=within), []
+    before, points = Outcomes.of_base(sample, scale, within=within), []
     # Buckets cannot be resampled.
     has_bands = held_out and sample.bucketing is None
     bands = _bands(policies, sample, confidence, seed) if has_bands else [{} for _ in policies]
     for policy, band in zip(policies, bands, strict=True):
         h = policy.rule_for(sample.groups).predict(sample.scores, sample.codes)
-        after = Measurement(sample, scale, h, within=within)
+        after = Outcomes(sample, scale, h, within=within)
         cost: dict[str, Any] = costs(before, after)
         base = {name: cost.pop(name) for name in list(cost) if name.endswith("_before")}
         gap = gap_of(after.compare(compares))

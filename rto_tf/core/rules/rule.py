@@ -62,9 +62,3 @@ class Rule(ABC):
     @abstractmethod
     def caption(self) -> str:
         """A sentence or two that explain a plot of the rule."""
-
-    def rate_errors(self, sample: Sample) -> Floats:
-        """Returns the most that buckets can have moved each group's mean of h."""
-        if sample.bucketing is None:
-            return 0 * sample.totals
-        return sample.group_means(self.bucket_errors(sample))

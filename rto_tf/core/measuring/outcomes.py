@@ -22,11 +22,11 @@ _MOST_OVERFLOW = 0.01
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Measurement:
+class Outcomes:
     """What some outcomes, one per point of a sample, mean for its groups.
 
     Attributes:
-        outcomes: Decisions, chances of a yes, or a regression's values.
+        values: Decisions, chances of a yes, or a regression's values.
         errors: The most that each bucket's mean outcome can differ from the one given.
         steepness: The most that an outcome changes for a change of 1 in the score.
         within: The features whose values make a stratum.
@@ -34,7 +34,7 @@ class Measurement:
 
     sample: Sample
     scale: Scale
-    outcomes: Floats
+    values: Floats
     confidence: float = 0.95
     held_out: bool = True
     errors: Floats | None = None
@@ -45,7 +45,7 @@ class Measurement:
     @classmethod
     def of_base(
         cls, sample: Sample, scale: Scale, confidence: float = 0.95, within: tuple[str, ...] = ()
-    ) -> "Measurement":
+    ) -> "Outcomes":
         """Measures the base model. It was fixed before any rows were drawn, so all are held out."""
         errors, bucketing = None, sample.bucketing
         if bucketing is not None and scale.decides:
@@ -64,7 +64,7 @@ class Measurement:
         """Returns what a criterion compares, with bounds that all hold at once."""
         miss = (1 - self.confidence) / len(names)
         return tuple(
-            Distances.of(self.sample, self.outcomes, self._strata, miss)
+            Distances.of(self.sample, self.values, self._strata, miss)
             if name == "distribution"
             else self.rates(name, len(names))
             for name in names
@@ -78,7 +78,7 @@ class Measurement:
         """
         if self.sample.labels is None:
             return None
-        return self.sample.mean(self.scale.quality(self.outcomes, self.sample.labels))
+        return self.sample.mean(self.scale.quality(self.values, self.sample.labels))
 
     @functools.cached_property
     def _strata(self) -> Ints:
@@ -86,7 +86,7 @@ class Measurement:
 
     def _rates(self, name: RateName) -> Rates:
         sample = self.sample
-        values = sample.rate_of(name, self.outcomes)
+        values = sample.rate_of(name, self.values)
         return Rates(
             name=name,
             values=values,
@@ -100,7 +100,7 @@ class Measurement:
 
     def _variances(self, means: Floats) -> Floats:
         sample, bucketing = self.sample, self.sample.bucketing
-        variances = sample.group_means((self.outcomes - means[sample.codes]) ** 2)
+        variances = sample.group_means((self.values - means[sample.codes]) ** 2)
         if bucketing is None:
             return variances
         # Scores spread most when they lie at a bucket's two ends (the Bhatia–Davis inequality).
@@ -117,7 +117,7 @@ def gap_of(compared: tuple[Comparison, ...]) -> float:
     return max(each.gap for each in compared)
 
 
-def costs(before: Measurement, after: Measurement) -> dict[str, float]:
+def costs(before: Outcomes, after: Outcomes) -> dict[str, float]:
     """Returns the accuracy or the error, before and after, under the names that `Audit` uses."""
     old, new, bucketing = before.quality, after.quality, after.sample.bucketing
     if old is None or new is None:

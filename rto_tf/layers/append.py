@@ -1,0 +1,77 @@
+"""`append_to_model`: checks the arguments, and joins a Keras model and an `RTOLayer`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+
+from rto_tf.core.data.groups import input_names
+from rto_tf.core.data.values import is_name
+from rto_tf.core.messages import InputError
+from rto_tf.core.prefixes import DEFAULT_PREFIX
+from rto_tf.layers.compatibility import refuse_keras2
+from rto_tf.layers.layer import RTOLayer
+from rto_tf.layers.model import FairModel, first_model
+from rto_tf.layers.routing import routing_for
+
+
+def append_to_model(
+    model: keras.Model,
+    layer: RTOLayer,
+    group_features: Sequence[str] | None = None,
+    key_feature: str | None = None,
+    *,
+    score_output: str | None = None,
+    score_column: int | None = None,
+    prefix: str = DEFAULT_PREFIX,
+) -> FairModel:
+    """Returns a model that runs `model` and then `layer`. It shares both, and changes no weight.
+
+    Its `fit` trains the thresholds alone, and its `export` writes a SavedModel. It takes a dict
+    of the base model's inputs and the features below, and returns a dict of the base model's
+    outputs (a single unnamed one as `score`), `rto_prediction`, `rto_decision` and
+    `rto_known_group`.
+
+    Args:
+        model: A Functional, Sequential or subclassed Keras 3 model that has been built. To adjust
+            a second score, pass what this function returned for the first.
+        layer: An `RTOLayer`, fitted or not.
+        group_features: The inputs that hold the group; by default the layer's. One that is not
+            an input of `model` becomes a new input, which `model` never sees.
+        key_feature: Likewise, the input whose value fixes each row's draw, such as a customer id.
+        score_output: The output that holds the score, if `model` has several.
+        score_column: The score's column in that output, counted from 0, if it holds several.
+        prefix: What the names of the added outputs begin with.
+    """
+    _check_arguments(model, layer, key_feature)
+    own = layer.slots
+    fitted = own.features or (() if group_features else tuple(layer.options.regrouping))
+    features = input_names(fitted, own.arity, group_features)
+    routing = routing_for(first_model(model), features, key_feature)
+    fair = FairModel(model, layer, routing, score_output, score_column=score_column, prefix=prefix)
+    fair.check_score()
+    layer.name_features(features)
+    return fair
+
+
+def _check_arguments(model: Any, layer: Any, key_feature: Any) -> None:
+    refuse_keras2(model)
+    if not isinstance(model, keras.Model):
+        raise InputError(
+            "`model` must be a Keras 3 model; got {model!r}. For a SavedModel, use "
+            "`rto_tf.append_to_saved_model`.",
+            model=model,
+        )
+    if not isinstance(layer, RTOLayer):
+        raise InputError(
+            "`layer` must be an RTOLayer; got {layer!r}. For a policy, pass "
+            "`RTOLayer.from_policy(policy)`.",
+            layer=layer,
+        )
+    if isinstance(model, FairModel) and any(link.rto_layer is layer for link in model.chain()):
+        raise InputError("`model` already has this `layer`. Make one RTOLayer for each score.")
+    if key_feature is not None and not is_name(key_feature):
+        raise InputError(
+            "{@key_feature} must be the name of an input; got {key_feature!r}.",
+            key_feature=key_feature,
+        )

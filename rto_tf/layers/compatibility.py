@@ -1,0 +1,65 @@
+"""Which Keras the layer runs in, and every use of a private part of Keras or TensorFlow."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+
+from rto_tf.core.messages import InputError
+
+# Without this, AutoGraph turns our errors inside a user's tf.function into its own StagingError.
+InputError.ag_pass_through = True  # type: ignore[attr-defined]
+
+
+@contextlib.contextmanager
+def unlocked(layer: keras.layers.Layer) -> Iterator[None]:
+    """Lets a layer add weights although a model has been built around it."""
+    tracker = layer._tracker
+    was_locked = tracker.locked
+    tracker.unlock()
+    try:
+        yield
+    finally:
+        if was_locked:
+            tracker.lock()
+
+
+def graph_of(model: keras.Model) -> keras.Function | None:
+    """Returns the graph that declares a model's inputs, which a subclassed model lacks."""
+    graph = getattr(model, "_functional", None) if isinstance(model, keras.Sequential) else model
+    return graph if isinstance(graph, keras.Function) else None
+
+
+def restored_epoch(model: keras.Model) -> int | None:
+    """Returns the epoch at which `keras.callbacks.BackupAndRestore` asks training to go on."""
+    return model._initial_epoch
+
+
+def require_tensorflow_backend() -> None:
+    """Refuses Keras on JAX or PyTorch."""
+    if keras.backend.backend() != "tensorflow":
+        raise InputError(
+            "RTOLayer needs Keras's TensorFlow backend; it is {backend!r}. Set "
+            "KERAS_BACKEND=tensorflow before Keras is imported, or use `rto_tf.fit`.",
+            backend=keras.backend.backend(),
+        )
+
+
+def refuse_keras2(*values: Any) -> None:
+    """Refuses Keras 2 (tf_keras) models and tensors, and any call from within one of its layers.
+
+    Inside a Keras 2 model, a Keras 3 layer gives wrong values silently.
+    """
+    if "tf_keras" not in sys.modules:
+        return
+    classes = (cls for value in values for cls in type(value).__mro__)
+    # Keras 2 has no public way to ask whether one of its layers is running.
+    calls = sys.modules.get("tf_keras.src.engine.base_layer_utils")
+    is_inside = calls is not None and calls.call_context().in_call
+    if is_inside or any(cls.__module__.startswith("tf_keras.") for cls in classes):
+        raise InputError(
+            "RTOLayer is a Keras 3 layer, and cannot be part of a Keras 2 (tf_keras) model. "
+            "Export that model, and pass the export to `rto_tf.append_to_saved_model`."
+        )

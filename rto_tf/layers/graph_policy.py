@@ -1,0 +1,86 @@
+"""A policy in TensorFlow ops: from raw scores, groups and keys to what a model returns."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from rto_tf.core.options import Options
+from rto_tf.core.policy import Policy
+from rto_tf.core.prefixes import DEFAULT_PREFIX, output_names
+from rto_tf.layers import graph_rule, graph_values
+from rto_tf.layers.graph_groups import GroupLookup
+
+
+class Answers(NamedTuple):
+    """What a policy adds to a model's outputs. A regression has no decision."""
+
+    prediction: Any
+    decision: Any
+    known_group: Any
+
+    def named(self, prefix: str = DEFAULT_PREFIX) -> dict[str, Any]:
+        """Returns the outputs that there are, by their names."""
+        pairs = zip(output_names(prefix), self, strict=True)
+        return {name: values for name, values in pairs if values is not None}
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class GraphPolicy:
+    """The twin of `Policy`.
+
+    Attributes:
+        arrays, known: For each group of `lookup`, and last for any other group: its rule, and
+            whether it has been fitted.
+    """
+
+    options: Options
+    features: tuple[str, ...]
+    lookup: GroupLookup
+    arrays: graph_rule.Arrays
+    known: Any
+
+    @classmethod
+    def of(cls, policy: Policy) -> "GraphPolicy":
+        """Returns the twin of a policy, whose rule is then a constant of the graph."""
+        places = np.append(np.arange(len(policy.groups)), -1)
+        lookup = GroupLookup(policy.groups, policy.options.regrouping)
+        arrays = graph_rule.arrays_of(policy.rule.take(places))
+        return cls(policy.options, policy.group_features, lookup, arrays, places >= 0)
+
+    def encode(
+        self, scores: tf.Tensor, columns: Sequence[tf.Tensor]
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """Returns the score column, and each row's group as text and as a number."""
+        scores = graph_rule.score_column(scores, self.options.scale)
+        columns = [graph_values.shaped_like("groups", column, scores) for column in columns]
+        regrouping = self.options.regrouping
+        text = self.lookup.text(columns, regrouping.features_among(self.features), regrouping)
+        return scores, text, self.lookup.codes(text)
+
+    def predictions(self, scores: tf.Tensor, codes: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns h, and which rows have a valid score."""
+        valid = graph_rule.is_valid(scores, self.options.scale)
+        return graph_rule.predictions(scores, codes, self.arrays, self.options.ramp, valid), valid
+
+    def answers(
+        self,
+        scores: tf.Tensor,
+        columns: Sequence[tf.Tensor],
+        keys: tf.Tensor | None = None,
+        decide: bool = True,
+    ) -> Answers:
+        """Returns the outputs, given a column of raw values for each group feature."""
+        scores, text, codes = self.encode(scores, columns)
+        known = graph_rule.gather(self.known, codes)
+        if self.options.unknown_group == "error":
+            with tf.control_dependencies(graph_values.require_known(known, text)):
+                codes = tf.identity(codes)
+        h, valid = self.predictions(scores, codes)
+        if not decide or not self.options.scale.decides:
+            return Answers(h, None, known)
+        if keys is not None:
+            keys = graph_values.text_of(graph_values.shaped_like("keys", keys, h))
+        return Answers(h, graph_rule.decisions(h, keys, self.options.decision_seed, valid), known)

@@ -1,0 +1,275 @@
+"""An appended model's `fit` ends within ε however it is fed, and logs the true gap."""
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+
+import rto_tf
+from rto_tf import RTOLayer
+from rto_tf.core.data import summary
+from tests.layers.models import FEEDS, as_scores, batches, fair_model, fed_as, passing_through
+from tests.support.problems import biased_rows
+
+pytestmark = pytest.mark.filterwarnings("error::rto_tf.RTOWarning")
+
+P, SEX, LABELS = biased_rows()
+X = {"x": as_scores(P), "g": SEX}
+
+
+def rates(fair, x, counted=slice(None)):
+    """Each group's mean prediction, worked out with pandas."""
+    h = fair.rto_layer.to_policy().predict(x["x"], x["g"])
+    return pd.Series(h[counted]).groupby(np.asarray(x["g"])[counted]).mean()
+
+
+def assert_within(fair, x, history):
+    found, epsilon = rates(fair, x), fair.rto_layer.epsilon
+    gap, size = np.ptp(found.to_numpy()), found.abs().max()
+    assert gap <= epsilon + max(0.02 * epsilon, 1e-4 * size)
+    assert history.history["gap"][-1] == pytest.approx(gap, abs=1e-7 * size)
+
+
+def drawn_problem(seed):
+    random = np.random.default_rng(seed)
+    kind = ["probability", "rare", "logit", "margin", "points", "dollars", "hard"][seed % 7]
+    groups = random.choice(3, 1500, p=[0.5, 0.35, 0.15])
+    z = random.normal(0.6 * groups - 0.5, 1.2)
+    p, options = 1 / (1 + np.exp(-z)), {"epsilon": random.choice([0, 0.0005, 0.02, 0.1])}
+    scores = {"rare": 1 / (1 + np.exp(3 - z)), "logit": z, "margin": 2 * p - 1, "probability": p}
+    scores |= {"points": 300 + 550 * p, "dollars": np.exp(10 + z), "hard": 1.0 * (p > 0.5)}
+    if kind == "points":
+        options |= {"score_type": "points", "score_range": (300, 850), "cutoff": 600}
+    elif kind == "dollars":
+        options = {"score_type": "regression", "epsilon": options["epsilon"] * 5000}
+        options["output_range"] = (0, None)
+    elif kind in ("logit", "margin"):
+        options["score_type"] = kind
+    order = [np.arange(1500), np.argsort(groups), np.argsort(z)][random.integers(3)]
+    x = {"x": as_scores(scores[kind][order]), "g": groups[order]}
+    return x, options, int(random.choice([50, 256, 4000])), int(random.choice([1, 2, 5]))
+
+
+@pytest.mark.parametrize(
+    "seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed >= 7)) for seed in range(42)]
+)
+def test_any_feed_order_and_scale_ends_within_epsilon(seed):
+    x, options, size, epochs = drawn_problem(seed)
+    feed = FEEDS[seed % len(FEEDS)]
+    fair = fair_model(vocabulary=[2, 0, 1] if "generator" in feed else None, **options)
+    assert_within(fair, x, fair.fit(**fed_as(feed, x, None, size, epochs), verbose=0))
+
+
+def late_group():
+    random = np.random.default_rng(0)
+    groups = np.append(random.integers(0, 2, 10_000), np.full(2000, 2))
+    x = {"x": as_scores(random.beta(2 + 2 * groups, 4)), "g": groups}
+    return x, tf.data.Dataset.from_tensor_slices((x,)).shuffle(1000, seed=0).repeat().batch(200)
+
+
+def test_a_group_that_comes_late_in_an_endless_dataset_is_fitted():
+    (x, dataset), fair = late_group(), fair_model(epsilon=0.02)
+    assert_within(fair, x, fair.fit(dataset, steps_per_epoch=40, epochs=9, verbose=0))
+
+
+def test_a_generator_with_a_group_that_the_vocabulary_lacks_is_refused():
+    fair = fair_model(vocabulary=[0, 1])
+    with pytest.raises(ValueError, match="'2', which the layer's `vocabulary`"):
+        fair.fit(batches(late_group()[0], size=1000), verbose=0)
+    with pytest.raises(ValueError, match="is not fitted"):
+        fair.rto_layer.to_policy()
+
+
+@pytest.mark.slow
+def test_dollars_with_a_heavy_tail():
+    random = np.random.default_rng(0)
+    groups = random.integers(0, 3, 30_000)
+    x = {"x": as_scores(np.exp(random.normal(10 + 0.3 * groups, 1.2))), "g": groups}
+    fair = fair_model(score_type="regression", epsilon=100)
+    assert_within(fair, x, fair.fit(x, epochs=5, batch_size=256, verbose=0))
+
+
+def test_logits_from_a_generator_get_the_error_that_arrays_get_and_change_nothing():
+    fair = fair_model()
+    fair.fit(X, batch_size=500, verbose=0)
+    before, logits = fair.rto_layer.to_policy(), {**X, "x": 4 * X["x"] - 2}
+    for data in (logits, iter([*batches({**X, "x": 1 - X["x"]}), *batches(logits)])):
+        with pytest.raises(ValueError, match='pass score_type="logit"'):
+            fair.fit(data, verbose=0)
+        assert fair.rto_layer.to_policy() == before
+
+
+def test_a_stream_is_kept_in_bounded_memory_and_warns_if_that_is_too_coarse(monkeypatch):
+    monkeypatch.setattr(summary, "CELLS", 64)
+    fair = fair_model(vocabulary=["Female", "Male"], gamma=0.001, epsilon=0.001)
+    with pytest.warns(rto_tf.RTOWarning, match="the gap may reach"):
+        fair.fit(batches(X), verbose=0)
+
+
+@pytest.mark.parametrize("feed", ["arrays", "dataset", "generator"])
+def test_evaluate_counts_rows_as_an_audit_does(feed):
+    policy = rto_tf.fit(P, SEX, epsilon=0.02)
+    fair = rto_tf.append_to_model(passing_through(), RTOLayer.from_policy(policy), ["g"])
+    x = {**X, "g": np.where(P > 0.9, "Other", SEX)}
+
+    def evaluated(x):
+        return fair.evaluate(fed_as(feed, x, None, 500, 1)["x"], batch_size=500, verbose=0)
+
+    with pytest.warns(rto_tf.RTOWarning, match="does not know 'Other'"):
+        assert evaluated(x) == pytest.approx(rto_tf.audit(policy, x["x"], x["g"]).gap)
+    with pytest.raises(ValueError, match="NaN"):
+        evaluated({**X, "x": np.where(X["x"] < 0.9, np.nan, X["x"])})
+
+
+def test_a_second_fit_keeps_the_budget_of_its_own_rows():
+    fair, lower = fair_model(rho="preserve"), {**X, "x": 0.7 * X["x"]}
+    for x in (X, lower):
+        fair.fit(x, epochs=2, batch_size=250, verbose=0)
+    assert rates(fair, lower).to_numpy() == pytest.approx((lower["x"] > 0.5).mean(), abs=1e-4)
+
+
+def test_the_line_that_a_second_fit_with_a_new_group_shows_works():
+    fair, more = fair_model(epsilon=0.03), {**X, "g": np.where(np.arange(2000) % 3, SEX, "Other")}
+    fair.fit(X, batch_size=500, verbose=0)
+    with pytest.raises(ValueError, match="'Other'") as refusal:
+        fair.fit(more, verbose=0)
+    line = str(refusal.value).split("`")[-2]
+    layer = eval(line, {"RTOLayer": RTOLayer, "layer": fair.rto_layer})
+    fair = rto_tf.append_to_model(fair.base_model, layer)
+    assert_within(fair, more, fair.fit(more, batch_size=500, verbose=0))
+    assert layer.epsilon == 0.03
+
+
+@pytest.mark.parametrize("restore", [False, True])
+def test_early_stopping_minimises_and_the_fit_still_ends_within_epsilon(restore):
+    stop = keras.callbacks.EarlyStopping("val_gap", min_delta=1, restore_best_weights=restore)
+    fair = fair_model(epsilon=0.02)
+    history = fair.fit(
+        X, validation_data=(X,), epochs=9, batch_size=2000, callbacks=[stop], verbose=0
+    )
+    assert stop.mode == "min"
+    assert len(history.epoch) == 2
+    assert_within(fair, X, history)
+    assert history.history["val_gap"] == pytest.approx(history.history["gap"])
+
+
+def test_callbacks_see_the_steps_of_sgd_and_each_epoch_logs_its_true_gap():
+    fair, true_gaps, steps = fair_model(), [], []
+    watch = keras.callbacks.LambdaCallback(
+        on_epoch_end=lambda *_: true_gaps.append(np.ptp(rates(fair, X).to_numpy())),
+        on_train_batch_end=lambda step, logs: steps.append((step, set(logs))),
+    )
+    history = fair.fit(X, epochs=3, batch_size=1000, callbacks=[watch], verbose=0)
+    assert steps == [(0, {"gap"}), (1, {"gap"})] * 3
+    assert history.history["gap"] == pytest.approx(true_gaps)
+    assert true_gaps[0] > 0.01 > true_gaps[-1]
+
+
+def test_the_base_model_sees_each_row_of_arrays_once():
+    seen = tf.Variable(0)
+
+    def count(x):
+        seen.assign_add(tf.shape(x)[0])
+        return x
+
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Lambda(count, output_shape=(1,))])
+    fair = rto_tf.append_to_model(model, RTOLayer(), ["g"])
+    fair.fit(X, epochs=3, batch_size=500, validation_split=0.25, verbose=0)
+    assert seen.numpy() == 2000
+
+
+@pytest.mark.parametrize(
+    "feed", ["arrays", pytest.param("endless generator", marks=pytest.mark.slow)]
+)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"criterion": "true_positive_rate_parity", "epsilon": 0.03},
+        {"criterion": "false_positive_rate_parity"},
+        {"criterion": "equalized_odds", "epsilon": 0.01},
+        {"criterion": "distribution_parity", "score_type": "regression", "epsilon": 0.05},
+        {"min_ratio": 0.8, "favourable": "low"},
+        {"level_up": True},
+        {"rho": "labels"},
+    ],
+    ids=str,
+)
+def test_every_criterion_ends_at_the_exact_fit_and_logs_its_own_gap(options, feed):
+    order = np.argsort(SEX, kind="stable")
+    x, y = {name: column[order] for name, column in X.items()}, LABELS[order]
+    fair = fair_model(vocabulary=["Male", "Female"], **options)
+    arguments = fed_as(feed, x, y, 500, 2)
+    if feed != "arrays":
+        # The first epoch then holds a single group.
+        arguments |= {"steps_per_epoch": 1, "epochs": 8}
+    history = fair.fit(**arguments, verbose=0)
+    ours, best = (
+        rto_tf.audit(policy, x["x"], x["g"], y)
+        for policy in (fair.rto_layer.to_policy(), rto_tf.fit(x["x"], x["g"], labels=y, **options))
+    )
+    assert history.history["gap"][-1] == pytest.approx(ours.gap, abs=1e-9)
+    assert fair.evaluate(x, y, batch_size=1000, verbose=0) == pytest.approx(ours.gap, abs=1e-9)
+    assert ours.gap == pytest.approx(best.gap, abs=1e-4)
+    for group, found in ours.groups.items():
+        assert found.rate == pytest.approx(best.groups[group].rate, abs=2e-3)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"criterion": "equalized_odds", "epsilon": 0.1}, {"epsilon": 0.1, "within": ["half"]}],
+    ids=str,
+)
+def test_the_running_metric_is_the_gap_of_the_criterion(options):
+    x = {**X, "half": 1 * (P > 0.6) ^ np.arange(2000) % 3 // 2}
+    groups = {name: x[name] for name in ("g", "half")}
+    policy = (
+        rto_tf.fit(x["x"], groups, labels=LABELS, **options)
+        if "within" in options
+        else (rto_tf.fit(x["x"], {"g": SEX}, labels=LABELS, **options))
+    )
+    fair = rto_tf.append_to_model(passing_through(), RTOLayer.from_policy(policy))
+    logs = fair.test_step(({**x, "g": tf.constant(SEX)}, LABELS))
+    assert logs["gap"] == pytest.approx(rto_tf.audit(policy, x["x"], groups, LABELS).gap)
+
+
+def test_small_batches_alone_bring_true_positive_rates_together():
+    layer = RTOLayer(["Female", "Male"], criterion="true_positive_rate_parity", rho=0.7)
+    for rows in np.tile(np.arange(2000).reshape(-1, 200), (15, 1)):
+        layer.train_step(P[rows], SEX[rows], labels=LABELS[rows])
+    h = pd.Series(layer((P, SEX)))[LABELS == 1]
+    assert h.groupby(SEX[LABELS == 1]).mean().to_numpy() == pytest.approx(0.7, abs=0.01)
+
+
+def test_adapt_with_one_outlier_and_a_capped_range_meets_epsilon_or_warns():
+    random = np.random.default_rng(0)
+    groups = random.integers(0, 2, 20_000)
+    scores = np.append(np.exp(random.normal(5 + 0.6 * groups[:-1], 1.5)), 2e9)
+    layer = RTOLayer(score_type="regression", output_range=(0, 5000), epsilon=10)
+    layer.adapt(scores, groups, verbose=False)
+    assert np.ptp(pd.Series(layer((scores, groups))).groupby(groups).mean().to_numpy()) <= 10.2
+    with pytest.warns(rto_tf.RTOWarning, match="the gap is .* for epsilon=10"):
+        layer.adapt(scores[-900:], groups[-900:], max_epochs=1, verbose=False)
+
+
+@pytest.mark.parametrize(
+    ("use", "message"),
+    [
+        (lambda: fair_model(criterion="equalized_odds").fit(X), "needs `labels`"),
+        (lambda: fair_model().fit(batches(X), LABELS), "come from the batches"),
+        (lambda: fair_model().fit(batches(X), validation_split=0.2), "needs arrays"),
+        (lambda: fair_model().fit(X, validation_split=1), "both sides"),
+        (lambda: fair_model(vocabulary=[0, 1]).fit(iter([]), verbose=0), "0 rows"),
+        (lambda: RTOLayer(level_up=True).adapt(P, SEX, solver="sgd"), 'solver="exact"'),
+        (lambda: RTOLayer(["a"], min_ratio=0.8).train_step([0.5], ["a"]), "solve it exactly"),
+        (
+            lambda: RTOLayer(["a"], criterion="true_positive_rate_parity", rho=0.5).train_step(
+                [0.5], ["a"]
+            ),
+            "needs `labels`",
+        ),
+    ],
+)
+def test_bad_input_is_refused(use, message):
+    with pytest.raises(ValueError, match=message):
+        use()

@@ -1,0 +1,180 @@
+"""Thresholds stay with their groups, however Keras saves, loads, clones or restores them."""
+
+import copy
+import pickle
+import sys
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import rto_tf
+from rto_tf import Policy, RTOLayer
+from tests.layers.models import as_scores, fair_model, passing_through
+from tests.support.data import ROOT
+from tests.support.docs import run
+from tests.support.problems import biased_rows
+
+pytestmark = pytest.mark.filterwarnings("error::rto_tf.RTOWarning")
+
+P, SEX, LABELS = biased_rows()
+X = {"x": as_scores(P), "g": SEX}
+KINDS = {
+    "ramp": {"epsilon": 0.02},
+    "widths": {"criterion": "equalized_odds"},
+    "curves": {"criterion": "distribution_parity", "score_type": "regression"},
+}
+
+
+def fitted(kind):
+    policy = rto_tf.fit(P, {"g": SEX}, labels=LABELS, **KINDS[kind])
+    return rto_tf.append_to_model(passing_through(), RTOLayer.from_policy(policy)), policy
+
+
+def by_file(source, target, folder):
+    source.save_weights(folder / "a.weights.h5")
+    target.load_weights(folder / "a.weights.h5")
+
+
+def by_keras_file(source, target, folder):
+    source.save(folder / "a.keras")
+    target.load_weights(folder / "a.keras")
+
+
+def by_arrays(source, target, _):
+    target.set_weights(source.get_weights())
+
+
+def by_checkpoint(source, target, folder):
+    path = tf.train.Checkpoint(model=source).write(str(folder / "checkpoint"))
+    tf.train.Checkpoint(model=target).read(path).expect_partial()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("move", [by_file, by_keras_file, by_arrays, by_checkpoint])
+def test_weights_follow_their_groups_into_another_order(move, kind, tmp_path):
+    source, policy = fitted(kind)
+    target = fair_model(vocabulary=["Male", "Female"], **KINDS[kind])
+    move(source, target, tmp_path)
+    np.testing.assert_allclose(target(X)["rto_prediction"][:, 0], policy.predict(X["x"], SEX))
+    assert target.rto_layer.to_policy() == policy
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("vocabulary", [None, ["Other", "Male", "Female"]])
+def test_a_file_loads_into_a_layer_with_no_groups_or_with_more(vocabulary, kind, tmp_path):
+    source, policy = fitted(kind)
+    target = fair_model(vocabulary=vocabulary, **KINDS[kind])
+    by_file(source, target, tmp_path)
+    assert target.rto_layer.to_policy() == policy
+
+
+def test_a_traced_model_follows_weights_that_come_in_another_order():
+    def around(layer):
+        x, group = keras.Input((1,)), keras.Input((1,), dtype="string")
+        return keras.Model([x, group], layer((x, group)))
+
+    (source, policy), layer = fitted("ramp"), RTOLayer(["Male", "Female"])
+    layer.adapt(1 - P, SEX, solver="exact")
+    model, inputs = around(layer), [X["x"], tf.constant(SEX[:, None])]
+    model.predict_on_batch(inputs)
+    model.set_weights(around(source.rto_layer).get_weights())
+    np.testing.assert_allclose(model.predict_on_batch(inputs)[:, 0], policy.predict(X["x"], SEX))
+
+
+@pytest.mark.parametrize("move", [by_file, by_arrays])
+def test_the_weights_of_other_groups_are_refused(move, tmp_path):
+    target = fair_model(vocabulary=["Black", "White"], epsilon=0.02)
+    with pytest.raises(ValueError, match="without `vocabulary`"):
+        move(fitted("ramp")[0], target, tmp_path)
+    with pytest.raises(ValueError, match=r"not fitted|other groups"):
+        target(X)
+
+
+def test_a_cross_whose_features_come_in_another_order_loads_by_name(tmp_path):
+    x = {**X, "a": LABELS, "b": np.arange(2000) % 2}
+    source, target = fair_model(["a", "b"]), fair_model(["b", "a"], vocabulary=[*np.ndindex(2, 2)])
+    source.fit(x, batch_size=2000, verbose=0)
+    by_file(source, target, tmp_path)
+    np.testing.assert_array_equal(target(x)["rto_prediction"], source(x)["rto_prediction"])
+
+
+def test_a_file_that_was_fitted_with_other_options_is_pointed_out(tmp_path):
+    with pytest.warns(rto_tf.RTOWarning, match="gamma=0.05, but the layer has gamma=0.2"):
+        by_file(fitted("ramp")[0], fair_model(epsilon=0.02, gamma=0.2), tmp_path)
+    with pytest.raises(ValueError, match="criterion='equalized_odds', but"):
+        by_file(fitted("widths")[0], fair_model(), tmp_path)
+
+
+def cloned(model):
+    clone = keras.models.clone_model(model)
+    clone.set_weights(model.get_weights())
+    return clone
+
+
+@pytest.mark.parametrize("make", [cloned, copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])
+def test_a_copy_has_the_same_policy(make):
+    model, policy = fitted("widths")
+    assert make(model).rto_layer.to_policy() == policy
+
+
+def test_training_goes_on_from_a_backup(tmp_path):
+    def fail(epoch, _):
+        if epoch == 2:
+            raise KeyboardInterrupt
+
+    def fit(fair, *more):
+        backup = keras.callbacks.BackupAndRestore(str(tmp_path))
+        return fair.fit(X, epochs=4, batch_size=1000, callbacks=[backup, *more], verbose=0)
+
+    with pytest.raises(KeyboardInterrupt):
+        fit(fair_model(), keras.callbacks.LambdaCallback(on_epoch_begin=fail))
+    history = fit(fair_model(vocabulary=["Male", "Female"]))
+    assert history.epoch == [2, 3]
+    assert history.history["gap"][-1] < 1e-4
+
+
+def test_the_golden_weights_load_by_position_with_a_warning():
+    fair = keras.saving.load_model(ROOT / "tests/golden/model-v1.keras")
+    fair.set_weights([np.zeros(weight.shape) for weight in fair.weights])
+    with pytest.warns(rto_tf.RTOWarning, match="do not name their groups"):
+        fair.load_weights(ROOT / "tests/golden/model-v1.weights.h5")
+    assert fair.rto_layer.to_policy() == Policy.load(ROOT / "tests/golden/policy-v1.json")
+    with pytest.raises(ValueError, match="but not their names"):
+        fair_model().load_weights(ROOT / "tests/golden/model-v1.weights.h5")
+
+
+def test_options_can_be_read_and_never_set():
+    layer = RTOLayer(epsilon=0.02)
+    with pytest.raises(AttributeError, match=r"RTOLayer\(epsilon=0.1"):
+        layer.epsilon = 0.1
+    assert (layer.epsilon, layer.gamma, layer.criterion) == (0.02, 0.05, "statistical_parity")
+
+
+def test_predicting_changes_nothing():
+    layer = RTOLayer()
+    layer.adapt(P, SEX, solver="exact")
+    before = layer.to_policy(), layer.get_config()
+    layer((P, {"anything": SEX}))
+    layer.serve(P, {"other": SEX})
+    assert (layer.to_policy(), layer.get_config()) == before
+
+
+def test_the_layer_is_locked_again_once_it_has_its_weights():
+    layer = RTOLayer()
+    layer((keras.Input((1,)), keras.Input((1,), dtype="string")))
+    layer.adapt(P, SEX, solver="exact")
+    with pytest.raises(ValueError, match="cannot add new elements of state"):
+        layer.add_weight((1,))
+
+
+@pytest.mark.slow
+def test_the_import_hook_goes_once_keras_has_loaded(tmp_path):
+    code = """
+import sys, rto_tf
+count = lambda: print(sum("rto_tf" in type(hook).__module__ for hook in sys.meta_path))
+count()
+import keras
+count()"""
+    assert run([sys.executable, "-c", code], tmp_path).split()[-2:] == ["1", "0"]
