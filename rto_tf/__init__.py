@@ -1,4 +1,4 @@
-"""Per-group thresholds that bring a trained model within ε of statistical parity.
+"""Per-group thresholds that bring a trained model within ε of parity between groups.
 
 Each name is imported on first use, so TensorFlow loads only when something needs it.
 """
@@ -12,7 +12,8 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "Audit": "core.review.audit_result",
-    "Frontier": "core.review.frontier",
+    "Frontier": "core.review.frontier_result",
+    "Measurement": "core.review.measurement",
     "Policy": "core.policy",
     "RTOLayer": "layers.layer",
     "RTOWarning": "core.messages",
@@ -25,6 +26,7 @@ _HOMES = {
     "fit": "fitting",
     "fit_sketch": "fitting",
     "frontier": "core.review.frontier",
+    "measure": "core.review.measure",
 }
 __all__ = list(_HOMES)
 
@@ -34,8 +36,10 @@ if TYPE_CHECKING:
     from rto_tf.core.review.audit import audit as audit
     from rto_tf.core.review.audit import audit_sketch as audit_sketch
     from rto_tf.core.review.audit_result import Audit as Audit
-    from rto_tf.core.review.frontier import Frontier as Frontier
     from rto_tf.core.review.frontier import frontier as frontier
+    from rto_tf.core.review.frontier_result import Frontier as Frontier
+    from rto_tf.core.review.measure import measure as measure
+    from rto_tf.core.review.measurement import Measurement as Measurement
     from rto_tf.core.sketch import Sketch as Sketch
     from rto_tf.fitting import fit as fit
     from rto_tf.fitting import fit_sketch as fit_sketch

@@ -13,7 +13,7 @@ from rto_tf.beam import BuildSketch
 from rto_tf.cli.main import COMMANDS
 from rto_tf.core.options import OPTION_NAMES, Options
 from rto_tf.core.review.audit_result import GroupAudit
-from rto_tf.core.review.frontier import FrontierPoint
+from rto_tf.core.review.frontier_result import FrontierPoint
 from tests.support import docs
 from tests.support.data import ROOT
 

@@ -19,13 +19,15 @@ from rto_tf.core.data.groups import (
 from rto_tf.core.data.inputs import check_length, read_scores
 from rto_tf.core.data.scales import Favourable, ScoreType
 from rto_tf.core.data.values import FEATURE_DTYPES
+from rto_tf.core.explanation import Explanation, explained
 from rto_tf.core.formats import policy_file
+from rto_tf.core.frames import frame_by_group
 from rto_tf.core.frozen import FrozenMapping
 from rto_tf.core.messages import InputError, Message, RTOWarning, warn
 from rto_tf.core.metadata import Note
 from rto_tf.core.options import OPTION_NAMES, Options, UnknownGroup, option_values, options_among
 from rto_tf.core.prefixes import policy_file_at
-from rto_tf.core.rules.draws import draws
+from rto_tf.core.rules.draws import decisions, draws
 from rto_tf.core.rules.parameters import checked_parameters
 from rto_tf.core.rules.rule import Rule
 from rto_tf.core.solvers.problem import RhoRule
@@ -162,13 +164,33 @@ class Policy:
                 "adjusted values.",
                 kind=self.score_type,
             )
-        h = self._predict(scores, groups, keys)
-        return (draws(len(h), keys, self.decision_seed) < h).astype(np.int64)
+        return decisions(self._predict(scores, groups, keys), keys, self.decision_seed)
+
+    def explain(
+        self, scores: ArrayLike, groups: ArrayLike, keys: ArrayLike | None = None
+    ) -> Explanation:
+        """Returns each row's group, base answer, ramp, h, draw and decision."""
+        values, encoded, positions = self._read(scores, groups, keys)
+        u = draws(len(values), keys, self.decision_seed, fresh=False)
+        rule = self.rule.take(positions)
+        return explained(rule, values, encoded.codes, encoded.levels, positions >= 0, u)
 
     def known(self, groups: ArrayLike) -> Bools:
         """Says for each row whether the policy has a rule for its group."""
         encoded = self.read_groups(groups)
         return (self.positions(encoded.levels) >= 0)[encoded.codes]
+
+    def to_frame(self) -> Any:
+        """Returns a pandas DataFrame with each group's rule, as numbers and in words."""
+        rows = {
+            group: {
+                "threshold": self.thresholds.get(group),
+                "width": self.widths.get(group),
+                "rule": self.rule.in_words(k),
+            }
+            for k, group in enumerate(self.groups)
+        }
+        return frame_by_group(rows, self.group_features)
 
     def to_json(self) -> str:
         """Returns the text of the policy file."""
@@ -195,7 +217,11 @@ class Policy:
 
     def describe(self, most: int | None = printout.MOST) -> str:
         """Returns the options, and the rule of the first `most` groups (None: of all)."""
-        return printout.describe(self.options, self.group_features, self.groups, self.rule, most)
+        rule = printout.describe(self.options, self.group_features, self.groups, self.rule, most)
+        notes = (f"{name!r}: {note!r}" for name, note in (self.metadata or {}).items())
+        return f"{rule}\nIts id is {self.id}." + f" Metadata: {', '.join(notes)}." * bool(
+            self.metadata
+        )
 
     def __repr__(self) -> str:
         return self.describe()
@@ -218,6 +244,13 @@ class Policy:
         return {group: k for k, group in enumerate(self.groups)}
 
     def _predict(self, scores: ArrayLike, groups: ArrayLike, keys: ArrayLike = None) -> Floats:
+        values, encoded, positions = self._read(scores, groups, keys)
+        return self.rule.take(positions).predict(values, encoded.codes)
+
+    def _read(
+        self, scores: ArrayLike, groups: ArrayLike, keys: ArrayLike
+    ) -> tuple[Floats, Groups, Ints]:
+        """Checks rows, and returns their scores, their groups, and each group's position."""
         values = read_scores(scores, self.options.scale)
         encoded = self.read_groups(groups)
         check_length("groups", len(encoded.codes), len(values))
@@ -225,7 +258,7 @@ class Policy:
         positions = self.positions(encoded.levels)
         if (positions < 0).any():
             self._flag_unknown(encoded, positions < 0)
-        return self.rule.take(positions).predict(values, encoded.codes)
+        return values, encoded, positions
 
     def _flag_unknown(self, groups: Groups, unknown_levels: Bools) -> None:
         rows = np.flatnonzero(unknown_levels.take(groups.codes))

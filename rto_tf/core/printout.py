@@ -24,6 +24,11 @@ def group_label(group: Group) -> str:
     )
 
 
+def figure(value: float | None) -> str:
+    """Returns a number to four digits, or "none"."""
+    return "none" if value is None or value != value else f"{value:.4g}"
+
+
 def table(
     header: Sequence[str], rows: Iterable[Sequence[str]], count: int, most: int | None = MOST
 ) -> list[str]:

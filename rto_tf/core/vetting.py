@@ -30,6 +30,8 @@ def vet_for_fit(sample: Sample, options: Options) -> None:
         raise InputError(
             "{@rho:labels} needs {@labels}, and none came. Pass them, or {@rho:optimal}."
         )
+    if sample.labelled is not None and (options.rho == "labels" or options.fairness.error_rates):
+        raise InputError("These options need {@labels} in every row. Drop the rows that have none.")
     options.fairness.vet(sample, options.goal)
     if sample.missing_rows or sample.missing_weight:
         warn(
@@ -42,10 +44,10 @@ def vet_for_fit(sample: Sample, options: Options) -> None:
             "treat them as unseen.",
             weightless=sample.weightless,
         )
-    _warn_of_lookalikes(sample.groups)
+    warn_of_lookalikes(sample.groups)
     _warn_of_small_groups(sample, options)
     _warn_of_lone_groups(sample, options.goal.within)
-    _warn_of_unused_merges(sample, options)
+    warn_of_unused_merges(sample, options)
     if options.scale.decides:
         warn_of_the_cutoff(sample, options)
     warn_if_epsilon_is_in_points(options)
@@ -102,7 +104,8 @@ def _missing_amount(sample: Sample) -> str:
     return f"{sample.missing_rows:,.0f} row{'' if sample.missing_rows == 1 else 's'}"
 
 
-def _warn_of_lookalikes(groups: Sequence[Group]) -> None:
+def warn_of_lookalikes(groups: Sequence[Group]) -> None:
+    """Warns of groups that are most likely one group, spelled in two ways."""
     spellings = collections.defaultdict(list)
     for group in groups:
         if not (isinstance(group, str) and group.isdigit()):
@@ -113,7 +116,7 @@ def _warn_of_lookalikes(groups: Sequence[Group]) -> None:
     if alike := [spelled for spelled in spellings.values() if len(spelled) > 1]:
         warn(
             "Some groups differ only by case or spaces, a full stop or the form of a character: "
-            "{alike!l}. Each gets its own threshold. If they are one group, spell them one way.",
+            "{alike!l}. Each counts as a group of its own. If they are one group, spell them one way.",
             alike=alike,
         )
 
@@ -150,7 +153,8 @@ def _warn_of_lone_groups(sample: Sample, within: tuple[str, ...]) -> None:
         )
 
 
-def _warn_of_unused_merges(sample: Sample, options: Options) -> None:
+def warn_of_unused_merges(sample: Sample, options: Options) -> None:
+    """Warns of a value to rename that no row has."""
     for feature, merge in options.regrouping.merges.items():
         if unused := [value for value in merge if (feature, value) not in sample.merged]:
             place = sample.features.index(feature)

@@ -29,10 +29,12 @@ def warn_of_misread_rows(sample: Sample, scale: Scale) -> None:
 
 
 def _warn_of_reversed_labels(sample: Sample, labels: Floats, base: Floats) -> None:
-    positives, yeses = sample.mean(labels), sample.mean(base)
+    if sample.labelled is not None and not sample.labelled.any():
+        return
+    positives, yeses = sample.labelled_mean(labels), sample.labelled_mean(base)
     if not 0 < positives < 1:
         return
-    covariance = sample.mean(base * labels) - positives * yeses
+    covariance = sample.labelled_mean(base * labels) - positives * yeses
     correlation = covariance / math.sqrt(positives * (1 - positives) * yeses * (1 - yeses) or 1)
     # Four standard errors under 0, so that chance alone hardly ever sets this off.
     if correlation < -max(0.1, 4 / math.sqrt(np.nansum(sample.effective_rows) or math.inf)):
@@ -70,15 +72,18 @@ def warn_of_the_cutoff(sample: Sample, options: Options) -> None:
             start=start,
             end=end,
         )
+    warn_of_ties(sample, options)
+
+
+def warn_of_ties(sample: Sample, options: Options, has_ramp: bool = True) -> None:
+    """Warns if many rows have a score exactly at the cutoff."""
+    scale = options.scale
     cutoff = float(scale.score_at(np.array(scale.cutoff)))
     rounding = sample.bucketing.rounding if sample.bucketing else 0.0
     least, most = cutoff - rounding, cutoff + rounding
-    if share := _share_over(0.01, sample, lambda scores: (least <= scores) & (scores <= most)):
-        _warn_of_ties(sample, options, share, least)
-
-
-def _warn_of_ties(sample: Sample, options: Options, share: float, tied: float) -> None:
-    scale, lower = options.scale, sample.scores[sample.scores < tied]
+    if not (share := _share_over(0.01, sample, lambda s: (least <= s) & (s <= most))):
+        return
+    lower = sample.scores[sample.scores < least]
     remedy = Message("If they count as a yes, add a little to every score.")
     if options.cutoff is not None:
         below = float(scale.x(lower.max(keepdims=True))[0]) if len(lower) else scale.domain[0]
@@ -90,7 +95,8 @@ def _warn_of_ties(sample: Sample, options: Options, share: float, tied: float) -
         )
     warn(
         "{share:.1%} of the rows have a score exactly at the cutoff. The base model is taken to "
-        "say yes only above it, and the ramp gives those rows an even chance. {remedy}",
+        "say yes only above it{ramp}. {remedy}",
+        ramp=", and the ramp gives those rows an even chance" * has_ramp,
         share=share,
         remedy=remedy,
     )

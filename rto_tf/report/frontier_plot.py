@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from rto_tf.core.review.audit_result import Audit
-from rto_tf.core.review.frontier import Frontier
+from rto_tf.core.review.frontier_result import Frontier
 from rto_tf.report import drawing
 
 _COSTS = {

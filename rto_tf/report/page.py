@@ -15,7 +15,7 @@ from rto_tf.core.messages import InputError
 from rto_tf.core.options import OPTION_NAMES, option_values
 from rto_tf.core.printout import group_label, reading_order
 from rto_tf.core.review.audit_result import Audit
-from rto_tf.core.review.frontier import Frontier
+from rto_tf.core.review.frontier_result import Frontier
 from rto_tf.report import drawing, figures
 from rto_tf.report.distributions_plot import distributions_plot
 from rto_tf.report.frontier_plot import frontier_plot

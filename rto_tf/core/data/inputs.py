@@ -72,8 +72,13 @@ def read_weights(sample_weight: ArrayLike, rows: int) -> Floats:
     return weights
 
 
-def read_labels(labels: ArrayLike, rows: int, scale: Scale, positive_label: Any = None) -> Floats:
-    """Returns labels as 0 or 1, or as numbers for regression. Nothing is recoded unasked."""
+def read_labels(
+    labels: ArrayLike, rows: int, scale: Scale, positive_label: Any = None, may_lack: bool = False
+) -> Floats:
+    """Returns labels as 0 or 1, or as numbers for regression. Nothing is recoded unasked.
+
+    With `may_lack`, a row that has no label gets NaN.
+    """
     if not scale.decides:
         if positive_label is not None:
             raise InputError(
@@ -81,11 +86,11 @@ def read_labels(labels: ArrayLike, rows: int, scale: Scale, positive_label: Any 
                 "out.",
                 positive_label=positive_label,
             )
-        return _column("labels", labels, rows)
+        return _column("labels", labels, rows, may_lack)
     column = factorize("labels", labels).used()
     check_length("labels", len(column.codes), rows)
     texts = [text_of("labels", level) for level in column.levels]
-    if None in texts:
+    if None in texts and not may_lack:
         missing = np.array([text is None for text in texts])[column.codes]
         raise InputError(
             "{@labels} must be given for every row, but {missing:,} of {rows:,} are missing "
@@ -112,7 +117,8 @@ def read_labels(labels: ArrayLike, rows: int, scale: Scale, positive_label: Any 
                 positive_label=positive_label,
                 found=found,
             )
-    return np.array([text == positive for text in texts], dtype=np.float64)[column.codes]
+    values = [np.nan if text is None else float(text == positive) for text in texts]
+    return np.array(values, dtype=np.float64)[column.codes]
 
 
 def check_length(name: str, length: int, rows: int) -> None:
@@ -147,7 +153,7 @@ def read_numbers(name: str, values: ArrayLike) -> Floats:
     )
 
 
-def _column(name: str, values: ArrayLike, rows: int) -> Floats:
+def _column(name: str, values: ArrayLike, rows: int, may_lack: bool = False) -> Floats:
     array = read_numbers(name, values)
     if array.ndim == 0 or array.shape[1:] not in ((), (1,)):
         raise InputError(
@@ -156,7 +162,9 @@ def _column(name: str, values: ArrayLike, rows: int) -> Floats:
             shape=array.shape,
         )
     check_length(name, len(array), rows)
-    _require_finite(name, array.reshape(-1))
+    _require_finite(
+        name, np.where(np.isnan(array), 0, array).ravel() if may_lack else array.ravel()
+    )
     return array.reshape(-1)
 
 

@@ -114,6 +114,10 @@ class Regrouping(Mapping[str, Any]):
         """Returns the part that must be applied to each row. Merges can wait for the sums."""
         return Regrouping({feature: self[feature] for feature in self.bands})
 
+    def of(self, feature: str) -> "Regrouping":
+        """Returns the part that concerns one feature."""
+        return Regrouping({feature: self[feature]} if feature in self else None)
+
     def features_among(self, features: tuple[str, ...]) -> tuple[str, ...]:
         """Returns the group features, which must include ours. One with no name takes ours."""
         if not features and len(self) == 1:

@@ -16,6 +16,8 @@ from rto_tf.core.types import ArrayLike, Bools, Floats, Group, Ints
 
 # A group's mean prediction over all of its rows, over those with label 1, and those with label 0.
 RateName = Literal["rate", "true_positive_rate", "false_positive_rate"]
+# Those, and a mean over the rows that have any label.
+MeanName = Literal[RateName, "labelled"]
 
 # A group with fewer effective rows than this has an uncertain rate.
 FEW_ROWS = 100
@@ -51,6 +53,8 @@ class Sample:
     codes: Ints
     weights: Floats | None
     labels: Floats | None
+    # The share of each point that has a label, or None if all have. The rest count as label 0.
+    labelled: Floats | None = None
     # One entry a group, in `group_order`. A size is NaN where it is not known.
     groups: tuple[Group, ...]
     rows: Floats
@@ -79,14 +83,14 @@ class Sample:
         # Rounding must not lift scores that tie at the cutoff above it.
         return scale.base(self.scores - self.bucketing.rounding)
 
-    def rate_of(self, rate: RateName, values: Floats) -> Floats:
+    def rate_of(self, rate: MeanName, values: Floats) -> Floats:
         """Returns each group's mean over the rows that count toward a rate; NaN if it has none."""
         if rate == "rate":
             return self.group_means(values)
         members, shares = self._members[rate]
         return self.group_means(values * members) / shares
 
-    def sizes(self, rate: RateName) -> Floats:
+    def sizes(self, rate: MeanName) -> Floats:
         """Returns the effective number of each group's rows that count toward a rate."""
         if rate == "rate":
             return self.effective_rows
@@ -100,11 +104,11 @@ class Sample:
             return self.effective_rows * shares
         return shares**2 / np.bincount(self.codes, squares * members, len(self.groups))
 
-    def has_rate(self, rate: RateName) -> Bools:
+    def has_rate(self, rate: MeanName) -> Bools:
         """Says for each group whether any of its rows count toward a rate."""
         return np.isfinite(self.totals if rate == "rate" else self._members[rate][1])
 
-    def counted(self, rate: RateName) -> Floats:
+    def counted(self, rate: MeanName) -> Floats:
         """Returns the weight with which each point counts toward a rate."""
         members = np.ones(len(self.scores)) if rate == "rate" else self._members[rate][0]
         return members if self.weights is None else members * self.weights
@@ -127,12 +131,19 @@ class Sample:
             codes=groups.searchsorted(self.codes[points]),
             weights=None if self.weights is None else self.weights[points],
             labels=None if self.labels is None else self.labels[points],
+            labelled=None if self.labelled is None else self.labelled[points],
             groups=tuple(self.groups[k] for k in groups.tolist()),
             rows=self.rows[groups],
             totals=self.totals[groups],
             effective_rows=self.effective_rows[groups],
             bucketing=bucketing,
         )
+
+    def rows_at(self, points: Ints | Bools, scale: Scale) -> "Sample":
+        """Returns the sample of some of the rows, every one of which has a label or none has."""
+        groups = Groups(self.codes[points], list(self.groups), self.features, self.dtypes)
+        labels, weights = (None if c is None else c[points] for c in (self.labels, self.weights))
+        return read_sample(self.scores[points], groups, scale, labels, weights)
 
     def has_one_answer(self, scale: Scale) -> bool:
         """Says whether the base model answers the same for every row."""
@@ -147,13 +158,15 @@ class Sample:
         return not spans_values and not np.ptp(self.base(scale))
 
     @functools.cached_property
-    def _members(self) -> dict[RateName, tuple[Floats, Floats]]:
-        """For each error rate, the share of each point that counts toward it, and of each group."""
+    def _members(self) -> dict[MeanName, tuple[Floats, Floats]]:
+        """For each mean over some rows, the share of each point that counts toward it, and of each group."""
         assert self.labels is not None
-        found: dict[RateName, tuple[Floats, Floats]] = {}
-        members: dict[RateName, Floats] = {
-            "true_positive_rate": self.labels,
-            "false_positive_rate": 1 - self.labels,
+        found: dict[MeanName, tuple[Floats, Floats]] = {}
+        labelled = np.ones(len(self.labels)) if self.labelled is None else self.labelled
+        members: dict[MeanName, Floats] = {
+            "labelled": labelled,
+            "true_positive_rate": labelled * self.labels,
+            "false_positive_rate": labelled * (1 - self.labels),
         }
         for rate, counted in members.items():
             shares = self.group_means(counted)
@@ -164,6 +177,12 @@ class Sample:
         """Returns each group's weighted mean of one value a point."""
         weighted = values if self.weights is None else values * self.weights
         return np.bincount(self.codes, weighted, len(self.groups)) / self.totals
+
+    def labelled_mean(self, values: Floats) -> float:
+        """Returns the weighted mean over the rows that have a label."""
+        if self.labelled is None:
+            return self.mean(values)
+        return self.mean(values * self.labelled) / self.mean(self.labelled)
 
     def mean(self, values: Floats) -> float:
         """Returns the weighted mean of one value a point."""
@@ -184,6 +203,7 @@ def read_sample(
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
     positive_label: Any = None,
+    labels_may_lack: bool = False,
 ) -> Sample:
     """Checks a user's columns, and keeps the rows that have a group and a weight above 0."""
     values = inputs.read_scores(scores, scale)
@@ -192,7 +212,7 @@ def read_sample(
     inputs.check_length("groups", len(groups.codes), count)
     weights = None if sample_weight is None else inputs.read_weights(sample_weight, count)
     if labels is not None:
-        labels = inputs.read_labels(labels, count, scale, positive_label)
+        labels = inputs.read_labels(labels, count, scale, positive_label, labels_may_lack)
 
     levels, codes = groups.levels, groups.codes
     present = np.bincount(codes, minlength=len(levels))
@@ -216,6 +236,9 @@ def read_sample(
         values, codes = values[kept], codes[kept]
         weights = None if weights is None else weights[kept]
         labels = None if labels is None else labels[kept]
+    labelled = None
+    if labels_may_lack and labels is not None and np.isnan(labels).any():
+        labels, labelled = np.nan_to_num(labels), 1.0 - np.isnan(labels)
     effective = group_rows
     if weights is not None:
         effective = 1 / np.bincount(codes, (weights / group_totals[codes]) ** 2, len(names))
@@ -224,6 +247,7 @@ def read_sample(
         codes=codes,
         weights=weights,
         labels=labels,
+        labelled=labelled,
         groups=tuple(names),
         rows=group_rows,
         totals=group_totals,

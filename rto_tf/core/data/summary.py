@@ -18,8 +18,8 @@ CELLS = 2**18
 _CELLS_PER_GROUP = 32
 # Rows wait until there are this many, as adding a few costs almost as much as adding many.
 _WAITING_ROWS = 2**17
-# Σ weight, Σ weight·x, Σ weight·label and Σ weight².
-_SUMS = 4
+# Σ weight, Σ weight·x, Σ weight·label, Σ weight², and Σ weight of the rows with no label.
+_SUMS = 5
 
 # Given a batch, numbers each row's piece from 0 to 2.
 Pieces = Callable[[Sample], Ints]
@@ -55,7 +55,10 @@ class Summary:
             self._group_sums = np.pad(self._group_sums, [(0, 0), (0, added)])
             self._group_sums[0, numbers] += batch.rows
             if batch.labels is not None and not self._scale.decides:
-                errors = batch.group_means((batch.scores - batch.labels) ** 2)
+                errors = (batch.scores - batch.labels) ** 2
+                errors = batch.group_means(
+                    errors if batch.labelled is None else errors * batch.labelled
+                )
                 self._group_sums[1, numbers] += errors * batch.totals
             self._waiting.add(self._entries(batch))
             if self._waiting.rows >= _WAITING_ROWS:
@@ -126,10 +129,13 @@ class Summary:
             tags += (2 * labels + scale.base(scores)).astype(np.int64)
         numbers = np.array([self._numbers[group] for group in batch.groups])
         keys = cell_keys(numbers[batch.codes], scores, tags)
-        return [keys, scores, weights, weights * scale.x(scores), weights * labels, weights**2]
+        unlabelled = np.zeros(len(scores)) if batch.labelled is None else 1 - batch.labelled
+        factors = (scale.x(scores), labels, weights, unlabelled)
+        return [keys, scores, weights, *(weights * factor for factor in factors)]
 
     def _sample(self, keys: Ints, columns: Floats) -> Sample:
-        least, most, weights, x, labels, squares = columns
+        least, most, weights, x, labels, squares, unlabelled = columns
+        labelled = weights - unlabelled
         groups = self._groups()
         numbers = np.array([self._numbers[group] for group in groups], dtype=np.int64)
         codes = np.argsort(numbers)[groups_of(keys)]
@@ -137,13 +143,14 @@ class Summary:
         rows, errors = self._group_sums[:, numbers]
         with np.errstate(divide="ignore", invalid="ignore"):
             effective = totals**2 / np.bincount(codes, squares, len(groups))
-            base_error = float(errors.sum() / totals.sum()) if self._labelled else np.nan
+            base_error = float(errors.sum() / labelled.sum()) if self._labelled else np.nan
         return Sample(
             # A rule is straight in x, so a bucket stands at the mean of x.
             scores=np.clip(self._scale.score_at(x / weights), least, most),
             codes=codes,
             weights=weights,
-            labels=labels / weights if self._labelled else None,
+            labels=labels / np.where(labelled > 0, labelled, 1) if self._labelled else None,
+            labelled=labelled / weights if unlabelled.any() else None,
             groups=groups,
             rows=rows,
             totals=totals,

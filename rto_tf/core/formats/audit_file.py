@@ -20,6 +20,9 @@ _GROUP_VERSION_1 = (
     *("true_positive_rate_before", "true_positive_rate"),
     *("false_positive_rate_before", "false_positive_rate"),
 )
+# Fields that came later. They change the meaning of no other, so files of any version have them.
+_ADDED = ("policy_id", "before", "after")
+_GROUP_ADDED = ("error_increase",)
 
 
 def content(
@@ -27,15 +30,16 @@ def content(
 ) -> dict[str, Any]:
     """Returns the fields of the file, as values that `json.dumps` accepts."""
     policy = json.loads(policy_json)
+    names, group_names = (*_VERSION_1, *_ADDED), (*_GROUP_VERSION_1, *_GROUP_ADDED)
     return {
         "format": FORMAT,
-        # Version 2 has the same fields, but its policy may have another criterion or favourable
-        # side, and the gaps and gains then follow that.
-        "format_version": policy["format_version"],
+        # In version 2 the gaps and the gains may follow another criterion or favourable side, or
+        # leave small groups out.
+        "format_version": 2 if figures["after"]["min_share"] else policy["format_version"],
         "policy": policy,
-        **{name: figures[name] for name in _VERSION_1},
+        **{name: figures[name] for name in names},
         "groups": [
-            {"group": list(parts_of(group)), **{name: found[name] for name in _GROUP_VERSION_1}}
+            {"group": list(parts_of(group)), **{name: found[name] for name in group_names}}
             for group, found in groups.items()
         ],
     }

@@ -22,16 +22,21 @@ def held_out_interval(rates: Floats, effective_rows: Floats, miss: float) -> tup
     holds at every n, and is never wider than `dkw_radius`.
     """
     allowed = 2 * dkw_radius(effective_rows, miss) ** 2
+    low, high = farthest_rates(rates, allowed, np.array([[0.0], [1.0]]))
+    return low, high
+
+
+def farthest_rates(rates: Floats, allowed: Floats, end: Floats | float) -> Floats:
+    """Returns the q nearest to `end`, which is 0 or 1, for which KL(rate ‖ q) ≤ `allowed`."""
     rates = np.clip(rates, 0, 1)
-    inside, outside = np.stack([rates, rates]), np.stack([0 * rates, 0 * rates + 1])
+    inside, outside = rates + 0 * allowed + 0 * end, end + 0 * allowed + 0 * rates
     for _ in range(45):
         middle = (inside + outside) / 2
         is_inside = (
             _relative_entropy(rates, middle) + _relative_entropy(1 - rates, 1 - middle) <= allowed
         )
         inside, outside = np.where(is_inside, middle, inside), np.where(is_inside, outside, middle)
-    low, high = np.where(np.isnan(allowed), np.nan, outside)
-    return low, high
+    return outside
 
 
 def mean_radius(variances: Floats, effective_rows: Floats, miss: float) -> Floats:

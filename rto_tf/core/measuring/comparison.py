@@ -90,6 +90,12 @@ class Comparison(ABC):
         """Says for each group whether nothing bounds its true figure."""
         return ~np.isfinite(self.radii)
 
+    @property
+    def has_bound(self) -> bool:
+        """Whether some groups are compared, and each of them has an interval."""
+        compared = self.comparable()
+        return bool(compared) and not self.lacking[np.concatenate(compared)].any()
+
     def comparable(self, present: Bools | None = None) -> list[Ints]:
         """Returns the groups, among those `present`, of each stratum that has two or more."""
         strata = members_of(self.strata, int(self.strata.max()) + 1)

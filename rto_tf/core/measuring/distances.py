@@ -89,7 +89,7 @@ class Distances(Comparison):
 
     @property
     def widest(self) -> Pair | None:
-        if self.lacking.any() or not self.comparable():
+        if not self.has_bound:
             return None
         margin, j, k = self._largest_two(self.radii)
         return min(self.gap + margin, 1.0), j, k

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from rto_tf.core.data.scales import Scale
 from rto_tf.core.measuring.comparison import Comparison
 from rto_tf.core.measuring.distances import Distances
 from rto_tf.core.measuring.rates import Rates
-from rto_tf.core.types import Floats, Ints
+from rto_tf.core.types import Bools, Floats, Ints
 
 # What groups can be compared on.
 Compared: TypeAlias = RateName | Literal["distribution"]
@@ -30,6 +30,7 @@ class Outcomes:
         errors: The most that each bucket's mean outcome can differ from the one given.
         steepness: The most that an outcome changes for a change of 1 in the score.
         within: The features whose values make a stratum.
+        min_share: A group with less of the weight than this is compared with no other.
     """
 
     sample: Sample
@@ -40,18 +41,19 @@ class Outcomes:
     errors: Floats | None = None
     steepness: float = 1.0
     within: tuple[str, ...] = ()
+    min_share: float = 0.0
     _measured: dict[RateName, Rates] = dataclasses.field(default_factory=dict, init=False)
 
     @classmethod
     def of_base(
-        cls, sample: Sample, scale: Scale, confidence: float = 0.95, within: tuple[str, ...] = ()
+        cls, sample: Sample, scale: Scale, confidence: float = 0.95, **compared: Any
     ) -> "Outcomes":
         """Measures the base model. It was fixed before any rows were drawn, so all are held out."""
         errors, bucketing = None, sample.bucketing
         if bucketing is not None and scale.decides:
             least, most = bucketing.least + bucketing.rounding, bucketing.most - bucketing.rounding
             errors = scale.base(most) - scale.base(least)
-        return cls(sample, scale, sample.base(scale), confidence, True, errors, within=within)
+        return cls(sample, scale, sample.base(scale), confidence, True, errors, **compared)
 
     def rates(self, name: RateName = "rate", shared_by: int = 1) -> Rates:
         """Returns one rate of each group. `shared_by` rates share the chance of a miss."""
@@ -64,7 +66,7 @@ class Outcomes:
         """Returns what a criterion compares, with bounds that all hold at once."""
         miss = (1 - self.confidence) / len(names)
         return tuple(
-            Distances.of(self.sample, self.values, self._strata, miss)
+            Distances.of(self.sample, self.values, self.strata, miss)
             if name == "distribution"
             else self.rates(name, len(names))
             for name in names
@@ -78,11 +80,12 @@ class Outcomes:
         """
         if self.sample.labels is None:
             return None
-        return self.sample.mean(self.scale.quality(self.values, self.sample.labels))
+        return self.sample.labelled_mean(self.scale.quality(self.values, self.sample.labels))
 
     @functools.cached_property
-    def _strata(self) -> Ints:
-        return self.sample.strata(self.within)
+    def strata(self) -> Ints:
+        """Numbers each group's stratum. Only groups of one stratum are compared."""
+        return set_apart(self.sample.strata(self.within), self.sample.shares < self.min_share)
 
     def _rates(self, name: RateName) -> Rates:
         sample = self.sample
@@ -93,9 +96,10 @@ class Outcomes:
             sizes=sample.sizes(name),
             variances=None if self.scale.decides else self._variances(values),
             slack=0 * values if self.errors is None else sample.rate_of(name, self.errors),
-            strata=self._strata,
+            strata=self.strata,
             miss=1 - self.confidence,
             held_out=self.held_out,
+            confidence=self.confidence,
         )
 
     def _variances(self, means: Floats) -> Floats:
@@ -110,6 +114,14 @@ class Outcomes:
         ).clip(0)
         variances += self.steepness**2 * sample.group_means(above * below)
         return np.where(sample.group_means(1.0 * overflows) > _MOST_OVERFLOW, np.nan, variances)
+
+
+def set_apart(strata: Ints, left_out: Bools) -> Ints:
+    """Gives each group that is left out a stratum of its own."""
+    if not left_out.any():
+        return strata
+    own = np.where(left_out, strata.max() + np.cumsum(left_out), strata)
+    return np.unique(own, return_inverse=True)[1]
 
 
 def gap_of(compared: tuple[Comparison, ...]) -> float:

@@ -8,6 +8,7 @@ import numpy as np
 from rto_tf.core.data.scales import Scale
 from rto_tf.core.measuring import bounds
 from rto_tf.core.measuring.comparison import Comparison, Pair
+from rto_tf.core.measuring.pair_bound import PairBound
 from rto_tf.core.types import Floats
 
 
@@ -19,11 +20,13 @@ class Rates(Comparison):
         values: NaN for a group that has no such rows.
         variances: Those of the outcomes, where they are not chances.
         held_out: Whether the outcomes come from a rule that was fixed before these rows were drawn.
+        confidence: That of the bounds on the gap and the ratio.
     """
 
     values: Floats
     variances: Floats | None
     held_out: bool
+    confidence: float
 
     @property
     def typical(self) -> Floats:
@@ -67,11 +70,40 @@ class Rates(Comparison):
     def radii(self) -> Floats:
         return abs(np.array(self.interval) - self.values).max(axis=0)
 
-    @property
+    @functools.cached_property
     def widest(self) -> Pair | None:
-        if self.lacking.any() or not self.comparable():
+        if not self.has_bound:
             return None
-        return self._farthest(*self.interval)
+        return self._pairs.greatest(np.subtract) if self._pairs else self._farthest(*self.interval)
+
+    def ratio_bound(self, scale: Scale) -> float | None:
+        """Returns a lower bound on the true `ratio`; None if there is none."""
+        ratio = self.ratio(scale)
+        if ratio is None or not self.has_bound:
+            return None
+        is_low = scale.decides and scale.favourable == "low"
+
+        def negative_ratio(most: Floats, least: Floats) -> Floats:
+            lower, higher = (1 - most, 1 - least) if is_low else (least, most)
+            return -lower / np.maximum(higher, 1e-300)
+
+        if self._pairs:
+            return min(-self._pairs.greatest(negative_ratio)[0], ratio) + 0.0
+        low, high = self.interval
+        ratios = []
+        for groups in self.comparable():
+            tops, bottoms = (groups[np.argsort(ends[groups])[:2]] for ends in (-high, low))
+            pairs = -negative_ratio(high[tops, None], low[bottoms])
+            ratios.append(pairs[tops[:, None] != bottoms].min())
+        return float(np.clip(min(ratios), 0, ratio))
+
+    @functools.cached_property
+    def _pairs(self) -> PairBound | None:
+        """The tighter bound, where it holds."""
+        if not self.held_out or self.variances is not None:
+            return None
+        low, high = self.values - self.slack, self.values + self.slack
+        return PairBound(low, high, self.sizes, self.comparable(), 1 - self.confidence)
 
     def certain_excess(self, errors: Floats, scale: Scale, min_ratio: float) -> Pair:
         low, high = self.interval

@@ -1,13 +1,17 @@
 """What an audit found."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rto_tf.core.formats import audit_file
+from rto_tf.core.frames import frame_by_group
 from rto_tf.core.measuring.comparison import Comparison
+from rto_tf.core.measuring.sums import ERROR_RATES
+from rto_tf.core.messages import listing
 from rto_tf.core.policy import Policy
-from rto_tf.core.printout import group_label, listing_order, table
+from rto_tf.core.printout import figure, group_label, listing_order, reading_order, table
+from rto_tf.core.review.measurement import Measurement
 from rto_tf.core.types import Floats, Group
 
 
@@ -34,6 +38,8 @@ class GroupAudit:
     true_positive_rate: float | None = None
     false_positive_rate_before: float | None = None
     false_positive_rate: float | None = None
+    # For regression, how much the group's mean squared error rises.
+    error_increase: float | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -69,6 +75,8 @@ class Audit:
             An Evaluator's histogram yields only the increase.
         missing_share: The share of the weight in rows with no group. No other figure counts them.
         groups: {group: GroupAudit}, groups that the policy has not seen included.
+        before, after: A `Measurement` of the base model and one of the policy: plain rates, ratios,
+            error rates, and the same by other attributes.
     """
 
     policy: Policy
@@ -85,12 +93,28 @@ class Audit:
     error_increase: float | None = None
     missing_share: float
     groups: Mapping[Group, GroupAudit]
+    before: Measurement
+    after: Measurement
     evidence: Evidence = dataclasses.field(compare=False)
 
     def to_dict(self) -> dict[str, Any]:
         """Returns the audit, its policy included, as values that `json.dumps` accepts."""
         groups = {group: vars(found) for group, found in self.groups.items()}
-        return audit_file.content(self.policy.to_json(), vars(self), groups)
+        sides = {"before": self.before.to_dict(), "after": self.after.to_dict()}
+        figures = {**vars(self), **sides, "policy_id": self.policy.id}
+        return audit_file.content(self.policy.to_json(), figures, groups)
+
+    def to_frame(self) -> Any:
+        """Returns a pandas DataFrame with a row for each group."""
+        rows = {
+            group: {
+                **vars(found),
+                "ratio_before": self.before.groups[group].ratio,
+                "ratio": self.after.groups[group].ratio,
+            }
+            for group, found in self.groups.items()
+        }
+        return frame_by_group(rows, self.policy.group_features)
 
     def __str__(self) -> str:
         bound = "no bound can be given"
@@ -119,12 +143,25 @@ class Audit:
             lines.append(f"Mean squared error: changes by {self.error_increase:+.4g}")
         if self.missing_share:
             lines.append(f"Left out, as they have no group: {self.missing_share:.2%} of the rows")
-        if self.policy.min_ratio != 1:
+        if 0 < self.after.unlabelled_share < 1:
+            share = self.after.unlabelled_share
+            lines.append(f"No label: {share:.2%} of the rows, which count in rates")
+        if self.after.left_out:
+            small = listing(self.after.left_out, group_label)
+            lines.append(f"Left out of the comparisons, as too small a share: {small}")
+        lines += _changes(
+            self.before, self.after, with_gap=self.policy.options.fairness.one_rate != "rate"
+        )
+        if self.policy.min_ratio != 1 and self.policy.options.fairness.error_rates:
             lines.append(_ratios(self))
         if self.policy.favourable == "low" and self.policy.options.scale.decides:
             lines.append("Low scores are favourable, so a rate is the share that is flagged.")
         for compared in zip(self.evidence.compared_before, self.evidence.compared, strict=True):
             lines += _table(self, *compared)
+        for name, after in self.after.by.items():
+            before = self.before.by[name]
+            lines += ["", f"By {group_label(name)}:", *_changes(before, after, with_gap=True)]
+            lines += _table_by(before, after)
         return "\n".join(lines)
 
     __repr__ = __str__
@@ -142,17 +179,49 @@ def _ratios(audit: Audit) -> str:
         for each in (audit.evidence.compared_before, audit.evidence.compared)
     )
     figures = ("none" if ratio is None else f"{ratio:.4g}" for ratio in (before, after))
-    return "Lowest favourable rate over highest: {} before, {} after".format(*figures)
+    title = audit.evidence.compared[0].title
+    return "Ratio in {}s: {} before, {} after".format(title, *figures)
+
+
+def _changes(before: Measurement, after: Measurement, with_gap: bool) -> Iterator[str]:
+    """Yields a line for each figure of two measurements that both have."""
+    titles = (
+        {"gap": "Gap in rates" if after.terms.scale.decides else "Gap in means"} if with_gap else {}
+    )
+    titles["ratio"] = "Lowest favourable rate over highest"
+    titles |= {f"{rate}_gap": f"Gap in {rate.replace('_', ' ')}s" for rate in ERROR_RATES}
+    for name, title in titles.items():
+        old, new = getattr(before, name), getattr(after, name)
+        if old is not None or new is not None:
+            bound = getattr(after, f"{name}_bound", None)
+            side = "at least" if name == "ratio" else "at most"
+            line = f"{title}: {figure(old)} before, {figure(new)} after"
+            yield line + ("" if bound is None else f"; {side} {bound:.4g}")
+    if with_gap and after.missing_rows:
+        yield f"Unknown: {after.missing_rows:,} rows"
+
+
+def _table_by(before: Measurement, after: Measurement) -> list[str]:
+    def cells(group: Group) -> list[str]:
+        old, new = before.groups[group], after.groups[group]
+        name = group_label(group) + " (left out)" * new.left_out
+        rows = "?" if new.rows is None else f"{new.rows:,}"
+        return [name, rows, *map(figure, (old.rate, new.rate, new.ratio))]
+
+    rows = map(cells, sorted(after.groups, key=reading_order))
+    return table(("group", "rows", "before", "after", "ratio after"), rows, len(after.groups))
 
 
 def _table(audit: Audit, before: Comparison, after: Comparison) -> list[str]:
     groups, found = list(audit.groups), list(audit.groups.values())
+    counted = {"true_positive_rate": "positives", "false_positive_rate": "negatives"}
+    counts = [getattr(g, counted.get(after.name, "rows")) for g in audit.after.groups.values()]
     lacking = after.lacking
     rows = (
         (
             group_label(groups[k]) + ("" if found[k].known else " (unseen)"),
-            "?" if found[k].rows is None else f"{found[k].rows:,}",
-            *(f"{each.typical[k]:.4g}".replace("nan", "none") for each in (before, after)),
+            "?" if counts[k] is None else f"{counts[k]:,}",
+            *(figure(each.typical[k]) for each in (before, after)),
             "none" if lacking[k] else after.in_words(k),
         )
         for k in listing_order(groups, audit.policy.options)

@@ -4,13 +4,15 @@ import numpy as np
 
 from rto_tf.core.data.sample import Sample, members_of
 from rto_tf.core.policy import Policy
-from rto_tf.core.types import Floats
+from rto_tf.core.types import Floats, Ints
 
 RESAMPLES = 200
 _CHUNK = 8192
 
 
-def resample(policies: list[Policy], sample: Sample, seed: int) -> tuple[Floats | None, Floats]:
+def resample(
+    policies: list[Policy], sample: Sample, strata: Ints, seed: int
+) -> tuple[Floats | None, Floats]:
     """Returns the gap, and the accuracy or error, of each policy (columns) in each resample (rows).
 
     A resample multiplies each row's weight by an exponential draw (the Bayesian bootstrap), so
@@ -20,7 +22,7 @@ def resample(policies: list[Policy], sample: Sample, seed: int) -> tuple[Floats 
     options, random = policies[0].options, np.random.default_rng(seed)
     rules = [policy.rule_for(sample.groups) for policy in policies]
     counted = [sample.counted(name) for name in options.fairness.compares if name != "distribution"]
-    row_weights, strata = sample.counted("rate"), sample.strata(options.goal.within)
+    row_weights = sample.counted("rate" if sample.labelled is None else "labelled")
     members, shape = members_of(sample.codes, len(sample.groups)), (RESAMPLES, len(policies))
     gaps, qualities, overall = np.zeros(shape), np.zeros(shape), np.zeros((RESAMPLES, 1))
     for groups in members_of(strata, int(strata.max()) + 1):

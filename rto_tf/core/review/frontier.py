@@ -1,12 +1,13 @@
 """What each ε costs: accuracy, or error, and the gap for a range of ε."""
 
 import dataclasses
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from rto_tf.core.checks import check_confidence, check_seed
+from rto_tf.core.checks import check_confidence, check_seed, check_whole
 from rto_tf.core.data.groups import read_feature_names, read_groups
 from rto_tf.core.data.sample import Sample, read_sample
 from rto_tf.core.fitting import policies_for
@@ -14,59 +15,14 @@ from rto_tf.core.measuring.outcomes import Outcomes, costs, gap_of
 from rto_tf.core.messages import InputError, silenced, warn
 from rto_tf.core.options import Options, options_named
 from rto_tf.core.policy import Policy
-from rto_tf.core.printout import table
 from rto_tf.core.review.audit_result import Audit
 from rto_tf.core.review.bootstrap import resample
+from rto_tf.core.review.frontier_result import Frontier, FrontierPoint
 from rto_tf.core.types import ArrayLike
 from rto_tf.core.vetting import vet_for_audit, vet_for_fit, warn_if_epsilon_is_in_points
 
-_POINTS = 13
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class FrontierPoint:
-    """The policy for one ε, and how it does. A band is (low, high), on held-out rows only."""
-
-    epsilon: float
-    policy: Policy
-    gap: float
-    accuracy: float | None = None
-    error: float | None = None
-    error_increase: float | None = None
-    gap_band: tuple[float, float] | None = None
-    accuracy_band: tuple[float, float] | None = None
-    error_band: tuple[float, float] | None = None
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
-class Frontier:
-    """The trade-off, by rising ε, beside the base model's figures. See `rto_tf.frontier`."""
-
-    points: tuple[FrontierPoint, ...]
-    held_out: bool
-    confidence: float
-    gap_before: float
-    accuracy_before: float | None = None
-    error_before: float | None = None
-
-    def __str__(self) -> str:
-        names = [
-            name
-            for name in ("gap", "accuracy", "error", "error_increase")
-            if getattr(self.points[0], name) is not None
-        ]
-        rows = [[f"{p.epsilon:.4g}", *(_cell(p, name) for name in names)] for p in self.points]
-        before = (getattr(self, f"{name}_before", 0.0) for name in names)
-        rows.append(["base model", *(f"{value:.4g}" for value in before)])
-        bands = (
-            f", with {self.confidence * 100:g}% bands"
-            if self.points[0].gap_band or self.points[0].error_band
-            else ""
-        )
-        title = f"Frontier on {'held-out rows' if self.held_out else 'the fit rows'}{bands}"
-        return "\n".join([title, *table(["epsilon", *names], rows, len(rows), None)])
-
-    __repr__ = __str__
+# The default values of ε take at most this many round steps.
+_MOST_STEPS = 15
 
 
 def frontier(
@@ -76,6 +32,7 @@ def frontier(
     *,
     epsilons: Sequence[float] | None = None,
     test: tuple[ArrayLike, ...] | None = None,
+    folds: int | None = None,
     sample_weight: ArrayLike | None = None,
     group_features: Sequence[str] | None = None,
     positive_label: Any = None,
@@ -87,16 +44,18 @@ def frontier(
 
     Args:
         scores, groups, labels, sample_weight, group_features: The fit rows, as for `rto_tf.fit`.
-        epsilons: By default 13 values, from 0 to the base model's gap.
+        epsilons: By default round values, from 0 to the base model's gap.
         test: Held-out (scores, groups, labels), or those and weights. With it, the figures are
             of these rows, and each has a bootstrap band. Without it, they are of the fit rows.
+        folds: In place of `test`, the rows are dealt into this many folds, and each is measured
+            under a fit on the others. A figure is the mean over the folds. A gap is then that of a
+            fold's few rows, so it errs on the high side. Each point's policy is fitted on all rows.
         positive_label: The label that means yes, for labels other than 0 and 1.
         confidence: The share of 200 resamples of the test rows that a band covers.
-        seed: Seeds those resamples.
+        seed: Seeds those resamples, or the folds.
         **options: Other options of `rto_tf.fit`, such as `score_type`, `gamma` and `rho`.
     """
     settings = _settings(options)
-    confidence, seed = check_confidence(confidence), check_seed("seed", seed)
     if test is not None and not (isinstance(test, tuple | list) and len(test) in (3, 4)):
         raise InputError(
             "`test` must be (scores, groups, labels), or those and weights; got {test!r}.",
@@ -107,16 +66,48 @@ def frontier(
         settings.scale,
     )
     sample = read_sample(scores, encoded, scale, labels, sample_weight, positive_label)
-    policies = _policies(sample, settings, epsilons)
-    if test is not None:
+
+    def read_test(policy: Policy) -> Sample:
+        assert test is not None
         try:
-            encoded = policies[0].read_groups(test[1])
             weights = test[3] if len(test) == 4 else None
-            sample = read_sample(test[0], encoded, scale, test[2], weights, positive_label)
-            vet_for_audit(sample, policies[0])
+            own = policy.read_groups(test[1])
+            return read_sample(test[0], own, scale, test[2], weights, positive_label)
         except ValueError as error:
             raise InputError("In {@test}: {error}", error=error) from None
-    return _measure(policies, sample, test is not None, confidence, seed)
+
+    return frontier_of(
+        sample, settings, epsilons, read_test if test else None, folds, confidence, seed
+    )
+
+
+def frontier_of(
+    sample: Sample,
+    options: Options,
+    epsilons: Any = None,
+    read_test: Callable[[Policy], Sample] | None = None,
+    folds: int | None = None,
+    confidence: float = 0.95,
+    seed: int = 0,
+) -> Frontier:
+    """Returns the frontier of checked rows. `read_test` returns test rows, given any policy."""
+    confidence, seed = check_confidence(confidence), check_seed("seed", seed)
+    if folds is not None and read_test:
+        raise InputError(
+            "{@folds} is for when there are no {@test} rows. Leave one of the two out."
+        )
+    if folds is not None:
+        check_whole("folds", folds, 2, 100)
+    policies = _policies(sample, options, epsilons)
+    if folds is not None:
+        return _cross_validated(policies, sample, int(folds), confidence, seed)
+    if read_test:
+        sample = read_test(policies[0])
+        try:
+            vet_for_audit(sample, policies[0])
+        except InputError as error:
+            raise InputError("In {@test}: {error}", error=error) from None
+    return _measure(policies, sample, bool(read_test), confidence, seed)
 
 
 def frontier_around(audit: Audit, fit: Sample, test: Sample | None) -> Frontier | None:
@@ -126,7 +117,7 @@ def frontier_around(audit: Audit, fit: Sample, test: Sample | None) -> Frontier 
     """
     options = audit.policy.options
     highest = max(audit.gap_before, options.epsilon)
-    epsilons = [options.epsilon, *np.linspace(0, highest, _POINTS).tolist()]
+    epsilons = [options.epsilon, *_round_steps(highest)]
     try:
         # Any warning would be about the trial fits, not about the user's policy.
         with silenced():
@@ -137,7 +128,12 @@ def frontier_around(audit: Audit, fit: Sample, test: Sample | None) -> Frontier 
             error=error,
         )
         return None
-    return _measure(policies, test or fit, test is not None, audit.confidence, 0)
+    measured = test or fit
+    if audit.accuracy is None and audit.error_increase is None:
+        measured = dataclasses.replace(measured, labels=None, labelled=None)
+    return _measure(
+        policies, measured, test is not None, audit.confidence, 0, audit.after.terms.min_share
+    )
 
 
 def _settings(options: dict[str, Any]) -> Options:
@@ -154,7 +150,7 @@ def _policies(sample: Sample, options: Options, epsilons: Any) -> list[Policy]:
     vet_for_fit(sample, options)
     if epsilons is None:
         base = Outcomes.of_base(sample, options.scale, within=options.goal.within)
-        epsilons = np.linspace(0, gap_of(base.compare(options.fairness.compares)), _POINTS)
+        epsilons = _round_steps(gap_of(base.compare(options.fairness.compares)))
     if np.ndim(epsilons) != 1 or not len(epsilons):
         raise InputError("{@epsilons} must be a list of numbers; got {given!r}.", given=epsilons)
     policies = policies_for(sample, options, epsilons)
@@ -162,18 +158,71 @@ def _policies(sample: Sample, options: Options, epsilons: Any) -> list[Policy]:
     return policies
 
 
+def _round_steps(highest: float) -> list[float]:
+    """Returns the multiples of a round step, from 0 to the first that is not under `highest`."""
+    if highest < 1e-290:
+        return [0.0]
+    power = 10.0 ** math.floor(math.log10(highest / _MOST_STEPS))
+    step = next(power * k for k in (1, 2, 5, 10) if power * k * _MOST_STEPS >= highest * (1 - 1e-9))
+    return [float(f"{step * k:.3g}") for k in range(math.ceil(highest / step - 1e-9) + 1)]
+
+
+def _cross_validated(
+    policies: list[Policy], sample: Sample, folds: int, confidence: float, seed: int
+) -> Frontier:
+    options, epsilons = policies[0].options, [policy.epsilon for policy in policies]
+    if sample.bucketing is not None or sample.rows.min() < folds:
+        raise InputError(
+            "{@folds=}{folds} needs all rows in memory, and at least that many in each group; the "
+            "smallest group has {rows:,.0f}. Merge small groups, or pass {@test} rows instead.",
+            folds=folds,
+            rows=sample.rows.min(),
+        )
+    # Dealt out in turn, so that each fold has its share of every group and label.
+    labels = sample.labels if sample.labels is not None and options.scale.decides else sample.codes
+    order = np.lexsort((np.random.default_rng(seed).random(len(labels)), labels, sample.codes))
+    fold_of = np.argsort(order) % folds
+    results = []
+    for fold in range(folds):
+        fit, test = (
+            sample.rows_at(rows, options.scale) for rows in (fold_of != fold, fold_of == fold)
+        )
+        with silenced():
+            results.append(_measure(_policies(fit, options, epsilons), test, False, confidence, 0))
+
+    def means(each: Sequence[Any], names: Sequence[str]) -> dict[str, Any]:
+        known = (name for name in names if getattr(each[0], name) is not None)
+        return {name: float(np.mean([getattr(one, name) for one in each])) for name in known}
+
+    names, by_epsilon = (
+        ("gap", "accuracy", "error", "error_increase"),
+        zip(*(r.points for r in results), strict=True),
+    )
+    points = (
+        FrontierPoint(epsilon=policy.epsilon, policy=policy, **means(each, names))
+        for policy, each in zip(policies, by_epsilon, strict=True)
+    )
+    base = means(results, ("gap_before", "accuracy_before", "error_before"))
+    return Frontier(points=tuple(points), held_out=True, confidence=confidence, folds=folds, **base)
+
+
 def _measure(
-    policies: list[Policy], sample: Sample, held_out: bool, confidence: float, seed: int
+    policies: list[Policy],
+    sample: Sample,
+    held_out: bool,
+    confidence: float,
+    seed: int,
+    min_share: float = 0.0,
 ) -> Frontier:
     scale, compares = policies[0].options.scale, policies[0].options.fairness.compares
     within = policies[0].options.goal.within
-    before, points = Outcomes.of_base(sample, scale, within=within), []
+    before, points = Outcomes.of_base(sample, scale, within=within, min_share=min_share), []
     # Buckets cannot be resampled.
     has_bands = held_out and sample.bucketing is None
-    bands = _bands(policies, sample, confidence, seed) if has_bands else [{} for _ in policies]
+    bands = _bands(policies, before, seed, confidence) if has_bands else [{} for _ in policies]
     for policy, band in zip(policies, bands, strict=True):
         h = policy.rule_for(sample.groups).predict(sample.scores, sample.codes)
-        after = Outcomes(sample, scale, h, within=within)
+        after = Outcomes(sample, scale, h, within=within, min_share=min_share)
         cost: dict[str, Any] = costs(before, after)
         base = {name: cost.pop(name) for name in list(cost) if name.endswith("_before")}
         gap = gap_of(after.compare(compares))
@@ -185,10 +234,11 @@ def _measure(
 
 
 def _bands(
-    policies: list[Policy], sample: Sample, confidence: float, seed: int
+    policies: list[Policy], base: Outcomes, seed: int, confidence: float
 ) -> list[dict[str, Any]]:
     """Returns each policy's bands, under the names that `FrontierPoint` uses."""
-    gaps, qualities = resample(policies, sample, seed)
+    sample = base.sample
+    gaps, qualities = resample(policies, sample, base.strata, seed)
     resampled = {} if gaps is None else {"gap_band": gaps}
     if sample.labels is not None:
         resampled["accuracy_band" if policies[0].options.scale.decides else "error_band"] = (
@@ -199,8 +249,3 @@ def _bands(
         {name: tuple(np.quantile(found[:, k], tails).tolist()) for name, found in resampled.items()}
         for k in range(len(policies))
     ]
-
-
-def _cell(point: FrontierPoint, name: str) -> str:
-    band = getattr(point, f"{name}_band", None)
-    return f"{getattr(point, name):.4g}" + (" ({:.4g} to {:.4g})".format(*band) if band else "")

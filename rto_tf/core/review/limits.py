@@ -1,5 +1,7 @@
-"""Holds an audit to limits. A limit is never met where there is no evidence."""
+"""Holds an audit or a measurement to limits. A limit is never met where there is no evidence."""
 
+import dataclasses
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,9 +11,26 @@ from rto_tf.core.measuring.comparison import Comparison
 from rto_tf.core.messages import InputError, Message, shown
 from rto_tf.core.options import Options
 from rto_tf.core.review.audit_result import Audit
+from rto_tf.core.review.measurement import Measurement, attribute_of
 from rto_tf.core.types import Floats, Group
 
-LIMITS = ("max_gap", "max_accuracy_drop", "max_error_increase")
+LIMITS = ("max_gap", "min_ratio_bound", "max_accuracy_drop", "max_error_increase")
+# Where no fit is in sight, the limit on the ratio is called `min_ratio`.
+_RATIO = ("min_ratio", "min_ratio_bound")
+_ONE_ANSWER = (
+    "No limit can be shown to be met: {who} gives every row the same answer, so these rows say "
+    "nothing about its fairness. Check {check}."
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Verdict:
+    """Whether a limit is met, and a sentence that says why. A check that has no limit has None."""
+
+    name: str
+    limit: float | None
+    met: bool
+    finding: Message
 
 
 def check_limits(options: Options, **limits: Any) -> None:
@@ -25,6 +44,14 @@ def check_limits(options: Options, **limits: Any) -> None:
                 "{name!a} must be 0 or more; got {limit}. Leave it out for no limit.",
                 name=name,
                 limit=limit,
+            )
+        if limit is not None and name in _RATIO and not (0 < limit <= 1 and options.scale.decides):
+            raise InputError(
+                "{name!a} is a ratio between rates of decisions, above 0 and at most 1; got "
+                "{limit:g} with {@score_type:{kind}}. For the four-fifths rule, pass 0.8.",
+                name=name,
+                limit=limit,
+                kind=options.score_type,
             )
         if limit is not None and name == wrong:
             raise InputError(
@@ -48,48 +75,60 @@ def check_limits(options: Options, **limits: Any) -> None:
             )
 
 
-def objections(
-    audit: Audit,
-    *,
-    max_gap: float | None = None,
-    max_accuracy_drop: float | None = None,
-    max_error_increase: float | None = None,
-    fit_audit: Audit | None = None,
-) -> list[Message]:
-    """Returns a sentence for each limit that is not met.
+def verdicts(audit: Audit, fit_audit: Audit | None = None, **limits: Any) -> list[Verdict]:
+    """Returns the verdict on each limit that is not None.
 
-    Given `fit_audit`, of the fit rows, `audit` is of held-out rows, and its gap may exceed ε by
-    no more than the sampling error of the two together.
+    Given `fit_audit`, of the fit rows, `audit` is of held-out rows. Then there is one more verdict
+    if its gap exceeds ε by more than the sampling error of the two together.
     """
-    limits = {"max_accuracy_drop": max_accuracy_drop, "max_error_increase": max_error_increase}
-    check_limits(audit.policy.options, max_gap=max_gap, **limits)
-    is_judged = fit_audit or any(limit is not None for limit in (max_gap, *limits.values()))
-    if is_judged and audit.evidence.one_answer:
-        return [
-            Message(
-                "No limit can be shown to be met: the base model gives every row the same answer, "
-                "so these rows say nothing about its fairness. Check {@score_type} and {@cutoff}."
-            )
-        ]
-    drop = None
-    if audit.accuracy is not None and audit.accuracy_before is not None:
-        drop = audit.accuracy_before - audit.accuracy
+    check_limits(audit.policy.options, **limits)
+    given = {name: limit for name, limit in limits.items() if limit is not None}
+    if audit.evidence.one_answer:
+        check = Message("{@score_type} and {@cutoff}")
+        finding = Message(_ONE_ANSWER, who="the base model", check=check)
+        unmet = given or ({"held_out": None} if fit_audit else {})
+        return [Verdict(name, limit, False, finding) for name, limit in unmet.items()]
     found = [
-        _against_gap(audit, max_gap),
-        _against_cost("Accuracy falls", drop, "max_accuracy_drop", max_accuracy_drop),
-        _against_cost(
-            "Mean squared error rises",
-            audit.error_increase,
-            "max_error_increase",
-            max_error_increase,
-        ),
-        None if fit_audit is None else _against_drift(audit, fit_audit),
+        Verdict(name, limit, *_JUDGES[name](audit, name, limit)) for name, limit in given.items()
     ]
-    return [objection for objection in found if objection]
+    drift = fit_audit and _against_drift(audit, fit_audit)
+    return [*found, Verdict("held_out", None, False, drift)] if drift else found
+
+
+def objections(audit: Audit, fit_audit: Audit | None = None, **limits: Any) -> list[Message]:
+    """Returns a sentence for each limit that is not met."""
+    return unmet(verdicts(audit, fit_audit, **limits))
+
+
+def unmet(found: list[Verdict]) -> list[Message]:
+    """Returns the findings of the verdicts that are not met, each once."""
+    return list(dict.fromkeys(verdict.finding for verdict in found if not verdict.met))
+
+
+def verdicts_on(measurement: Measurement, **limits: Any) -> list[Verdict]:
+    """Returns the verdict on `max_gap` and `min_ratio`. A cross must meet them by each feature too."""
+    scale = measurement.terms.scale
+    check_limits(Options(score_type="probability" if scale.decides else "regression"), **limits)
+    given = {name: limit for name, limit in limits.items() if limit is not None}
+    if costs := [name for name in given if name not in ("max_gap", *_RATIO)]:
+        raise InputError(
+            "{name!a} limits what a policy costs, and a measurement has none. Leave it out.",
+            name=costs[0],
+        )
+    if scale.decides and measurement.rate in (0, 1):
+        finding = Message(_ONE_ANSWER, who="the model", check="what counts as a yes")
+        return [Verdict(name, limit, False, finding) for name, limit in given.items()]
+    # Under `within`, a gap by one feature alone is allowed.
+    parts = [measurement, *(() if measurement.terms.within else measurement.by.values())]
+    found = []
+    for name, limit in given.items():
+        each = [_against_bound(part, name, limit) for part in parts]
+        found.append(Verdict(name, limit, *next((v for v in each if not v[0]), each[0])))
+    return found
 
 
 def widest_groups(audit: Audit) -> tuple[Group, Group]:
-    """Returns the groups that set an audit's bound: the one that reaches highest, and lowest."""
+    """Returns the groups that set an audit's bound: the one that may be highest, and lowest."""
     _, top, bottom = _widest(audit)
     groups = list(audit.groups)
     return groups[top], groups[bottom]
@@ -101,40 +140,79 @@ def _widest(audit: Audit) -> tuple[Comparison, int, int]:
     return rates, *rates.widest[1:]
 
 
-def _against_gap(audit: Audit, limit: float | None) -> Message | None:
-    if limit is None:
-        return None
+def _against_gap(audit: Audit, name: str, limit: float) -> tuple[bool, Message]:
     if audit.gap_bound is None:
-        return Message(
+        return False, Message(
             "The gap cannot be shown to be within {@max_gap=}{limit:g}: {cause}.",
             limit=limit,
             cause=_lack_of_bound(audit),
         )
-    if audit.gap_bound <= limit:
-        return None
     rates, top, bottom = _widest(audit)
-    return Message(
-        "The gap is {gap:.4g} and its upper bound is {bound:.4g}, over {@max_gap=}{limit:g}. The "
+    return audit.gap_bound <= limit, Message(
+        "The gap is {gap:.4g} and its upper bound is {bound:.4g}, {side} {@max_gap=}{limit:g}. The "
         "bound is set by {top} and {bottom}.",
         gap=audit.gap,
         bound=audit.gap_bound,
+        side="within" if audit.gap_bound <= limit else "over",
         limit=limit,
         top=_named(audit, rates, top),
         bottom=_named(audit, rates, bottom),
     )
 
 
-def _against_cost(
-    change: str, amount: float | None, name: str, limit: float | None
-) -> Message | None:
-    if limit is None or (amount is not None and amount <= limit + 1e-12):
-        return None
-    setting = Message("{name!A}{limit:g}", name=name, limit=limit)
-    if amount is None:
-        return Message("{setting} cannot be checked, as the rows have no labels.", setting=setting)
-    return Message(
-        "{change} by {amount:.4g}, over {setting}.", change=change, amount=amount, setting=setting
+def _against_bound(found: Measurement, name: str, limit: float) -> tuple[bool, Message]:
+    figure = "ratio" if name in _RATIO else "gap"
+    value, bound = getattr(found, figure), getattr(found, f"{figure}_bound")
+    fields = {"figure": figure, "by": attribute_of(found), "name": name, "limit": limit}
+    if bound is None:
+        return False, Message(
+            "The {figure} by {by} cannot be shown to meet {name!A}{limit:g}: {cause}.",
+            cause=found.reasons[f"{figure}_bound"],
+            **fields,
+        )
+    is_met, is_close = ((v >= limit if figure == "ratio" else v <= limit) for v in (bound, value))
+    sides = ("under", "not under") if figure == "ratio" else ("over", "within")
+    return is_met, Message(
+        "The {figure} by {by} is {value:.4g} and its {end} bound is {bound:.4g}, {side} "
+        "{name!A}{limit:g}.{hint}",
+        value=value,
+        end="lower" if figure == "ratio" else "upper",
+        bound=bound,
+        side=sides[is_met],
+        hint=" There are too few rows to tell." * (is_close and not is_met),
+        **fields,
     )
+
+
+def _against_cost(audit: Audit, name: str, limit: float) -> tuple[bool, Message]:
+    setting, amount = Message("{name!A}{limit:g}", name=name, limit=limit), audit.error_increase
+    changes = ("Mean squared error falls", "Mean squared error rises")
+    if audit.accuracy is not None and audit.accuracy_before is not None:
+        amount, changes = (
+            audit.accuracy_before - audit.accuracy,
+            ("Accuracy rises", "Accuracy falls"),
+        )
+    if amount is None:
+        cause = audit.after.reasons["accuracy"]
+        return False, Message(
+            "{setting} cannot be checked, as {cause}.", setting=setting, cause=cause
+        )
+    is_met = amount <= limit + 1e-12
+    return is_met, Message(
+        "{change} by {amount:.4g}, {side} {setting}.",
+        change=changes[amount >= 0],
+        amount=abs(amount),
+        side="within" if is_met else "over",
+        setting=setting,
+    )
+
+
+_JUDGES: Mapping[str, Callable[[Audit, str, float], tuple[bool, Message]]] = {
+    "max_gap": _against_gap,
+    **dict.fromkeys(_RATIO, lambda audit, name, limit: _against_bound(audit.after, name, limit)),
+    "max_accuracy_drop": _against_cost,
+    "max_error_increase": _against_cost,
+}
 
 
 def _against_drift(audit: Audit, fit_audit: Audit) -> Message | None:

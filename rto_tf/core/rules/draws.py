@@ -10,18 +10,34 @@ from siphashc import siphash
 from rto_tf.core.data.columns import as_column
 from rto_tf.core.data.inputs import check_length
 from rto_tf.core.data.values import text_of
-from rto_tf.core.types import CHUNK, ArrayLike, Floats
+from rto_tf.core.types import CHUNK, ArrayLike, Floats, Ints
 
 # A keyed draw is a multiple of 1 / STEPS: every such number is exact in float64.
 STEPS = 2**53
+_PLAIN = {str, bytes, int, type(None)}
 
 
-def draws(rows: int, keys: ArrayLike | None, seed: int) -> Floats:
-    """Returns u in [0, 1) for each row. A row whose key is missing or empty gets a fresh draw.
+def decisions(h: Floats, keys: ArrayLike | None, seed: int) -> Ints:
+    """Returns `u < h` as 0 or 1."""
+    decided, ramp = h.astype(np.int64), np.flatnonzero((h > 0) & (h < 1))
+    if keys is not None:
+        column = as_column("keys", keys)
+        check_length("keys", len(column), len(h))
+        # Off the ramp no draw can change the decision, so most keys need a check but no hash.
+        is_text = isinstance(column, list) or column.dtype.kind == "O"
+        if not (set(map(type, column)) <= _PLAIN if is_text else column.dtype.kind in "iuSU"):
+            _encode(column)
+        keys = [column[row] for row in ramp.tolist()] if isinstance(column, list) else column[ramp]
+    decided[ramp] = draws(len(ramp), keys, seed) < h[ramp]
+    return decided
+
+
+def draws(rows: int, keys: ArrayLike | None, seed: int, fresh: bool = True) -> Floats:
+    """Returns u in [0, 1) for each row. One whose key is missing or empty gets a fresh draw or NaN.
 
     A key's draw is its SipHash-2-4 under the hash key (seed, 0), which TensorFlow computes too.
     """
-    u = np.random.default_rng().random(rows)
+    u = np.random.default_rng().random(rows) if fresh else np.full(rows, np.nan)
     if keys is None:
         return u
     column = as_column("keys", keys)

@@ -1,0 +1,74 @@
+"""What a frontier found."""
+
+import dataclasses
+from typing import Any
+
+from rto_tf.core.frames import frame_of
+from rto_tf.core.policy import Policy
+from rto_tf.core.printout import table
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FrontierPoint:
+    """The policy for one ε, and how it does. A band is (low, high), on held-out rows only."""
+
+    epsilon: float
+    policy: Policy
+    gap: float
+    accuracy: float | None = None
+    error: float | None = None
+    error_increase: float | None = None
+    gap_band: tuple[float, float] | None = None
+    accuracy_band: tuple[float, float] | None = None
+    error_band: tuple[float, float] | None = None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
+class Frontier:
+    """The trade-off, by rising ε, beside the base model's figures. See `rto_tf.frontier`."""
+
+    points: tuple[FrontierPoint, ...]
+    held_out: bool
+    confidence: float
+    gap_before: float
+    accuracy_before: float | None = None
+    error_before: float | None = None
+    folds: int | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """Returns the figures, without the policies, as values that `json.dumps` accepts."""
+        header = {"format": "rto-tf frontier", "format_version": 1}
+        return {**header, **vars(self), "points": self._figures()}
+
+    def to_frame(self) -> Any:
+        """Returns a pandas DataFrame with a row for each ε."""
+        return frame_of(self._figures())
+
+    def _figures(self) -> list[dict[str, Any]]:
+        return [{n: v for n, v in vars(point).items() if n != "policy"} for point in self.points]
+
+    def __str__(self) -> str:
+        names = [
+            name
+            for name in ("gap", "accuracy", "error", "error_increase")
+            if getattr(self.points[0], name) is not None
+        ]
+        rows = [[f"{p.epsilon:.4g}", *(_cell(p, name) for name in names)] for p in self.points]
+        before = (getattr(self, f"{name}_before", 0.0) for name in names)
+        rows.append(["base model", *(f"{value:.4g}" for value in before)])
+        bands = (
+            f", with {self.confidence * 100:g}% bands"
+            if self.points[0].gap_band or self.points[0].error_band
+            else ""
+        )
+        title = f"Frontier on {'held-out rows' if self.held_out else 'the fit rows'}{bands}"
+        if self.folds:
+            title = f"Frontier by cross-validation: the mean of {self.folds} held-out folds"
+        return "\n".join([title, *table(["epsilon", *names], rows, len(rows), None)])
+
+    __repr__ = __str__
+
+
+def _cell(point: FrontierPoint, name: str) -> str:
+    band = getattr(point, f"{name}_band", None)
+    return f"{getattr(point, name):.4g}" + (" ({:.4g} to {:.4g})".format(*band) if band else "")

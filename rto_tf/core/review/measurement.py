@@ -1,0 +1,199 @@
+"""What a measurement found: rates, gaps and ratios for any outcomes, with no policy."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from rto_tf.core.data.scales import Scale
+from rto_tf.core.formats import measurement_file
+from rto_tf.core.frames import frame_by_group
+from rto_tf.core.measuring.sums import ERROR_RATES
+from rto_tf.core.printout import figure, group_label, reading_order, table
+from rto_tf.core.types import Group
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GroupMeasurement:
+    """One group's figures. For regression a rate is a mean. None is a figure that is not known.
+
+    Attributes:
+        yeses: The rows with the decision 1: their weight if rows have weights, and the expected
+            number if the outcomes are chances.
+        interval: Holds the true rate, for all groups at once, with the stated confidence.
+        ratio: The group's favourable rate over the highest one: its impact ratio.
+        left_out: Whether it is under `min_share`, and so counts in no gap, ratio or bound.
+        positives, negatives: The rows labelled 1 and 0, behind the two error rates.
+    """
+
+    rows: int | None
+    effective_rows: float | None
+    share: float
+    yeses: float | None
+    rate: float
+    interval: tuple[float, float] | None
+    ratio: float | None
+    left_out: bool
+    true_positive_rate: float | None = None
+    positives: int | None = None
+    false_positive_rate: float | None = None
+    negatives: int | None = None
+    accuracy: float | None = None
+    error: float | None = None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Terms:
+    """How outcomes are measured. It is no part of the public interface.
+
+    Attributes:
+        subject: What the outcomes are, in words.
+        held_out: Whether they come from a rule that was fixed before the rows were drawn.
+        fitted_here: Whether such a rule was fitted for these very groups. Then, but only then,
+            there is a bound on rows that are not held out.
+    """
+
+    scale: Scale
+    subject: str
+    confidence: float = 0.95
+    within: tuple[str, ...] = ()
+    min_share: float = 0.0
+    held_out: bool = True
+    fitted_here: bool = False
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
+class Measurement:
+    """How some outcomes differ between groups. Get one from `rto_tf.measure`, or from an audit.
+
+    A figure that the rows cannot give is None, and `reasons` says why under its name.
+
+    Attributes:
+        gap, gap_bound: The highest rate less the lowest, and an upper bound on the true gap.
+        ratio, ratio_bound: The lowest favourable rate over the highest, and a lower bound on it.
+        true_positive_rate_gap, false_positive_rate_gap: Given labels.
+        rate, accuracy, error: Over all rows that have a group. `error` is the mean squared one.
+        approximate: Whether the bounds rest on an approximation (weights, or regression).
+        rows, missing_rows, missing_share: The rows that have a group, and those that have none.
+        unlabelled_share: The share of the rows with no label. They count in rates alone.
+        groups: {group: GroupMeasurement}.
+        by: {attribute: Measurement}, for each feature of a cross and any other that was asked for.
+    """
+
+    gap: float | None
+    gap_bound: float | None
+    ratio: float | None
+    ratio_bound: float | None
+    true_positive_rate_gap: float | None
+    false_positive_rate_gap: float | None
+    rate: float | None
+    accuracy: float | None
+    error: float | None
+    confidence: float
+    approximate: bool
+    rows: int | None
+    missing_rows: int | None
+    missing_share: float
+    unlabelled_share: float
+    group_features: tuple[str, ...]
+    groups: Mapping[Group, GroupMeasurement]
+    by: Mapping[str, "Measurement"]
+    reasons: Mapping[str, str]
+    terms: Terms = dataclasses.field(compare=False)
+
+    @property
+    def left_out(self) -> list[Group]:
+        """The groups under `min_share`."""
+        return [group for group, found in self.groups.items() if found.left_out]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Returns the measurement as values that `json.dumps` accepts."""
+        terms = self.terms
+        settings = {"favourable": terms.scale.favourable, **vars(terms)}
+        groups = {group: vars(found) for group, found in self.groups.items()}
+        by = {name: each.to_dict() for name, each in self.by.items()}
+        return measurement_file.content({**settings, **vars(self)}, groups, by)
+
+    def to_frame(self) -> Any:
+        """Returns a pandas DataFrame with a row for each group."""
+        rows = {group: vars(found) for group, found in self.groups.items()}
+        return frame_by_group(rows, self.group_features)
+
+    def __str__(self) -> str:
+        scale = self.terms.scale
+        lines = [f"Measurement of {self.terms.subject}"]
+        if scale.decides and scale.favourable == "low":
+            lines.append("The decision 1 is unfavourable, so ratios compare the shares that get 0.")
+        if self.accuracy is not None:
+            lines.append(f"Accuracy: {self.accuracy:.4f}")
+        if self.error is not None:
+            lines.append(f"Mean squared error: {self.error:.4g}")
+        if 0 < self.unlabelled_share < 1:
+            lines.append(f"No label: {self.unlabelled_share:.2%} of the rows, which count in rates")
+        for each in (*self.by.values(), self):
+            lines += ["", *_summary(each), *_table(each)]
+        return "\n".join(lines)
+
+    __repr__ = __str__
+
+
+def attribute_of(found: Measurement) -> str:
+    """Returns what a measurement's groups are by, such as "sex × race within degree"."""
+    within = found.terms.within
+    compared = tuple(name for name in found.group_features if name not in within)
+    name = group_label(compared) if compared else "group"
+    return f"{name} within {group_label(within)}" if within else name
+
+
+def _summary(found: Measurement) -> Iterator[str]:
+    rows = "?" if found.rows is None else f"{found.rows:,}"
+    word = "rate" if found.terms.scale.decides else "mean"
+    yield f"By {attribute_of(found)}: {rows} rows, overall {word} {figure(found.rate)}"
+    sure, about = f"with {found.confidence * 100:g}% confidence", "about " * found.approximate
+    for name, side in (("gap", "at most"), ("ratio", "at least")):
+        value, bound = getattr(found, name), getattr(found, f"{name}_bound")
+        if value is None:
+            yield f"{name.capitalize()}: none, as {found.reasons[name]}"
+        elif bound is None:
+            yield f"{name.capitalize()}: {value:.4g}; no bound, as {found.reasons[f'{name}_bound']}"
+        else:
+            yield f"{name.capitalize()}: {value:.4g}; {side} {about}{bound:.4g} {sure}"
+    for rate in ERROR_RATES if found.terms.scale.decides and found.unlabelled_share < 1 else ():
+        gap = getattr(found, f"{rate}_gap")
+        shown = f"none, as {found.reasons[f'{rate}_gap']}" if gap is None else f"{gap:.4g}"
+        yield f"Gap in {rate.replace('_', ' ')}s: {shown}"
+    if found.missing_share:
+        count = "" if found.missing_rows is None else f"{found.missing_rows:,} rows, "
+        yield f"Unknown {group_label(found.group_features or 'group')}: {count}{found.missing_share:.2%}"
+    if found.left_out:
+        yield f"Left out of the comparisons, as under {found.terms.min_share * 100:g}% of the rows: *"
+
+
+def _table(found: Measurement) -> list[str]:
+    decides = found.terms.scale.decides
+    has_labels = found.accuracy is not None or found.error is not None
+
+    def with_count(rate: float | None, count: int | None) -> str:
+        return figure(rate) + ("" if count is None else f" of {count:,}")
+
+    def cells(group: Group) -> list[str]:
+        own = found.groups[group]
+        errors = [figure(own.error)]
+        if decides:
+            errors = [
+                with_count(own.true_positive_rate, own.positives),
+                with_count(own.false_positive_rate, own.negatives),
+            ]
+        return [
+            group_label(group) + " *" * own.left_out,
+            "?" if own.rows is None else f"{own.rows:,}",
+            *([] if own.yeses is None else [f"{own.yeses:,.1f}".removesuffix(".0")]),
+            figure(own.rate),
+            figure(own.ratio),
+            *(errors if has_labels else []),
+            "{:.4g} to {:.4g}".format(*own.interval) if own.interval else "none",
+        ]
+
+    rates = ["yeses", "rate"] if decides else ["mean"]
+    errors = ["true positives", "false positives"] if decides else ["squared error"]
+    header = ["group", "rows", *rates, "ratio", *(errors if has_labels else []), "interval"]
+    return table(header, map(cells, sorted(found.groups, key=reading_order)), len(found.groups))
