@@ -14,7 +14,7 @@ from rto_tf.publishing import files_in, publish, versions
 
 POLICY = Policy(thresholds={"F": -0.1, "M": 0.1}, group_features=("sex",))
 FILES = ["saved_model.pb", "variables/variables.index", "assets/zones.txt"]
-PUBLISHED = sorted([*FILES, "assets.extra/rto_policy.json"])
+PUBLISHED = sorted([*FILES, "assets.extra/rto_policy.json", "assets.extra/rto_score.json"])
 
 
 def fill(staging, content="new"):

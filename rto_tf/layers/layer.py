@@ -127,8 +127,9 @@ class RTOLayer(GroupedLayer):
             self._mu = weight("mu", np.zeros(count), constraint=keras.constraints.NonNeg())
             self._fitted = weight("fitted", start.fitted, trainable=False)
             self._sgd_state = weight("sgd_state", start.sgd_state, trainable=False)
-            shapes = zip(self._shape_names, start.shapes, strict=True)
-            self._shapes = [weight(name, values, trainable=False) for name, values in shapes]
+            for name, values in zip(self._shape_names, start.shapes, strict=True):
+                # A tf.train.Checkpoint passes over weights that are held in a list.
+                setattr(self, f"_{name}", weight(name, values, trainable=False))
             # ν, or for an error rate ρ. It is NaN while it waits for `training.anchor_of`.
             self._nu = weights.LastWeight(
                 self._settle, initializer="zeros", shape=(), trainable=False, name="nu", **kind

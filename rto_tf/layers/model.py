@@ -197,6 +197,9 @@ class FairModel(keras.Model):
         given = _arguments(keras.Model.fit, args, kwargs)
         if given.class_weight is not None:
             raise InputError("`class_weight` does not apply to thresholds. Use {@sample_weight}.")
+        if not self.compiled:
+            # Callbacks such as BackupAndRestore read what compiling sets.
+            self.compile()
         feed, validation = self._scoring.for_fit(given)
         loop, every = self._loop, given.validation_freq
         callbacks = loop.callbacks(

@@ -55,6 +55,7 @@ def plan_export(
     """
     check_choice("mode", mode, Mode)
     column, prefix = read_score_column(score_column), check_prefix(prefix)
+    source.check_room_for(prefix)
     groups = input_names(policy.group_features, len(policy.feature_dtypes), group_features)
     wanted = read_wanted(groups, policy.options, key_feature, feature_dtypes)
     names = read_signature_names(source, signatures)
@@ -77,7 +78,7 @@ def plan_export(
         )
     outputs = sorted({wrapping.promise.score.output for wrapping in wrappings.values()})
     attachment = Attachment(policy.options, prefix, outputs, column, wanted.key, mode)
-    source.check_room_for(attachment)
+    attachment.check_beside(source.attached)
     for wrapping in wrappings.values():
         warn_of_absent_features(wrapping.signature, witnesses)
         _warn_about_clients(wrapping)

@@ -52,17 +52,16 @@ class Source:
         replaced = (name for each in self.attached if each.mode != "add" for name in each.outputs)
         return frozenset([*replaced, *(output_names(a.prefix).decision for a in self.attached)])
 
-    def check_room_for(self, new: Attachment) -> None:
-        """Refuses a policy whose score or whose names are taken."""
-        new.check_beside(self.attached)
+    def check_room_for(self, prefix: str) -> None:
+        """Refuses a prefix that is taken."""
         outputs = {name for definition in self.signatures.values() for name in definition.outputs}
-        if outputs & set(output_names(new.prefix)) or root_attribute(new.prefix) in self.attributes:
+        if outputs & set(output_names(prefix)) or root_attribute(prefix) in self.attributes:
             raise InputError(
                 "{@source} {folder} already has a policy appended, or other outputs, under "
                 "{@prefix} {prefix!r}. A second policy on one score would undo the first one's "
                 "parity, so pass the original model. For another score, pass another {@prefix}.",
                 folder=self.folder,
-                prefix=new.prefix,
+                prefix=prefix,
             )
 
     def load(self) -> Any:

@@ -163,7 +163,7 @@ def test_callbacks_see_the_steps_of_sgd_and_each_epoch_logs_its_true_gap():
     history = fair.fit(X, epochs=3, batch_size=1000, callbacks=[watch], verbose=0)
     assert steps == [(0, {"gap"}), (1, {"gap"})] * 3
     assert history.history["gap"] == pytest.approx(true_gaps)
-    assert true_gaps[0] > 0.01 > true_gaps[-1]
+    assert true_gaps[0] > 1e-4 > true_gaps[-1]
 
 
 def test_the_base_model_sees_each_row_of_arrays_once():

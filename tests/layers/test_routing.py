@@ -40,14 +40,14 @@ def test_an_input_that_was_named_takes_no_other_name():
         lambda: {"x": TABLE, "sex": SEX},
         lambda: [TABLE, pd.Series(SEX)],
         lambda: TABLE.assign(sex=SEX),
-        lambda: {"x": TABLE.to_numpy(), "sex": pd.Categorical(SEX)},
+        lambda: {"x": TABLE.to_numpy(float), "sex": pd.Categorical(SEX)},
         lambda: {"x": scipy.sparse.csr_matrix(TABLE.to_numpy(float)), "sex": SEX},
         lambda: Listed(batches({"x": TABLE.to_numpy("f"), "sex": SEX}, size=1000)),
         lambda: Listed(
             batches({"x": scipy.sparse.csr_matrix(TABLE.to_numpy("f")), "sex": SEX}, size=1000)
         ),
     ],
-    ids=["frame", "list", "one frame", "objects", "CSR", "PyDataset", "CSR batches"],
+    ids=["frame", "list", "one frame", "categories", "CSR", "PyDataset", "CSR batches"],
 )
 def test_fit_evaluate_and_predict_take_what_the_base_model_takes(arrange):
     model = wide()
@@ -101,7 +101,7 @@ def test_serve_builds_a_functional_model_of_ones_own(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:On trial requests")
+@pytest.mark.filterwarnings("ignore:On trial requests::")
 def test_long_numeric_codes_get_an_input_that_holds_them(tmp_path):
     codes = np.where(SEX == "Male", 60750101.0, 60750100.0)
     policy = rto_tf.fit(as_scores(P), {"tract": codes})

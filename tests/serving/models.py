@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from rto_tf.core.policy import Policy
-from rto_tf.layers.layer import RTOLayer
+from rto_tf.layers.graph_policy import GraphPolicy
 
 CITIES = ["Lagos", "Lima", "Oslo"]
 EXAMPLES = tf.TensorSpec([None], tf.string, name="examples")
@@ -175,5 +175,5 @@ def export_function(folder, function, *specs, **other_signatures):
 
 def serve_instead(monkeypatch, other):
     """Puts a fault into every export: its graph serves `other(policy)`."""
-    build = RTOLayer.from_policy
-    monkeypatch.setattr(RTOLayer, "from_policy", lambda policy: build(other(policy)))
+    build = GraphPolicy.of
+    monkeypatch.setattr(GraphPolicy, "of", lambda policy: build(other(policy)))
