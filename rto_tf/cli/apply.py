@@ -9,14 +9,22 @@ import click
 import numpy as np
 
 from rto_tf.cli import flags
-from rto_tf.cli.scored import Batch, Reading, Scored, open_scored
+from rto_tf.cli.roles import Reading
+from rto_tf.cli.scored import Batch, Scored, open_scored
 from rto_tf.cli.tables import writer
-from rto_tf.core.data.groups import group_of
 from rto_tf.core.messages import InputError, Message, silenced, warn
 from rto_tf.core.policy import Policy, UnknownGroupWarning
-from rto_tf.core.prefixes import output_names
+from rto_tf.core.prefixes import DEFAULT_PREFIX, check_prefix
+from rto_tf.core.printout import group_label
+from rto_tf.core.rules.draws import decisions
 
-PREDICTION, DECISION, KNOWN_GROUP = output_names()
+# Each new column, without its prefix, and its type.
+_ANSWERS = {"prediction": "DOUBLE", "decision": "BIGINT", "known_group": "BOOLEAN"}
+_REASONS = {
+    "group": "VARCHAR",
+    **dict.fromkeys(["base", "ramp_start", "ramp_end", "draw"], "DOUBLE"),
+}
+_OF_DECISIONS = ("decision", "ramp_start", "ramp_end", "draw")
 
 
 @click.command()
@@ -32,11 +40,21 @@ PREDICTION, DECISION, KNOWN_GROUP = output_names()
     type=flags.NEW_FILE,
     help="The file to write: .csv, .tsv, .jsonl or .parquet, and .gz to compress it.",
 )
-@flags.decimal
-@flags.encoding
-@flags.sheet
-@flags.case_sensitive
-def apply(policy_path: Path, file: Path, output: Path, **given: Any) -> None:
+@click.option(
+    "--explain",
+    is_flag=True,
+    help="Also write each row's group, the base model's answer, the ramp's ends and the draw.",
+)
+@click.option(
+    "--prefix",
+    metavar="NAME",
+    help="What the new columns' names begin with; rto unless given. If POLICY is a model that has "
+    "several policies, it also says which.",
+)
+@flags.of_files
+def apply(
+    policy_path: Path, file: Path, output: Path, explain: bool, prefix: str | None, **given: Any
+) -> None:
     """Apply POLICY to the scores in FILE.
 
     The output has every row and column of FILE, in order, and then rto_prediction (the chance
@@ -48,16 +66,26 @@ def apply(policy_path: Path, file: Path, output: Path, **given: Any) -> None:
     """
     writer.output_format(output)
     flags.check_distinct(output, "-o", file, policy_path)
-    policy = Policy.load(policy_path)
-    added = {PREDICTION: "DOUBLE", DECISION: "BIGINT", KNOWN_GROUP: "BOOLEAN"}
-    if not policy.options.scale.decides:
-        del added[DECISION]
+    policy = flags.policy_for_prefix(policy_path, prefix)
+    prefix = check_prefix(DEFAULT_PREFIX if prefix is None else prefix)
+    types = {
+        name: sql_type
+        for name, sql_type in (_ANSWERS | _REASONS if explain else _ANSWERS).items()
+        if policy.options.scale.decides or name not in _OF_DECISIONS
+    }
+
+    def prefixed(columns: dict[str, Any]) -> dict[str, Any]:
+        return {f"{prefix}_{name}": columns[name] for name in types}
+
     with open_scored(file, Reading.take(given), policy.options, policy) as scored:
-        writer.write(scored.rows, added, _outputs(policy, scored), output)
+        batches = map(prefixed, _outputs(policy, scored, explain, prefix))
+        writer.write(scored.rows, prefixed(types), batches, output)
     click.echo(f"Wrote {scored.rows.count:,} rows to {output}.", err=True)
 
 
-def _outputs(policy: Policy, scored: Scored) -> Iterator[dict[str, np.ndarray]]:
+def _outputs(
+    policy: Policy, scored: Scored, explain: bool, prefix: str
+) -> Iterator[dict[str, np.ndarray]]:
     """Yields each batch's new columns. What calls for a warning is counted over the whole file."""
     lenient = dataclasses.replace(policy, unknown_group="unadjusted")
     unknown, unkeyed, first = 0, 0, None
@@ -67,18 +95,20 @@ def _outputs(policy: Policy, scored: Scored) -> Iterator[dict[str, np.ndarray]]:
             first = _describe_unknown(policy, scored, batch, int(np.argmin(known)))
             if policy.unknown_group == "error":
                 raise InputError(
-                    "{first} Mend the row, or fit with {@unknown_group:unadjusted}.", first=first
+                    "{first} Correct the row, or fit with {@unknown_group:unadjusted}.", first=first
                 )
         unknown += int(np.count_nonzero(~known))
-        columns = _predictions(lenient, batch)
-        if DECISION in columns and batch.keys is None:
-            unkeyed += int(np.count_nonzero(columns[DECISION] != columns[PREDICTION]))
-        yield {**columns, KNOWN_GROUP: known}
+        with silenced(UnknownGroupWarning):
+            columns = _answers(lenient, batch) | (_reasons(lenient, batch) if explain else {})
+        if "decision" in columns and batch.keys is None:
+            unkeyed += int(np.count_nonzero(columns["decision"] != columns["prediction"]))
+        yield {**columns, "known_group": known}
     if unknown:
         warn(
-            "{first} {count:,} such row(s) were left unadjusted, with rto_known_group false.",
+            "{first} {count:,} such row(s) were left unadjusted, with {prefix}_known_group false.",
             first=first,
             count=unknown,
+            prefix=prefix,
         )
     if unkeyed:
         warn(
@@ -88,25 +118,32 @@ def _outputs(policy: Policy, scored: Scored) -> Iterator[dict[str, np.ndarray]]:
         )
 
 
-def _predictions(policy: Policy, batch: Batch) -> dict[str, np.ndarray]:
-    with silenced(UnknownGroupWarning):
-        h = policy.predict(batch.scores, batch.groups)
-        if not policy.options.scale.decides:
-            return {PREDICTION: h}
-        # Off the ramp no draw can change the decision, so most keys need no hashing.
-        decisions, ramp = h.astype(np.int64), (h > 0) & (h < 1)
-        groups = {feature: values[ramp] for feature, values in batch.groups.items()}
-        keys = None if batch.keys is None else batch.keys[ramp]
-        decisions[ramp] = policy.decide(batch.scores[ramp], groups, keys)
-    return {PREDICTION: h, DECISION: decisions}
+def _answers(policy: Policy, batch: Batch) -> dict[str, np.ndarray]:
+    h = policy.predict(batch.scores, batch.groups)
+    if not policy.options.scale.decides:
+        return {"prediction": h}
+    return {"prediction": h, "decision": decisions(h, batch.keys, policy.decision_seed)}
+
+
+def _reasons(policy: Policy, batch: Batch) -> dict[str, np.ndarray]:
+    found = vars(policy.explain(batch.scores, batch.groups, batch.keys))
+    groups = found["group"].tolist()
+    labels = {group: group and group_label(group) for group in set(groups)}
+    # JSON has no infinity, so an end that no score reaches is written as an empty cell.
+    numbers = {
+        name: np.where(np.isinf(found[name]), np.nan, found[name])
+        for name in _REASONS
+        if name != "group" and found[name] is not None
+    }
+    return {"group": np.array([labels[group] for group in groups], dtype=object), **numbers}
 
 
 def _describe_unknown(policy: Policy, scored: Scored, batch: Batch, row: int) -> Message:
-    parts = [values[row] for values in batch.groups.values()]
-    unseen = Message("{group!r} is not in the policy", group=group_of(parts))
+    encoded = policy.read_groups({name: values[[row]] for name, values in batch.groups.items()})
+    group = encoded.levels[encoded.codes[0]]
     return Message(
         "{at}: the group {problem}. The policy knows {groups!l}.",
         at=scored.rows.table.at(batch.start + row),
-        problem=unseen if all(parts) else "is missing",
+        problem=Message("{group!r} is not in the policy", group=group) if group else "is missing",
         groups=policy.groups,
     )

@@ -1,22 +1,24 @@
 """`rto-tf audit`."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 import click
 
-import rto_tf
-from rto_tf.cli import flags
-from rto_tf.cli.scored import Reading, Scored, open_scored
-from rto_tf.cli.wording import in_flags
+from rto_tf.cli import flags, option_flags, verdicts
+from rto_tf.cli.roles import Reading
+from rto_tf.cli.scored import Scored, open_scored
 from rto_tf.core.checks import check_confidence
+from rto_tf.core.data.regrouping import Regrouping
 from rto_tf.core.messages import InputError, warn
 from rto_tf.core.policy import Policy
-from rto_tf.core.review.audit import audit_sample
+from rto_tf.core.review import limits
+from rto_tf.core.review.audit import OtherSums, audit_sample, sums_by
 from rto_tf.core.review.audit_result import Audit
 from rto_tf.core.review.frontier import frontier_around
-from rto_tf.core.review.limits import LIMITS, check_limits, objections
+from rto_tf.core.review.measure import added
+
+_LIMITS = ("max_gap", "min_ratio", "max_accuracy_drop", "max_error_increase")
 
 
 @click.command()
@@ -32,28 +34,29 @@ from rto_tf.core.review.limits import LIMITS, check_limits, objections
     default=None,
     help="Whether the policy was fitted on other rows. If so, the bound is tighter.",
 )
-@click.option("--confidence", type=float, help="The confidence of the bound; 0.95 unless given.")
-@click.option("--max-gap", type=float, help="Exit with 1 if the gap's upper bound is over this.")
+@click.option(
+    "--by",
+    multiple=True,
+    metavar="COLUMN",
+    help="Another attribute to measure the policy by. No limit applies to it. May be repeated.",
+)
+@option_flags.declare("bands", "merge")
+@flags.min_share
+@flags.confidence
+@verdicts.max_gap
+@verdicts.min_ratio
 @click.option("--max-accuracy-drop", type=float, help="Exit with 1 if accuracy falls by more.")
 @click.option("--max-error-increase", type=float, help="The same, for mean squared error.")
-@click.option("--html", type=flags.NEW_FILE, help="Write the report to this file.")
+@verdicts.output_flags
 @click.option(
     "--fit-rows",
     type=flags.FILE,
     help="The file that the policy was fitted on, to make the report's frontier a held-out one.",
 )
-@click.option("--json", "as_json", is_flag=True, help="Print every figure as JSON.")
-@flags.decimal
-@flags.encoding
-@flags.sheet
-@flags.case_sensitive
+@flags.prefix
+@flags.of_files
 def audit(
-    policy_path: Path,
-    file: Path,
-    html: Path | None,
-    fit_rows: Path | None,
-    as_json: bool,
-    **given: Any,
+    policy_path: Path, file: Path, fit_rows: Path | None, prefix: str | None, **given: Any
 ) -> None:
     """Measure what POLICY does to the scores in FILE.
 
@@ -63,39 +66,50 @@ def audit(
     Example:
       rto-tf audit policy.json test.csv --score score --label y --held-out --max-gap 0.05
     """
-    policy, reading = Policy.load(policy_path), Reading.take(given)
-    limits = {name: given.pop(name) for name in LIMITS}
-    given = {name: value for name, value in given.items() if value is not None}
-    check_limits(policy.options, **limits)
-    if "confidence" in given:
-        check_confidence(given["confidence"])
-    flags.check_distinct(html, "--html", file, policy_path, fit_rows)
-    if fit_rows and not (html and given.get("held_out") and not fit_rows.samefile(file)):
+    policy, output = Policy.load(policy_path, prefix), verdicts.Output.take(given)
+    regrouping = _regrouping_by(given["by"], given.pop("bands"), given.pop("merge"), policy)
+    reading = Reading.take(given, by_regrouping=regrouping, labels_may_lack=True)
+    wanted = {name: given.pop(name) for name in _LIMITS}
+    limits.check_limits(policy.options, **wanted)
+    check_confidence(given["confidence"])
+    flags.check_distinct(output.html, "--html", file, policy_path, fit_rows)
+    if fit_rows and not (output.html and given["held_out"] and not fit_rows.samefile(file)):
         raise InputError("{@fit_rows} needs {@html} and {@held_out}, and a file other than FILE.")
 
     with open_scored(file, reading, policy.options, policy) as scored:
         sample = scored.sample()
-        result = audit_sample(policy, sample, **given)
+        others = _sums_by(scored, policy, regrouping) if reading.by else None
+        result = audit_sample(policy, sample, others=others, **given)
         _warn_of_gaps_in_coverage(result, scored)
-    if html and fit_rows:
-        with open_scored(fit_rows, reading, policy.options, policy) as fitted:
-            rto_tf.Report(result, frontier_around(result, fitted.sample(), sample)).save(html)
-    elif html:
-        rto_tf.Report(result, frontier_around(result, sample, None)).save(html)
+    frontier = None
+    if fit_rows:
+        with open_scored(fit_rows, reading.without_by(), policy.options, policy) as fitted:
+            frontier = frontier_around(result, fitted.sample(), sample)
+    elif output.html:
+        frontier = frontier_around(result, sample, None)
+    output.finish(result, limits.verdicts(result, **wanted), file, frontier)
 
-    breaches = [in_flags(objection) for objection in objections(result, **limits)]
-    if as_json:
-        click.echo(json.dumps({**result.to_dict(), "objections": breaches}, indent=2))
-    else:
-        click.echo(result)
-    if html:
-        click.echo(f"Wrote {html}.", err=True)
-    for breach in breaches:
-        click.echo(f"Not met: {breach}", err=True)
-    if breaches:
-        raise click.exceptions.Exit(1)
-    if any(limit is not None for limit in limits.values()):
-        click.echo("Every limit is met.", err=True)
+
+def _regrouping_by(
+    by: tuple[str, ...], bands: tuple[str, ...], merges: tuple[str, ...], policy: Policy
+) -> Regrouping:
+    """Returns how the columns of --by become groups: as the flags say, or else as in the policy."""
+    regroup = option_flags.regroup_of(bands, merges)
+    if strangers := [column for column in regroup if column not in by]:
+        raise InputError(
+            "In an audit, --bands and --merge are for the columns of {@by}, which lacks "
+            "{strangers!l}. The policy already regroups its own columns.",
+            strangers=strangers,
+        )
+    return Regrouping({**policy.options.regrouping, **regroup})
+
+
+def _sums_by(scored: Scored, policy: Policy, regrouping: Regrouping) -> OtherSums:
+    sums: OtherSums = {}
+    for batch in scored.batches("Measuring"):
+        rows = batch.scores, batch.groups, batch.labels, batch.weights
+        sums = added(sums, sums_by(policy, rows, batch.by, None, regrouping))
+    return sums
 
 
 def _warn_of_gaps_in_coverage(result: Audit, scored: Scored) -> None:

@@ -7,8 +7,6 @@ import click
 
 import rto_tf
 from rto_tf.cli import flags
-from rto_tf.core.messages import InputError
-from rto_tf.core.policy import Policy
 
 
 @click.command()
@@ -44,6 +42,18 @@ from rto_tf.core.policy import Policy
     help="The output that holds the score, where several could.",
 )
 @click.option(
+    "--score-column",
+    type=int,
+    metavar="NUMBER",
+    help="The score's column in that output, counted from 0, if it holds several scores.",
+)
+@click.option(
+    "--prefix",
+    metavar="NAME",
+    help="What the new outputs' names begin with; rto unless given. Each policy on a model needs "
+    "its own.",
+)
+@click.option(
     "--signature",
     "signatures",
     multiple=True,
@@ -71,27 +81,14 @@ def export(
     Example:
       rto-tf export policy.json saved_model --key customer_id -o serving/1
     """
-    policy = Policy.load(policy_path)
-    given["feature_dtypes"] = _pairs(feature_dtype, "--feature-dtype", "FEATURE=TYPE")
+    policy = flags.policy_for_prefix(policy_path, given["prefix"])
+    given["feature_dtypes"] = flags.pairs(feature_dtype, "--feature-dtype", "FEATURE=TYPE", True)
     if len(score_output) == 1 and "=" not in score_output[0]:
         given["score_output"] = score_output[0]
     else:
-        given["score_output"] = _pairs(score_output, "--score-output", "SIGNATURE=OUTPUT")
-    given = {name: value for name, value in given.items() if value}
+        given["score_output"] = flags.pairs(
+            score_output, "--score-output", "SIGNATURE=OUTPUT", True
+        )
+    given = {name: value for name, value in given.items() if value or value == 0}
     rto_tf.append_to_saved_model(source, output, policy, **given)
     click.echo(f"Wrote {output}.", err=True)
-
-
-def _pairs(values: tuple[str, ...], flag: str, form: str) -> dict[str, str]:
-    pairs = {}
-    for value in values:
-        name, _, setting = value.rpartition("=")
-        if not name or not setting or name in pairs:
-            raise InputError(
-                "{flag} takes {form}, with each name once; got {value!r}.",
-                flag=flag,
-                form=form,
-                value=value,
-            )
-        pairs[name] = setting
-    return pairs

@@ -1,10 +1,14 @@
 """The arguments and flags that several commands share."""
 
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import click
 
 from rto_tf.core.messages import InputError
+from rto_tf.core.policy import Policy
+from rto_tf.core.prefixes import prefixes_in
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, path_type=Path)
@@ -27,6 +31,14 @@ policy = click.argument(
 file = click.argument("file", type=FILE)
 
 score = click.option("--score", required=True, metavar="COLUMN", help="The model's scores.")
+groups = click.option(
+    "--group",
+    "groups",
+    multiple=True,
+    required=True,
+    metavar="COLUMN",
+    help="The protected attribute. Repeat it for a cross.",
+)
 policy_groups = click.option(
     "--group",
     "groups",
@@ -39,23 +51,66 @@ positive_label = click.option(
     "--positive-label", metavar="VALUE", help="The label that means yes, if labels are not 0 and 1."
 )
 weight = click.option("--weight", metavar="COLUMN", help="The rows' weights.")
-decimal = click.option(
-    "--decimal",
-    type=click.Choice([".", ","]),
-    help="The file's decimal mark. Needed only for a number such as 1,234.",
+confidence = click.option(
+    "--confidence", type=float, default=0.95, show_default=True, help="The confidence of bounds."
 )
-encoding = click.option(
-    "--encoding",
-    type=_text_encoding,
-    metavar="NAME",
-    help="The file's encoding, such as cp1251, if it is not Unicode or Windows-1252.",
+min_share = click.option(
+    "--min-share",
+    type=float,
+    default=0.0,
+    help="Leave groups with less of the rows than this, such as 0.02, out of gaps and ratios.",
 )
-sheet = click.option(
-    "--sheet", metavar="NAME", help="The sheet to read, if several in a workbook have the columns."
+as_json = click.option("--json", "as_json", is_flag=True, help="Print every figure as JSON.")
+prefix = click.option(
+    "--prefix", metavar="NAME", help="Which policy, if POLICY is a model that has several."
 )
-case_sensitive = click.option(
-    "--case-sensitive", is_flag=True, help="Accept groups that differ only by case as distinct."
+
+_OF_FILES = (
+    click.option(
+        "--decimal",
+        type=click.Choice([".", ","]),
+        help="The file's decimal mark. Needed only for a number such as 1,234.",
+    ),
+    click.option(
+        "--encoding",
+        type=_text_encoding,
+        metavar="NAME",
+        help="The file's encoding, such as cp1251, if it is not Unicode or Windows-1252.",
+    ),
+    click.option("--sheet", metavar="NAME", help="The sheet to read, if several have the columns."),
+    click.option(
+        "--case-sensitive", is_flag=True, help="Accept groups that differ only by case as distinct."
+    ),
 )
+
+
+def of_files(command: Any) -> Any:
+    """Gives a command the flags that say how a file is written."""
+    for flag in reversed(_OF_FILES):
+        command = flag(command)
+    return command
+
+
+def policy_for_prefix(path: Path, prefix: str | None) -> Policy:
+    """Loads POLICY, where --prefix names what is written, and also picks among several policies."""
+    has_several = path.is_dir() and len(prefixes_in(path)) > 1
+    return Policy.load(path, prefix if has_several else None)
+
+
+def pairs(values: Iterable[str], flag: str, form: str, by_last: bool = False) -> dict[str, str]:
+    """Returns the settings of a flag that takes NAME=VALUE, split at the first sign or the last."""
+    found = {}
+    for value in values:
+        name, _, setting = value.rpartition("=") if by_last else value.partition("=")
+        if not name or not setting or name in found:
+            raise InputError(
+                "{flag} takes {form}, with each name once; got {value!r}.",
+                flag=flag,
+                form=form,
+                value=value,
+            )
+        found[name] = setting
+    return found
 
 
 def check_distinct(output: Path | None, flag: str, *inputs: Path | None) -> None:

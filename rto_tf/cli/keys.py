@@ -1,7 +1,6 @@
 """Warns of keys that would not give each row a repeatable draw of its own."""
 
-from rto_tf.cli.names import MISSING_MARKS
-from rto_tf.cli.tables.columns import Wanted
+from rto_tf.cli.tables.columns import MISSING_MARKS, Wanted
 from rto_tf.cli.tables.staged import Staged
 from rto_tf.core.messages import warn
 

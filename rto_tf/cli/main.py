@@ -14,6 +14,8 @@ from typing import Any
 import click
 
 COMMANDS = {
+    "measure": "Measure how decisions differ between groups, or watch a log.",
+    "frontier": "Show what each value of epsilon would cost.",
     "fit": "Fit a policy to a file of scores.",
     "apply": "Add a policy's predictions and decisions to a file.",
     "audit": "Measure the gap and its cost; check limits; write the report.",
@@ -21,7 +23,7 @@ COMMANDS = {
     "show": "Print a policy in the model's own score units.",
 }
 
-# The exit code 1 is kept for an audit that finds a breach.
+# The exit code 1 is kept for a limit that is not met.
 _CRASH = 70
 _CLOSED_PIPE = 141  # As for any program that SIGPIPE ends.
 
@@ -105,7 +107,7 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 @click.group("rto-tf", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="rto-tf")
 def main() -> None:
-    """Bring a model's scores within epsilon of statistical parity, without retraining.
+    """Measure how a model's decisions differ between groups, and close the gap without retraining.
 
     Files may be CSV, TSV, JSON Lines, Parquet or Excel workbooks, gzipped or not.
     """

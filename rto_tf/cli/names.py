@@ -1,4 +1,4 @@
-"""Gives the spellings in a file their meaning as groups or labels, or says why it cannot."""
+"""Gives the spellings in a file their meaning as groups, labels or decisions."""
 
 import re
 import unicodedata
@@ -7,14 +7,11 @@ from collections.abc import Collection
 
 import numpy as np
 
-from rto_tf.cli.tables.columns import Spelling, Wanted
+from rto_tf.cli.tables.columns import MISSING_MARKS, Spelling, Wanted
 from rto_tf.cli.tables.numbers import is_real
 from rto_tf.cli.tables.staged import Staged
 from rto_tf.core.data.values import appearance
 from rto_tf.core.messages import InputError, Message, warn
-
-#: How R, pandas, Excel and databases write a missing value.
-MISSING_MARKS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N")
 
 _BOOLEANS = {"true": "1", "false": "0", "": ""}
 
@@ -65,6 +62,8 @@ def group_values(
 def feature_dtype(rows: Staged, column: Wanted) -> str:
     """Returns the type that a group feature has in the file, or that its text plainly has."""
     declared = rows.sql_type(column)
+    if column.kind == "number":
+        return "int64" if rows.is_whole(column) and not is_real(declared) else "float32"
     if _are_booleans(rows, column):
         return "bool"
     if declared is None:
@@ -75,38 +74,51 @@ def feature_dtype(rows: Staged, column: Wanted) -> str:
     return "int64" if re.fullmatch(r"U?(TINY|SMALL|BIG)?INT(EGER)?", declared) else "string"
 
 
-def label_values(rows: Staged, column: Wanted, positive: str | None) -> np.ndarray:
-    """Returns 1 or 0 for each spelling of a label."""
-    names = rows.names[column]
+def yes_or_no(rows: Staged, column: Wanted, positive: str | None) -> np.ndarray:
+    """Returns 1 or 0 for each spelling of a label or a decision, and NaN for one that may lack."""
+    names, noun = rows.names[column], column.flag.removeprefix("--")
     values = [name.value for name in names]
     yes = "1" if positive is None else Spelling(positive).value
+    # Beside a yes alone, a mark such as NA is the name of the other value.
+    if column.may_lack and (positive is None or set(values) - {yes, "", *MISSING_MARKS}):
+        values = ["" if value in MISSING_MARKS and value != yes else value for value in values]
     if all(value.casefold() in _BOOLEANS for value in values):
         values = [_BOOLEANS[value.casefold()] for value in values]
         yes = _BOOLEANS.get(yes.casefold(), yes)
-    no = "0" if positive is None else next((value for value in values if value != yes), None)
+    counts: Counter[str] = Counter()
     for name, value in zip(names, values, strict=True):
-        if not value:
+        counts[value] += name.count
+    others = (value for value, _ in counts.most_common() if value not in (yes, ""))
+    no = "0" if positive is None else next(others, None)
+    for name, value in zip(names, values, strict=True):
+        if not value and not column.may_lack:
             raise InputError(
-                "{at}: {what}. {@labels} needs a label in every row; fill it in, or remove the "
-                "row.",
+                "{at}: {what}. {flag} needs a {noun} in every row; fill it in, or remove the row.",
                 at=rows.at(name.first_row, column),
                 what=rows.table.no_value,
+                flag=column.flag,
+                noun=noun,
             )
-        if value not in (yes, no):
+        if value not in (yes, no, ""):
             rule = Message(
-                "Labels are 0 and 1, unless {@positive_label} names the one that means yes"
+                "{plural} are 0 and 1, unless --positive-{noun} names the one that means yes"
                 if positive is None
-                else "Labels must be {positive!r} ({@positive_label}) and one other value",
+                else "{plural} must be {positive!r} (--positive-{noun}) and one other value",
+                plural=f"{noun.capitalize()}s",
+                noun=noun,
                 positive=positive,
             )
             raise InputError(
-                "{at}: the label is {label!r}. {rule}; the column holds {labels!l}.",
+                "{at}: the {noun} is {value!r}. {rule}; the column holds {values!l}.{remedy}",
                 at=rows.at(name.first_row, column),
-                label=name.value,
+                noun=noun,
+                value=name.value,
                 rule=rule,
-                labels=list(dict.fromkeys(values)),
+                values=list(counts),
+                remedy=" Remove the rows that are neither a yes nor a no, or recode them."
+                * (len(counts.keys() - {""}) > 2),
             )
-    return np.array([value == yes for value in values], dtype=np.float64)
+    return np.array([value == yes if value else np.nan for value in values], dtype=np.float64)
 
 
 def _bare(name: Spelling) -> str:

@@ -11,6 +11,7 @@ _FLAGS = {
     "group_features": "--group",
     "labels": "--label",
     "sample_weight": "--weight",
+    "regroup": "--bands or --merge",
     "keys": "--key",
     "key_feature": "--key",
     "feature_dtypes": "--feature-dtype",

@@ -48,7 +48,7 @@ def test_every_option_of_the_library_has_a_flag():
     columns = {"scores", "groups", "labels", "sample_weight", "group_features"}
     options = set(inspect.signature(rto_tf.fit).parameters) - columns
     assert "epsilon" in options
-    assert options <= {parameter.name for parameter in fit.params}
+    assert options - {"regroup"} | {"bands", "merge"} <= {flag.name for flag in fit.params}
 
 
 @pytest.mark.slow

@@ -8,17 +8,24 @@ from rto_tf.cli.tables.numbers import number_sql
 from rto_tf.cli.tables.table import Table
 from rto_tf.cli.tables.workspace import text, trimmed
 
+#: How R, pandas, Excel and databases write a missing value.
+MISSING_MARKS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N")
+
 # A whole number as a data frame writes it. 1.000 is left alone, since it may be a thousand.
 _WHOLE = r"^(0|-?[1-9][0-9]*)[.,](?:00?|00000*)$"
 
 
 @dataclass(frozen=True)
 class Wanted:
-    """A column that the user named with `flag`, read as numbers, a few names, or many keys."""
+    """A column that the user named with `flag`, read as numbers, names, many keys, or days."""
 
     name: str
     flag: str
-    kind: Literal["number", "name", "key"]
+    kind: Literal["number", "name", "key", "day"]
+    #: Whether a row may have no number. It then reads as NaN.
+    may_lack: bool = False
+    #: How days are written, as for `strptime`.
+    time_format: str | None = None
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,8 @@ def column_sql(
         return number_sql(table, position, field, decimal)
     cell, bare, is_text = f"{field}_cell", f"{field}_bare", table.is_text(position)
     read = f"coalesce({table.text(position)}, '') AS {cell}"
+    if column.kind == "day":
+        return [read, f"{trimmed(cell)} AS {field}", field]
     if column.kind == "name":
         typed = f"if(suffix({cell}, '0'), {is_text}, false) AS {field}_is_text"
         return [read, typed, f"{cell} AS {field}, {field}_is_text"]

@@ -6,7 +6,8 @@ from typing import Any
 import duckdb
 import numpy as np
 
-from rto_tf.cli.tables.columns import Spelling, Wanted, column_sql
+from rto_tf.cli.tables.columns import MISSING_MARKS, Spelling, Wanted, column_sql
+from rto_tf.cli.tables.days import day_sql
 from rto_tf.cli.tables.numbers import Mark, is_real, undecided
 from rto_tf.cli.tables.table import Table
 from rto_tf.cli.tables.workspace import progress, reason, text, trimmed
@@ -55,6 +56,16 @@ class Staged:
         field = self._fields[column]
         low, high = self._space.one(f"SELECT min({field}), max({field}) FROM staged")
         return low, high
+
+    def first_empty(self, column: Wanted) -> int | None:
+        """Returns the first row that has no name, or no number, if there is one."""
+        if column.kind == "name":
+            return next((name.first_row for name in self.names[column] if not name.value), None)
+        return next(iter(self._first(f"isnan({self._reads[column]})")), None)
+
+    def is_whole(self, column: Wanted) -> bool:
+        """Says whether no number in a column has a fraction."""
+        return not self._first(f"{self._fields[column]} % 1 <> 0")
 
     def outside(self, column: Wanted, low: float, high: float) -> tuple[Any, ...]:
         """Returns the first row outside a range, its number and the count of such rows, or ()."""
@@ -145,7 +156,10 @@ class Staged:
         numbers = {c: field for c, field in self._fields.items() if c.kind == "number"}
         marks: set[Mark] = set()
         for column, field in numbers.items():
-            if bad := self._first(f"{field} IS NULL OR NOT isfinite({field})", f"{field}_text"):
+            unfit = f"({field} IS NULL OR NOT isfinite({field}))"
+            if column.may_lack:
+                unfit += f" AND {field}_text NOT IN ({', '.join(map(text, MISSING_MARKS))})"
+            if bad := self._first(unfit, f"{field}_text"):
                 row, cell, count = bad
                 what = (
                     self.table.no_value
@@ -153,8 +167,9 @@ class Staged:
                     else Message("{cell!r} is not a number", cell=cell)
                 )
                 raise InputError(
-                    "{at}: {what}. {flag} needs a finite number in every row; correct or remove "
-                    "the {count:,} row(s) without one.",
+                    "{at}: {what}. {flag} needs a finite number {where}; correct or remove the "
+                    "{count:,} row(s) without one.",
+                    where="or an empty cell" if column.may_lack else "in every row",
                     at=self.at(row, column),
                     what=what,
                     flag=column.flag,
@@ -197,7 +212,9 @@ class Staged:
     def _read_sql(self, column: Wanted) -> str:
         field = self._fields[column]
         if column.kind == "number" or not self.count:
-            return field
+            return f"coalesce({field}, 'nan')" if column.may_lack else field
+        if column.kind == "day":
+            return self._day_sql(column)
         declared = self.sql_type(column)
         if is_real(declared) and (
             bad := self._first(rf"NOT regexp_full_match({field}, '(-?\d+(\.0+)?)?')", field)
@@ -216,3 +233,16 @@ class Staged:
         if declared == "BOOLEAN":
             return f"CASE {field} WHEN 'true' THEN '1' WHEN 'false' THEN '0' ELSE '' END"
         return field
+
+    def _day_sql(self, column: Wanted) -> str:
+        """Returns SQL for each row's day, counted from 1970-01-01."""
+        self._space.database.execute("SET TimeZone = 'UTC'")
+        try:
+            day = day_sql(column, self._fields[column], self._first, lambda r: self.at(r, column))
+        except duckdb.InvalidInputException as error:
+            raise InputError(
+                "{@time_format} {given!r} is no format, such as '%d/%m/%Y': {cause}",
+                given=column.time_format,
+                cause=reason(error),
+            ) from None
+        return f"{day} - DATE '1970-01-01'"

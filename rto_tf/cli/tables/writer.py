@@ -128,19 +128,12 @@ def _delimited(rows: Staged, added: Mapping[str, str], delimiter: str) -> tuple[
     table = rows.table
     # The sequence counts the guarded cells without one more pass over the file.
     table.space.database.execute("CREATE SEQUENCE guarded")
-    cells = []
-    for i in range(len(table.columns)):
-        cell = f"{table.value(i)}::VARCHAR"
-        cells.append(
-            f"CASE WHEN {cell} IS NULL OR ascii({cell}) BETWEEN 48 AND 57 THEN {cell} "
-            f"WHEN ascii({cell}) > 64 THEN {cell} "
-            f"WHEN NOT regexp_matches({cell}, {text(f'^(?:{FORMULA})')}) THEN {cell} "
-            f"WHEN regexp_full_match({cell}, {text(_HARMLESS)}) THEN {cell} "
-            f"WHEN nextval('guarded') > 0 THEN '''' || {cell} END"
-        )
+    cells = [_guarded(f"{table.value(i)}::VARCHAR") for i in range(len(table.columns))]
     for name, sql_type in added.items():
-        comma = sql_type == "DOUBLE" and rows.decimal == ","
-        cells.append(f"replace({name}::VARCHAR, '.', ',')" if comma else name)
+        if sql_type == "DOUBLE" and rows.decimal == ",":
+            cells.append(f"replace({name}::VARCHAR, '.', ',')")
+        else:
+            cells.append(_guarded(name) if sql_type == "VARCHAR" else name)
 
     # DuckDB would rename a column that is unnamed or repeats another, so the header is ours.
     names = [f"'{name}" if re.match(FORMULA, name) else name for name in (*table.columns, *added)]
@@ -152,6 +145,17 @@ def _delimited(rows: Staged, added: Mapping[str, str], delimiter: str) -> tuple[
     return ", ".join(cells), (
         f"FORMAT csv, COMPRESSION none, HEADER false, DELIMITER {text(delimiter)}, "
         f"PREFIX {text(prefix)}, SUFFIX {text(suffix)}"
+    )
+
+
+def _guarded(cell: str) -> str:
+    """Returns SQL for a text, with an apostrophe before it if a spreadsheet would run it."""
+    return (
+        f"CASE WHEN {cell} IS NULL OR ascii({cell}) BETWEEN 48 AND 57 THEN {cell} "
+        f"WHEN ascii({cell}) > 64 THEN {cell} "
+        f"WHEN NOT regexp_matches({cell}, {text(f'^(?:{FORMULA})')}) THEN {cell} "
+        f"WHEN regexp_full_match({cell}, {text(_HARMLESS)}) THEN {cell} "
+        f"WHEN nextval('guarded') > 0 THEN '''' || {cell} END"
     )
 
 

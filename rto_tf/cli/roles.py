@@ -1,0 +1,127 @@
+"""Which column of a file plays which part, by a command's flags."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from rto_tf.cli.tables.columns import Wanted
+from rto_tf.cli.tables.table import fold
+from rto_tf.core.data.regrouping import NO_REGROUPING, Regrouping
+from rto_tf.core.messages import InputError
+from rto_tf.core.options import Options
+from rto_tf.core.policy import Policy
+
+
+@dataclasses.dataclass(frozen=True)
+class Reading:
+    """The flags that say what to read from a file, and how.
+
+    Attributes:
+        by, by_regrouping: Attributes to measure by, besides the groups.
+        labels_may_lack: Whether a row may have no label.
+    """
+
+    score: str | None
+    groups: Sequence[str]
+    decision: str | None = None
+    positive_decision: str | None = None
+    label: str | None = None
+    positive_label: str | None = None
+    weight: str | None = None
+    key: str | None = None
+    time: str | None = None
+    time_format: str | None = None
+    by: Sequence[str] = ()
+    by_regrouping: Regrouping = NO_REGROUPING
+    labels_may_lack: bool = False
+    decimal: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    case_sensitive: bool = False
+
+    @classmethod
+    def take(cls, flags: dict[str, Any], **others: Any) -> "Reading":
+        """Removes these flags from a command's arguments, and returns them."""
+        names = [field.name for field in dataclasses.fields(cls) if field.name in flags]
+        return cls(**{name: flags.pop(name) for name in names}, **others)
+
+    def without_by(self) -> "Reading":
+        """Returns the flags for a file that need not have the other attributes."""
+        return dataclasses.replace(self, by=())
+
+
+@dataclasses.dataclass(frozen=True)
+class Roles:
+    """The column that plays each part. `outcome` holds scores or decisions."""
+
+    outcome: Wanted
+    groups: dict[str, Wanted]
+    by: dict[str, Wanted]
+    label: Wanted | None
+    weight: Wanted | None
+    key: Wanted | None
+    day: Wanted | None
+
+    @classmethod
+    def of(cls, reading: Reading, options: Options, policy: Policy | None) -> "Roles":
+        """Checks that the flags go together, and returns the columns that they name."""
+        regression = not options.scale.decides
+        if reading.positive_label is not None and (regression or reading.label is None):
+            raise InputError("{@positive_label} needs {@labels}, and scores of a classifier.")
+        if reading.key is not None and regression:
+            raise InputError("A regression policy makes no decisions, so leave {@keys} out.")
+        features = _features(reading, policy)
+        options.regrouping.features_among(tuple(features))
+
+        def column(name: str | None, flag: str, kind: Any, **more: Any) -> Wanted | None:
+            return None if name is None else Wanted(name, flag, kind, **more)
+
+        def attributes(names: dict[str, str], flag: str, regrouping: Regrouping) -> Any:
+            return {
+                feature: Wanted(name, flag, "number", may_lack=True)
+                if feature in regrouping.bands
+                else Wanted(name, flag, "name")
+                for feature, name in names.items()
+            }
+
+        label_kind = "number" if regression else "name"
+        return cls(
+            column(reading.decision, "--decision", "name")
+            or Wanted(reading.score or "", "--score", "number"),
+            attributes(features, "--group", options.regrouping),
+            attributes({name: name for name in reading.by}, "--by", reading.by_regrouping),
+            column(reading.label, "--label", label_kind, may_lack=reading.labels_may_lack),
+            column(reading.weight, "--weight", "number"),
+            column(reading.key, "--key", "key"),
+            column(reading.time, "--time", "day", time_format=reading.time_format),
+        )
+
+    @property
+    def columns(self) -> list[Wanted]:
+        """Every column that is read."""
+        optional = self.label, self.weight, self.key, self.day
+        return [self.outcome, *self.groups.values(), *self.by.values(), *filter(None, optional)]
+
+
+def _features(reading: Reading, policy: Policy | None) -> dict[str, str]:
+    """Returns the file's column for each group feature."""
+    given = list(reading.groups)
+    if len(set(given)) < len(given):
+        raise InputError("{@groups} names a column twice: {names!l}. Give each once.", names=given)
+    if policy is None:
+        return {name: name for name in given}
+    features = policy.group_features
+    if not features and len(given) != 1:
+        raise InputError("The policy does not name its group column. Name it with one {@groups}.")
+    if features and given and len(given) != len(features):
+        raise InputError(
+            "The policy's groups are by {features!l}. Give {@groups} once for each of those, or "
+            "not at all.",
+            features=features,
+        )
+    if not features or not given:
+        return {name: name for name in features or given}
+    # Columns that are named as in the policy go by name, and the others in order.
+    named = {fold(name): name for name in given if fold(name) in map(fold, features)}
+    others = (name for name in given if name not in named.values())
+    return {feature: named.pop(fold(feature), "") or next(others) for feature in features}

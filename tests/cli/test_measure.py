@@ -1,0 +1,168 @@
+import datetime
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import rto_tf
+from rto_tf.cli.tables import staged
+from tests.cli.samples import scored, write
+from tests.support import docs
+
+HIRING = "measure rows.csv --decision outcome --positive-decision Hired --group sex"
+WEEKLY = f"{HIRING} --time at --every week"
+
+
+def log(days=24, first="2025-03-03", each=400):
+    """From a Monday on, half of each sex is hired; but in the third week, a tenth of the women."""
+    day, place = np.divmod(np.arange(days * each), each)
+    sex = np.where(place % 2, "M", "F")
+    hired = place // 2 % 10 < np.where((day // 7 == 2) & (sex == "F"), 1, 5)
+    at = pd.Timestamp(first) + pd.to_timedelta(day, "D") + pd.to_timedelta(place, "min")
+    return pd.DataFrame({"at": at, "sex": sex, "outcome": np.where(hired, "Hired", "Declined")})
+
+
+def test_the_figures_are_the_librarys_in_batches_of_any_size(run, monkeypatch):
+    rows = scored(3000).assign(age=np.arange(3000) % 70 + 0.5)
+    rows.loc[::7, "label"], rows.loc[::11, "age"], rows.loc[:299, "group"] = None, None, None
+    rows.to_csv("rows.csv", index=False)
+    expected = rto_tf.measure(
+        rows.score,
+        rows[["group", "age"]],
+        rows.label,
+        sample_weight=rows.weight,
+        cutoff=0.4,
+        regroup={"age": [25, 45], "group": {"01": "NA"}},
+    )
+    monkeypatch.setattr(staged, "BATCH_ROWS", 250)
+    printed = run(
+        "measure rows.csv --score score --cutoff 0.4 --group group --group age --label label "
+        "--weight weight --bands age=25,45 --merge group=01:NA --json"
+    )
+    found = json.loads(printed.stdout)
+    assert "no row has" not in printed.stderr
+    for ours, theirs in ((found, expected), (found["by"]["age"], expected.by["age"])):
+        for name in ("gap", "gap_bound", "ratio_bound", "true_positive_rate_gap", "missing_rows"):
+            assert ours[name] == pytest.approx(getattr(theirs, name))
+
+
+@pytest.mark.parametrize(
+    ("limit", "code"),
+    [("--max-gap 0.15", 0), ("--max-gap 0.12", 1), ("--min-ratio 0.7", 0), ("--min-ratio 0.75", 1)],
+)
+def test_a_limit_is_judged_on_its_bound(run, limit, code):
+    log().to_csv("rows.csv", index=False)
+    printed = run(f"{HIRING} {limit}", code=code)
+    # The gap is 0.4 · 7/24 = 0.1167, and the ratio 0.7667.
+    assert "Gap: 0.1167" in printed.stdout
+    assert ("too few rows to tell" if code else "Every limit is met") in printed.stderr
+
+
+def test_a_log_is_judged_on_its_latest_full_period(run):
+    log().to_csv("rows.csv", index=False)
+    printed = run(f"{WEEKLY} --max-gap 0.2 --json --html log.html", code=1)
+    periods = json.loads(printed.stdout)["periods"]
+    assert [(p["start"][5:], p["full"]) for p in periods] == [
+        ("03-03", True),
+        ("03-10", True),
+        ("03-17", True),
+        ("03-24", False),
+    ]
+    assert [p["measurement"]["gap"] for p in periods] == pytest.approx([0, 0, 0.4, 0])
+    assert "latest full week, 2025-03-17 to 2025-03-23: The gap by sex is 0.4" in printed.stderr
+    assert "(latest full)" in Path("log.html").read_text(encoding="utf-8")
+    log(days=28).to_csv("rows.csv", index=False)
+    assert "latest full" in run(f"{WEEKLY} --max-gap 0.2").stdout
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        (log(days=3), "covers no full week"),
+        (log(days=14, each=20), "too few rows to tell"),
+        (log(days=14).query("at < '2025-03-10' or sex == 'M'"), "fewer than two groups"),
+        (pd.concat([log(days=14), log(days=2).assign(sex="X")]), "no rows of 'X'"),
+        (log(days=16).query("at < '2025-03-10' or at >= '2025-03-17'"), "no rows of 'F', 'M'"),
+        (log(days=7, first=datetime.date.today() + datetime.timedelta(7)), "covers no full week"),
+        (log(days=14).assign(outcome="Declined"), "the same answer"),
+    ],
+    ids=["short", "sparse", "one group", "a group is gone", "an empty week", "not ended", "no yes"],
+)
+def test_a_period_with_too_little_in_it_meets_no_limit(run, rows, message):
+    rows.to_csv("rows.csv", index=False)
+    assert message in run(f"{WEEKLY} --max-gap 0.2", code=1).stderr
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        lambda at: at.dt.strftime("%d/%m/%Y %H:%M"),
+        lambda at: at.dt.strftime("%m/%d/%Y %I:%M %p"),
+        lambda at: at.dt.strftime("%d.%m.%Y"),
+        lambda at: at.dt.strftime("%Y%m%d"),
+        lambda at: at.dt.strftime("%Y-%m-%dT%H:%M:%SZ"),
+        lambda at: at.dt.tz_localize("UTC").dt.tz_convert("-05:00"),
+        lambda at: (at - pd.Timestamp(0)) // pd.Timedelta("1s"),
+        lambda at: (at - pd.Timestamp(0)) // pd.Timedelta("1ms"),
+    ],
+)
+def test_dates_as_people_write_them_give_one_result(run, written):
+    rows = log(each=20)
+    rows.to_csv("rows.csv", index=False)
+    expected = run(WEEKLY).stdout
+    rows.assign(at=written(rows["at"])).sample(frac=1).to_csv("rows.csv", index=False)
+    assert run(WEEKLY).stdout == expected
+
+
+def test_typed_dates_give_that_result_too(run):
+    pytest.importorskip("openpyxl")
+    rows = log(each=20)
+    rows.to_csv("rows.csv", index=False)
+    rows.to_excel("rows.xlsx", index=False)
+    rows.assign(at=rows["at"].dt.tz_localize("UTC").dt.tz_convert("-05:00")).to_parquet("rows.pq")
+    assert len({run(WEEKLY.replace("csv", end)).stdout for end in ("csv", "xlsx", "pq")}) == 1
+
+
+def test_a_date_with_two_readings_gets_the_formats_that_settle_it(run):
+    rows = log(days=9, each=20)
+    rows.assign(at=rows["at"].dt.strftime("%d.%m.%Y %H:%M")).to_csv("rows.csv", index=False)
+    message = run(WEEKLY, code=2).stderr
+    assert "line 22, column 'at': '04.03.2025 00:00' could have the day first" in message
+    assert "--time-format %d.%m.%Y or --time-format %m.%d.%Y" in message
+    assert "2025-03-10" in run(f"{WEEKLY} --time-format %d.%m.%Y").stdout
+
+
+@pytest.mark.parametrize(
+    ("row", "flags", "message"),
+    [
+        ("2025-03-04,F,Withdrew", "", "line 4, column 'outcome': the decision is 'Withdrew'"),
+        ("2025-03-04,F,", "", "--decision needs a decision in every row"),
+        ("soon,F,Hired", "", "line 4, column 'at': 'soon' is not a date"),
+        (",F,Hired", "", "line 4, column 'at': '' is not a date"),
+        ("4/3/25,F,Hired", "", "'4/3/25' is not a date"),
+        ("2025-03-04,F,Hired", "--time-format %Q", "--time-format '%Q' is no format"),
+        ("2025-03-04,F,Hired", "--cutoff 0.4", "--cutoff does not go with --decision"),
+        ("2025-03-04,F,Hired", "--score at", "either --decision or --score"),
+        ("2025-03-04,F,Hired", "--min-ratio 80", "pass 0.8"),
+        ("2025-03-04,F,Hired", "--title Q1", "pass --html too"),
+        ("2025-03-04,F,Hired", "--bands sex=1", "'F' is not a number"),
+        ("2025-03-04,F,Hired", "--merge sex=F", "--merge takes COLUMN=OLD:NEW"),
+    ],
+)
+def test_bad_input_is_named(run, row, flags, message):
+    write(f"at,sex,outcome\n2025-03-03,F,Hired\n2025-03-03,M,No\n{row}\n")
+    assert message in run(f"{WEEKLY} {flags}", code=2).stderr
+
+
+@pytest.mark.slow
+def test_measuring_loads_no_tensorflow(tmp_path):
+    log().to_csv(tmp_path / "rows.csv", index=False)
+    code = f"""
+import sys
+from rto_tf.cli.main import main
+main({[*WEEKLY.split(), "--html", "page.html"]}, standalone_mode=False)
+print("tensorflow" in sys.modules)"""
+    assert docs.run([sys.executable, "-c", code], tmp_path).endswith("\nFalse\n")
