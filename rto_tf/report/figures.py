@@ -9,8 +9,11 @@ import numpy as np
 from rto_tf.core.data.sample import FEW_ROWS
 from rto_tf.core.measuring.comparison import Comparison
 from rto_tf.core.measuring.rates import Rates
+from rto_tf.core.measuring.sums import ERROR_RATES
+from rto_tf.core.printout import group_label
 from rto_tf.core.review.audit_result import Audit
 from rto_tf.core.review.limits import widest_groups
+from rto_tf.core.review.measurement import Measurement
 from rto_tf.core.types import Group
 
 # Stands for a figure that the rows do not yield.
@@ -29,6 +32,11 @@ def count(value: float | None) -> str:
     return ABSENT if value is None else f"{value:,.0f}"
 
 
+def ratio(value: float | None) -> str:
+    """Rounds down, since readers hold a ratio to a line such as four fifths."""
+    return ABSENT if value is None else f"{math.floor(value * 1000 + 1e-9) / 1000:.3f}"
+
+
 def number(value: float | None) -> str:
     """Returns four significant digits, or every digit before the point."""
     if value is None:
@@ -44,11 +52,11 @@ class Units:
     decimals: int
 
     @classmethod
-    def of_rates(cls, audit: Audit) -> "Units":
-        """Chooses enough decimals to show the base model's differences, or rare decisions."""
-        means = [found.rate_before for found in audit.groups.values()]
+    def of_rates(cls, found: Measurement) -> "Units":
+        """Chooses enough decimals to show the differences between groups, or rare decisions."""
+        means = [own.rate for own in found.groups.values()] or [0.0]
         largest = max(map(abs, means))
-        if audit.policy.options.scale.decides:
+        if found.terms.scale.decides:
             return cls._for_shares(largest)
         spread = max(max(means) - min(means), largest * 1e-6) or 1.0
         return cls(True, max(2 - math.floor(math.log10(spread)), 0))
@@ -58,7 +66,7 @@ class Units:
         """The same, for what the policy's criterion compares."""
         options, (first, *_) = audit.policy.options, audit.evidence.compared_before
         if options.fairness.one_rate == "rate":
-            return cls.of_rates(audit)
+            return cls.of_rates(audit.before)
         return cls._for_shares(np.nan_to_num(first.typical).max() if options.scale.decides else 1)
 
     @classmethod
@@ -70,11 +78,15 @@ class Units:
             return share(value, self.decimals)
         return f"{round(value, self.decimals) + 0.0:,.{self.decimals}f}"
 
-    def gap(self, value: float) -> str:
-        return self.rate(value) if self.regression else f"{value * 100:.{self.decimals}f}"
+    def gap(self, value: float | None) -> str:
+        if value is None or self.regression:
+            return self.rate(value)
+        return f"{value * 100:.{self.decimals}f}"
 
-    def bound(self, value: float) -> str:
+    def bound(self, value: float | None) -> str:
         """Rounds up, so that the page never promises more than the audit does."""
+        if value is None:
+            return ABSENT
         steps = 10**self.decimals * (1 if self.regression else 100)
         return self.gap(math.ceil(value * steps - 1e-9) / steps)
 
@@ -83,7 +95,6 @@ class Units:
 class Facts:
     """What the summary says beyond the audit's own fields. None where there is no such figure."""
 
-    rows: int | None
     ratio_before: float | None
     ratio: float | None
     # The groups whose intervals set the bound: the one that reaches highest, and lowest.
@@ -91,14 +102,14 @@ class Facts:
     unseen: list[Group]
     absent: list[Group]
     small: list[Group]
+    # Each other gap that the policy widens: its name, and its size before and after.
+    worse: list[tuple[str, float, float]]
 
     @classmethod
     def of(cls, audit: Audit) -> "Facts":
-        found = list(audit.groups.values())
         sizes = np.min([each.sizes for each in audit.evidence.compared], axis=0)
-        rows = [g.rows for g in found if g.rows is not None]
         return cls(
-            rows=sum(rows) if len(rows) == len(found) else None,
+            worse=_worse(audit),
             ratio_before=_ratio(audit, audit.evidence.compared_before),
             ratio=_ratio(audit, audit.evidence.compared),
             widest=None if audit.gap_bound is None else widest_groups(audit),
@@ -111,9 +122,28 @@ class Facts:
 
 
 def _ratio(audit: Audit, compared: tuple[Comparison, ...]) -> float | None:
-    ratio = compared[0].ratio(audit.policy.options.scale) if len(compared) == 1 else None
-    # Rounded down, since readers hold it to a line such as four fifths.
-    return None if ratio is None else math.floor(ratio * 1000 + 1e-9) / 1000
+    return compared[0].ratio(audit.policy.options.scale) if len(compared) == 1 else None
+
+
+def _worse(audit: Audit) -> list[tuple[str, float, float]]:
+    before, after, units = audit.before, audit.after, Units.of_rates(audit.before)
+    plain = "means" if units.regression else "rates"
+    gaps = {"rate": (plain, before.gap, after.gap)}
+    for rate in ERROR_RATES:
+        old, new = (getattr(side, f"{rate}_gap") for side in (before, after))
+        gaps[rate] = f"{rate.replace('_', ' ')}s", old, new
+    others = [
+        gap for name, gap in gaps.items() if name not in audit.policy.options.fairness.compares
+    ]
+    others += [
+        (f"{plain} by {group_label(name)}", before.by[name].gap, each.gap)
+        for name, each in after.by.items()
+    ]
+    return [
+        (name, old, new)
+        for name, old, new in others
+        if old is not None and new is not None and new > old and units.gap(new) != units.gap(old)
+    ]
 
 
 def error_rate_rows(before: Rates, after: Rates) -> list[tuple[Any, ...]]:

@@ -24,7 +24,7 @@ def test_a_low_favourable_side_counts_the_newly_flagged_as_losing():
     assert "flags a person whose score is above 500 points" in text
     # 25% over 75% are clear before, and 37.5% over 50% after.
     assert "Lowest clear share ÷ highest 0.333 → 0.750" in text
-    assert [row[2:4] for row in table(page, "changes")] == [["0.0%", "37.5%"], ["25.0%", "0.0%"]]
+    assert [row[3:5] for row in table(page, "changes")] == [["0.0%", "37.5%"], ["25.0%", "0.0%"]]
     assert table(page, "rates")[0][4] == "always clear below 250.0, always flagged above 350.0"
     assert " yes" not in text
 

@@ -37,9 +37,13 @@ def test_each_group_has_its_hand_worked_figures(page):
     assert a[3:] == ["62.5% 55.1% to 69.9%", "always no below 0.2500, always yes above 0.3500"]
     assert b[4] == "always no below 0.6500, always yes above 0.7500"
     assert table(page, "changes") == [
-        ["a", "25.0%", "37.5%", "0.0%", "50.0% → 100.0%", "0.0% → 25.0%"],
-        ["b", "0.0%", "0.0%", "25.0%", "100.0% → 66.7%", "0.0% → 0.0%"],
+        ["a", "400", "25.0%", "37.5%", "0.0%"],
+        ["b", "400", "0.0%", "0.0%", "25.0%"],
     ]
+    a, b = table(page, "by-group")
+    assert a[1:5] == ["400 50.0%", "100 → 250", "25.0% → 62.5%", "0.333 → 1.000"]
+    assert a[5:] == ["50.0% → 100.0% of 200", "0.0% → 25.0% of 200"]
+    assert b[4:] == ["1.000 → 0.800", "100.0% → 66.7% of 300", "0.0% → 0.0% of 100"]
 
 
 def test_the_page_and_the_manual_state_the_caveats_and_certify_nothing(page):
@@ -62,7 +66,7 @@ def test_the_page_says_whether_the_figures_are_held_out(held_out, sentence):
     page = quiet_report(POLICY, SCORES, GROUPS, held_out=held_out)
     assert sentence in words(page.html)
     assert "no labels, so the cost in accuracy is not known" in words(page.html)
-    assert len(table(page, "changes")[0]) == 4
+    assert len(table(page, "by-group")[0]) == 5
 
 
 def test_what_the_figures_leave_out_is_named():
@@ -72,7 +76,7 @@ def test_what_the_figures_leave_out_is_named():
     assert "not covered by any figure: b." in text
     assert "25.0% of the rows have no group" in text
     assert "Too few rows for a precise rate: a, new." in text
-    assert table(page, "changes")[0][-1] == "n/a"
+    assert table(page, "by-group")[0][-1] == "n/a of 0"
 
 
 def test_one_group_shows_no_gap_and_no_ratio():
