@@ -10,7 +10,7 @@ from typing import Any
 from rto_tf.core.messages import Message
 from rto_tf.core.options import Options
 
-_ORDER = ("score_type", "score_range", "two_columns", "output_name")
+_ORDER = ("score_type", "score_range", "two_columns", "output_name", "score_column")
 
 
 @dataclasses.dataclass(frozen=True)

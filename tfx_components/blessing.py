@@ -14,7 +14,7 @@ from tfx.utils import io_utils
 
 from rto_tf.core.messages import InputError, Message
 from rto_tf.core.review.audit_result import Audit
-from rto_tf.core.review.limits import objections
+from rto_tf.core.review.limits import Verdict, verdicts
 from tfx_components.evaluation import same_path
 
 
@@ -68,36 +68,46 @@ def objections_to_base(blessing: Artifact | None, model: Artifact) -> list[Messa
     return [] if is_model_blessed(blessing) else [Message("The base model was not blessed.")]
 
 
-def objections_to(findings: Findings, limits: Mapping[str, float]) -> list[Message]:
-    """Returns why the exported model does not deserve a blessing, if it does not."""
-    found = []
+def verdicts_for(
+    findings: Findings, limits: Mapping[str, float], of_base: list[Message]
+) -> list[Verdict]:
+    """Returns the verdict on each limit, and one for anything else that is against a blessing."""
+    faults = list(of_base)
     if findings.wrong_rows:
-        found.append(
+        faults.append(
             Message(
                 "The exported model disagrees with the policy on {rows:,} held-out rows: it does "
                 "not serve the scores or the groups that were evaluated.",
                 rows=findings.wrong_rows,
             )
         )
-    audits = filter(None, [findings.audit, findings.fit_audit])
-    if any(audit.evidence.one_answer for audit in audits):
+    found = verdicts(findings.audit, findings.fit_audit, **limits)
+    if any(each and each.evidence.one_answer for each in (findings.audit, findings.fit_audit)):
         # With no limit set, too: such scores have most likely been misread.
-        found.append(
-            Message(
-                "The base model gives every row the same answer, so the rows say nothing about "
-                "its fairness. Check {@score_type} and {@cutoff}."
-            )
+        misread = Message(
+            "The base model gives every row the same answer, so the rows say nothing about its "
+            "fairness. Check {@score_type} and {@cutoff}."
         )
-        return found
-    if findings.absence and "max_gap" in limits:
-        found.append(
-            Message(
-                "{absence}, so the gap cannot be shown to be within {@max_gap}. Hold out more "
-                "rows, or merge small groups.",
-                absence=findings.absence,
-            )
-        )
-    return found + objections(findings.audit, fit_audit=findings.fit_audit, **limits)
+        found = [Verdict(name, limits.get(name), False, misread) for name in limits or ["model"]]
+    elif findings.absence:
+        found = [_despite_absence(verdict, findings.absence) for verdict in found]
+    return [*(Verdict("model", None, False, fault) for fault in faults), *found]
+
+
+def _despite_absence(verdict: Verdict, absence: Message) -> Verdict:
+    """A limit between groups is not met while one of them has no rows."""
+    claim = {"max_gap": "gap", "min_ratio_bound": "ratio"}.get(verdict.name)
+    if claim is None:
+        return verdict
+    finding = Message(
+        "{absence}, so the {claim} cannot be shown to be within {name!a}. Hold out more rows, or "
+        "merge small groups.{more}",
+        absence=absence,
+        claim=claim,
+        name=verdict.name,
+        more="" if verdict.met else Message(" {finding}", finding=verdict.finding),
+    )
+    return dataclasses.replace(verdict, met=False, finding=finding)
 
 
 def write_blessing(

@@ -12,11 +12,14 @@ from tfx.dsl.components.base.base_beam_component import BaseBeamComponent
 from tfx.dsl.components.base.executor_spec import BeamExecutorSpec
 from tfx.orchestration.data_types import RuntimeParameter
 
+from rto_tf.core.attachments import read_score_column
 from rto_tf.core.checks import check_choice, check_seed
 from rto_tf.core.data.groups import check_within
 from rto_tf.core.data.scales import Favourable, ScoreType
 from rto_tf.core.messages import InputError
+from rto_tf.core.metadata import Note
 from rto_tf.core.options import Options, Solver, UnknownGroup, check_solver, options_among
+from rto_tf.core.prefixes import DEFAULT_PREFIX, check_prefix
 from rto_tf.core.review.limits import LIMITS, check_limits
 from rto_tf.core.solvers.problem import RhoRule
 from rto_tf.serving.agreement import Mode
@@ -45,13 +48,14 @@ class RandomizedThresholdOptimizer(BaseBeamComponent):
         schema: The schema of the raw examples. It gives the type of a key that the model does not
             read itself, as `examples` also do.
         max_gap: The most that the upper bound of the gap may be.
+        min_ratio_bound: The least that the lower bound of the impact ratio may be.
         max_accuracy_drop: The most that accuracy may fall.
         max_error_increase: For regression, the most that mean squared error may rise.
         epsilon, gamma, rho, score_type, cutoff, output_range, unknown_group, decision_seed,
-            criterion, min_ratio, level_up, within, score_range, favourable, regroup, solver, seed:
-            As for `rto_tf.fit`. Labels and weights are those of the evaluation.
-        key_feature, feature_dtypes, score_output, signatures, mode: As for
-            `rto_tf.append_to_saved_model`. The score is by default the output that was evaluated.
+            criterion, min_ratio, level_up, within, score_range, favourable, regroup, metadata,
+            solver, seed: As for `rto_tf.fit`. Labels and weights are those of the evaluation.
+        key_feature, feature_dtypes, score_output, score_column, prefix, signatures, mode: As for
+            `rto_tf.append_to_saved_model`. The score is by default the one that was evaluated.
         **misspelt: Any other argument is an error that lists the options.
 
     Outputs:
@@ -75,6 +79,7 @@ class RandomizedThresholdOptimizer(BaseBeamComponent):
         examples_split: str | RuntimeParameter = "test",
         schema: types.BaseChannel | None = None,
         max_gap: Number | None = None,
+        min_ratio_bound: Number | None = None,
         max_accuracy_drop: Number | None = None,
         max_error_increase: Number | None = None,
         epsilon: Number = Options.epsilon,
@@ -92,11 +97,14 @@ class RandomizedThresholdOptimizer(BaseBeamComponent):
         score_range: tuple[Number, Number] | None = Options.score_range,
         favourable: Favourable = Options.favourable,
         regroup: Mapping[str, Any] | None = Options.regroup,
+        metadata: Mapping[str, Note] | None = Options.metadata,
         solver: Solver = "exact",
         seed: int | RuntimeParameter = 0,
         key_feature: str | None = None,
         feature_dtypes: Mapping[str, str] | None = None,
         score_output: str | Mapping[str, str] | None = None,
+        score_column: int | None = None,
+        prefix: str = DEFAULT_PREFIX,
         signatures: Sequence[str] | None = None,
         mode: Mode = "add",
         **misspelt: NoReturn,
@@ -149,6 +157,8 @@ def _check_options(options: Mapping[str, Any], features: tuple[str, ...]) -> Non
     check_choice("solver", known.get("solver", "exact"), Solver)
     check_choice("mode", known.get("mode", "add"), Mode)
     check_seed("seed", known.get("seed", 0))
+    check_prefix(known.get("prefix", DEFAULT_PREFIX))
+    read_score_column(known.get("score_column"))
     # What the other options mean depends on these, and points have no default cutoff.
     needed = ["score_type", "criterion", "favourable", "score_range"]
     needed += ["cutoff"] if "score_range" in options else []

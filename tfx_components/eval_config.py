@@ -8,6 +8,7 @@ from typing import Any
 
 import tensorflow_model_analysis as tfma
 
+from rto_tf.core.attachments import read_score_column
 from rto_tf.core.data.groups import read_feature_names
 from rto_tf.core.data.scales import ScoreType, reading_scale
 from rto_tf.core.messages import InputError
@@ -32,6 +33,7 @@ def with_rto_histograms(
     score_range: tuple[float, float] | None = None,
     output_name: str | None = None,
     two_columns: bool = False,
+    score_column: int | None = None,
 ) -> tfma.EvalConfig:
     """Returns a copy of `eval_config` whose evaluation RandomizedThresholdOptimizer can fit on.
 
@@ -46,6 +48,8 @@ def with_rto_histograms(
             need it; logits default to (-16, 16).
         output_name: The output that holds the score, for a model with several.
         two_columns: Whether the output is two class probabilities, of which column 1 is the score.
+        score_column: The score's column, counted from 0, in an output that holds several scores.
+            The label must have the same columns. Give the component the same `score_column`.
     """
     if not isinstance(eval_config, tfma.EvalConfig):
         raise InputError(
@@ -62,20 +66,31 @@ def with_rto_histograms(
             "cannot take the difference of two columns. Give the model a one-column output.",
             score_type=score_type,
         )
+    if two_columns and score_column is not None:
+        raise InputError(
+            "{@two_columns} is for one score in two columns, and {@score_column} for one of "
+            "several scores. Leave one of the two out."
+        )
+    columns = (
+        [1] if two_columns else [] if score_column is None else [read_score_column(score_column)]
+    )
     config = tfma.EvalConfig()
     config.CopyFrom(eval_config)
     _add_slices(config, [tfma.SlicingSpec(), tfma.SlicingSpec(feature_keys=features)])
 
     outputs = [output_name] if output_name else []
     for index, spec in reversed(list(enumerate(config.metrics_specs))):
-        if list(spec.output_names) == outputs and any(map(_is_ours, spec.metrics)):
+        own = list(spec.binarize.class_ids.values)
+        # Histograms of other columns stay, for other policies.
+        is_replaced = score_column is None or own in ([], columns)
+        if list(spec.output_names) == outputs and is_replaced and any(map(_is_ours, spec.metrics)):
             del config.metrics_specs[index]
     candidates = [spec for spec in config.model_specs if not spec.is_baseline]
     models = [spec.name for spec in candidates if spec.name]
     plot = _metric("CalibrationPlot", HISTOGRAM, num_buckets=BUCKETS, left=left, right=right)
     histogram = config.metrics_specs.add(metrics=[plot], model_names=models, output_names=outputs)
-    if two_columns:
-        histogram.binarize.class_ids.values.append(1)
+    if columns:
+        histogram.binarize.class_ids.values.extend(columns)
 
     present = [metric for spec in config.metrics_specs for metric in spec.metrics]
     if sizes := [m for m in _size_metrics(candidates, output_name or "") if m not in present]:

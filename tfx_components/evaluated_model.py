@@ -79,11 +79,11 @@ def _evaluated_output(source: Source, evaluation: Evaluation) -> str | None:
     if name is None:
         return None
     shape = tf.TensorShape(outputs[name].tensor_shape)
-    if shape.rank == 2 and shape[1] not in (1, None) and not evaluation.plot.two_columns:
+    if shape.rank == 2 and shape[1] not in (1, None) and evaluation.plot.column is None:
         raise InputError(
             "The output {name!r} has shape {shape}, and the histogram pools its columns. If they "
             "are two class probabilities, give the Evaluator with_rto_histograms(..., "
-            "two_columns=True); otherwise export one score a row.",
+            "two_columns=True). If they are separate scores, pass {@score_column} there and here.",
             name=name,
             shape=shape,
         )

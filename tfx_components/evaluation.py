@@ -42,13 +42,14 @@ def read_evaluation(
     features: tuple[str, ...],
     options: Options,
     outputs: Sequence[str | None] = (),
+    column: int | None = None,
 ) -> Evaluation:
     """Returns the evaluation in `folder` of the SavedModel at `model_path`, grouped by `features`.
 
-    Among histograms of several outputs, it takes the one in `outputs`. It raises ValueError, with
-    the cause and the line of config that mends it, if the evaluation will not do.
+    Among several histograms, it takes that of `column` of an output in `outputs`. If the evaluation
+    will not do, it raises ValueError with the cause and the line of config that is needed.
     """
-    line = ConfigLine.suiting(features, options)
+    line = ConfigLine.suiting(features, options).but(score_column=column)
     path = os.path.join(folder, "eval_config.json")
     with _readable(folder), tf.io.gfile.GFile(path, "rb") as file:
         run = json_format.Parse(file.read(), config_pb2.EvalRun(), ignore_unknown_fields=True)
@@ -57,11 +58,11 @@ def read_evaluation(
     with _readable(folder):
         overall, slices = read_slices(folder, spec.name, features)
     _check_slices(slices, run.eval_config, line)
-    plot = _choose_plot(slices[0], outputs, line)
+    plot = _choose_plot(slices[0], outputs, column, line)
     with _readable(folder):
         if lost := [s.name for s in [*slices, overall] if s is not None and plot not in s.plots]:
             raise InputError("it has no histogram for {lost}", lost=listing(lost, str))
-    line = line.but(output_name=plot.output or None, two_columns=plot.two_columns or None)
+    line = line.but(output_name=plot.output or None, two_columns=plot.column != column or None)
     reading = Reading(plot, eval_config.weight_key(spec, plot.output), options, line)
     return Evaluation(reading.sketch(overall, slices), spec, plot)
 
@@ -143,15 +144,27 @@ def _check_slices(slices: list[Slice], config: tfma.EvalConfig, line: ConfigLine
         )
 
 
-def _choose_plot(found: Slice, wanted: Sequence[str | None], line: ConfigLine) -> PlotKey:
-    if not found.plots:
+def _choose_plot(
+    found: Slice, wanted: Sequence[str | None], column: int | None, line: ConfigLine
+) -> PlotKey:
+    # With no column named, column 1 stands for an output of two classes.
+    fitting = [k for k in found.plots if k.column in ((None, 1) if column is None else (column,))]
+    others = sorted({k.column or 0 for k in found.plots if k.name == eval_config.HISTOGRAM} - {1})
+    if column is None and not any(k.column is None for k in fitting) and others:
         raise InputError(
-            "The evaluation has no histogram of scores (CalibrationPlot). Give the Evaluator "
+            "The evaluation has histograms of single columns, such as {column}. Pass the one to "
+            "adjust as {@score_column}.",
+            column=others[0],
+        )
+    if not fitting:
+        raise InputError(
+            "The evaluation has no histogram of scores (CalibrationPlot){of}. Give the Evaluator "
             "{line}.",
+            of="" if column is None else f" for column {column}",
             line=line.message,
         )
-    ours = [key for key in found.plots if key.name == eval_config.HISTOGRAM]
-    keys = [key for key in found.plots if key.output in wanted] or ours or list(found.plots)
+    ours = [key for key in fitting if key.name == eval_config.HISTOGRAM]
+    keys = [key for key in fitting if key.output in wanted] or ours or fitting
     if len(outputs := sorted({key.output for key in keys})) > 1:
         raise InputError(
             "The evaluation has histograms of the outputs {outputs!l}. Pass one of them as "
@@ -159,4 +172,6 @@ def _choose_plot(found: Slice, wanted: Sequence[str | None], line: ConfigLine) -
             outputs=outputs,
             line=line.but(output_name=...).message,
         )
-    return max(keys, key=lambda k: (k in ours, k.weighted, k.two_columns, found.plots[k].count))
+    return max(
+        keys, key=lambda k: (k in ours, k.weighted, k.column is not None, found.plots[k].count)
+    )

@@ -18,9 +18,11 @@ from rto_tf.core.messages import Message, silenced
 from rto_tf.core.options import options_among
 from rto_tf.core.prefixes import POLICY_FILE
 from rto_tf.core.review.frontier import frontier_around
-from rto_tf.core.review.limits import LIMITS, check_limits
+from rto_tf.core.review.limits import LIMITS, check_limits, unmet
+from rto_tf.report.cover import Cover
+from rto_tf.report.page import page_of
 from tfx_components import artifacts, real_data, spec
-from tfx_components.blessing import Findings, objections_to, objections_to_base, write_blessing
+from tfx_components.blessing import Findings, objections_to_base, verdicts_for, write_blessing
 from tfx_components.evaluation import read_evaluation
 from tfx_components.export import export_model
 from tfx_components.held_out import run_held_out
@@ -64,7 +66,7 @@ class Executor(EvaluatorExecutor):
         check_limits(settings, **limits)
         base = _single(inputs, "base_model")
         base_path = path_utils.serving_model_path(base.uri, path_utils.is_old_model_artifact(base))
-        found = objections_to_base(_optional(inputs, "model_blessing"), base)
+        of_base = objections_to_base(_optional(inputs, "model_blessing"), base)
         examples, split = inputs.get("examples"), options["examples_split"]
         records = real_data.first_records(examples, split) if examples else []
         schema = _optional(inputs, "schema")
@@ -76,6 +78,7 @@ class Executor(EvaluatorExecutor):
             tuple(options["group_features"]),
             settings,
             list(score_output.values()) if isinstance(score_output, dict) else [score_output],
+            options.get("score_column"),
         )
         policy = _fit(evaluation.sketch, _among(options, spec.FIT_OPTIONS))
         export = export_model(
@@ -96,13 +99,15 @@ class Executor(EvaluatorExecutor):
             test = held_out.sketch
             tested = rto_tf.audit_sketch(policy, test, held_out=True)
             findings = Findings(tested, audit, split, held_out.wrong_rows, export.caveats)
-        found += objections_to(findings, limits)
+        verdicts = verdicts_for(findings, limits, of_base)
 
         _write(outputs["policy"], POLICY_FILE, policy.to_json())
-        _write_report(outputs["report"], findings.audit, evaluation.sketch, test)
+        data_name = f"The split {split!r}" if examples else "The Evaluator's rows"
+        cover = Cover(None, {"Base model": base.uri}, data_name, verdicts)
+        _write_report(outputs["report"], findings.audit, cover, evaluation.sketch, test)
         for artifact in outputs.values():
             _set_figures(artifact, findings.audit)
-        write_blessing(outputs["blessing"], outputs["model"], base.id, findings, found)
+        write_blessing(outputs["blessing"], outputs["model"], base.id, findings, unmet(verdicts))
 
 
 def _fit(sketch: rto_tf.Sketch, options: Mapping[str, Any]) -> rto_tf.Policy:
@@ -140,18 +145,25 @@ def _write(artifact: Artifact, name: str, text: str) -> None:
 
 
 def _write_report(
-    report: Artifact, audit: rto_tf.Audit, fitted: rto_tf.Sketch, test: rto_tf.Sketch | None
+    report: Artifact,
+    audit: rto_tf.Audit,
+    cover: Cover,
+    fitted: rto_tf.Sketch,
+    test: rto_tf.Sketch | None,
 ) -> None:
     scale, features = audit.policy.options.scale, audit.policy.group_features
     test_rows = test.as_sample(scale, features) if test else None
     frontier = frontier_around(audit, fitted.as_sample(scale), test_rows)
     _write(report, artifacts.AUDIT_FILE, json.dumps(audit.to_dict(), indent=2) + "\n")
-    _write(report, artifacts.PAGE_FILE, rto_tf.Report(audit, frontier).html)
+    _write(report, artifacts.PAGE_FILE, page_of(audit, cover, frontier))
 
 
 def _set_figures(artifact: Artifact, audit: rto_tf.Audit) -> None:
     artifact.set_float_custom_property("epsilon", audit.policy.epsilon)
     artifact.set_int_custom_property("held_out", int(bool(audit.held_out)))
-    for name in _FIGURES:
-        if getattr(audit, name) is not None:
-            artifact.set_float_custom_property(name, float(getattr(audit, name)))
+    artifact.set_string_custom_property("policy_id", audit.policy.id)
+    figures = {name: getattr(audit, name) for name in _FIGURES}
+    figures.update(ratio=audit.after.ratio, ratio_bound=audit.after.ratio_bound)
+    for name, value in figures.items():
+        if value is not None:
+            artifact.set_float_custom_property(name, float(value))

@@ -120,7 +120,7 @@ def _start(batch: pa.RecordBatch, export: Export) -> dict[str, Any]:
         group = {name: raw[name][known.argmin()] for name in export.promise.policy.group_features}
         raise InputError(
             "The policy has {@unknown_group:error}, so the exported model rejects held-out rows "
-            "such as {group!r}. Mend those rows, or pass {@unknown_group:unadjusted}.",
+            "such as {group!r}. Correct those rows, or pass {@unknown_group:unadjusted}.",
             group=group,
         )
     return {constants.ARROW_RECORD_BATCH_KEY: batch, _RAW: raw}
@@ -139,11 +139,13 @@ def _finish(
     _, scores = prepare_labels_and_predictions(
         None, of_output(constants.PREDICTIONS_KEY), prediction_key
     )
+    column = export.promise.score.column
+    scores = scores if column is None else export.promise.score.own_columns(scores)
     scores = read_scores(scores, export.promise.policy.options.scale)
     weights = of_output(constants.EXAMPLE_WEIGHTS_KEY) if weighted else None
     columns = {
         _SCORE: scores,
-        _LABEL: _one_number_a_row("label", of_output(constants.LABELS_KEY), scores.shape),
+        _LABEL: _labels(of_output(constants.LABELS_KEY), column, scores.shape),
         _WEIGHT: np.ones_like(scores)
         if weights is None
         else _one_number_a_row("weight", weights, scores.shape),
@@ -156,6 +158,15 @@ def _finish(
     served = served if isinstance(served, Mapping) else {export.promise.score.output: served}
     wrong = export.promise.wrong_rows(scores, people, served)
     yield beam.pvalue.TaggedOutput("wrong", int(np.any(list(wrong.values()), axis=0).sum()))
+
+
+def _labels(values: Any, column: int | None, shape: tuple[int, ...]) -> np.ndarray:
+    if column is None:
+        return _one_number_a_row("label", values, shape)
+    if np.shape(values)[1:] > (1,):
+        return _one_number_a_row("label", values[:, column : column + 1], shape)
+    # As in the Evaluator, a lone label beside several scores is the number of the true class.
+    return 1.0 * (_one_number_a_row("label", values, shape) == column)
 
 
 def _one_number_a_row(what: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:

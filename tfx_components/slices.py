@@ -19,12 +19,15 @@ from tfx_components.histograms import Plot, read_plot
 
 @dataclasses.dataclass(frozen=True)
 class PlotKey:
-    """What tells one of a model's histograms from another. `output` is "" for a lone output."""
+    """What tells one of a model's histograms from another.
+
+    `output` is "" for a lone output, and `column` is None for a histogram of a whole output.
+    """
 
     name: str
     output: str
     weighted: bool
-    two_columns: bool
+    column: int | None
 
 
 @dataclasses.dataclass
@@ -65,10 +68,10 @@ def read_slices(
         unplotted.remove(values)
         for entry in record.plot_keys_and_values:
             key, has_buckets = entry.key, entry.value.HasField("calibration_histogram_buckets")
-            two_columns = key.sub_key.class_id.value == 1
-            is_score = not key.sub_key.ListFields() or two_columns
+            column = key.sub_key.class_id.value if key.sub_key.HasField("class_id") else None
+            is_score = not key.sub_key.ListFields() or column is not None
             if key.model_name == model_name and has_buckets and is_score:
-                plot = PlotKey(key.name, key.output_name, key.example_weighted.value, two_columns)
+                plot = PlotKey(key.name, key.output_name, key.example_weighted.value, column)
                 slices[values].plots[plot] = read_plot(entry.value.calibration_histogram_buckets)
     if unplotted:
         raise InputError(

@@ -13,17 +13,25 @@ from tfx.orchestration.data_types import RuntimeParameter
 from tfx.types import ComponentSpec, standard_artifacts
 from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 
+from rto_tf.core.attachments import read_score_column
 from rto_tf.core.data.regrouping import Regrouping
+from rto_tf.core.metadata import read_metadata
 from rto_tf.core.options import OPTION_NAMES
 from rto_tf.core.review.limits import LIMITS
 from tfx_components.artifacts import PolicyArtifact, ReportArtifact
 
 FIT_OPTIONS = (*OPTION_NAMES, "solver", "seed")
-EXPORT_OPTIONS = ("key_feature", "feature_dtypes", "score_output", "signatures", "mode")
+EXPORT_OPTIONS = (
+    *("key_feature", "feature_dtypes", "score_output", "score_column"),
+    *("prefix", "signatures", "mode"),
+)
 
 # Every runner carries a number or a text. So lists and dicts go as JSON, a range goes as two
 # numbers, a flag goes as 0 or 1, and a seed goes as text, since Vertex AI would round it.
-_AS_JSON = ("group_features", "feature_dtypes", "score_output", "signatures", "within", "regroup")
+_AS_JSON = (
+    *("group_features", "feature_dtypes", "score_output", "score_column"),
+    *("signatures", "within", "regroup", "metadata"),
+)
 _RANGES = {
     "output_range": ("output_low", "output_high"),
     "score_range": ("score_low", "score_high"),
@@ -79,6 +87,8 @@ def to_properties(options: Mapping[str, Any]) -> dict[str, Any]:
             values.update(zip(names_of_ends, ends, strict=True))
     # JSON would spell a value to merge, such as True, in its own way.
     values["regroup"] = Regrouping(values.get("regroup")).stored()
+    values["metadata"] = dict(read_metadata(values.get("metadata"))) or None
+    values["score_column"] = read_score_column(values.get("score_column"))
     return {name: _carried(name, value) for name, value in values.items() if value is not None}
 
 
