@@ -2,6 +2,8 @@
 
 import ast
 import dataclasses
+import functools
+import graphlib
 import importlib
 import inspect
 import sys
@@ -11,56 +13,107 @@ import pytest
 import rto_tf
 from rto_tf.beam import BuildSketch
 from rto_tf.cli.main import COMMANDS
+from rto_tf.core.explanation import Explanation
 from rto_tf.core.options import OPTION_NAMES, Options
 from rto_tf.core.review.audit_result import GroupAudit
 from rto_tf.core.review.frontier_result import FrontierPoint
+from rto_tf.core.review.measurement import GroupMeasurement
+from rto_tf.layers.model import FairModel
+from rto_tf.sklearn import RTOClassifier, RTORegressor
 from tests.support import docs
 from tests.support.data import ROOT
 
 # "rto_tf" is the package's public names.
 MAY_IMPORT = {
-    "rto_tf": {"keras_names", "core", "fitting", "layers", "report", "serving"},
+    "rto_tf": {"keras_names", "version", "core", "fitting", "layers", "report", "serving"},
     "keras_names": set(),
+    "version": set(),
     "core": set(),
     "publishing": {"core"},
     "layers": {"core", "publishing"},
     "fitting": {"core", "layers"},
     "serving": {"core", "layers", "publishing"},
-    "report": {"core", "rto_tf"},
+    "report": {"core", "version"},
     "beam": {"core"},
-    "cli": {"core", "rto_tf"},
-    "tfx_components": {"core", "serving", "beam", "rto_tf"},
+    "sklearn": {"core", "fitting"},
+    "cli": {"core", "fitting", "report", "rto_tf"},
+    "tfx_components": {"core", "serving", "report", "beam", "rto_tf"},
 }
+# Each part of the core imports only those on the lines above its own.
+CORE = [
+    ["types", "frozen"],
+    ["messages"],
+    ["checks", "files"],
+    ["data", "prefixes"],
+    ["rules", "measuring", "formats", "frames", "metadata"],
+    ["solvers"],
+    ["criteria"],
+    ["options"],
+    ["printout", "sketch", "vetting_scores"],
+    ["explanation"],
+    ["policy"],
+    ["fitting", "vetting", "attachments"],
+    ["batches", "review"],
+]
 
 
-def part_of(module):
-    """Returns the part of this project that a module is in, or else its top-level package."""
-    package, inner, *_ = *module.split("."), ""
-    return inner if package == "rto_tf" and inner in MAY_IMPORT else package
-
-
-def imports_by_part():
-    found = {}
-    for file in [*ROOT.glob("rto_tf/**/*.py"), *ROOT.glob("tfx_components/**/*.py")]:
-        modules = []
+@pytest.fixture(scope="module")
+def imports():
+    """The modules that each of ours imports, those for types alone and inside functions too."""
+    files = [*ROOT.glob("rto_tf/**/*.py"), *ROOT.glob("tfx_components/**/*.py")]
+    paths = {".".join(f.relative_to(ROOT).with_suffix("").parts): f for f in files}
+    paths = {name.removesuffix(".__init__"): file for name, file in paths.items()}
+    found = {name: set() for name in paths}
+    for name, file in paths.items():
         for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
             if isinstance(node, ast.Import):
-                modules += [alias.name for alias in node.names]
+                found[name].update(alias.name for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
                 assert node.level == 0, f"{file} has a relative import"
-                modules += [f"{node.module}.{alias.name}" for alias in node.names]
-        part = part_of(".".join(file.relative_to(ROOT).with_suffix("").parts))
-        found.setdefault(part, set()).update(set(map(part_of, modules)) - {part})
+                inner = (f"{node.module}.{alias.name}" for alias in node.names)
+                found[name].update(each if each in paths else node.module for each in inner)
     return found
 
 
-def test_imports_run_one_way():
-    ours = {*MAY_IMPORT, "benchmarks", "examples", "tests"}
-    assert {part: names & ours for part, names in imports_by_part().items()} == MAY_IMPORT
+def by_part(imports, prefix=""):
+    """Returns what each part imports. Another package goes by its name after a colon."""
+
+    def part_of(module):
+        package, inner, *_ = *module.removeprefix(prefix).split("."), ""
+        if package == "rto_tf" or module.startswith(("tfx_components", prefix or "?")):
+            return inner if package == "rto_tf" and inner else package
+        return f":{package}"
+
+    found = {}
+    for name, modules in imports.items():
+        if name.startswith(prefix):
+            found.setdefault(part_of(name), set()).update(
+                {*map(part_of, modules)} - {part_of(name)}
+            )
+    return found
 
 
-def test_the_core_needs_numpy_alone():
-    assert imports_by_part()["core"] - sys.stdlib_module_names == {"numpy"}
+def test_imports_run_one_way(imports):
+    ours = {*MAY_IMPORT, ":benchmarks", ":examples", ":tests"}
+    assert {part: names & ours for part, names in by_part(imports).items()} == MAY_IMPORT
+
+
+def test_the_core_is_built_in_layers(imports):
+    levels = {part: level for level, parts in enumerate(CORE) for part in parts}
+    parts = by_part(imports, "rto_tf.core.")
+    assert parts.keys() == levels.keys()
+    for part, used in parts.items():
+        assert [name for name in used if levels.get(name, -1) >= levels[part]] == [], part
+
+
+def test_no_imports_run_in_a_circle(imports):
+    assert len(list(graphlib.TopologicalSorter(imports).static_order())) > len(imports)
+
+
+def test_the_core_needs_few_packages(imports):
+    packages = {name[1:] for name in by_part(imports)["core"]} - sys.stdlib_module_names
+    # The last two load only for `to_frame`, and for a path that is a URL.
+    assert packages == {"numpy", "scipy", "siphashc", "pandas", "tensorflow"}
 
 
 def test_fitting_and_auditing_load_no_tensorflow(tmp_path):
@@ -68,7 +121,8 @@ def test_fitting_and_auditing_load_no_tensorflow(tmp_path):
 import sys, rto_tf
 rows = [0.2, 0.9] * 200, ["a", "b"] * 200
 rto_tf.audit(rto_tf.fit(*rows), *rows), rto_tf.frontier(*rows, None), rto_tf.Sketch().update(*rows)
-print({"tensorflow", "keras"} & set(sys.modules))"""
+rto_tf.measure(*rows)
+print({"tensorflow", "keras", "pandas"} & set(sys.modules))"""
     assert docs.run([sys.executable, "-c", code], tmp_path) == "set()\n"
 
 
@@ -80,37 +134,79 @@ def command(name):
 def test_an_option_has_one_default_wherever_it_is_spelled_out(name):
     for function in (rto_tf.fit, rto_tf.RTOLayer.__init__):
         assert inspect.signature(function).parameters[name].default == getattr(Options, name)
-    assert name in [flag.name for flag in command("fit").params]
+    assert {"regroup": "bands"}.get(name, name) in [flag.name for flag in command("fit").params]
+    assert f"{name}=Options.{name}" in "\n".join(component_surface())
+
+
+# Members that serve the rest of the package. The manual does not list them, and they may change.
+INTERNAL = {
+    "Audit": "evidence",
+    "Measurement": "terms",
+    "Policy": "check_features describe positions read_groups rule_for options rule input_dtypes",
+    "Sketch": "as_sample implied_options with_histograms",
+    "RTOLayer": "adapt_to answers can_step checked finish forget frozen graph_policy prepare "
+    "require_fitted rule_for usable_rows",
+    "FairModel": "chain check_score",
+}
+
+
+def arguments(name, function):
+    yield name
+    for place, given in enumerate(inspect.signature(function).parameters.values()):
+        default = "" if given.default is given.empty else f"={given.default!r}"
+        positional = f"{place}: " * (given.kind is given.POSITIONAL_OR_KEYWORD)
+        if given.kind is not given.VAR_KEYWORD and given.name != "self":
+            yield f"{name}({positional}{given.name}{default})"
+
+
+def component_surface():
+    """Reads the signatures from the source, since TFX need not be installed."""
+    component, config, package = (
+        ast.parse((ROOT / f"tfx_components/{name}.py").read_text(encoding="utf-8"))
+        for name in ("component", "eval_config", "__init__")
+    )
+    (names,) = (node.value for node in package.body if isinstance(node, ast.Assign))
+    yield from (f"tfx_components.{name}" for name in ast.literal_eval(names))
+    for name, tree in (
+        ("RandomizedThresholdOptimizer", component),
+        ("with_rto_histograms", config),
+    ):
+        functions = (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
+        (given,) = (each.args for each in functions if each.name in ("__init__", name))
+        yield from (f"{name}({k}: {a.arg})" for k, a in enumerate(given.args) if a.arg != "self")
+        for argument, default in zip(given.kwonlyargs, given.kw_defaults, strict=True):
+            yield f"{name}({argument.arg}{f'={ast.unparse(default)}' if default else ''})"
 
 
 def public_surface():
     """Yields a line for each public name, argument and flag."""
-
-    def arguments(name, function):
-        yield name
-        for place, given in enumerate(inspect.signature(function).parameters.values()):
-            default = "" if given.default is given.empty else f"={given.default!r}"
-            positional = f"{place}: " * (given.kind is given.POSITIONAL_OR_KEYWORD)
-            if given.kind is not given.VAR_KEYWORD and given.name != "self":
-                yield f"{name}({positional}{given.name}{default})"
-
-    results = [GroupAudit, FrontierPoint]
-    for value in [*(getattr(rto_tf, name) for name in rto_tf.__all__), BuildSketch, *results]:
+    results = [GroupAudit, FrontierPoint, GroupMeasurement, Explanation, FairModel]
+    extras = [BuildSketch, RTOClassifier, RTORegressor]
+    for value in [*(getattr(rto_tf, name) for name in rto_tf.__all__), *extras, *results]:
         name = value.__name__
+        members = [member for member in vars(value) if not member.startswith(("_", "set_"))]
+        hidden = INTERNAL.get(name, "").split()
         if dataclasses.is_dataclass(value):
-            yield from (f"{name}.{f.name}" for f in dataclasses.fields(value) if f.name[0] != "_")
-        else:
-            yield from arguments(name, value.__init__ if inspect.isclass(value) else value)
-        for member in vars(value):
-            if not member.startswith("_") and callable(method := getattr(value, member)):
+            yield from (
+                f"{name}.{f.name}" for f in dataclasses.fields(value) if f.name not in hidden
+            )
+        if value in (FairModel, rto_tf.RTOWarning):
+            yield name
+        elif not dataclasses.is_dataclass(value) or value is rto_tf.Policy:
+            lines = arguments(name, value.__init__ if inspect.isclass(value) else value)
+            yield from (line.replace("<factory>", "{}") for line in lines)
+        for member in (member for member in members if member not in hidden):
+            if callable(method := getattr(value, member)):
                 yield from arguments(f"{name}.{member}", method)
-            elif isinstance(getattr(value, member), property):
+            elif isinstance(method, property | functools.cached_property):
                 yield f"{name}.{member}"
+    yield from arguments("RTOClassifier.fit", RTOClassifier.fit)
+    yield from component_surface()
     for name in COMMANDS:
         yield from (f"rto-tf {name} {flag}" for each in command(name).params for flag in each.opts)
 
 
 def test_the_public_surface_is_the_released_one():
-    # A line may be added to this file, and never removed or changed.
+    # A line may be added to this file. It may change only if every old call keeps its result.
     released = (ROOT / "tests/golden/api.txt").read_text(encoding="utf-8").splitlines()
     assert sorted(public_surface()) == released

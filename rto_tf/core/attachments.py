@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rto_tf.core import files
-from rto_tf.core.checks import check_whole
+from rto_tf.core.checks import check_choice, check_whole
+from rto_tf.core.data.groups import read_feature_names
 from rto_tf.core.data.scales import Scale
 from rto_tf.core.formats.header import parsing, read_header
 from rto_tf.core.messages import InputError, warn
@@ -82,11 +83,19 @@ def attachments_in(folder: files.PathLike) -> list[tuple[Attachment, Policy]]:
         if files.exists(path):
             with parsing(path, "record of a policy's score", "Export the model again."):
                 header = read_header(files.read_bytes(path, 2**20), _FORMAT, 1)
-                fields = {name: header[name] for name in _FIELDS_1}
-                fields["outputs"] = tuple(map(str, fields["outputs"]))
+                fields = _checked({name: header[name] for name in _FIELDS_1})
         policy = Policy.load(folder, prefix)
         found.append((Attachment(policy.options, prefix, **fields), policy))
     return found
+
+
+def _checked(fields: dict[str, Any]) -> dict[str, Any]:
+    check_choice("mode", fields["mode"], ("add", "replace"))
+    read_score_column(fields["column"])
+    read_feature_names(
+        [] if fields["key_feature"] is None else [fields["key_feature"]], "key_feature"
+    )
+    return {**fields, "outputs": read_feature_names(fields["outputs"], "outputs")}
 
 
 def read_score_column(score_column: Any) -> int | None:

@@ -10,7 +10,7 @@ from rto_tf.core.types import Group
 def frame_of(rows: Iterable[Mapping[str, Any]]) -> Any:
     """Returns a row for each mapping.
 
-    A pair (low, high) takes two columns, None becomes NaN, and a figure that no row has is left out.
+    A pair (low, high) takes two columns, None becomes NaN, and a figure that no row has is dropped.
     """
     import pandas as pd
 

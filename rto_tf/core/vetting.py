@@ -116,7 +116,8 @@ def warn_of_lookalikes(groups: Sequence[Group]) -> None:
     if alike := [spelled for spelled in spellings.values() if len(spelled) > 1]:
         warn(
             "Some groups differ only by case or spaces, a full stop or the form of a character: "
-            "{alike!l}. Each counts as a group of its own. If they are one group, spell them one way.",
+            "{alike!l}. Each counts as a group of its own. If they are one group, spell them one "
+            "way.",
             alike=alike,
         )
 

@@ -10,6 +10,7 @@ from rto_tf.core.measuring import bounds
 from rto_tf.core.review import limits
 from rto_tf.core.sketch import Histogram
 from tests.support.data import ROOT
+from tests.support.golden import assert_holds
 from tests.support.problems import biased_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::rto_tf.RTOWarning")
@@ -44,16 +45,6 @@ def test_a_hand_worked_audit():
 
 
 def test_the_json_keeps_every_field_of_the_golden_file():
-    def assert_holds(found, golden):
-        if isinstance(golden, dict):
-            for name, value in golden.items():
-                assert_holds(found[name], value)
-        elif isinstance(golden, list):
-            for pair in zip(found, golden, strict=True):
-                assert_holds(*pair)
-        else:
-            assert found == pytest.approx(golden)
-
     golden = json.loads((ROOT / "tests/golden/audit-v1.json").read_text())
     assert_holds(rto_tf.audit(POLICY, *ROWS).to_dict(), golden)
     assert rto_tf.Policy.from_json(json.dumps(golden["policy"])) == POLICY

@@ -102,3 +102,23 @@ def test_the_bands_follow_the_weights(score_type, name):
 def test_bad_input_is_refused(arguments, message):
     with pytest.raises(ValueError, match=message):
         rto_tf.frontier(*FIT, **arguments)
+
+
+def test_folds_measure_each_row_under_a_fit_that_did_not_see_it():
+    random = np.random.default_rng(0)
+    scores, groups = random.random(4000), np.arange(4000) % 10
+    labels = random.random(4000) < scores
+    on_fit_rows, folded = (
+        rto_tf.frontier(scores, groups, labels, epsilons=[0], folds=folds) for folds in (None, 4)
+    )
+    assert (folded.held_out, folded.folds) == (True, 4)
+    assert folded.points[0].policy == on_fit_rows.points[0].policy
+    assert folded.accuracy_before == pytest.approx(on_fit_rows.accuracy_before)
+    # The range of ten rates is 3.08 standard errors, each from 100 test rows and 300 fit rows.
+    deals = (rto_tf.frontier(scores, groups, None, epsilons=[0], folds=4, seed=k) for k in range(8))
+    gap = np.mean([each.points[0].gap for each in deals])
+    assert gap == pytest.approx(3.08 * 0.5 * (1 / 100 + 1 / 300) ** 0.5, rel=0.15)
+    with pytest.raises(ValueError, match="Leave one of the two out"):
+        rto_tf.frontier(scores, groups, labels, folds=4, test=(scores, groups, labels))
+    with pytest.raises(ValueError, match="the smallest group has 2"):
+        rto_tf.frontier(scores[:20], groups[:20], labels[:20], folds=4)

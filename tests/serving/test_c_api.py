@@ -11,10 +11,12 @@ import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
+import rto_tf
 from rto_tf.serving.append import append_to_saved_model
 from rto_tf.serving.session import Session
 from tests.serving.models import BY_SEX, CROSSED, EXPORTS, ask, people, request
 from tests.support.data import ROOT
+from tests.support.problems import biased_rows
 
 pytestmark = pytest.mark.slow
 PREFIX = ROOT / ".venvs" / "libtensorflow"
@@ -101,3 +103,23 @@ def test_a_server_with_deterministic_ops_answers_with_fresh_draws(
     # h is 0.3, and each bound is over five standard errors wide.
     assert first.mean() == pytest.approx(0.3, abs=0.055)
     assert (first == second).mean() == pytest.approx(0.3**2 + 0.7**2, abs=0.06)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"criterion": "equalized_odds"},
+        {"criterion": "distribution_parity", "score_type": "regression"},
+    ],
+    ids=["widths", "curves"],
+)
+def test_widths_and_curves_agree_with_the_policy_in_c(run_in_c, identity, fair, options):
+    scores, sex, labels = biased_rows()
+    policy = rto_tf.fit(scores, {"sex": sex}, labels=labels, **options)
+    append_to_saved_model(identity, fair, policy)
+    with Session(fair) as session:
+        definition = session.signatures["serving_default"]
+    inputs = {"x": np.linspace(0, 1, 513), "sex": sex[:513]}
+    answer = run_in_c(fair, definition, inputs)["rto_prediction"]
+    assert len(set(policy.widths.values()) or policy.curves) == 2
+    assert_allclose(answer, policy.predict(*inputs.values()), atol=1e-6, rtol=0)

@@ -159,7 +159,7 @@ class Sample:
 
     @functools.cached_property
     def _members(self) -> dict[MeanName, tuple[Floats, Floats]]:
-        """For each mean over some rows, the share of each point that counts toward it, and of each group."""
+        """For each mean, the share of each point that counts toward it, and that of each group."""
         assert self.labels is not None
         found: dict[MeanName, tuple[Floats, Floats]] = {}
         labelled = np.ones(len(self.labels)) if self.labelled is None else self.labelled

@@ -2,8 +2,8 @@
 
 Only the pair of groups that truly has the largest gap matters, and that pair does not depend on
 the rows, so the number of groups costs nothing. For a group with n rows, the measured rate r and
-the true rate q, each one-sided n·KL(r ‖ q) is at most as large as an Exp(1) variable. The sum of two
-exceeds c with a chance of at most (1 + c)·e^(-c). So the true rates of that pair obey
+the true rate q, each one-sided n·KL(r ‖ q) is at most as large as an Exp(1) variable. The sum of
+two exceeds c with a chance of at most (1 + c)·e^(-c). So the true rates of that pair obey
 
     n_j·KL(r_j ‖ q_j) + n_k·KL(r_k ‖ q_k) ≤ c,
 
@@ -73,7 +73,7 @@ def _budget(miss: float) -> float:
 
 
 def _contenders(rates: Floats, sizes: Floats) -> Ints:
-    """Returns the groups that can be highest or next. A higher rate on fewer rows reaches further."""
+    """Returns the groups that can be highest or next. A rate on fewer rows reaches further."""
     order = np.lexsort((sizes, -rates))
     kept = []
     for _ in range(2):

@@ -37,7 +37,8 @@ class Means:
 
     def pooled(self, codes: Ints, count: int) -> "Means":
         """Returns the means of `count` larger groups, given the one that each group joins."""
-        weights, counts = np.bincount(codes, self.weights, count), self.weights > 0
+        weights = np.bincount(codes, self.weights, count).astype(np.float64)
+        counts = self.weights > 0
 
         def total(values: Floats) -> Floats:
             return np.bincount(codes[counts], values[counts], count).astype(np.float64)
@@ -117,9 +118,9 @@ def _means(outcomes: Outcomes, name: MeanName, values: Floats) -> Means:
         variances = none if rates.variances is None else rates.variances
         return Means(sample.rows, rates.sizes, sample.totals, rates.values, rates.slack, variances)
     counted = sample.counted(name)
-    weights = np.bincount(sample.codes, counted, len(none)) * sample.has_rate(name)
+    weights = np.where(sample.has_rate(name), np.bincount(sample.codes, counted, len(none)), 0.0)
     if sample.bucketing is None:
-        rows = np.bincount(sample.codes, counted > 0, len(none))
+        rows = np.bincount(sample.codes, counted > 0, len(none)).astype(np.float64)
     else:
         # A bucket knows how many of its rows have a label only if all rows weigh the same.
         is_even = np.isclose(sample.effective_rows, sample.rows, 1e-9)

@@ -134,7 +134,7 @@ def audit_sample(
     confidence: float = 0.95,
     held_out: bool | None = None,
     min_share: float = 0.0,
-    others: OtherSums = {},
+    others: OtherSums | None = None,
 ) -> Audit:
     """Returns the audit of checked rows or buckets, whose features are in the policy's order."""
     if held_out not in (None, True, False):
@@ -166,7 +166,7 @@ def audit_sample(
 
     def measured(sums: Sums, is_after: bool, terms: Terms) -> Measurement:
         by = {name: sums.by(name) for name in sums.features if len(sums.features) > 1}
-        by |= {name: each for (name, side), each in others.items() if side == is_after}
+        by |= {name: each for (name, side), each in (others or {}).items() if side == is_after}
         return measurement_of(sums, terms, by, fault)
 
     fitted = dataclasses.replace(
@@ -204,8 +204,8 @@ def audit_sample(
 def _check_groups_remain(sample: Sample, min_share: float) -> None:
     if len(sample.groups) > 1 and np.count_nonzero(sample.shares >= min_share) < 2:
         raise InputError(
-            "{@min_share=}{share:g} leaves fewer than two groups to compare: the second largest has "
-            "{second:.2%} of the rows. Pass a smaller share.",
+            "{@min_share=}{share:g} leaves fewer than two groups to compare: the second largest "
+            "has {second:.2%} of the rows. Pass a smaller share.",
             share=min_share,
             second=np.sort(sample.shares)[-2],
         )
@@ -216,8 +216,8 @@ def _vetted_labels(policy: Policy, sums: Sums, terms: Terms) -> str | None:
     fault = fault_of_labels(sums, terms)
     if fault and policy.options.fairness.error_rates:
         raise InputError(
-            "{@criterion:{name}} cannot be audited, as {fault}. Pass rows whose {@labels} are known "
-            "whatever the decision was.",
+            "{@criterion:{name}} cannot be audited, as {fault}. Pass rows whose {@labels} are "
+            "known whatever the decision was.",
             name=policy.criterion,
             fault=fault,
         )

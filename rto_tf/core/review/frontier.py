@@ -178,9 +178,13 @@ def _cross_validated(
             folds=folds,
             rows=sample.rows.min(),
         )
-    # Dealt out in turn, so that each fold has its share of every group and label.
-    labels = sample.labels if sample.labels is not None and options.scale.decides else sample.codes
-    order = np.lexsort((np.random.default_rng(seed).random(len(labels)), labels, sample.codes))
+    # Dealt out in turn, so that each fold has its share of the rows behind every rate. For plain
+    # rates, folds that were also alike in their labels would make the gap look too small.
+    has_error_rates = sample.labels is not None and options.fairness.error_rates
+    labels: Any = sample.labels if has_error_rates else sample.codes
+    # Made-up scores may come from `default_rng(seed)`, and the folds must not follow them.
+    shuffled = np.random.default_rng([seed, folds]).random(len(labels))
+    order = np.lexsort((shuffled, labels, sample.codes))
     fold_of = np.argsort(order) % folds
     results = []
     for fold in range(folds):

@@ -106,7 +106,7 @@ def unmet(found: list[Verdict]) -> list[Message]:
 
 
 def verdicts_on(measurement: Measurement, **limits: Any) -> list[Verdict]:
-    """Returns the verdict on `max_gap` and `min_ratio`. A cross must meet them by each feature too."""
+    """Returns the verdict on each limit. A cross must meet it by each feature alone too."""
     scale = measurement.terms.scale
     check_limits(Options(score_type="probability" if scale.decides else "regression"), **limits)
     given = {name: limit for name, limit in limits.items() if limit is not None}

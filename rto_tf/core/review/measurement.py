@@ -163,9 +163,10 @@ def _summary(found: Measurement) -> Iterator[str]:
         yield f"Gap in {rate.replace('_', ' ')}s: {shown}"
     if found.missing_share:
         count = "" if found.missing_rows is None else f"{found.missing_rows:,} rows, "
-        yield f"Unknown {group_label(found.group_features or 'group')}: {count}{found.missing_share:.2%}"
+        name = group_label(found.group_features or "group")
+        yield f"Unknown {name}: {count}{found.missing_share:.2%}"
     if found.left_out:
-        yield f"Left out of the comparisons, as under {found.terms.min_share * 100:g}% of the rows: *"
+        yield f"* Left out of comparisons, as under {found.terms.min_share * 100:g}% of the rows"
 
 
 def _table(found: Measurement) -> list[str]:

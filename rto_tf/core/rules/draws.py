@@ -24,8 +24,8 @@ def decisions(h: Floats, keys: ArrayLike | None, seed: int) -> Ints:
         column = as_column("keys", keys)
         check_length("keys", len(column), len(h))
         # Off the ramp no draw can change the decision, so most keys need a check but no hash.
-        is_text = isinstance(column, list) or column.dtype.kind == "O"
-        if not (set(map(type, column)) <= _PLAIN if is_text else column.dtype.kind in "iuSU"):
+        kind = "O" if isinstance(column, list) else column.dtype.kind
+        if not (set(map(type, column)) <= _PLAIN if kind == "O" else kind in "iuSU"):
             _encode(column)
         keys = [column[row] for row in ramp.tolist()] if isinstance(column, list) else column[ramp]
     decided[ramp] = draws(len(ramp), keys, seed) < h[ramp]

@@ -1,0 +1,19 @@
+"""Files that a release wrote. None of them ever changes."""
+
+import pytest
+
+from tests.support.data import ROOT
+
+GOLDEN = ROOT / "tests/golden"
+
+
+def assert_holds(found, golden):
+    """Asserts that a JSON value has every field of a golden one, with the same content."""
+    if isinstance(golden, dict):
+        for name, value in golden.items():
+            assert_holds(found[name], value)
+    elif isinstance(golden, list):
+        for pair in zip(found, golden, strict=True):
+            assert_holds(*pair)
+    else:
+        assert found == pytest.approx(golden)
