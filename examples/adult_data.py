@@ -38,8 +38,11 @@ Columns = dict[str, np.ndarray]
 def load(data_dir: str | os.PathLike[str] | None = None) -> tuple[Columns, Columns]:
     """Returns the training rows and the test rows. `label` is 1 for an income over $50,000.
 
-    `data_dir` holds adult.data and adult.test, gzipped or not. Without it they are downloaded.
+    `data_dir` holds adult.data and adult.test, gzipped or not. Without it they are taken from the
+    folder that RTO_TF_DATA names or, if they are not there, downloaded.
     """
+    if data_dir is None and Path(os.environ.get("RTO_TF_DATA", CACHE), "adult.data.gz").exists():
+        data_dir = os.environ.get("RTO_TF_DATA")
     if data_dir is None and not all((CACHE / name).exists() for name in CHECKSUMS):
         _download()
     train, test = (_parse(_read(Path(data_dir or CACHE), name)) for name in CHECKSUMS)

@@ -71,17 +71,21 @@ def test_a_regressor_takes_a_cross_as_a_two_column_array():
     assert np.ptp(group_rates(adjusted, np.char.add(*groups.T))) == pytest.approx(0.1)
 
 
-def test_groups_are_routed_through_a_pipeline_and_a_search(tmp_path):
-    pipeline = make_pipeline(StandardScaler(), RTOClassifier(LogisticRegression()))
+@pytest.mark.parametrize("is_last_step", [False, True])
+def test_groups_are_routed_through_a_search_and_a_pipeline(tmp_path, is_last_step):
+    fair, name = RTOClassifier(make_pipeline(StandardScaler(), LogisticRegression())), "epsilon"
+    if is_last_step:
+        pytest.importorskip("sklearn", "1.7", "older searches route nothing to a Pipeline's score")
+        fair, name = make_pipeline(StandardScaler(), fair), "rtoclassifier__epsilon"
     with sklearn.config_context(enable_metadata_routing=True):
-        search = GridSearchCV(pipeline, {"rtoclassifier__epsilon": [0, 0.5]}, error_score="raise")
+        search = GridSearchCV(fair, {name: [0, 0.5]}, error_score="raise")
         search.fit(X, Y, sensitive_features=SEX)
         joblib.dump(search.best_estimator_, tmp_path / "model")
         first, second = (
             model.predict(X, sensitive_features=SEX, keys=np.arange(3000))
             for model in (search.best_estimator_, joblib.load(tmp_path / "model"))
         )
-    assert search.best_params_ == {"rtoclassifier__epsilon": 0.5}
+    assert search.best_params_ == {name: 0.5}
     assert_array_equal(first, second)
 
 

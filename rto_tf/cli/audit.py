@@ -87,7 +87,7 @@ def audit(
             frontier = frontier_around(result, fitted.sample(), sample)
     elif output.html:
         frontier = frontier_around(result, sample, None)
-    output.finish(result, limits.verdicts(result, **wanted), file, frontier)
+    output.finish(result, limits.verdicts(result, **wanted), reading.name_of(file), frontier)
 
 
 def _regrouping_by(

@@ -17,7 +17,7 @@ from rto_tf.core.data.summary import Summary
 from rto_tf.core.messages import InputError
 from rto_tf.core.options import Options
 from rto_tf.core.review.limits import check_limits, verdicts_on
-from rto_tf.core.review.measure import Meter, Tallies, added, terms_for
+from rto_tf.core.review.measure import Meter, Tallies, added, decisions_by, terms_for
 from rto_tf.core.review.measurement import Measurement
 from rto_tf.core.review.periods import Every, Log, start_of
 
@@ -73,7 +73,7 @@ def measure(
     with open_scored(file, reading, options) as scored:
         found = _measured(scored, meter, every)
     judged = found.verdicts(**limits) if isinstance(found, Log) else verdicts_on(found, **limits)
-    output.finish(found, judged, file)
+    output.finish(found, judged, reading.name_of(file))
 
 
 def _check_flags(given: dict[str, Any], every: Every | None) -> None:
@@ -94,7 +94,7 @@ def _meter(options: Options, reading: Reading, confidence: float, min_share: flo
     are_scores = reading.decision is None
     terms = terms_for(options, are_scores, confidence, min_share)
     if not are_scores:
-        subject = f"decisions: {reading.decision} is {reading.positive_decision or 1}"
+        subject = decisions_by(f"{reading.decision} = {reading.positive_decision or 1}", options)
         terms = dataclasses.replace(terms, subject=subject)
     return Meter(options, terms, are_scores)
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from rto_tf.cli.tables.columns import Wanted
@@ -44,6 +45,10 @@ class Reading:
         """Removes these flags from a command's arguments, and returns them."""
         names = [field.name for field in dataclasses.fields(cls) if field.name in flags]
         return cls(**{name: flags.pop(name) for name in names}, **others)
+
+    def name_of(self, file: Path) -> str:
+        """Returns what a report calls the rows."""
+        return file.name if self.sheet is None else f"{file.name}, sheet {self.sheet}"
 
     def without_by(self) -> "Reading":
         """Returns the flags for a file that need not have the other attributes."""

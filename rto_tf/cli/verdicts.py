@@ -59,7 +59,7 @@ class Output:
         self,
         result: Audit | Measurement | Log,
         verdicts: list[Verdict],
-        file: Path,
+        data_name: str,
         frontier: Frontier | None = None,
     ) -> None:
         """Writes and prints the result, and exits with 1 if a limit is not met."""
@@ -68,7 +68,7 @@ class Output:
             from rto_tf.report.cover import Cover
             from rto_tf.report.page import page_of
 
-            cover = Cover(self.title, self.metadata, file.name, verdicts)
+            cover = Cover(self.title, self.metadata, data_name, verdicts)
             files.write_bytes(self.html, page_of(result, cover, frontier).encode())
         breaches = list(map(in_flags, unmet(verdicts)))
         if self.as_json:

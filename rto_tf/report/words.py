@@ -52,7 +52,7 @@ class Words:
 def _goal(options: Options) -> str:
     epsilon = f"ε = {options.epsilon:g}"
     if options.gap_is_a_share and options.epsilon:
-        epsilon += f" ({options.epsilon * 100:g} points)"
+        epsilon += f" ({options.epsilon * 100:g} percentage points)"
     if options.min_ratio == 1:
         return f"a gap of at most {epsilon}"
     return f"a ratio of at least {options.min_ratio:g}" + f", less {epsilon}" * bool(

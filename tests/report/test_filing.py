@@ -50,7 +50,7 @@ def test_a_page_that_meets_its_limits_certifies_nothing(audit):
 
 def test_the_summary_names_each_other_gap_that_grew(audit):
     text = words(rto_tf.Report(audit).html)
-    assert "The gap in false positive rates grows from 0.0 to 25.0 points." in text
+    assert "The gap in false positive rates grows from 0.0 to 25.0 percentage points." in text
     # That in true positive rates goes from 50 to 33.3.
     assert "true positive rates grows" not in text
 

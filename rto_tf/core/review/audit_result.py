@@ -188,7 +188,8 @@ def _changes(before: Measurement, after: Measurement, with_gap: bool) -> Iterato
     titles = (
         {"gap": "Gap in rates" if after.terms.scale.decides else "Gap in means"} if with_gap else {}
     )
-    titles["ratio"] = "Lowest favourable rate over highest"
+    compared = "favourable rate" if after.terms.scale.decides else "mean"
+    titles["ratio"] = f"Lowest {compared} over highest"
     titles |= {f"{rate}_gap": f"Gap in {rate.replace('_', ' ')}s" for rate in ERROR_RATES}
     for name, title in titles.items():
         old, new = getattr(before, name), getattr(after, name)

@@ -76,7 +76,9 @@ def terms_for(options: Options, are_scores: bool, confidence: Any, min_share: An
     if not scale.decides:
         subject = "predicted values"
     elif are_scores:
-        subject = f"decisions: scores above {float(scale.score_at(np.array(scale.cutoff))):g}"
+        subject = decisions_by(
+            f"a score above {float(scale.score_at(np.array(scale.cutoff))):g}", options
+        )
     return Terms(
         scale=scale,
         subject=subject,
@@ -84,6 +86,11 @@ def terms_for(options: Options, are_scores: bool, confidence: Any, min_share: An
         within=options.goal.within,
         min_share=check_min_share(min_share),
     )
+
+
+def decisions_by(sign: str, options: Options) -> str:
+    """Returns the subject of a measurement, given what shows the decision 1."""
+    return f"decisions, where {sign} means {options.scale.answers[1]}"
 
 
 def check_min_share(value: Any) -> float:
