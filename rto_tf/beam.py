@@ -1,12 +1,13 @@
 """A Beam transform that sums scored rows into one sketch. It needs the `beam` extra."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import apache_beam as beam
 import pyarrow as pa
 import pyarrow.compute as pc
+from apache_beam.utils.windowed_value import WindowedValue
 
 from rto_tf.core.data.groups import read_feature_names
 from rto_tf.core.data.regrouping import Regrouping
@@ -20,7 +21,7 @@ _WAITING_ROWS = 8192
 
 
 class BuildSketch(beam.PTransform):
-    """Turns a PCollection of scored rows into a PCollection of one `rto_tf.Sketch` a window.
+    """Turns a PCollection of scored rows into a PCollection of one `rto_tf.Sketch` per window.
 
     An element is one row (a dict, a `beam.Row` or a named tuple) or many (an Arrow `RecordBatch`
     or `Table`). Workers exchange only sketches, whose size does not depend on the number of rows.
@@ -51,9 +52,41 @@ class BuildSketch(beam.PTransform):
         self._combiner = _SketchFn(features, score, label, weight, layout)
 
     def expand(self, rows: beam.PCollection) -> beam.PCollection:
+        # Some runners, Dask among them, shuffle a combiner's input as it is. So each bundle is
+        # summed first, unless windows may yet merge: then every element has one of its own.
+        if not rows.windowing.windowfn.is_merging():
+            rows |= "SumBundles" >> beam.ParDo(_SumBundle(self._combiner))
         # No rows give an empty sketch, which Beam can promise in the global window only.
         combine = beam.CombineGlobally(self._combiner)
         return rows | combine.with_defaults(rows.windowing.is_default())
+
+
+class _SumBundle(beam.DoFn):
+    """Gives one sketch for each window that a bundle has rows in."""
+
+    def __init__(self, combiner: "_SketchFn") -> None:
+        super().__init__()
+        self._combiner = combiner
+
+    def start_bundle(self) -> None:
+        self._partials: dict[Any, _Partial] = {}
+        self._latest: dict[Any, Any] = {}
+
+    def process(
+        self,
+        element: Any,
+        window: Any = beam.DoFn.WindowParam,
+        timestamp: Any = beam.DoFn.TimestampParam,
+    ) -> None:
+        partial = self._partials.get(window) or self._combiner.create_accumulator()
+        self._partials[window] = self._combiner.add_input(partial, element)
+        self._latest[window] = max(self._latest.get(window, timestamp), timestamp)
+
+    def finish_bundle(self) -> Iterator[WindowedValue]:
+        for window, partial in self._partials.items():
+            sketch = self._combiner.extract_output(partial)
+            yield WindowedValue(sketch, self._latest[window], (window,))
+        self.start_bundle()
 
 
 @dataclasses.dataclass
@@ -79,6 +112,9 @@ class _SketchFn(beam.CombineFn):
         return _Partial(Sketch(**self._layout))
 
     def add_input(self, partial: _Partial, element: Any) -> _Partial:
+        if isinstance(element, Sketch):
+            partial.sketch = partial.sketch.merge(element)
+            return partial
         if isinstance(element, pa.RecordBatch | pa.Table):
             self._require_columns(element.schema.names)
             self._update(partial.sketch, {name: element.column(name) for name in self._names})

@@ -1,6 +1,7 @@
 import collections
 import os
 import pickle
+import uuid
 
 import numpy as np
 import pytest
@@ -122,6 +123,38 @@ def test_several_worker_processes_give_the_in_memory_sketch(tmp_path):
     assert_same(sketch, in_memory(table))
 
 
+@pytest.mark.slow
+def test_on_a_dask_cluster_only_sketches_reach_the_shuffle(tmp_path):
+    distributed = pytest.importorskip("distributed")
+    from apache_beam.runners.dask.dask_runner import DaskRunner
+
+    table, transform = table_of(6000), build()
+
+    def note(element):
+        (tmp_path / f"{type(element).__name__} {os.getpid()} {uuid.uuid4()}").touch()
+
+    class Shuffled(beam.pipeline.PipelineVisitor):
+        def enter_composite_transform(self, node):
+            if isinstance(node.transform, beam.CombineGlobally):
+                (self.elements,) = node.inputs
+
+    settings = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": None}
+    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **settings) as cluster:
+        flags = ["--dask_client_address", cluster.scheduler_address, "--dask_npartitions=6"]
+        # This runner computes only a pipeline's last step, so each output needs its own.
+        for is_watched in (False, True):
+            with beam.Pipeline(DaskRunner(), argv=flags) as pipeline:
+                sketches = pipeline | beam.Create(table.to_pylist(), reshuffle=False) | transform
+                sketches | beam.Map(lambda sketch: sketch.save(tmp_path / "whole.sketch"))
+                if is_watched:
+                    pipeline.visit(shuffled := Shuffled())
+                    shuffled.elements | beam.Map(note)
+    kinds, workers, _ = zip(*(path.name.split() for path in tmp_path.glob("* *")), strict=True)
+    assert kinds == ("Sketch",) * 6
+    assert str(os.getpid()) not in workers
+    assert_same(rto_tf.Sketch.load(tmp_path / "whole.sketch"), in_memory(table))
+
+
 def test_what_a_worker_ships_does_not_grow_with_its_rows():
     combiner, sizes = build(buckets=10)._combiner, []
     for count in (3000, 20_000):
@@ -138,18 +171,24 @@ def test_no_rows_give_an_empty_sketch_that_cannot_be_fitted(tmp_path):
         rto_tf.fit_sketch(sketch)
 
 
-def test_each_window_gets_its_own_sketch(tmp_path):
+@pytest.mark.parametrize(
+    ("windows", "members"),
+    [
+        (beam.window.FixedWindows(10), [[0, 1], [2]]),
+        (beam.window.SlidingWindows(20, 10), [[0, 1], [0, 1, 2], [2]]),
+        (beam.window.Sessions(5), [[0, 1], [2]]),
+    ],
+)
+def test_each_window_gets_its_own_sketch(tmp_path, windows, members):
     timed = [(table_of(300), 5), (table_of(300, seed=1), 7), (table_of(300, seed=2), 15)]
     source = (
-        beam.Create(timed)
-        | beam.MapTuple(beam.window.TimestampedValue)
-        | beam.WindowInto(beam.window.FixedWindows(10))
+        beam.Create(timed) | beam.MapTuple(beam.window.TimestampedValue) | beam.WindowInto(windows)
     )
     policy = rto_tf.Policy(thresholds={("Male", "0"): 0.0}, group_features=("sex", "band"))
     audits = [rto_tf.audit_sketch(policy, sketch) for sketch in run(source, build(), tmp_path)]
     rows = [len(table) - table["sex"].null_count for table, _ in timed]
     counted = sorted(sum(group.rows for group in audit.groups.values()) for audit in audits)
-    assert counted == [rows[2], rows[0] + rows[1]]
+    assert counted == sorted(sum(rows[k] for k in each) for each in members)
 
 
 @pytest.mark.parametrize(
