@@ -12,7 +12,7 @@ import re
 import warnings
 from pathlib import Path
 
-SECTIONS = ("speed", "sgd", "latency", "memory", "shuffle", "quality", "criteria")
+SECTIONS = ("speed", "sgd", "latency", "memory", "shuffle", "quality", "criteria", "choices")
 PACKAGES = ("numpy", "tensorflow", "error-parity", "fairlearn", "holisticai", "equipy")
 
 

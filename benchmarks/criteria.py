@@ -7,8 +7,9 @@ import numpy as np
 
 import rto_tf
 from benchmarks import tools
+from benchmarks.cases import coverage, real_cases
 from benchmarks.measure import Rows, rates, table
-from benchmarks.quality import DATA, SPLITS, Tool, mean, real_cases, regression_figures, trials
+from benchmarks.quality import SPLITS, Tool, mean, regression_figures, trials
 
 # Each criterion, and the labels whose rows it compares.
 CRITERIA = {
@@ -22,10 +23,8 @@ PEERS = ("error-parity", "fairlearn")
 def tables(scale: float) -> Iterator[str]:
     splits = max(round(SPLITS * scale), 2)
     # In a cross some group lacks a label in most halvings, and both peers then raise.
-    cases = {name: rows for name, rows in real_cases() if "×" not in name}
-    if not cases:
-        yield f"The criteria were NOT measured: {DATA} has no scores/*.csv.gz. Set RTO_TF_DATA."
-        return
+    cases = {name: rows for name, rows in real_cases().items() if "×" not in name}
+    yield coverage()
     classified = {name: rows for name, rows in cases.items() if np.isin(rows.labels, (0, 1)).all()}
     for criterion in CRITERIA:
         yield label_criterion(criterion, classified, splits)

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tensorflow.core.protobuf.config_pb2 import CallableOptions
+import tensorflow as tf
+from tensorflow.core.protobuf.config_pb2 import CallableOptions, RunMetadata, RunOptions
 
 import rto_tf
 from benchmarks.measure import duration, once, table, times
@@ -28,6 +29,9 @@ def tables(scale: float) -> Iterator[str]:
         policy = rto_tf.Policy.load(out / "fair")
         rto_tf.append_to_saved_model(out / "base", out / "appended", policy, key_feature="id")
         sessions = [stack.enter_context(Session(out / name)) for name in MODELS]
+        counts = [nodes(session) for session in sessions]
+        lines = [[name, n, n - counts[0]] for name, n in zip(MODELS.values(), counts, strict=True)]
+        yield table("Nodes that a request runs", ["Model", "Nodes", "Added"], lines)
         for title, caller in (("`Session.run`", run), ("a session's bare callable", bare)):
             lines = []
             for batch in (1, 256):
@@ -40,6 +44,18 @@ def tables(scale: float) -> Iterator[str]:
                     lines.append([batch, name, *map(duration, own), ratios])
             header = ["Batch", "Model", "p50", "p99", "Against the base"]
             yield table(f"Latency of keyed requests, through {title}", header, lines)
+
+
+def nodes(session: Session) -> int:
+    """Returns the size of the graph that a session runs, after TensorFlow has optimised it."""
+    definition, found = session.signatures[DEFAULT_SIGNATURE], RunMetadata()
+    feeds = {
+        info.name: np.full([1] * len(info.tensor_shape.dim), "" if info.dtype == tf.string else 0)
+        for info in definition.inputs.values()
+    }
+    fetches = [info.name for info in definition.outputs.values()]
+    session._session.run(fetches, feeds, RunOptions(output_partition_graphs=True), found)
+    return sum(len(graph.node) for graph in found.partition_graphs)
 
 
 def run(session: Session, inputs: dict[str, Any]) -> Callable[[], Any]:

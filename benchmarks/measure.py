@@ -35,9 +35,9 @@ def once(function: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[float
 
 
 def best(function: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[float, Any]:
-    """Returns the best time of five calls, or of one that takes over ten seconds, and a result."""
+    """Returns the best time of five calls, or of one that takes over five seconds, and a result."""
     seconds, result = once(function, *args, **kwargs)
-    for _ in range(4 if seconds < 10 else 0):
+    for _ in range(4 if seconds < 5 else 0):
         seconds = min(seconds, once(function, *args, **kwargs)[0])
     return seconds, result
 

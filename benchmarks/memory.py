@@ -8,6 +8,7 @@ from pathlib import Path
 
 import duckdb
 
+import rto_tf
 from benchmarks.measure import duration, table, times
 
 
@@ -28,19 +29,47 @@ def tables(scale: float) -> Iterator[str]:
             commands = {
                 "fit": [file, "--group", "region", "-o", policy],
                 "apply": [policy, file, "--key", "id", "-o", file.with_stem("decisions")],
+                "measure": [file, "--group", "region"],
             }
             for name, arguments in commands.items():
                 seconds, megabytes = peak("rto-tf", name, *arguments, "--score", "score")
                 size = f"{file.stat().st_size / 1e6:,.0f} MB"
                 lines.append([f"`{name}`", f"`.{ending}`, {size}", duration(seconds), megabytes])
     yield table(f"The command line, {rows:,} rows", ["Command", "File", "Time", "Peak"], lines)
+    yield many_groups(scale)
+    yield many_columns(round(10_000 * scale))
 
 
-def write_scores(file: Path, rows: int) -> None:
+def many_groups(scale: float) -> str:
+    lines = []
+    for rows in (round(10**7 * scale), round(3 * 10**7 * scale)):
+        with tempfile.TemporaryDirectory() as scratch:
+            write_scores(file := Path(scratch, "scores.parquet"), rows, groups=2000)
+            flags = ["--score", "score", "--group", "region", "-o", Path(scratch, "policy.json")]
+            seconds, megabytes = peak("rto-tf", "fit", file, *flags)
+        lines.append([f"{rows:,}", duration(seconds), megabytes])
+    return table("`rto-tf fit` with 2,000 groups", ["Rows", "Time", "Peak"], lines)
+
+
+def many_columns(rows: int) -> str:
+    seconds = {}
+    for columns in (300, 3000):
+        with tempfile.TemporaryDirectory() as scratch:
+            file, policy = Path(scratch, "scores.csv"), Path(scratch, "policy.json")
+            write_scores(file, rows, others=columns - 3)
+            rto_tf.Policy(thresholds={"region 0": 0.1}, group_features=("region",)).save(policy)
+            flags = ["--score", "score", "--key", "id", "-o", file.with_stem("decisions")]
+            seconds[columns] = min(peak("rto-tf", "apply", policy, file, *flags)[0] for _ in "12")
+    lines = [[f"{n:,}", duration(s), times(s / seconds[300])] for n, s in seconds.items()]
+    return table(f"`rto-tf apply` to {rows:,} rows of CSV", ["Columns", "Time", "Ratio"], lines)
+
+
+def write_scores(file: Path, rows: int, groups: int = 10, others: int = 0) -> None:
     """Writes the columns id, score and region, in the format that the file's ending names."""
-    query = """
+    query = f"""
         SELECT 'c' || i AS id, pow((hash(i) % 1000000) / 1e6, 1 + i % 10 / 10) AS score,
-               'region ' || i % 10 AS region
+               'region ' || i % {groups} AS region
+               {"".join(f", (i + {k}) % 997 AS x{k}" for k in range(others))}
         FROM range($rows) AS numbers(i)"""
     with duckdb.connect() as database:
         relation = database.sql(query, params={"rows": rows})

@@ -1,21 +1,18 @@
 """Held-out accuracy and gap at ε = 0, on real scores, over random halvings of each file."""
 
 import functools
-import os
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from scipy import stats
 
 from benchmarks import tools
+from benchmarks.cases import coverage, real_cases
 from benchmarks.measure import Rows, rates, table
 
 SPLITS = 20
 # A peer that only draws decisions is averaged over this many, to come near its expected values.
 DRAWS = 25
-DATA = Path(os.environ.get("RTO_TF_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
 
 Tool = Callable[[Rows], tools.Predict]
 CLASSIFIERS: dict[str, Tool] = {
@@ -32,10 +29,8 @@ REGRESSORS: dict[str, Tool] = {
 
 
 def tables(scale: float) -> Iterator[str]:
-    splits, cases = max(round(SPLITS * scale), 2), dict(real_cases())
-    if not cases:
-        yield f"Quality was NOT measured: {DATA} has no scores/*.csv.gz. Set RTO_TF_DATA."
-        return
+    splits, cases = max(round(SPLITS * scale), 2), real_cases()
+    yield coverage()
     accuracies, gaps, regressions = [], [], []
     for name, rows in cases.items():
         if not np.isin(rows.labels, (0, 1)).all():
@@ -51,17 +46,6 @@ def tables(scale: float) -> Iterator[str]:
     yield table("Held-out gap, percentage points", header, gaps)
     header = ["Scores, group", "Tool", "Mean squared error", "Gap of means", "KS distance"]
     yield table("Held-out regression", header, regressions)
-
-
-def real_cases() -> Iterator[tuple[str, Rows]]:
-    """Yields each score file with each of its group features, and with their cross."""
-    for file in sorted(DATA.glob("scores/*.csv.gz")):
-        frame = pd.read_csv(file)
-        features = list(frame.columns.drop(["split", "score", "label"]))
-        for chosen in [[name] for name in features] + [features] * (len(features) > 1):
-            codes = frame.groupby(chosen).ngroup().to_numpy()
-            rows = Rows(frame.score.to_numpy(), codes, frame.label.to_numpy())
-            yield f"{file.name.partition('.')[0]}, {' × '.join(chosen)}", rows
 
 
 def trials(

@@ -1,7 +1,8 @@
-"""`RTOLayer.adapt` beside holisticai's SGD, and how near each comes to the exact rates."""
+"""`RTOLayer.adapt` beside holisticai's SGD, and `fit` on a model that is slow to run."""
 
 from collections.abc import Iterator
 
+import keras
 import numpy as np
 
 import rto_tf
@@ -32,3 +33,27 @@ def tables(scale: float) -> Iterator[str]:
         )
     header = ["Groups", "`adapt`", "Rate error", "Tracing and compiling", "holisticai"]
     yield table(f"SGD, {count:,} rows", [*header, "Rate error", "Lead"], lines)
+    yield behind_a_network(round(20_000 * scale))
+
+
+def behind_a_network(count: int) -> str:
+    keras.utils.set_random_seed(0)
+    images = keras.Input((32, 32, 3), name="image")
+    hidden = images
+    for filters in (32, 64, 64):
+        hidden = keras.layers.Conv2D(filters, 3, activation="relu")(hidden)
+    hidden = keras.layers.GlobalAveragePooling2D()(hidden)
+    model = keras.Model(images, keras.layers.Dense(1, "sigmoid")(hidden))
+    random = np.random.default_rng(0)
+    groups = random.integers(2, size=count)
+    pixels = random.normal(groups[:, None, None, None] / 50, 1, (count, 32, 32, 3)).astype("f")
+    settings = {"batch_size": 256, "verbose": 0}
+    model.predict(pixels[:512], **settings)
+    seconds = {"The base model's `predict`": once(model.predict, pixels, **settings)[0]}
+    for epochs in (1, 10):
+        fair = rto_tf.append_to_model(model, rto_tf.RTOLayer(), ["group"])
+        rows = {"image": pixels, "group": groups}
+        seconds[f"`fit`, `epochs={epochs}`"] = once(fair.fit, rows, epochs=epochs, **settings)[0]
+    base = next(iter(seconds.values()))
+    lines = [[name, duration(s), times(s / base)] for name, s in seconds.items()]
+    return table(f"A convolutional model, {count:,} images", ["Call", "Time", "Ratio"], lines)

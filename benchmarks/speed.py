@@ -15,9 +15,12 @@ GROUPS = (2, 10, 100)
 def tables(scale: float) -> Iterator[str]:
     rows = round(10**6 * scale)
     yield from beside_peers(rows)
+    yield error_rates(rows)
+    yield distributions(rows)
     yield with_text(rows)
     yield growth(rows)
     yield with_options(rows)
+    yield many_updates(rows // 100)
 
 
 def beside_peers(count: int) -> Iterator[str]:
@@ -36,6 +39,49 @@ def beside_peers(count: int) -> Iterator[str]:
     header = ["Groups", "rto-tf", *tools.PEERS, "Lead on the fastest"]
     yield table(f"Fit, {count:,} rows", [*header, "Against `np.bincount`", "Our gap"], fits)
     yield table(f"Predict, {count:,} rows", header, predictions)
+
+
+def error_rates(count: int) -> str:
+    lines, peers = [], (tools.error_parity, tools.fairlearn_chances)
+    for criterion in ("true_positive_rate_parity", "equalized_odds"):
+        for groups in GROUPS:
+            rows = made_up_rows(count, groups)
+            seconds = [
+                best(tool, rows, criterion=criterion, epsilon=0)[0] for tool in (tools.ours, *peers)
+            ]
+            lead = times(min(seconds[1:]) / seconds[0])
+            lines.append([f"`{criterion}`", groups, *map(duration, seconds), lead])
+    header = ["Criterion", "Groups", "rto-tf", "error-parity", "fairlearn", "Lead on the faster"]
+    return table(f"Fit to error rates, {count:,} rows", header, lines)
+
+
+def distributions(count: int) -> str:
+    lines, options = [], {"criterion": "distribution_parity", "score_type": "regression"}
+    for groups in GROUPS[:2]:
+        rows = made_up_rows(count, groups)
+        fitting, predictors = zip(
+            best(tools.ours, rows, **options), best(tools.equipy, rows), strict=True
+        )
+        predicting = [best(predict, rows.scores, rows.groups)[0] for predict in predictors]
+        for step, (ours, theirs) in (("Fit", fitting), ("Predict", predicting)):
+            lines.append([step, groups, duration(ours), duration(theirs), times(theirs / ours)])
+    header = ["Step", "Groups", "rto-tf", "equipy", "Lead"]
+    return table(f"Equal distributions, {count:,} rows", header, lines)
+
+
+def many_updates(size: int) -> str:
+    chunks = [made_up_rows(size, 1000, seed) for seed in range(200)]
+
+    def sketch_and_fit(count: int) -> None:
+        sketch = rto_tf.Sketch()
+        for chunk in chunks[:count]:
+            sketch.update(*chunk)
+        rto_tf.fit_sketch(sketch)
+
+    seconds = {count: best(sketch_and_fit, count)[0] for count in (20, 200)}
+    lines = [[count, duration(s), times(s / seconds[20])] for count, s in seconds.items()]
+    title = f"A sketch of 1,000 groups in chunks of {size:,} rows, and a fit"
+    return table(title, ["Chunks", "Time", "Ratio"], lines)
 
 
 def with_text(count: int) -> str:
@@ -78,14 +124,14 @@ def with_options(count: int) -> str:
         "sample_weight": {"sample_weight": 1.0 + labels},
         'score_type="regression"': {"score_type": "regression"},
     }
-    lines = [
-        [f"`fit`, `{name}`", duration(best(rto_tf.fit, scores, groups, **options)[0])]
-        for name, options in variants.items()
-    ]
+    seconds = {"`fit`": best(rto_tf.fit, scores, groups)[0]}
+    for name, options in variants.items():
+        seconds[f"`fit`, `{name}`"] = best(rto_tf.fit, scores, groups, **options)[0]
     policy, keys = rto_tf.fit(scores, groups), [f"customer-{row}" for row in range(count)]
-    lines += [
-        ["`decide`", duration(best(policy.decide, scores, groups)[0])],
-        ["`decide`, text keys", duration(best(policy.decide, scores, groups, keys)[0])],
-        ["`audit`", duration(best(rto_tf.audit, policy, scores, groups, labels)[0])],
-    ]
-    return table(f"Other calls, {count:,} rows in 10 groups", ["Call", "Time"], lines)
+    seconds["`decide`"] = best(policy.decide, scores, groups)[0]
+    seconds["`decide`, text keys"] = best(policy.decide, scores, groups, keys)[0]
+    seconds["`audit`"] = best(rto_tf.audit, policy, scores, groups, labels)[0]
+    seconds["`measure`"] = best(rto_tf.measure, scores > 0.5, groups, labels)[0]
+    lines = [[name, duration(s), times(s / seconds["`fit`"])] for name, s in seconds.items()]
+    title = f"Other calls, {count:,} rows in 10 groups"
+    return table(title, ["Call", "Time", "Against `fit`"], lines)

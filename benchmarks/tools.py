@@ -19,7 +19,8 @@ Predict = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 def ours(rows: Rows, **options: Any) -> Predict:
-    labels = rows.labels if options.get("rho") == "labels" or "criterion" in options else None
+    has_error_rates = "criterion" in options and "score_type" not in options
+    labels = rows.labels if options.get("rho") == "labels" or has_error_rates else None
     return rto_tf.fit(rows.scores, rows.groups, labels=labels, **options).predict
 
 

@@ -16,4 +16,4 @@ def test_a_small_run_prints_tables_with_the_pages_columns():
     page = (ROOT / "docs/benchmarks.md").read_text(encoding="utf-8").splitlines()
     headers = [printed[at + 2] for at, line in enumerate(printed) if line.startswith("###")]
     assert [header in page for header in headers[:2]] == [True, True]
-    assert sum(line.endswith(" MB |") for line in printed) == 9
+    assert sum(line.endswith(" MB |") for line in printed) == 13

@@ -1,0 +1,56 @@
+"""Models' scores on real data: the files at RTO_TF_DATA, or else ones made here from Adult."""
+
+import functools
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestClassifier
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from benchmarks.measure import Rows
+from examples.adult_scores import scored
+
+DATA = Path(os.environ.get("RTO_TF_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
+FILES = sorted(DATA.glob("scores/*.csv.gz"))
+
+
+@functools.cache
+def real_cases() -> dict[str, Rows]:
+    """Returns each model's scores with each of its group features, and with their cross."""
+    cases = {}
+    for model, frame in _frames():
+        features = list(frame.columns.drop(["split", "score", "label"]))
+        for chosen in [[name] for name in features] + [features] * (len(features) > 1):
+            codes = frame.groupby(chosen).ngroup().to_numpy()
+            rows = Rows(frame.score.to_numpy(), codes, frame.label.to_numpy())
+            cases[f"{model}, {' × '.join(chosen)}"] = rows
+    return cases
+
+
+def coverage() -> str:
+    """Says where the scores are from, and which cases they cover."""
+    source = (
+        "the files at RTO_TF_DATA"
+        if FILES
+        else "models trained here on Adult, as RTO_TF_DATA has none"
+    )
+    return f"The scores are from {source}. The cases are: {'; '.join(real_cases())}."
+
+
+def _frames() -> Iterator[tuple[str, pd.DataFrame]]:
+    for file in FILES:
+        yield file.name.partition(".")[0], pd.read_csv(file)
+    if not FILES:
+        classifiers = {
+            "hgb": None,
+            "knn": make_pipeline(StandardScaler(), KNeighborsClassifier(10)),
+            "rf": RandomForestClassifier(max_depth=10, random_state=0),
+        }
+        for name, model in classifiers.items():
+            yield f"adult_{name}", scored(None, model).drop(columns=["age", "education"])
+        hours = scored(None, HistGradientBoostingRegressor(random_state=0), "hours_per_week")
+        yield "adult_hours_hgb", hours.drop(columns=["age", "education", "race"])

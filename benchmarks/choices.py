@@ -1,0 +1,36 @@
+"""What each criterion fixes, worsens and costs on Adult by sex: the table in docs/criteria.md."""
+
+from collections.abc import Iterator
+
+import rto_tf
+from benchmarks.measure import table
+from examples.adult_scores import scored
+
+CHOICES = {
+    "Statistical parity": {},
+    "The same, `min_ratio=0.8`": {"min_ratio": 0.8},
+    "The same, `level_up=True`": {"level_up": True},
+    "Equal true positive rates": {"criterion": "true_positive_rate_parity"},
+    "Equal false positive rates": {"criterion": "false_positive_rate_parity"},
+    "Equalized odds": {"criterion": "equalized_odds"},
+}
+
+
+def tables(scale: float) -> Iterator[str]:
+    rows = scored()
+    fit, test = (rows[rows.split == name] for name in ("fit", "test"))
+    lines = []
+    for name, options in CHOICES.items():
+        policy = rto_tf.fit(fit.score, fit.sex, labels=fit.label, **options)
+        audit = rto_tf.audit(policy, test.score, test.sex, test.label, held_out=True)
+        randomised = sum(group.share * group.randomised for group in audit.groups.values())
+        lines.append([name, *figures(audit.after), f"{randomised:.0%}"])
+    header = ["Policy", "Gap in rates", "Impact ratio", "Gap in true positive rates"]
+    header += ["Gap in false positive rates", "Accuracy", "Randomised"]
+    yield table("The criteria on Adult", header, [["None", *figures(audit.before), "0%"], *lines])
+
+
+def figures(found: rto_tf.Measurement) -> list[str]:
+    gaps = found.gap, found.true_positive_rate_gap, found.false_positive_rate_gap
+    rates, true, false = (f"{100 * gap:.1f}" for gap in gaps)
+    return [rates, f"{found.ratio:.2f}", true, false, f"{found.accuracy:.1%}"]
