@@ -212,3 +212,15 @@ def test_a_wrong_header_under_a_right_checksum_is_refused_or_usable():
             policy = rto_tf.Policy.from_json(rto_tf.fit_sketch(sketch).to_json())
             assert len(policy.thresholds) == 2
     assert refused > 200
+
+
+def test_small_updates_that_wait_to_be_added_all_count_and_are_checked_at_once():
+    random = np.random.default_rng(0)
+    scores, groups = random.integers(0, 1024, 5000) / 1024, random.choice(["a", "b", None], 5000)
+    whole, pieces = Sketch(), Sketch()
+    whole.update(scores, groups)
+    for rows in np.split(np.arange(5000), range(3000, 5000, 40)):
+        pieces.update(scores[rows], groups[rows])
+    with pytest.raises(ValueError, match="some without"):
+        pieces.update([0.5], ["a"], [1])
+    assert pieces.to_bytes() == whole.to_bytes()

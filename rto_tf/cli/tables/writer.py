@@ -99,14 +99,14 @@ def _write_parquet(rows: Staged, path: Path) -> None:
 
 
 def _write_text(rows: Staged, added: Mapping[str, str], kind: str, path: Path) -> None:
-    table = rows.table
+    table, relation = rows.table, rows.table.relation
     if kind == "jsonl":
         select, options = _json_lines(table, added)
     else:
         delimiter = "\t" if kind == "tsv" else ";" if table.delimiter == ";" else ","
-        select, options = _delimited(rows, added, delimiter)
+        select, relation, options = _delimited(rows, added, delimiter)
     table.space.run(
-        f"COPY (SELECT {select} FROM {table.relation} POSITIONAL JOIN added) "
+        f"COPY (SELECT {select} FROM {relation} POSITIONAL JOIN added) "
         f"TO {text(str(path))} ({options}, USE_TMP_FILE false)",
         "Writing",
     )
@@ -124,11 +124,16 @@ def _gzip(plain: Path, zipped: Path, name: str) -> None:
         zipper.writelines(blocks(plain, "Compressing"))
 
 
-def _delimited(rows: Staged, added: Mapping[str, str], delimiter: str) -> tuple[str, str]:
+def _delimited(rows: Staged, added: Mapping[str, str], delimiter: str) -> tuple[str, str, str]:
+    """Returns what to select, from what, and the options of the copy."""
     table = rows.table
     # The sequence counts the guarded cells without one more pass over the file.
     table.space.database.execute("CREATE SEQUENCE guarded")
-    cells = [_guarded(f"{table.value(i)}::VARCHAR") for i in range(len(table.columns))]
+    # For a wide table, one guard over a list is far quicker to plan than one for each column.
+    texts = ", ".join(f"{table.value(i)}::VARCHAR" for i in range(len(table.columns)))
+    row = f"list_transform([{texts}], lambda cell: {_guarded('cell')})"
+    relation = f"(SELECT {row} AS cells FROM {table.relation})"
+    cells = [f"cells[{i + 1}]" for i in range(len(table.columns))]
     for name, sql_type in added.items():
         if sql_type == "DOUBLE" and rows.decimal == ",":
             cells.append(f"replace({name}::VARCHAR, '.', ',')")
@@ -142,9 +147,13 @@ def _delimited(rows: Staged, added: Mapping[str, str], delimiter: str) -> tuple[
     # Excel takes a file for UTF-8 only if it starts with a byte-order mark.
     prefix = "\ufeff" * table.from_spreadsheet + header.getvalue().removesuffix("\r\n")
     prefix, suffix = prefix + "\n" * bool(rows.count), "\n"
-    return ", ".join(cells), (
-        f"FORMAT csv, COMPRESSION none, HEADER false, DELIMITER {text(delimiter)}, "
-        f"PREFIX {text(prefix)}, SUFFIX {text(suffix)}"
+    return (
+        ", ".join(cells),
+        relation,
+        (
+            f"FORMAT csv, COMPRESSION none, HEADER false, DELIMITER {text(delimiter)}, "
+            f"PREFIX {text(prefix)}, SUFFIX {text(suffix)}"
+        ),
     )
 
 

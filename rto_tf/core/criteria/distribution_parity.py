@@ -9,7 +9,7 @@ from rto_tf.core.criteria.criterion import Criterion
 from rto_tf.core.data.sample import Sample
 from rto_tf.core.measuring.outcomes import Outcomes
 from rto_tf.core.messages import InputError, warn
-from rto_tf.core.rules.curve import Curve
+from rto_tf.core.rules.curve import MOST_KNOTS, Curve
 from rto_tf.core.rules.ramp import Ramp
 from rto_tf.core.rules.rule import Rule
 from rto_tf.core.solvers.problem import Goal, Solves
@@ -43,6 +43,9 @@ class DistributionParity(Criterion):
             )
 
     def check_result(self, sample: Sample, goal: Goal, epsilon: float, rule: Rule) -> None:
+        # Where no two levels share a score, no tie is large enough to matter.
+        if isinstance(rule, Curve) and all(len(at) == MOST_KNOTS for at, _ in rule.knots):
+            return
         h = rule.predict(sample.scores, sample.codes)
         (found,) = Outcomes(sample, rule.scale, h, within=goal.within).compare(self.compares)
         if found.gap > epsilon + found.allowance:

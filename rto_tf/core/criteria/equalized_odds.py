@@ -5,6 +5,7 @@ import numpy as np
 from rto_tf.core.criteria.criterion import Criterion
 from rto_tf.core.data.sample import Sample
 from rto_tf.core.messages import InputError, warn
+from rto_tf.core.solvers.labelled_buckets import searching
 from rto_tf.core.solvers.odds import FALSE, TRUE, OddsSolver
 from rto_tf.core.solvers.problem import Goal, Solves
 
@@ -36,4 +37,4 @@ class EqualizedOdds(Criterion):
             )
 
     def _solver(self, sample: Sample, goal: Goal) -> Solves:
-        return OddsSolver(sample, goal)
+        return searching(sample, goal, OddsSolver)

@@ -1,8 +1,11 @@
 """Among people whose label is 0, every group gets a yes equally often."""
 
+import functools
+
 from rto_tf.core.criteria.criterion import Criterion
 from rto_tf.core.data.sample import Sample
 from rto_tf.core.solvers.error_rate import ErrorRateSolver
+from rto_tf.core.solvers.labelled_buckets import searching
 from rto_tf.core.solvers.problem import Goal, Solves
 
 
@@ -14,4 +17,6 @@ class FalsePositiveRateParity(Criterion):
     compares = ("false_positive_rate",)
 
     def _solver(self, sample: Sample, goal: Goal) -> Solves:
-        return ErrorRateSolver(sample, goal, "false_positive_rate")
+        return searching(
+            sample, goal, functools.partial(ErrorRateSolver, rate="false_positive_rate")
+        )

@@ -3,6 +3,7 @@
 from rto_tf.core.criteria.criterion import Criterion
 from rto_tf.core.data.sample import Sample
 from rto_tf.core.solvers.exact import ExactSolver
+from rto_tf.core.solvers.labelled_buckets import searching
 from rto_tf.core.solvers.problem import Goal, Solves
 
 
@@ -15,4 +16,6 @@ class StatisticalParity(Criterion):
     decides = None
 
     def _solver(self, sample: Sample, goal: Goal) -> Solves:
+        if goal.rho == "labels":
+            return searching(sample, goal, ExactSolver)
         return ExactSolver(sample, goal)

@@ -1,9 +1,8 @@
 """Checked rows, or a sketch's buckets, in the one form that the solvers and the audit take."""
 
 import dataclasses
-import functools
 import math
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -70,6 +69,7 @@ class Sample:
     merged: frozenset[tuple[str, str]] = frozenset()
     # None where the points are rows.
     bucketing: Bucketing | None = None
+    _counting: dict[MeanName, "_Counting"] = dataclasses.field(default_factory=dict, init=False)
 
     @property
     def shares(self) -> Floats:
@@ -85,16 +85,17 @@ class Sample:
 
     def rate_of(self, rate: MeanName, values: Floats) -> Floats:
         """Returns each group's mean over the rows that count toward a rate; NaN if it has none."""
-        if rate == "rate":
+        if self.counts_all(rate):
             return self.group_means(values)
-        members, shares = self._members[rate]
-        return self.group_means(values * members) / shares
+        own = self._count(rate)
+        return np.bincount(self.codes, values * own.weights, len(self.groups)) / own.totals
 
     def sizes(self, rate: MeanName) -> Floats:
         """Returns the effective number of each group's rows that count toward a rate."""
-        if rate == "rate":
+        if self.counts_all(rate):
             return self.effective_rows
-        members, shares = self._members[rate]
+        own = self._count(rate)
+        shares = own.totals / self.totals
         if self.bucketing is None and self.weights is not None:
             squares = (self.weights / self.totals[self.codes]) ** 2
         elif self.bucketing is not None and self.bucketing.squares is not None:
@@ -102,16 +103,25 @@ class Sample:
         else:
             # A sketch has no Σ weight² by label, so its weights are taken to vary alike in both.
             return self.effective_rows * shares
-        return shares**2 / np.bincount(self.codes, squares * members, len(self.groups))
+        return shares**2 / np.bincount(self.codes, squares * own.members, len(self.groups))
+
+    def counts_all(self, rate: MeanName) -> bool:
+        """Says whether every row counts toward a rate."""
+        return rate == "rate" or (rate == "labelled" and self.labelled is None)
 
     def has_rate(self, rate: MeanName) -> Bools:
         """Says for each group whether any of its rows count toward a rate."""
-        return np.isfinite(self.totals if rate == "rate" else self._members[rate][1])
+        return np.isfinite(self.totals_of(rate))
+
+    def totals_of(self, rate: MeanName) -> Floats:
+        """Returns the weight of each group's rows that count toward a rate; NaN if it has none."""
+        return self.totals if self.counts_all(rate) else self._count(rate).totals
 
     def counted(self, rate: MeanName) -> Floats:
         """Returns the weight with which each point counts toward a rate."""
-        members = np.ones(len(self.scores)) if rate == "rate" else self._members[rate][0]
-        return members if self.weights is None else members * self.weights
+        if not self.counts_all(rate):
+            return self._count(rate).weights
+        return np.ones(len(self.scores)) if self.weights is None else self.weights
 
     def strata(self, within: tuple[str, ...]) -> Ints:
         """Numbers each group's stratum: groups share one if they agree on the features `within`."""
@@ -157,21 +167,17 @@ class Sample:
         )
         return not spans_values and not np.ptp(self.base(scale))
 
-    @functools.cached_property
-    def _members(self) -> dict[MeanName, tuple[Floats, Floats]]:
-        """For each mean, the share of each point that counts toward it, and that of each group."""
-        assert self.labels is not None
-        found: dict[MeanName, tuple[Floats, Floats]] = {}
-        labelled = np.ones(len(self.labels)) if self.labelled is None else self.labelled
-        members: dict[MeanName, Floats] = {
-            "labelled": labelled,
-            "true_positive_rate": labelled * self.labels,
-            "false_positive_rate": labelled * (1 - self.labels),
-        }
-        for rate, counted in members.items():
-            shares = self.group_means(counted)
-            found[rate] = counted, np.where(shares < 1e-12, np.nan, shares)
-        return found
+    def _count(self, rate: MeanName) -> "_Counting":
+        if rate not in self._counting:
+            assert self.labels is not None
+            members = 1 - self.labels if rate == "false_positive_rate" else self.labels
+            if self.labelled is not None:
+                members = self.labelled if rate == "labelled" else members * self.labelled
+            weights = members if self.weights is None else members * self.weights
+            sums = np.bincount(self.codes, weights, len(self.groups))
+            totals = np.where(sums < 1e-12 * self.totals, np.nan, sums)
+            self._counting[rate] = _Counting(members, weights, totals)
+        return self._counting[rate]
 
     def group_means(self, values: Floats) -> Floats:
         """Returns each group's weighted mean of one value a point."""
@@ -187,6 +193,14 @@ class Sample:
     def mean(self, values: Floats) -> float:
         """Returns the weighted mean of one value a point."""
         return float(np.average(values, weights=self.weights))
+
+
+class _Counting(NamedTuple):
+    """What counts toward one rate: of each point, the share and the weight; and of each group."""
+
+    members: Floats
+    weights: Floats
+    totals: Floats
 
 
 def members_of(codes: Ints, count: int) -> list[Ints]:
@@ -215,7 +229,7 @@ def read_sample(
         labels = inputs.read_labels(labels, count, scale, positive_label, labels_may_lack)
 
     levels, codes = groups.levels, groups.codes
-    present = np.bincount(codes, minlength=len(levels))
+    present = _counts(codes, len(levels))
     rows = present if weights is None else np.bincount(codes, weights > 0, len(levels))
     totals = present if weights is None else np.bincount(codes, weights, len(levels))
     seen = {levels[level] for level in np.flatnonzero(rows).tolist()}
@@ -259,6 +273,13 @@ def read_sample(
         missing_weight=float(totals[is_missing].sum()),
         weightless=tuple(sorted((g for g in weightless if g is not None), key=group_order)),
     )
+
+
+def _counts(codes: Ints, count: int) -> Ints:
+    # Two groups is the usual case, and the slowest for `bincount`.
+    if count == 2:
+        return np.array([len(codes) - (second := np.count_nonzero(codes)), second])
+    return np.bincount(codes, minlength=count)
 
 
 def require_rows(sample: Sample) -> None:

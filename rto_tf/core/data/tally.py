@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rto_tf.core.checks import check_range, check_whole
-from rto_tf.core.data.groups import check_group_count, group_of, group_order, parts_of
+from rto_tf.core.data.groups import MAX_GROUPS, check_group_count, group_of, group_order, parts_of
 from rto_tf.core.data.regrouping import NO_REGROUPING, Regrouping
 from rto_tf.core.data.sample import Bucketing, Sample
 from rto_tf.core.data.scales import LARGEST_LOGIT, Scale, ScoreType, reading_scale
@@ -16,6 +16,7 @@ from rto_tf.core.messages import InputError, listing
 from rto_tf.core.types import Floats, Group, Ints
 
 MAX_BUCKETS = 1_000_000
+_MOST_WAITING = 1000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -132,20 +133,54 @@ def tally_of(sample: Sample, layout: Layout, regrouping: Regrouping) -> Tally:
     )
 
 
-def add(first: Tally, second: Tally) -> Tally:
-    """Returns the sums over the rows of both. Crossed features are matched by name."""
-    missing_rows = first.missing_rows + second.missing_rows
-    missing_weight = first.missing_weight + second.missing_weight
-    total = first if first.groups else second
-    if first.groups and second.groups:
-        if first.labelled != second.labelled:
+def add(*tallies: Tally) -> Tally:
+    """Returns the sums over the rows of all. Crossed features are matched by name."""
+    filled = [tally for tally in tallies if tally.groups]
+    total = filled[0] if filled else tallies[-1]
+    if len(filled) > 1:
+        if len({tally.labelled for tally in filled}) > 1:
             raise InputError(
                 "Some of the rows for this sketch came with {@labels} and some without. Pass "
                 "labels for all rows or for none."
             )
-        features = first.features or second.features
-        total = _add_groups(with_features(first, features), with_features(second, features))
-    return dataclasses.replace(total, missing_rows=missing_rows, missing_weight=missing_weight)
+        features = next((tally.features for tally in filled if tally.features), ())
+        total = _add_groups(*(with_features(tally, features) for tally in filled))
+    return dataclasses.replace(
+        total,
+        missing_rows=sum(tally.missing_rows for tally in tallies),
+        missing_weight=sum(tally.missing_weight for tally in tallies),
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Pile:
+    """A tally, and later ones that wait to be added to it.
+
+    Adding costs as much as the tally is large. So small ones wait until together they are as
+    large, and the work then grows with the rows and not with their square.
+    """
+
+    first: Tally
+    waiting: tuple[Tally, ...] = ()
+    cells: int = 0
+    groups: int = 0
+
+    def plus(self, new: Tally) -> "Pile":
+        """Returns the pile with one more tally, or refuses it as `add` would."""
+        first, cells, groups = (
+            self.first,
+            self.cells + len(new.cells),
+            self.groups + len(new.groups),
+        )
+        is_alike = (new.features, new.labelled) == (first.features, first.labelled)
+        has_room = cells < len(first.cells) and len(first.groups) + groups <= MAX_GROUPS
+        if is_alike and has_room and len(self.waiting) < _MOST_WAITING:
+            return Pile(first, (*self.waiting, new), cells, groups)
+        return Pile(add(first, *self.waiting, new))
+
+    def settled(self) -> "Pile":
+        """Returns the pile with nothing waiting."""
+        return Pile(add(self.first, *self.waiting)) if self.waiting else self
 
 
 def with_features(tally: Tally, features: tuple[str, ...]) -> Tally:

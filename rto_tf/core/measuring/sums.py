@@ -113,14 +113,13 @@ class Sums:
 
 def _means(outcomes: Outcomes, name: MeanName, values: Floats) -> Means:
     sample, none = outcomes.sample, np.zeros(len(outcomes.sample.groups))
-    if name == "rate":
+    if sample.counts_all(name) and values is outcomes.values:
         rates = outcomes.rates()
         variances = none if rates.variances is None else rates.variances
         return Means(sample.rows, rates.sizes, sample.totals, rates.values, rates.slack, variances)
-    counted = sample.counted(name)
-    weights = np.where(sample.has_rate(name), np.bincount(sample.codes, counted, len(none)), 0.0)
-    if sample.bucketing is None:
-        rows = np.bincount(sample.codes, counted > 0, len(none)).astype(np.float64)
+    weights = np.nan_to_num(sample.totals_of(name))
+    if sample.bucketing is None and sample.weights is not None:
+        rows = np.bincount(sample.codes, sample.counted(name) > 0, len(none)).astype(np.float64)
     else:
         # A bucket knows how many of its rows have a label only if all rows weigh the same.
         is_even = np.isclose(sample.effective_rows, sample.rows, 1e-9)

@@ -264,6 +264,7 @@ def _histograms(sample: Sample, scale: Scale) -> tuple[Floats, Floats]:
     low, high = scale.domain if scale.bounded else (sample.scores.min(), sample.scores.max())
     edges = np.histogram_bin_edges([low, high], 1)
     edges = np.linspace(edges[0], edges[1], _BINS + 1)
-    cells = sample.codes * _BINS + edges[1:-1].searchsorted(sample.scores, side="right")
+    places = (sample.scores - edges[0]) * (_BINS / (edges[-1] - edges[0]))
+    cells = sample.codes * _BINS + places.astype(np.int64).clip(0, _BINS - 1)
     weights = np.bincount(cells, sample.weights, len(sample.groups) * _BINS).reshape(-1, _BINS)
     return edges, weights / sample.totals[:, None]

@@ -17,17 +17,21 @@ import numpy as np
 from rto_tf.core.rules.ramp import Ramp
 from rto_tf.core.solvers.problem import Goal
 from rto_tf.core.solvers.rate_curves import RateCurves
-from rto_tf.core.solvers.roots import bracket_root
+from rto_tf.core.solvers.roots import bracket_root, falling_roots
 from rto_tf.core.solvers.scan import SCAN, highest_point
 from rto_tf.core.types import Floats
+
+# What each row of thresholds is worth.
+Gain = Callable[[Floats], Floats]
 
 
 @dataclasses.dataclass(frozen=True)
 class Placement:
-    """Each group's threshold, and ν, the threshold that the groups inside the band share."""
+    """Each group's threshold; ν, which the groups inside the band share; and a search's result."""
 
     thresholds: Floats
     nu: float = 0.0
+    found: float | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,19 +98,12 @@ def at_best_rho(curves: RateCurves, band: Band, nu: float = 0.0) -> Placement:
     rates = curves.rates(nu)
     if rates.max() <= band.ceiling(rates.min()) + curves.noise:
         return Placement(np.full(len(rates), nu), nu)
-    shares = curves.totals / curves.totals.sum()
 
     def thresholds(floor: float) -> Floats:
-        ceiling = band.ceiling(floor)
-        at_floor = curves.thresholds(floor)
-        at_ceiling = curves.thresholds(ceiling) if ceiling != floor else at_floor
-        # A band that reaches an end of the range does not bind on that side.
-        raised = np.minimum(at_floor, nu) if floor > curves.low else nu
-        return np.maximum(raised, at_ceiling) if ceiling < curves.high else np.asarray(raised)
+        return _held(curves, band, floor, nu)
 
     def balance(thresholds: Floats) -> float:
-        prices = thresholds - nu
-        return float(shares @ (prices if band.slope == 1 else prices * band.slope ** (prices > 0)))
+        return float(_balance(curves, band, thresholds - nu))
 
     noise = curves.noise
     left, right = bracket_root(
@@ -124,17 +121,31 @@ def at_best_rho(curves: RateCurves, band: Band, nu: float = 0.0) -> Placement:
     return Placement(upper + mix * (lower - upper), nu)
 
 
+def _held(curves: RateCurves, band: Band, floor: Any, nu: Any) -> Floats:
+    """Returns the least thresholds that hold every group in the band. Both may be columns."""
+    ceiling, is_line = band.ceiling(floor), band.slope == 1 and not band.width
+    at_floor = curves.thresholds(floor)
+    at_ceiling = at_floor if is_line else curves.thresholds(ceiling)
+    # A band that reaches an end of the range does not bind on that side.
+    raised = np.where(floor > curves.low, np.minimum(at_floor, nu), nu)
+    return np.where(ceiling < curves.high, np.maximum(raised, at_ceiling), raised)
+
+
+def _balance(curves: RateCurves, band: Band, prices: Floats) -> Floats:
+    """Returns Σ π_k (t_k - ν), given each t_k - ν."""
+    return (prices if band.slope == 1 else prices * band.slope ** (prices > 0)) @ curves.shares
+
+
 def at_overall_rate(curves: RateCurves, band: Band, budget: float) -> Placement:
     """Returns the cheapest thresholds under which the overall rate is `budget`.
 
     Raising ν lowers every rate, so this finds the ν that meets the budget, with the best band for
     each ν that it tries.
     """
-    shares = curves.totals / curves.totals.sum()
     slack = 10 * curves.noise
 
     def overall(nu: float) -> float:
-        return float(shares @ curves.rates(at_best_rho(curves, band, nu).thresholds))
+        return float(curves.shares @ curves.rates(at_best_rho(curves, band, nu).thresholds))
 
     def nu_for(rate: float) -> float:
         tolerance = 1e-14 * (curves.last - curves.first)
@@ -148,51 +159,64 @@ def at_overall_rate(curves: RateCurves, band: Band, budget: float) -> Placement:
 
 
 def at_best_gain(
-    curves: RateCurves, band: Band, gain: Callable[[Floats], Floats], gamma: float
+    curves: RateCurves, band: Band, gain: Gain, gamma: float, found: float | None = None
 ) -> Placement:
-    """Searches for the ν whose thresholds have the greatest `gain`.
+    """Searches for the ν whose thresholds have the greatest `gain`, unless it is `found`.
 
     The gain has many local peaks, none much narrower than the ramp. So scan at a quarter of the
     ramp's width, then close in on the best few.
     """
-    gains: dict[float, float] = {}
+    if found is None:
+        span = curves.last - curves.first
+        grid = np.linspace(curves.first, curves.last, int(np.clip(4 * span / gamma, 64, 400)))
+        found = highest_point(
+            lambda nus: gain(_near_best_rho(curves, band, nus[:, None])),
+            np.append(grid, 0.0),
+            near=0.0,
+            width=len(curves.totals),
+        )
+    return dataclasses.replace(at_best_rho(curves, band, found), found=found)
 
-    def best(candidates: Floats, keep: int) -> list[float]:
-        nus = candidates.tolist()
-        gains.update((nu, float(gain(at_best_rho(curves, band, nu).thresholds))) for nu in nus)
-        # Among equals the one nearest 0 wins, so that rounding does not choose.
-        return sorted(nus, key=lambda nu: (-round(gains[nu], 11), abs(nu)))[:keep]
 
-    span = curves.last - curves.first
-    grid = np.linspace(curves.first, curves.last, int(np.clip(4 * span / gamma, 64, 400)))
-    peaks, spacing = best(np.append(grid, 0.0), 4), grid[1] - grid[0]
-    for keep in (2, 1, 1, 1):
-        peaks = best(np.add.outer(peaks, np.linspace(-spacing, spacing, 9)).ravel(), keep)
-        spacing /= 4
-    return at_best_rho(curves, band, peaks[0])
+def _near_best_rho(curves: RateCurves, band: Band, nus: Floats) -> Floats:
+    """Returns thresholds with the rates of `at_best_rho`, a row for each in a column of ν."""
+    rates = curves.rates(nus)
+    lowest = rates.min(axis=1)
+    highest = np.maximum(band.floor(rates.max(axis=1)), lowest)
+
+    def thresholds(floors: Floats) -> Floats:
+        return _held(curves, band, floors[:, None], nus)
+
+    floors = falling_roots(
+        lambda floors: _balance(curves, band, thresholds(floors) - nus), lowest, highest, 1e-8, 1e-8
+    )
+    return np.where((highest > lowest)[:, None], thresholds(floors), nus)
 
 
 def at_best_band(
-    curves: RateCurves, band: Band, goal: Goal, gain: Callable[[Floats], Floats]
+    curves: RateCurves, band: Band, goal: Goal, gain: Gain, found: float | None = None
 ) -> Placement:
-    """Searches for the band whose thresholds have the greatest `gain`. ν stays where it is."""
+    """Searches for the floor whose thresholds have the greatest `gain`. ν stays where it is."""
     nu, is_high = goal.ramp.unseen, goal.ramp.scale.favourable == "high"
     rates = curves.rates(nu)
     least, most = curves.low, max(band.floor(curves.high), curves.low)
     if goal.level_up:
         least, most = (band.floor(rates.max()), most) if is_high else (least, rates.min())
         least = min(least, most)
-    # Rare rates crowd into one corner of an even grid, so add those that even thresholds give.
-    typical = curves.overall_rates(SCAN)
-    floors = [np.linspace(least, most, SCAN), typical, band.floor(typical), [rates.min()]]
 
     def thresholds(floors: Floats) -> Floats:
         return within(curves, floors[:, None], band.ceiling(floors[:, None]), nu)
 
-    floor = highest_point(
-        lambda floors: gain(thresholds(floors)),
-        np.concatenate(floors).clip(least, most),
-        near=float(rates.min()),
-        width=len(rates),
-    )
-    return Placement(thresholds(np.array([floor]))[0], nu)
+    if found is None:
+        # Rare rates crowd into one corner of an even grid, so add those that even thresholds give.
+        typical = curves.overall_rates(SCAN)
+        floors = [np.linspace(least, most, SCAN), typical, band.floor(typical), [rates.min()]]
+        found = highest_point(
+            lambda floors: gain(thresholds(floors)),
+            np.concatenate(floors).clip(least, most),
+            near=float(rates.min()),
+            width=len(rates),
+        )
+    # A band that moves nobody wins among equals, even if buckets had put it a little elsewhere.
+    choices = thresholds(np.clip([rates.min(), found], least, most))
+    return Placement(choices[gain(choices).round(11).argmax()], nu, found)

@@ -20,10 +20,10 @@ def worth_bucketing(rows: int, groups: int) -> bool:
 class OpeningBuckets:
     """Equal-width buckets of `x` for each group, of which some are open."""
 
-    def __init__(self, x: Floats, codes: Ints, weights: Floats | None, count: int):
+    def __init__(self, x: Floats, codes: Ints, weights: Floats | None, count: int, fewest: int = 0):
         self._x, self._codes, self._weights = x, codes, weights
         # This balances the number of buckets against the rows in the few that open.
-        self._size = size = int(2 * math.sqrt(len(x) / count))
+        self._size = size = max(int(2 * math.sqrt(len(x) / count)), fewest)
         self._least = float(x.min())
         self._width = max(float(x.max()) - self._least, 1e-290) / (size - 0.5)
         self._row_cells = np.empty(len(x), dtype=np.min_scalar_type(size * count))
@@ -36,7 +36,7 @@ class OpeningBuckets:
             cells = within.astype(np.int64)
             # Summing offsets within the bucket keeps rounding small beside its width.
             within -= cells
-            cells += codes[rows] * size
+            cells += codes[rows] * np.int64(size)
             self._row_cells[rows] = cells
             weight = None if weights is None else weights[rows]
             totals += np.bincount(cells, weight, len(totals))
@@ -63,6 +63,12 @@ class OpeningBuckets:
             np.concatenate([self._cells[closed] // self._size, self._codes[rows]]),
             np.concatenate([self._totals[closed], weights]),
         )
+
+    def open_heavy(self, share: float) -> None:
+        """Opens each bucket that holds more than this share of its group's weight."""
+        groups = self._cells // self._size
+        limits = share * np.bincount(groups, self._totals)[groups]
+        self._is_open[self._cells[self._totals > limits]] = True
 
     def open_at(self, start: Floats, end: Floats) -> bool:
         """Opens the buckets at the ends of each group's ramp, and says whether any was closed."""

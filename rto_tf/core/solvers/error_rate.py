@@ -35,17 +35,19 @@ class ErrorRateSolver:
             self._curves = curves_of(sample, goal.ramp, rate, self._bound)
             self._gain = LabelGain(sample, goal.ramp)
 
-    def solve(self, epsilon: float) -> Solution:
+    def solve(self, epsilon: float, found: float | None = None) -> Solution:
         """Returns the most accurate ramp whose rates lie in one band."""
         goal, shape = self._goal, band.Band.of(self._goal, epsilon)
-        thresholds = np.zeros(0)
+        placed = band.Placement(np.zeros(0))
         if self._bound.any() and isinstance(goal.rho, str):
-            thresholds = band.at_best_band(
-                self._curves, shape, goal, lambda found: self._gain(self._for_all(found))
-            ).thresholds
+            placed = band.at_best_band(
+                self._curves, shape, goal, lambda own: self._gain(self._for_all(own)), found
+            )
         elif self._bound.any():
-            thresholds = band.at_fixed_rho(self._curves, shape, float(goal.rho)).thresholds
-        return Solution(goal.ramp.at(self._for_all(thresholds)), goal.ramp.unseen)
+            placed = band.at_fixed_rho(self._curves, shape, float(goal.rho))
+        return Solution(
+            goal.ramp.at(self._for_all(placed.thresholds)), goal.ramp.unseen, placed.found
+        )
 
     def _for_all(self, thresholds: Floats) -> Floats:
         """Adds the groups that have no such rate."""

@@ -26,17 +26,17 @@ class ExactSolver:
         self._count = len(sample.groups)
         self._budget = base_rate(sample, goal.ramp.scale) if goal.rho == "preserve" else math.nan
         self._buckets = None
-        # The search on labels visits every part of the curves, so no bucket could stay closed.
+        # The search on labels needs buckets by label, which labelled_buckets.py makes.
         if goal.rho != "labels" and worth_bucketing(len(self._x), self._count):
             self._buckets = OpeningBuckets(self._x, sample.codes, sample.weights, self._count)
 
-    def solve(self, epsilon: float) -> Solution:
+    def solve(self, epsilon: float, found: float | None = None) -> Solution:
         """Returns the ramp that minimises the objective with a gap of at most `epsilon`."""
         if self._buckets is None:
-            placed = self._place(self._row_curves, epsilon)
+            placed = self._place(self._row_curves, epsilon, found)
         else:
             placed = self._place_on_buckets(self._buckets, epsilon)
-        return Solution(self._goal.ramp.at(placed.thresholds), placed.nu)
+        return Solution(self._goal.ramp.at(placed.thresholds), placed.nu, placed.found)
 
     def _place_on_buckets(self, buckets: OpeningBuckets, epsilon: float) -> band.Placement:
         while True:
@@ -46,12 +46,14 @@ class ExactSolver:
             if not buckets.open_at(*self._ramp.at(placed.thresholds).x_ends()):
                 return placed
 
-    def _place(self, curves: RateCurves, epsilon: float) -> band.Placement:
+    def _place(
+        self, curves: RateCurves, epsilon: float, found: float | None = None
+    ) -> band.Placement:
         goal, shape = self._goal, band.Band.of(self._goal, epsilon)
         if goal.rho == "labels" and goal.level_up:
-            return band.at_best_band(curves, shape, goal, self._gain)
+            return band.at_best_band(curves, shape, goal, self._gain, found)
         if goal.rho == "labels":
-            return band.at_best_gain(curves, shape, self._gain, self._ramp.gamma)
+            return band.at_best_gain(curves, shape, self._gain, self._ramp.gamma, found)
         if goal.level_up:
             return band.levelled_up(curves, shape, goal.ramp)
         if goal.rho == "optimal":

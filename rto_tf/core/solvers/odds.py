@@ -59,40 +59,43 @@ class OddsSolver:
             np.full(whole.sum(), self._first), np.full(whole.sum(), self._last)
         )
 
-    def solve(self, epsilon: float) -> Solution:
+    def solve(self, epsilon: float, found: tuple[float, float] | None = None) -> Solution:
         """Returns the ramps of the most accurate square of side `epsilon`."""
         count, side = len(self._whole), min(epsilon, 1.0)
         thresholds, widths = np.zeros(count), np.full(count, self._ramp.gamma)
         corner = {FALSE: 0.5 - side / 2, TRUE: 0.5 - side / 2}
         if self._whole.any():
-            corner[FALSE], corner[TRUE] = self._best_square(side)
-            choice = self._choose(
-                np.array([[corner[FALSE]]]), np.array([[corner[TRUE]]]), side, True
-            )
+            found = found or self._best_square(side)
+            left, share = (np.array([[each]]) for each in found)
+            floor = self._floor(left, share, side)
+            corner[FALSE], corner[TRUE] = left.item(), floor.item()
+            choice = self._choose(left, floor, side, True)
             thresholds[self._whole] = choice.thresholds[0]
             if (under := np.isnan(thresholds)).any():
                 inner = under[self._whole]
                 thresholds[under], widths[under] = ramps_through(
                     self._sample, self._ramp, under, choice.x[0, inner], choice.y[0, inner]
                 )
-        for rate, floor in corner.items():
+        for rate, least in corner.items():
             if (partial := self._sample.has_rate(rate) & ~self._whole).any():
                 curves = curves_of(self._sample, self._ramp, rate, partial)
-                thresholds[partial] = band.within(curves, floor, floor + side)
-        return Solution(self._ramp.at(thresholds, widths))
+                thresholds[partial] = band.within(curves, least, least + side)
+        return Solution(self._ramp.at(thresholds, widths), found=found)
+
+    def _floor(self, left: Floats, share: Floats, side: float) -> Floats:
+        """Returns the floor of a square that the lowest curve enters `share` of the way along."""
+        # A lower square holds no better point, and a higher one is out of some group's reach.
+        x = left + share * side
+        reach = self._true.rates(self._false.thresholds(x)).min(axis=-1, keepdims=True)
+        return np.maximum(np.where(x < 1, reach, 1), x)
 
     def _best_square(self, side: float) -> tuple[float, float]:
-        """Returns the square's lower left corner."""
+        """Returns the square's left side, and the share that gives its floor."""
         width = 4 * len(self._favourites)
 
-        def floor(left: Floats, share: Floats) -> Floats:
-            # A lower square holds no better point, and a higher one is out of some group's reach.
-            x = left + share * side
-            reach = self._true.rates(self._false.thresholds(x)).min(axis=-1, keepdims=True)
-            return np.maximum(np.where(x < 1, reach, 1), x)
-
         def worth(left: Floats, share: Floats) -> Floats:
-            return self._choose(left, floor(left, share), side, False).gains.sum(axis=-1)
+            floor = self._floor(left, share, side)
+            return self._choose(left, floor, side, False).gains.sum(axis=-1)
 
         shares = np.linspace(0, 1, _HEIGHTS if side else 1)[:, None, None]
         typical = self._false.overall_rates(SCAN)
@@ -110,7 +113,7 @@ class OddsSolver:
             0,
             width,
         )
-        return left, floor(at, np.array([[share]])).item()
+        return left, share
 
     def _choose(self, left: Floats, floor: Floats, side: float, thorough: bool) -> _Choice:
         """Returns each group's best point (columns) in each square (rows)."""

@@ -1,7 +1,7 @@
 """What a solver is asked, and what it answers."""
 
 import dataclasses
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from rto_tf.core.rules.ramp import Ramp
 from rto_tf.core.rules.rule import Rule
@@ -22,10 +22,16 @@ class Goal:
 
 @dataclasses.dataclass(frozen=True)
 class Solution:
-    """A fitted rule, and ν: the threshold of the groups that did not have to move."""
+    """A fitted rule.
+
+    Attributes:
+        nu: ν, the threshold of the groups that did not have to move.
+        found: Where a search on the labels ended, in the solver's own terms.
+    """
 
     rule: Rule
     nu: float = 0.0
+    found: Any = None
 
 
 class Solves(Protocol):
@@ -33,3 +39,10 @@ class Solves(Protocol):
 
     def solve(self, epsilon: float) -> Solution:
         """Returns the cheapest rule whose gap on the sample is at most `epsilon`."""
+
+
+class Searches(Protocol):
+    """A solver that searches on the labels for the most accurate ramp."""
+
+    def solve(self, epsilon: float, found: Any = None) -> Solution:
+        """Returns a rule whose gap is at most `epsilon`. Given `found`, it does not search."""

@@ -30,7 +30,7 @@ class RateCurves:
     The ramp's predictions must have a finite range.
 
     Attributes:
-        totals: Each group's weight.
+        totals, shares: Each group's weight, and its share of the whole.
         low, high: The range of a rate.
         first, last: At thresholds below `first` every rate is `high`; above `last`, it is `low`.
         noise: A bound on the rounding error in a rate.
@@ -43,6 +43,7 @@ class RateCurves:
         sizes = np.bincount(codes, minlength=count)
         totals = sizes if weights is None else np.bincount(codes, weights, count)
         self.totals = totals.astype(np.float64)
+        self.shares = self.totals / self.totals.sum()
 
         # An integer holds a group in its high bits, and a threshold, in steps, in its low ones.
         bits = 61 - (count - 1).bit_length()
@@ -73,9 +74,10 @@ class RateCurves:
 
     def overall_rates(self, count: int) -> Floats:
         """Returns the rate over all groups at `count` common thresholds, from `first` to `last`."""
-        shares = self.totals / self.totals.sum()
         grid = np.linspace(self.first, self.last, count)
-        return in_parts(lambda part: self.rates(part[:, None]) @ shares, grid, len(shares))
+        return in_parts(
+            lambda part: self.rates(part[:, None]) @ self.shares, grid, len(self.shares)
+        )
 
     def thresholds(self, rate: Floats | float) -> Floats:
         """Returns the least threshold that gives each group this rate.

@@ -39,11 +39,16 @@ def bracket_root(
 
 
 def falling_roots(
-    function: Callable[[Floats], Floats], left: Floats, right: Floats, tolerance: Floats | float
+    function: Callable[[Floats], Floats],
+    left: Floats,
+    right: Floats,
+    tolerance: Floats | float,
+    narrowest: float = 0.0,
 ) -> Floats:
     """Returns where each of many continuous falling functions is within `tolerance` of 0.
 
-    One that is not positive at `left`, or not negative at `right`, gets that end.
+    One that is not positive at `left`, or not negative at `right`, gets that end. One that jumps
+    over 0 stops once its bracket is no wider than `narrowest`.
     The method is that of `bracket_root`, which stays apart as NumPy is slow on single numbers.
     """
     above, below = function(left), function(right)
@@ -61,7 +66,7 @@ def falling_roots(
         values = function(points)
         roots = np.where(is_open, points, roots)
         middle = (left + right) / 2
-        is_open &= (abs(values) > tolerance) & (left < middle) & (middle < right)
+        is_open &= (abs(values) > tolerance) & (left < middle) & (middle < right - narrowest / 2)
         side = np.where(values > 0, 1, -1)
         # The Illinois correction: an end that stays twice in a row counts for half.
         kept = np.where(side == last_side, 0.5, 1.0)
