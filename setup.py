@@ -7,7 +7,7 @@ from setuptools import find_packages, setup
 setup(
     name="rto-tf",
     version="0.1.0",
-    description="Bring a trained model within epsilon of statistical parity, without retraining.",
+    description="Measure a trained model's gaps between groups, and close them without retraining.",
     long_description=(Path(__file__).parent / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     license="Apache-2.0",

@@ -51,7 +51,7 @@ def tables(scale: float) -> Iterator[str]:
 def trials(
     rows: Rows, fitters: Mapping[str, Tool], splits: int, figures: Callable[..., list[float]]
 ) -> dict[str, np.ndarray]:
-    """Returns each tool's figures, a row a split. They are NaN where the tool raised."""
+    """Returns each tool's figures, a row per split. They are NaN where the tool raised."""
     found: dict[str, list[list[float]]] = {name: [] for name in fitters}
     for seed in range(splits):
         halves = np.array_split(np.random.default_rng(seed).permutation(len(rows.scores)), 2)

@@ -177,7 +177,7 @@ def one_value_a_row(name: str, column: Any) -> Any:
     lengths = pc.list_value_length(column).fill_null(0).to_numpy()
     if lengths.max(initial=0) > 1:
         raise InputError(
-            "The column {name!r} must hold one value a row, but a row has {count}. Pick the one "
+            "The column {name!r} must hold one value per row, but a row has {count}. Pick the one "
             "that counts.",
             name=name,
             count=lengths.max(),

@@ -61,7 +61,7 @@ def fit(
 
     Args:
         scores: The base model's outputs, of shape (n,), (n, 1) or, for two classes, (n, 2).
-        groups: One value a row (text, integers or booleans). For a cross of several features,
+        groups: One value per row (text, integers or booleans). For a cross of several features,
             a dict of named columns or a DataFrame. Rows with a missing group are left out.
         epsilon: The largest gap allowed between two groups' rates; for regression, between
             their means, in the target's units.
@@ -89,7 +89,7 @@ def fit(
         labels: 0 or 1, where 1 is what a high score predicts. The criteria that compare error
             rates need them, and so does `rho="labels"`.
         positive_label: The label that stands for 1, for labels other than 0 and 1.
-        sample_weight: A weight of 0 or more a row.
+        sample_weight: A weight of 0 or more per row.
         unknown_group: What a missing or unseen group gets at prediction: "unadjusted" (and
             reported as unknown) or "error".
         decision_seed: The hash key for keyed decisions. Give each model its own, or they will

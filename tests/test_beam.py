@@ -8,7 +8,6 @@ import pytest
 
 import rto_tf
 from tests.support import docs
-from tests.support.data import ROOT
 
 beam = pytest.importorskip("apache_beam")
 pa = pytest.importorskip("pyarrow")
@@ -138,7 +137,7 @@ def test_on_a_dask_cluster_only_sketches_reach_the_shuffle(tmp_path):
             if isinstance(node.transform, beam.CombineGlobally):
                 (self.elements,) = node.inputs
 
-    settings = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": None}
+    settings = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": "127.0.0.1:0"}
     with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **settings) as cluster:
         flags = ["--dask_client_address", cluster.scheduler_address, "--dask_npartitions=6"]
         # This runner computes only a pipeline's last step, so each output needs its own.
@@ -149,6 +148,7 @@ def test_on_a_dask_cluster_only_sketches_reach_the_shuffle(tmp_path):
                 if is_watched:
                     pipeline.visit(shuffled := Shuffled())
                     shuffled.elements | beam.Map(note)
+            distributed.default_client().close()
     kinds, workers, _ = zip(*(path.name.split() for path in tmp_path.glob("* *")), strict=True)
     assert kinds == ("Sketch",) * 6
     assert str(os.getpid()) not in workers
@@ -200,7 +200,7 @@ def test_each_window_gets_its_own_sketch(tmp_path, windows, members):
         ({"score": -2.0, "sex": "Male"}, 'pass score_type="logit"'),
         ({"score": None, "sex": "Male"}, "finite"),
         (pa.table({"score": [0.5, None], "sex": ["a", "b"]}), "finite"),
-        (pa.table({"score": [0.5], "sex": [["a", "b"]]}), "one value a row, but a row has 2"),
+        (pa.table({"score": [0.5], "sex": [["a", "b"]]}), "one value per row, but a row has 2"),
     ],
 )
 def test_a_bad_element_fails_the_job_with_its_cause(element, message, tmp_path):
@@ -218,13 +218,14 @@ def test_bad_arguments_fail_before_the_job_starts(features, layout, message):
 
 
 @pytest.mark.slow
-def test_the_page_runs_and_its_parquet_example_matches_a_fit_in_memory(tmp_path, monkeypatch):
+def test_the_page_runs_and_its_parquet_example_matches_a_fit_in_memory(tmp_path):
+    pytest.importorskip("distributed")
     assert "0.02 after" in docs.run_python("docs/beam.md", tmp_path)
 
     table = table_of(12_000)
     write_shards(table, tmp_path / "scores")
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    assert "Audit on the fit rows" in docs.run_shell("docs/beam.md", tmp_path)
+    # Some of these rows have no group.
+    assert "Audit on the fit rows" in docs.run_shell("docs/beam.md", tmp_path, may_warn=True)
     with pytest.warns(UserWarning, match="left out"):
         exact = rto_tf.fit(table["score"], table["sex"], epsilon=0.02)
     thresholds = rto_tf.Policy.load(tmp_path / "policy.json").thresholds

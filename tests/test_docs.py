@@ -12,7 +12,10 @@ from tests.support.data import ROOT
 
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
 RUN_HERE = {
-    "README.md": "gap",
+    "README.md": "Gap: 0.1959",
+    "docs/criteria.md": "Gap under equalized odds",
+    "docs/scores.md": "under 25 × South",
+    "docs/sklearn.md": "always yes above",
     "docs/api.md": "-0.",
     "docs/choosing.md": "labels: rate",
     "docs/keras.md": "always yes above",
@@ -21,6 +24,7 @@ RUN_ELSEWHERE = {
     "docs/beam.md": "tests/test_beam.py",
     "docs/cli.md": "tests/cli/test_main.py",
     "docs/report.md": "tests/report/test_page.py",
+    "docs/review.md": "tests/test_examples.py",
     "docs/serving.md": "tests/serving/conftest.py",
     "docs/tfx.md": "tests/tfx_components/test_pipelines.py",
 }
@@ -34,6 +38,8 @@ def text_of(page):
 @pytest.mark.parametrize(("page", "printed"), RUN_HERE.items())
 def test_the_code_on_a_page_runs(page, printed, tmp_path):
     assert printed in docs.run_python(page, tmp_path)
+    if page == "README.md":
+        assert printed in docs.run_python(page, tmp_path)
 
 
 def test_every_page_with_code_has_a_test_that_runs_it():
@@ -58,7 +64,7 @@ def test_links_lead_to_a_file_and_a_heading(page):
         assert target.is_file()
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
-            assert anchor in [re.sub("[^\\w ]", "", h.lower()).replace(" ", "-") for h in headings]
+            assert anchor in [re.sub("[^\\w -]", "", h.lower()).replace(" ", "-") for h in headings]
     assert page == "README.md" or f"]({page})" in text_of("README.md")
 
 
@@ -67,7 +73,7 @@ def test_the_api_page_has_every_public_name_with_its_arguments():
     assert [name for name in rto_tf.__all__ if not re.search(rf"`{name}\b", page)] == []
     calls = re.findall(r"^\| `(\w+)\((.*?)\)`", page, re.MULTILINE)
     functions = {name: arguments for name, arguments in calls if name in rto_tf.__all__}
-    assert len(functions) == 9
+    assert len(functions) == 10
     for name, arguments in functions.items():
         real = inspect.signature(getattr(rto_tf, name)).parameters
         assert set(re.findall(r"\w+", arguments)) <= set(real)

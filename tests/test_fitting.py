@@ -38,7 +38,7 @@ REGRESSION = {"score_type": "regression"}
         ({"groups": [0.5, 0.5, 1, 1]}, "`groups` must hold text.*0.5"),
         ({"groups": [("a", "b")] * 4}, "For a cross, pass a dict"),
         ({"groups": np.zeros((4, 2))}, r"shape \(4, 2\).*For a cross"),
-        ({"groups": "aabb"}, "`groups` must be one value a row"),
+        ({"groups": "aabb"}, "`groups` must be one value per row"),
         ({"groups": np.arange(4).astype("M8[ns]")}, "`groups` must hold text"),
         ({"groups": [b"\xff", b"a", b"a", b"a"]}, "not valid UTF-8"),
         ({"groups": {"x": GROUPS, "y": ["a"]}}, "differ in length"),

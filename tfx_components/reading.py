@@ -106,7 +106,7 @@ class Reading:
         if abs(total - rows) > 0.5 + 1e-6 * total:
             raise InputError(
                 "The histogram of {name} holds {total:,.0f} scores for {rows:,.0f} rows, so the "
-                "model's output is not one score a row. If it is two class probabilities, give "
+                "model's output is not one score per row. If it is two class probabilities, give "
                 "the Evaluator {line}.",
                 name=found.name,
                 total=total,
@@ -129,7 +129,7 @@ class Reading:
         if rows < 0 or weight < -1e-6 * total:
             raise InputError(
                 "The groups hold more rows than the whole evaluation, so some rows have several "
-                "values for {features!l}. Pass {@group_features} with one value a row.",
+                "values for {features!l}. Pass {@group_features} with one value per row.",
                 features=self.line.features,
             )
         return (0.0, 0.0) if rows == 0 or weight < 1e-9 * total else (rows, weight)

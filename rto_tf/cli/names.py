@@ -18,12 +18,12 @@ _BOOLEANS = {"true": "1", "false": "0", "": ""}
 
 def group_values(
     rows: Staged, column: Wanted, known: Collection[str], *, case_sensitive: bool
-) -> np.ndarray:
+) -> list[str]:
     """Returns the group that each spelling stands for, given the values that a policy knows."""
     names = rows.names[column]
     as_text = any(value.casefold() in _BOOLEANS for value in known)
     if _are_booleans(rows, column) and not as_text:
-        return np.array([_BOOLEANS[name.value.casefold()] for name in names], dtype=object)
+        return [_BOOLEANS[name.value.casefold()] for name in names]
     # A policy fitted in Python may hold spaces, which a text table does not keep; and é may be
     # one character or two. Either way the policy's spelling stands, or else the file's commonest.
     forms = defaultdict(list)
@@ -56,7 +56,7 @@ def group_values(
             value=marks[0].value,
             count=counts[marks[0].value],
         )
-    return np.array(values, dtype=object)
+    return values
 
 
 def feature_dtype(rows: Staged, column: Wanted) -> str:

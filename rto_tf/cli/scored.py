@@ -10,10 +10,12 @@ import numpy as np
 from rto_tf.cli.keys import check_keys
 from rto_tf.cli.names import feature_dtype, group_values, yes_or_no
 from rto_tf.cli.roles import Reading, Roles
+from rto_tf.cli.tables.columns import Wanted
 from rto_tf.cli.tables.opening import open_table
 from rto_tf.cli.tables.staged import Staged
 from rto_tf.cli.tables.workspace import workspace
 from rto_tf.core.batches import sample_to_audit, sample_to_fit
+from rto_tf.core.data.columns import Coded
 from rto_tf.core.data.groups import parts_of, read_groups
 from rto_tf.core.data.sample import Sample, read_sample
 from rto_tf.core.data.scales import LARGEST
@@ -31,8 +33,8 @@ class Batch:
 
     start: int
     scores: np.ndarray
-    groups: dict[str, np.ndarray]
-    by: dict[str, np.ndarray]
+    groups: dict[str, Coded | np.ndarray]
+    by: dict[str, Coded | np.ndarray]
     labels: np.ndarray | None
     weights: np.ndarray | None
     keys: np.ndarray | None
@@ -50,7 +52,7 @@ class Scored:
         self._options, self._policy = options, policy
         self._check_ranges()
         known = {column: self._known(k, f) for k, (f, column) in enumerate(roles.groups.items())}
-        self._values = {
+        self._groups = {
             column: group_values(
                 rows, column, known.get(column, ()), case_sensitive=reading.case_sensitive
             )
@@ -58,9 +60,11 @@ class Scored:
             if column.kind == "name"
         }
         positives = {roles.outcome: reading.positive_decision, roles.label: reading.positive_label}
-        for column, positive in positives.items():
-            if column and column.kind == "name":
-                self._values[column] = yes_or_no(rows, column, positive)
+        self._answers = {
+            column: yes_or_no(rows, column, positive)
+            for column, positive in positives.items()
+            if column and column.kind == "name"
+        }
         if roles.key:
             check_keys(rows, roles.key)
 
@@ -84,9 +88,9 @@ class Scored:
         """Yields every row, in order."""
         roles = self._roles
         for start, columns in self.rows.batches(task, size):
-            columns.update({c: values[columns[c]] for c, values in self._values.items()})
+            columns.update({c: values[columns[c]] for c, values in self._answers.items()})
             groups, by = (
-                {feature: columns[column] for feature, column in named.items()}
+                {feature: self._coded(column, columns[column]) for feature, column in named.items()}
                 for named in (roles.groups, roles.by)
             )
             optional = roles.label, roles.weight, roles.key, roles.day
@@ -111,6 +115,10 @@ class Scored:
         for batch in self.batches("Loading", size):
             groups = read_groups(batch.groups, (), regrouping)
             yield read_sample(batch.scores, groups, scale, batch.labels, batch.weights, None, True)
+
+    def _coded(self, column: Wanted, values: np.ndarray) -> Coded | np.ndarray:
+        is_named = column in self._groups
+        return Coded(values.astype(np.int64), self._groups[column]) if is_named else values
 
     def _known(self, place: int, feature: str) -> set[str]:
         """Returns the values of a group feature that the policy has a meaning for."""

@@ -40,7 +40,7 @@ class Sketch:
         score_range: (low, high), over which the buckets are spread. Points and regression need
             it, and logits default to (-16, 16). Logits and a regression's scores outside it go
             to two overflow buckets.
-        buckets: The number of buckets a group, at most 1,000,000.
+        buckets: The number of buckets per group, at most 1,000,000.
         regroup: As for `rto_tf.fit`. Only bands of a feature with fractions need it here; any
             other regrouping can wait until `fit_sketch`.
     """
@@ -73,7 +73,7 @@ class Sketch:
 
     @property
     def buckets(self) -> int:
-        """The number of buckets a group."""
+        """The number of buckets per group."""
         return self._tally.layout.buckets
 
     @property

@@ -110,6 +110,7 @@ def _share_over(limit: float, sample: Sample, holds: Callable[[Floats], Bools]) 
         if holds(sample.scores[spread]).mean() < limit / 2:
             return 0.0
     found = holds(sample.scores)
-    share = sample.mean(found.astype(np.float64))
+    weight = np.count_nonzero(found) if sample.weights is None else sample.weights[found].sum()
+    share = float(weight / sample.totals.sum())
     # In a handful of rows, a share says nothing.
     return share if share > limit and not share * sample.rows.sum() < 5 else 0.0

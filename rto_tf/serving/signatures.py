@@ -119,7 +119,7 @@ def _existing_input(signature: str, name: str, spec: tf.TensorSpec) -> Feature:
     if not is_column or not has_text:
         raise InputError(
             "The input {name!r} of signature {signature!r} is {dtype} of shape {shape}, but a "
-            "group or a key is one value a row, of shape (n,) or (n, 1). {rename}, and it is "
+            "group or a key is one value per row, of shape (n,) or (n, 1). {rename}, and it is "
             "added as a new input.",
             name=name,
             signature=signature,
@@ -169,8 +169,8 @@ def _parsed_dtype(signature: str, name: str, parsed: Parsed, declared: str | Non
         )
     if parsed.size != 1:
         raise InputError(
-            "Signature {signature!r} parses {size} values a row of {name!r}, but a group or a key "
-            "is one value. {rename}.",
+            "Signature {signature!r} parses {size} values per row of {name!r}, but a group or a "
+            "key is one value. {rename}.",
             signature=signature,
             size=parsed.size,
             name=name,

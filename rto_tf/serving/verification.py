@@ -175,7 +175,8 @@ def _agree(first: np.ndarray, second: np.ndarray | None) -> bool:
 def _failure(signature: str, fault: str, /, **fields: Any) -> InputError:
     return InputError(
         "The appended signature {signature!r} failed verification, so nothing was published: "
-        "{fault}. Check that the source loads with tf.saved_model.load and gives one score a row.",
+        "{fault}. Check that the source loads with tf.saved_model.load and gives one score per "
+        "row.",
         signature=signature,
         fault=Message(fault, **fields),
     )

@@ -52,7 +52,7 @@ def write_warmup(
     for number, (record, requests) in enumerate(originals):
         try:
             if not all(_replays(session, request) for request in requests):
-                requests = list(_mended(session, wrappings, requests))
+                requests = list(_replayable(session, wrappings, requests))
                 records += map(encode, requests)
             else:
                 records.append(record)
@@ -88,7 +88,7 @@ def is_classify_or_regress(inputs: set[str], outputs: set[str]) -> bool:
     return inputs == {tf.saved_model.CLASSIFY_INPUTS} and (can_classify or can_regress)
 
 
-def _mended(
+def _replayable(
     session: Session, wrappings: Mapping[str, Wrapping], requests: list[Request]
 ) -> Iterator[Request]:
     """Yields each request as a Predict call that replays, unless the policy refuses its groups."""
@@ -101,9 +101,9 @@ def _mended(
                 inputs = with_absent_groups_filled(signature, inputs)
                 if (people_in(signature, [inputs]).positions(policy) < 0).any():
                     continue
-        mended = Request(name, inputs, request.output_filter or _fetched(session, name))
-        _replay(session, mended)
-        yield mended
+        filled = Request(name, inputs, request.output_filter or _fetched(session, name))
+        _replay(session, filled)
+        yield filled
 
 
 def _fetched(session: Session, signature: str) -> tuple[str, ...]:

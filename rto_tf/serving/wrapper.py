@@ -70,7 +70,7 @@ def _replacement(output: tf.Tensor, answers: Answers, promise: Promise) -> tf.Te
 
 
 def _columns(features: tuple[Feature, ...], inputs: Mapping[str, tf.Tensor]) -> list[tf.Tensor]:
-    """Returns one value a row of each feature."""
+    """Returns one value per row of each feature."""
     columns = {f.name: inputs[f.name] for f in features if not f.within}
     for holder in sorted({feature.within for feature in features if feature.within}):
         held = [feature for feature in features if feature.within == holder]

@@ -46,7 +46,9 @@ def test_commands_need_neither_tensorflow_nor_a_data_frame_library(run, tmp_path
         *(f"{name} --help" for name in COMMANDS),
     ]
     absent = "tensorflow keras pandas"
-    assert "Gap:" in docs.run([sys.executable, "-c", WITHOUT, absent, *commands], tmp_path)
+    assert "Gap:" in docs.run(
+        [sys.executable, "-c", WITHOUT, absent, *commands], tmp_path, may_warn=True
+    )
     assert len(cells()) == 601
 
 

@@ -119,7 +119,7 @@ def test_a_group_of_several_values_a_row_is_refused(tmp_path, fair):
     with pytest.raises(ValueError, match=r"'sex'.* shape \(None, 2\)"):
         append_to_saved_model(tensors, fair, BY_SEX)
     function = reading(sex=tf.io.FixedLenFeature([2], tf.string))
-    with pytest.raises(ValueError, match="parses 2 values a row of 'sex'"):
+    with pytest.raises(ValueError, match="parses 2 values per row of 'sex'"):
         append_to_saved_model(
             export_function(tmp_path / "examples", function, EXAMPLES), fair, BY_SEX
         )

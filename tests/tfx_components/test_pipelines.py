@@ -120,6 +120,9 @@ def page_run(bench, tmp_path_factory):
     exec("\n".join(docs.blocks("docs/tfx.md", "python")), page)
     steps += [page[n] for n in ("evaluator", "rto", "pusher", "fair_evaluator", "bulk_inferrer")]
     steps += refused_steps(page, folder)
+    readme = {name: page[name] for name in ("examples", "trainer", "eval_config")}
+    exec("\n".join(docs.blocks("README.md", "py")), readme)
+    steps += [readme[name].with_id(f"Readme_{name}") for name in ("evaluator", "rto")]
 
     # Our model, blessed by an Evaluator, is newer than the Trainer's when the resolver runs.
     spec = page["fair_evaluator"].exec_properties
@@ -181,6 +184,11 @@ def test_pusher_pushes_nothing_that_we_refuse(page_run, name, reason):
     assert reason in blessing.custom_properties["reason"].string_value
     assert push.custom_properties["pushed"].int_value == 0
     assert not (page_run / name).exists()
+
+
+def test_the_readmes_component_fits_a_policy(page_run):
+    (artifact,) = outputs_of(page_run, "Readme_rto", "policy")
+    assert set(rto_tf.Policy.load(artifact.uri).groups) == {"Female", "Male"}
 
 
 def test_runtime_parameters_reach_the_policy(page_run):

@@ -45,11 +45,10 @@ class Cells:
 
     def add(self, keys: Ints, scores: Floats, sums: list[Floats], limit: int) -> None:
         """Adds rows, and then merges neighbours until at most `limit` cells are left."""
-        keys = np.concatenate([self.keys, self._coarse(keys)])
-        order = np.argsort(keys)
-        keys = keys[order]
         columns = zip((self.least, self.most, *self.sums), (scores, scores, *sums), strict=True)
-        self._combine(keys, *(np.concatenate(parts)[order] for parts in columns))
+        self._combine(
+            np.concatenate([self.keys, self._coarse(keys)]), *map(np.concatenate, columns)
+        )
         if len(self.keys) > limit:
             self._drop_bits(limit)
 
@@ -69,16 +68,12 @@ class Cells:
 
         while self._dropped < _SCORE_BITS and count() > limit:
             self._dropped += 1
-        keys = self._coarse(self.keys)
-        order = np.argsort(keys, kind="stable")
-        self._combine(keys[order], *(each[order] for each in (self.least, self.most, *self.sums)))
+        self._combine(self._coarse(self.keys), self.least, self.most, *self.sums)
 
     def _combine(self, keys: Ints, least: Floats, most: Floats, *sums: Floats) -> None:
-        """Keeps one entry for each run of equal keys."""
-        starts = np.flatnonzero(np.diff(keys, prepend=-1))
-        self.keys = keys[starts]
-        self.least, self.most = (
-            np.minimum.reduceat(least, starts),
-            np.maximum.reduceat(most, starts),
-        )
-        self.sums = [np.add.reduceat(column, starts) for column in sums]
+        """Keeps one entry for each distinct key."""
+        self.keys, cells = np.unique(keys, return_inverse=True)
+        self.least, self.most = np.full(len(self.keys), np.inf), np.full(len(self.keys), -np.inf)
+        np.minimum.at(self.least, cells, least)
+        np.maximum.at(self.most, cells, most)
+        self.sums = [np.bincount(cells, column).astype(np.float64, copy=False) for column in sums]

@@ -23,6 +23,9 @@ class Coded:
     codes: Ints
     levels: Sequence[Any]
 
+    def __getitem__(self, rows: Any) -> "Coded":
+        return Coded(self.codes[rows], self.levels)
+
     def used(self) -> "Coded":
         """Returns the column without the levels that no row has."""
         kept, codes = compact(self.codes, len(self.levels))
@@ -49,6 +52,8 @@ def as_column(name: str, values: ArrayLike) -> list[Any] | np.ndarray:
 
 def factorize(name: str, values: ArrayLike) -> Coded:
     """Returns the column's distinct values and each row's index among them."""
+    if isinstance(values, Coded):
+        return values.used() if len(values.levels) > SMALL_SPAN else values
     if _is_pandas_extension(values):
         array: Any = getattr(values, "array", values)
         is_categorical = hasattr(array, "categories")
@@ -109,7 +114,7 @@ def _is_pandas_extension(values: Any) -> bool:
 def _refuse_shape(name: str, got: str) -> NoReturn:
     cross = " For a cross, pass a dict of named columns or a DataFrame." if name == "groups" else ""
     raise InputError(
-        "{name!a} must be one value a row, of shape (n,); got {got}.{cross}",
+        "{name!a} must be one value per row, of shape (n,); got {got}.{cross}",
         name=name,
         got=got,
         cross=cross,

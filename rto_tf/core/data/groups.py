@@ -35,7 +35,7 @@ def parts_of(group: Group) -> tuple[str, ...]:
 
 
 def group_of(parts: Sequence[str]) -> Group:
-    """Returns the group with these values, one a feature."""
+    """Returns the group with these values, one per feature."""
     return parts[0] if len(parts) == 1 else tuple(parts)
 
 
@@ -52,7 +52,7 @@ def check_group(name: str, group: Any, arity: int) -> None:
         return
     is_cross = arity > 1 and isinstance(group, tuple) and len(group) == arity
     if not is_cross or not all(map(is_name, group)):
-        kind = "text" if arity == 1 else f"a tuple of {arity} texts, one a group feature"
+        kind = "text" if arity == 1 else f"a tuple of {arity} texts, one per group feature"
         raise InputError(
             "Each group in {name!a} must be {kind}; got {group!r}.",
             name=name,
@@ -173,7 +173,7 @@ def read_groups(
     if len(set(lengths)) > 1:
         raise InputError(
             "The columns of {@groups} differ in length: {features!l} have {lengths!l}. Pass one "
-            "value a row in each.",
+            "value per row in each.",
             features=features,
             lengths=lengths,
         )

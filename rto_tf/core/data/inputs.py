@@ -24,7 +24,7 @@ def score_columns(shape: Sequence[int | None], scale: Scale) -> int:
         return shape[1] or 1
     raise InputError(
         "{@scores} must have shape {allowed} for {@score_type:{kind}}; got {shape}. Pass one "
-        "score a row: for several classes, the column of the class that counts as yes.",
+        "score per row: for several classes, the column of the class that counts as yes.",
         allowed="(n,), (n, 1) or (n, 2)" if 2 in scale.widths else "(n,) or (n, 1)",
         kind=scale.name,
         shape=tuple(shape),
@@ -32,7 +32,7 @@ def score_columns(shape: Sequence[int | None], scale: Scale) -> int:
 
 
 def read_scores(scores: ArrayLike, scale: Scale) -> Floats:
-    """Returns one float64 score a row, each finite and within its declared type."""
+    """Returns one float64 score per row, each finite and within its declared type."""
     values = read_numbers("scores", scores)
     if score_columns(values.shape, scale) == 2:
         if scale.are_two_scores(values):
@@ -125,8 +125,8 @@ def check_length(name: str, length: int, rows: int) -> None:
     """Refuses a column that is not as long as the scores."""
     if length != rows:
         raise InputError(
-            "{name!a} has length {length:,}, but {@scores} has length {rows:,}. Pass one value a "
-            "row.",
+            "{name!a} has length {length:,}, but {@scores} has length {rows:,}. Pass one value "
+            "per row.",
             name=name,
             length=length,
             rows=rows,
@@ -157,7 +157,7 @@ def _column(name: str, values: ArrayLike, rows: int, may_lack: bool = False) -> 
     array = read_numbers(name, values)
     if array.ndim == 0 or array.shape[1:] not in ((), (1,)):
         raise InputError(
-            "{name!a} must have shape (n,); got {shape}. Pass one value a row.",
+            "{name!a} must have shape (n,); got {shape}. Pass one value per row.",
             name=name,
             shape=array.shape,
         )

@@ -47,14 +47,14 @@ class Sample:
     A point is a row, or a sketch's bucket at its mean score and mean label.
     """
 
-    # One entry a point. `codes` index `groups`; no weights means that each is 1.
+    # One entry per point. `codes` index `groups`; no weights means that each is 1.
     scores: Floats
     codes: Ints
     weights: Floats | None
     labels: Floats | None
     # The share of each point that has a label, or None if all have. The rest count as label 0.
     labelled: Floats | None = None
-    # One entry a group, in `group_order`. A size is NaN where it is not known.
+    # One entry per group, in `group_order`. A size is NaN where it is not known.
     groups: tuple[Group, ...]
     rows: Floats
     totals: Floats
@@ -180,7 +180,7 @@ class Sample:
         return self._counting[rate]
 
     def group_means(self, values: Floats) -> Floats:
-        """Returns each group's weighted mean of one value a point."""
+        """Returns each group's weighted mean of one value per point."""
         weighted = values if self.weights is None else values * self.weights
         return np.bincount(self.codes, weighted, len(self.groups)) / self.totals
 
@@ -191,7 +191,7 @@ class Sample:
         return self.mean(values * self.labelled) / self.mean(self.labelled)
 
     def mean(self, values: Floats) -> float:
-        """Returns the weighted mean of one value a point."""
+        """Returns the weighted mean of one value per point."""
         return float(np.average(values, weights=self.weights))
 
 

@@ -80,10 +80,11 @@ class Summary:
         """
         cells, numbers = self._cells, np.array([self._numbers[g] for g in self._groups()])
         stretches = cells.stretches(cells.keys)
-        used = np.unique(stretches)
+        used = stretches[np.diff(stretches, prepend=-1) > 0]
         asked = np.concatenate([cells.stretches(cell_keys(numbers, each)) for each in scores])
         places = np.add.outer(used.searchsorted(asked), np.arange(-reach, reach + 1))
-        return np.intersect1d(used.take(places, mode="clip"), stretches[cells.least < cells.most])
+        is_near = np.isin(stretches, used.take(places, mode="clip"))
+        return np.unique(stretches[is_near & (cells.least < cells.most)])
 
     def opened(self, stretches: Ints, batches: Iterable[Sample]) -> Sample:
         """Returns `as_sample` with these stretches in full detail, given the same rows again."""
@@ -91,7 +92,7 @@ class Summary:
         for batch in batches:
             if batch.groups:
                 entries = self._entries(batch)
-                inside = np.isin(self._cells.stretches(entries[0]), stretches)
+                inside = np.flatnonzero(np.isin(self._cells.stretches(entries[0]), stretches))
                 waiting.add([column[inside] for column in entries])
             if waiting.rows >= _WAITING_ROWS:
                 waiting.empty_into(fine, 4 * self._limit)

@@ -35,7 +35,7 @@ class Layout:
 
     @property
     def slots(self) -> int:
-        """The number of buckets a group, the two for overflow included."""
+        """The number of buckets per group, the two for overflow included."""
         return self.buckets + 2
 
     @property

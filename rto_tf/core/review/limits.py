@@ -95,11 +95,6 @@ def verdicts(audit: Audit, fit_audit: Audit | None = None, **limits: Any) -> lis
     return [*found, Verdict("held_out", None, False, drift)] if drift else found
 
 
-def objections(audit: Audit, fit_audit: Audit | None = None, **limits: Any) -> list[Message]:
-    """Returns a sentence for each limit that is not met."""
-    return unmet(verdicts(audit, fit_audit, **limits))
-
-
 def unmet(found: list[Verdict]) -> list[Message]:
     """Returns the findings of the verdicts that are not met, each once."""
     return list(dict.fromkeys(verdict.finding for verdict in found if not verdict.met))
