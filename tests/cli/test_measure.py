@@ -103,6 +103,7 @@ def test_a_period_with_too_little_in_it_meets_no_limit(run, rows, message):
         lambda at: at.dt.strftime("%m/%d/%Y %I:%M %p"),
         lambda at: at.dt.strftime("%d.%m.%Y"),
         lambda at: at.dt.strftime("%Y%m%d"),
+        lambda at: at.dt.strftime("%b %d, %Y"),
         lambda at: at.dt.strftime("%Y-%m-%dT%H:%M:%SZ"),
         lambda at: at.dt.tz_localize("UTC").dt.tz_convert("-05:00"),
         lambda at: (at - pd.Timestamp(0)) // pd.Timedelta("1s"),

@@ -7,10 +7,10 @@ from scipy import stats
 
 import rto_tf
 from rto_tf.core.measuring import bounds
-from rto_tf.core.review import limits
 from rto_tf.core.sketch import Histogram
 from tests.support.data import ROOT
 from tests.support.golden import assert_holds
+from tests.support.limits import objections
 from tests.support.problems import biased_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::rto_tf.RTOWarning")
@@ -18,10 +18,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::rto_tf.RTOWarning")
 # h is the margin less the threshold, clipped to [0, 1].
 POLICY = rto_tf.Policy(thresholds={"a": -0.5, "b": 0.25}, score_type="margin", gamma=1)
 ROWS = [-0.25, 0.5, 0.25, 1.0, 0.9], ["a", "a", "b", "b", None], [1, 0, 0, 1, 1]
-
-
-def objections(*arguments, **given):
-    return list(map(str, limits.objections(*arguments, **given)))
 
 
 def test_a_hand_worked_audit():

@@ -8,7 +8,7 @@ import pytest
 
 import rto_tf
 from rto_tf import RTOWarning
-from rto_tf.core.review.limits import objections
+from tests.support.limits import objections
 from tests.support.problems import biased_rows, group_rates
 
 pytestmark = pytest.mark.filterwarnings("error::rto_tf.RTOWarning")

@@ -9,6 +9,7 @@ from rto_tf.core.messages import InputError
 
 # A count since 1970, by its number of digits: seconds, then milli-, micro- and nanoseconds.
 _EPOCH = r"(\d{10})(\d{3}){0,3}(\.\d+)?"
+_NAMED = "['%d %b %Y', '%d-%b-%Y', '%b %d, %Y', '%d %B %Y', '%B %d, %Y']"
 _ORDERS = ("%d/%m/%Y", "%m/%d/%Y")
 
 
@@ -31,7 +32,7 @@ def day_sql(
         row, written, count = unread[best]
         raise InputError(
             "{at}: {cell!r} is not a date{like} ({count:,} such row(s)). Correct those rows, or "
-            "say how dates are written with {@time_format}, such as '%d %b %Y' for 31 Jan 2026.",
+            "say how dates are written with {@time_format}, such as %d/%m/%y for 31/01/26.",
             at=at(row),
             cell=written or "",
             like=" in the {} format".format("given" if column.time_format else "column's usual"),
@@ -52,13 +53,14 @@ def day_sql(
 
 
 def _usual(cell: str) -> list[str]:
-    """Returns the readings that need no format: year first or a count, day first, month first."""
-    year_first = (
+    """Returns the readings that need no format: those with one meaning, day first, month first."""
+    plain = (
         rf"CASE WHEN regexp_matches({cell}, '^\d{{4}}[-/]') THEN try_cast({cell} AS TIMESTAMPTZ) "
         f"WHEN regexp_full_match({cell}, {text(_EPOCH)}) THEN to_timestamp({cell}[:10]::BIGINT) "
-        f"WHEN strlen({cell}) = 8 THEN try_strptime({cell}, '%Y%m%d') END"
+        f"WHEN strlen({cell}) = 8 THEN try_strptime({cell}, '%Y%m%d') "
+        f"WHEN regexp_matches({cell}, '[A-Za-z]{{3}}') THEN try_strptime({cell}, {_NAMED}) END"
     )
-    return [year_first, *(_by_format(f"translate({cell}, '.-', '//')", each) for each in _ORDERS)]
+    return [plain, *(_by_format(f"translate({cell}, '.-', '//')", each) for each in _ORDERS)]
 
 
 def _by_format(cell: str, time_format: str) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import rto_tf
-from rto_tf.core.review.limits import objections
+from tests.support.limits import objections
 
 pytestmark = pytest.mark.filterwarnings("ignore::rto_tf.RTOWarning")
 

@@ -5,8 +5,8 @@ import pytest
 
 import rto_tf
 from rto_tf import RTOWarning
-from rto_tf.core.review.limits import objections
 from tests.support import qp
+from tests.support.limits import objections
 from tests.support.problems import biased_rows, group_rates, random_labels, random_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::rto_tf.RTOWarning")

@@ -1,0 +1,65 @@
+"""What each limit is judged on."""
+
+import numpy as np
+import pytest
+
+import rto_tf
+from rto_tf.core.review.limits import verdicts_on
+from tests.support.limits import objections
+from tests.support.problems import biased_rows
+
+SCORES, SEX, LABELS = biased_rows()
+POLICY = rto_tf.fit(SCORES, SEX, epsilon=0.05)
+
+
+@pytest.mark.parametrize("held_out", [True, False])
+def test_the_gap_and_the_ratio_are_judged_on_their_bounds(held_out):
+    audit = rto_tf.audit(POLICY, SCORES, SEX, held_out=held_out)
+    gap, ratio = audit.gap_bound, audit.after.ratio_bound
+    assert audit.gap < gap - 0.01
+    assert audit.after.ratio > ratio + 0.01
+    assert objections(audit, max_gap=gap, min_ratio_bound=ratio) == []
+    assert len(objections(audit, max_gap=gap - 1e-6, min_ratio_bound=ratio + 1e-6)) == 2
+
+
+def test_a_gain_in_accuracy_is_no_cost():
+    audit = rto_tf.audit(POLICY, SCORES, SEX, POLICY.predict(SCORES, SEX) > 0.5)
+    assert audit.accuracy > audit.accuracy_before + 0.1
+    assert objections(audit, max_accuracy_drop=0) == []
+
+
+def test_a_cross_that_meets_a_limit_does_not_hide_a_feature_that_breaks_it():
+    # Women of unknown race are in no group of the cross, and none of them is hired.
+    sex = np.repeat(list("FMF"), 4000)
+    race = np.array([*"ab" * 4000, *[None] * 4000])
+    hired = (np.arange(12_000) // 2 % 2) * (np.arange(12_000) < 8000)
+    found = rto_tf.measure(hired, {"sex": sex, "race": race})
+    assert found.gap_bound < 0.1
+    (verdict,) = verdicts_on(found, max_gap=0.1)
+    assert not verdict.met
+    assert "The gap by sex is 0.25" in str(verdict.finding)
+
+
+def test_a_held_out_gap_within_epsilon_is_no_drift():
+    policy = rto_tf.fit(SCORES, SEX, epsilon=0.3)
+    fitted, held = (rto_tf.audit(policy, SCORES, SEX, held_out=each) for each in (False, True))
+    assert held.gap == pytest.approx(0.3)
+    assert objections(held, fitted) == []
+
+
+def test_equalized_odds_is_bounded_by_its_less_certain_rate_and_shares_the_confidence():
+    policy = rto_tf.Policy(
+        thresholds={"a": 0, "b": 0}, widths={"a": 1, "b": 1}, criterion="equalized_odds"
+    )
+    labels, groups = np.arange(2000) % 10 == 0, np.repeat(list("ab"), 1000)
+    audit = rto_tf.audit(policy, np.where(labels, 0.8, 0.6), groups, labels)
+    # 100 positives in each of two groups, and a chance of 0.025 for each of the two rates.
+    assert audit.gap_bound == pytest.approx(2 * np.sqrt(np.log(4 / 0.025) / 200))
+
+
+def test_a_small_group_that_is_left_out_does_not_set_the_bound():
+    scores, groups = [*SCORES, 0.9, 0.9], [*SEX, "Other", "Other"]
+    with pytest.warns(rto_tf.RTOWarning, match="does not know"):
+        audits = [rto_tf.audit(POLICY, scores, groups, min_share=share) for share in (0, 0.02)]
+    assert [len(objections(audit, max_gap=0.2)) for audit in audits] == [1, 0]
+    assert audits[1].after.left_out == ["Other"]
