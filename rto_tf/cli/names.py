@@ -115,10 +115,15 @@ def yes_or_no(rows: Staged, column: Wanted, positive: str | None) -> np.ndarray:
                 value=name.value,
                 rule=rule,
                 values=list(counts),
-                remedy=" Remove the rows that are neither a yes nor a no, or recode them."
-                * (len(counts.keys() - {""}) > 2),
+                remedy=_remedy(len(counts.keys() - {""}), column),
             )
     return np.array([value == yes if value else np.nan for value in values], dtype=np.float64)
+
+
+def _remedy(distinct: int, column: Wanted) -> str:
+    if distinct > 10 and column.flag == "--decision":
+        return " If these are scores, pass the column as --score."
+    return " Remove the rows that are neither a yes nor a no, or recode them." * (distinct > 2)
 
 
 def _bare(name: Spelling) -> str:

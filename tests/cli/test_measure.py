@@ -86,7 +86,7 @@ def test_a_log_is_judged_on_its_latest_full_period(run):
         (log(days=14).query("at < '2025-03-10' or sex == 'M'"), "fewer than two groups"),
         (pd.concat([log(days=14), log(days=2).assign(sex="X")]), "no rows of 'X'"),
         (log(days=16).query("at < '2025-03-10' or at >= '2025-03-17'"), "no rows of 'F', 'M'"),
-        (log(days=7, first=datetime.date.today() + datetime.timedelta(7)), "covers no full week"),
+        (log(days=21, first=datetime.date.today() + datetime.timedelta(7)), "covers no full week"),
         (log(days=14).assign(outcome="Declined"), "the same answer"),
     ],
     ids=["short", "sparse", "one group", "a group is gone", "an empty week", "not ended", "no yes"],

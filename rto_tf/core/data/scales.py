@@ -204,7 +204,8 @@ class Probability(Classification):
         if not 0 < cutoff < 1:
             raise InputError(
                 "{@cutoff} must lie strictly between 0 and 1; got {cutoff}. Give it as a "
-                "probability, also for logits.",
+                "probability, also for logits; for points, pass {@score_type:points} and "
+                "{@score_range}.",
                 cutoff=cutoff,
             )
         domain = (-math.inf, math.inf) if cls.logistic else (0.0, 1.0)

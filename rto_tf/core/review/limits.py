@@ -45,13 +45,19 @@ def check_limits(options: Options, **limits: Any) -> None:
                 name=name,
                 limit=limit,
             )
-        if limit is not None and name in _RATIO and not (0 < limit <= 1 and options.scale.decides):
+        if limit is not None and name in _RATIO and not options.scale.decides:
             raise InputError(
-                "{name!a} is a ratio between rates of decisions, above 0 and at most 1; got "
-                "{limit:g} with {@score_type:{kind}}. For the four-fifths rule, pass 0.8.",
+                "{name!a} is a ratio between rates of decisions, and {@score_type:{kind}} makes "
+                "none. Leave it out, and use {@max_gap}.",
+                name=name,
+                kind=options.score_type,
+            )
+        if limit is not None and name in _RATIO and not 0 < limit <= 1:
+            raise InputError(
+                "{name!a} is a ratio, above 0 and at most 1; got {limit:g}. For the four-fifths "
+                "rule, pass 0.8.",
                 name=name,
                 limit=limit,
-                kind=options.score_type,
             )
         if limit is not None and name == wrong:
             raise InputError(
