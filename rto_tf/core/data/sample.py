@@ -230,7 +230,8 @@ def read_sample(
 
     levels, codes = groups.levels, groups.codes
     present = _counts(codes, len(levels))
-    rows = present if weights is None else np.bincount(codes, weights > 0, len(levels))
+    lightest = 1.0 if weights is None else float(weights.min(initial=1.0))
+    rows = present if lightest else np.bincount(codes, np.not_equal(weights, 0), len(levels))
     totals = present if weights is None else np.bincount(codes, weights, len(levels))
     seen = {levels[level] for level in np.flatnonzero(rows).tolist()}
     names = sorted((group for group in seen if group is not None), key=group_order)
@@ -254,7 +255,10 @@ def read_sample(
     if labels_may_lack and labels is not None and np.isnan(labels).any():
         labels, labelled = np.nan_to_num(labels), 1.0 - np.isnan(labels)
     effective = group_rows
-    if weights is not None:
+    if weights is not None and lightest > 1e-100:
+        effective = (group_totals / np.sqrt(np.bincount(codes, weights**2, len(names)))) ** 2
+    elif weights is not None:
+        # Slower, but the squares of tiny weights cannot underflow.
         effective = 1 / np.bincount(codes, (weights / group_totals[codes]) ** 2, len(names))
     return Sample(
         scores=values,
