@@ -72,8 +72,23 @@ class Cells:
 
     def _combine(self, keys: Ints, least: Floats, most: Floats, *sums: Floats) -> None:
         """Keeps one entry for each distinct key."""
-        self.keys, cells = np.unique(keys, return_inverse=True)
+        order = self._order(keys)
+        rising = keys[order]
+        is_first = np.diff(rising, prepend=-1) > 0
+        self.keys, cells = rising[is_first], np.empty_like(order)
+        cells[order] = np.cumsum(is_first) - 1
         self.least, self.most = np.full(len(self.keys), np.inf), np.full(len(self.keys), -np.inf)
         np.minimum.at(self.least, cells, least)
         np.maximum.at(self.most, cells, most)
         self.sums = [np.bincount(cells, column).astype(np.float64, copy=False) for column in sums]
+
+    def _order(self, keys: Ints) -> Ints:
+        """Returns an `argsort` of coarse keys, if possible from a `sort`, which is much faster.
+
+        The dropped bits usually leave room to carry each key's position along with it.
+        """
+        short = (self.stretches(keys) << TAG_BITS) | (keys & (2**TAG_BITS - 1))
+        bits = len(keys).bit_length()
+        if int(short.max(initial=0)).bit_length() + bits > 63:
+            return np.argsort(keys)
+        return np.sort((short << bits) | np.arange(len(keys))) & (2**bits - 1)

@@ -20,6 +20,8 @@ _CELLS_PER_GROUP = 32
 _WAITING_ROWS = 2**17
 # Σ weight, Σ weight·x, Σ weight·label, Σ weight², and Σ weight of the rows with no label.
 _SUMS = 5
+# A prime, so that the same stretch of scores leaves a different remainder in each group.
+_REMAINDERS = 1_000_003
 
 # Given a batch, numbers each row's piece from 0 to 2.
 Pieces = Callable[[Sample], Ints]
@@ -89,10 +91,15 @@ class Summary:
     def opened(self, stretches: Ints, batches: Iterable[Sample]) -> Sample:
         """Returns `as_sample` with these stretches in full detail, given the same rows again."""
         fine, waiting = Cells(_SUMS), _Waiting()
+        # Few rows are inside, and a table of remainders rules out nearly all the others.
+        remainders = np.zeros(_REMAINDERS, dtype=bool)
+        remainders[stretches % _REMAINDERS] = True
         for batch in batches:
             if batch.groups:
                 entries = self._entries(batch)
-                inside = np.flatnonzero(np.isin(self._cells.stretches(entries[0]), stretches))
+                found = self._cells.stretches(entries[0])
+                maybe = np.flatnonzero(remainders[found % _REMAINDERS])
+                inside = maybe[np.isin(found[maybe], stretches)]
                 waiting.add([column[inside] for column in entries])
             if waiting.rows >= _WAITING_ROWS:
                 waiting.empty_into(fine, 4 * self._limit)
