@@ -231,7 +231,9 @@ def read_sample(
     levels, codes = groups.levels, groups.codes
     present = _counts(codes, len(levels))
     lightest = 1.0 if weights is None else float(weights.min(initial=1.0))
-    rows = present if lightest else np.bincount(codes, np.not_equal(weights, 0), len(levels))
+    rows = present
+    if weights is not None and lightest == 0:
+        rows = np.bincount(codes, weights > 0, len(levels))
     totals = present if weights is None else np.bincount(codes, weights, len(levels))
     seen = {levels[level] for level in np.flatnonzero(rows).tolist()}
     names = sorted((group for group in seen if group is not None), key=group_order)
