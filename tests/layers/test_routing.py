@@ -101,14 +101,15 @@ def test_serve_builds_a_functional_model_of_ones_own(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:On trial requests::")
 def test_long_numeric_codes_get_an_input_that_holds_them(tmp_path):
     codes = np.where(SEX == "Male", 60750101.0, 60750100.0)
     policy = rto_tf.fit(as_scores(P), {"tract": codes})
     fair = append_to_model(passing_through(), RTOLayer.from_policy(policy))
     fair.export(tmp_path / "fair")
     passing_through().export(tmp_path / "base", verbose=False)
-    rto_tf.append_to_saved_model(tmp_path / "base", tmp_path / "appended", policy)
+    # This base model returns its input, so a made-up request gives no probability.
+    with pytest.warns(rto_tf.RTOWarning, match="On trial requests"):
+        rto_tf.append_to_saved_model(tmp_path / "base", tmp_path / "appended", policy)
     inputs = {"x": as_scores(P), "tract": codes}
     answers = [fair.predict({**inputs, "tract": tf.constant(codes)}, batch_size=2000, verbose=0)]
     for name in ("fair", "appended"):

@@ -258,7 +258,7 @@ def read_sample(
         labels, labelled = np.nan_to_num(labels), 1.0 - np.isnan(labels)
     effective = group_rows
     if weights is not None and lightest > 1e-100:
-        effective = (group_totals / np.sqrt(np.bincount(codes, weights**2, len(names)))) ** 2
+        effective = group_totals * (group_totals / np.bincount(codes, weights**2, len(names)))
     elif weights is not None:
         # Slower, but the squares of tiny weights cannot underflow.
         effective = 1 / np.bincount(codes, (weights / group_totals[codes]) ** 2, len(names))
