@@ -48,6 +48,8 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         with warnings.catch_warnings(), _stopping_cleanly():
             warnings.simplefilter("default", UserWarning)
+            # A library's notice to its programmers would read as one of ours.
+            warnings.simplefilter("ignore", FutureWarning)
             warnings.showwarning = _show_warning
             try:
                 return super().invoke(ctx)
