@@ -17,8 +17,8 @@ from rto_tf.layers.feeds import ArrayFeed, BatchFeed, Feed, is_batched
 from rto_tf.layers.layer import RTOLayer
 from rto_tf.layers.routing import Routing
 
-# Keras's default for training, and what the base model scores at a time.
-_BATCH_SIZE, _SCORED_ROWS = 32, 1024
+# Keras's default.
+_BATCH_SIZE = 32
 
 
 class Scoring:
@@ -69,7 +69,7 @@ class Scoring:
             if split:
                 raise InputError("`validation_split` needs arrays. Pass `validation_data`.")
             return self._batch_feed(data, steps), validation
-        batch = self._scored(*data)
+        batch = self._scored(data, size)
         if split:
             cut = int(len(batch.scores) * (1 - split))
             if not 0 < cut < len(batch.scores):
@@ -84,7 +84,8 @@ class Scoring:
         """Returns what makes a feed of (x, y, sample_weight), each time that they are measured."""
         if is_batched(data[0]):
             return lambda: self._batch_feed(data, steps)
-        return self._rows_to_test(self._scored(*data), size or _BATCH_SIZE, steps)
+        size = size or _BATCH_SIZE
+        return self._rows_to_test(self._scored(data, size), size, steps)
 
     def _rows_to_test(self, batch: Batch, size: int, steps: int | None) -> Callable[[], Feed]:
         sample = self._layer.checked(batch.part(slice(steps and steps * size)))
@@ -97,18 +98,19 @@ class Scoring:
                 "yield (x, y) or (x, y, sample_weight)."
             )
 
-        def read(x: Any, y: Any, weights: Any) -> Sample:
-            return self._layer.checked(self._scored(x, y, weights, is_one_batch=True))
+        def read(*batch: Any) -> Sample:
+            return self._layer.checked(self._scored(batch, None))
 
         return BatchFeed(data[0], read, self._layer.options.scale, steps)
 
-    def _scored(self, x: Any, y: Any, weights: Any, is_one_batch: bool = False) -> Batch:
+    def _scored(self, data: Any, batch_size: int | None) -> Batch:
+        x, y, weights = data
         named = self.routing.named(x)
         weights, labels = self._weights_and_labels(weights, y)
         _check_lengths({**named, "y": labels, "sample_weight": weights})
         base = {name: v for name, v in self._noted(named).items() if name in self.routing.base}
         groups = {name: as_column("groups", c) for name, c in self.groups_in(named).items()}
-        return Batch(self._scorer.scores(base, is_one_batch), groups, weights, labels)
+        return Batch(self._scorer.scores(base, batch_size), groups, weights, labels)
 
     def _noted(self, named: Mapping[str, Any]) -> dict[str, Any]:
         wanted = (*self.routing.base, *self.routing.groups, self.routing.key)
@@ -132,16 +134,17 @@ class _Scorer(keras.Model):
     def call(self, inputs: Any) -> tf.Tensor:
         return self._scores_of(inputs)
 
-    def scores(self, inputs: dict[str, Any], is_one_batch: bool) -> np.ndarray:
+    def scores(self, inputs: dict[str, Any], batch_size: int | None) -> np.ndarray:
+        """Keeps to the user's batches, as larger ones may not fit in memory. None is one batch."""
         leaves = list(inputs.values())
-        if leaves[0].shape[0] == 0:
+        if (rows := leaves[0].shape[0]) == 0:
             return np.zeros(0)
         is_plain = (
             tf.is_tensor(x) or (isinstance(x, np.ndarray) and x.dtype.kind != "O") for x in leaves
         )
-        if is_one_batch and all(is_plain):
+        if batch_size is None and all(is_plain):
             return self.predict_on_batch(inputs)
-        return self.predict(inputs, batch_size=_SCORED_ROWS, verbose=0)
+        return self.predict(inputs, batch_size=batch_size or rows, verbose=0)
 
 
 def _check_lengths(columns: Mapping[str, Any]) -> None:

@@ -166,17 +166,19 @@ def test_callbacks_see_the_steps_of_sgd_and_each_epoch_logs_its_true_gap():
     assert true_gaps[0] > 1e-4 > true_gaps[-1]
 
 
-def test_the_base_model_sees_each_row_of_arrays_once():
-    seen = tf.Variable(0)
+@pytest.mark.parametrize(("batch_size", "expected"), [(500, 500), (None, 32)])
+def test_the_base_model_sees_each_row_of_arrays_once_and_in_the_users_batches(batch_size, expected):
+    seen, largest = tf.Variable(0), tf.Variable(0)
 
     def count(x):
         seen.assign_add(tf.shape(x)[0])
+        largest.assign(tf.maximum(largest, tf.shape(x)[0]))
         return x
 
     model = keras.Sequential([keras.Input((1,)), keras.layers.Lambda(count, output_shape=(1,))])
     fair = rto_tf.append_to_model(model, RTOLayer(), ["g"])
-    fair.fit(X, epochs=3, batch_size=500, validation_split=0.25, verbose=0)
-    assert seen.numpy() == 2000
+    fair.fit(X, epochs=3, batch_size=batch_size, validation_split=0.25, verbose=0)
+    assert (seen.numpy(), largest.numpy()) == (2000, expected)
 
 
 @pytest.mark.parametrize(
