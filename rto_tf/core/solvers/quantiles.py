@@ -33,11 +33,13 @@ class QuantileSolver:
         for rows in members_of(sample.codes, len(sample.groups)):
             scores = sample.scores[rows]
             if sample.weights is None:
-                scores, weights = np.sort(scores), np.ones(len(rows))
+                scores.sort()
+                below = np.arange(1.0, len(rows) + 1)
             else:
                 order = np.argsort(scores)
-                scores, weights = scores[order], sample.weights[rows][order]
-            self._groups.append((scores, np.cumsum(weights) / weights.sum()))
+                scores, below = scores[order], np.cumsum(sample.weights[rows][order])
+            below /= below[-1]
+            self._groups.append((scores, below))
 
     def solve(self, epsilon: float) -> Solution:
         """Returns each group's curve."""

@@ -33,15 +33,10 @@ class _AnyWidth:
 
     def rates(self, thresholds: Floats, widths: Floats) -> Floats:
         """Returns each group's rate under its own ramp."""
-        start, end = (
-            self._sums[
-                :,
-                self._places.searchsorted(
-                    self._origins + t.clip(self._least - 1, self._most + 0.5)
-                ),
-            ]
-            for t in (thresholds, thresholds + widths)
-        )
+        ends = np.array([thresholds, thresholds + widths])
+        ends = np.minimum(np.maximum(ends, self._least - 1), self._most + 0.5)
+        places = self._places.searchsorted(self._origins + ends)
+        start, end = self._sums.take(places, axis=1).swapaxes(0, 1)
         share_on, f_on = end - start
         return self._totals[0] - end[0] + (f_on - thresholds * share_on) / widths
 
