@@ -26,7 +26,8 @@ def scored(data: Path | None = None, model: Any = None, target: str = "label") -
     splits = rows.assign(split=np.where(is_fit, "fit", "train")), test.assign(split="test")
     rows = pd.concat(splits, ignore_index=True)
     inputs = pd.get_dummies(rows.drop(columns=list({"split", "fnlwgt", "label", target})))
-    model, seen = model or HistGradientBoostingClassifier(random_state=0), rows.split == "train"
+    model = HistGradientBoostingClassifier(random_state=0) if model is None else model
+    seen = rows.split == "train"
     model.fit(inputs[seen], rows[target][seen])
     unseen = inputs[~seen]
     scores = model.predict_proba(unseen)[:, 1] if target == "label" else model.predict(unseen)
