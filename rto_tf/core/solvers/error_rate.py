@@ -10,16 +10,24 @@ from rto_tf.core.solvers.problem import Goal, Solution
 from rto_tf.core.solvers.rate_curves import RateCurves
 from rto_tf.core.types import Bools, Floats
 
+WIDENING = 2
 
-def curves_of(sample: Sample, ramp: Ramp, rate: RateName, groups: Bools) -> RateCurves:
-    """Returns the curves of one error rate for some groups, each of which has rows that count."""
-    weights = sample.counted(rate)
-    rows = (weights > 0) & groups[sample.codes]
-    codes = (np.cumsum(groups) - 1)[sample.codes[rows]]
-    f, weights = ramp.f(ramp.scale.x(sample.scores[rows])), weights[rows]
-    return RateCurves(
-        f, codes, None if sample.weights is None else weights, int(groups.sum()), ramp
-    )
+
+def curves_of(sample: Sample, ramp: Ramp, rate: RateName, *sets: Bools) -> RateCurves:
+    """Returns the curves of one error rate for a set of groups, each of which has rows that count.
+
+    Any further set adds its curves after those, under a ramp `WIDENING` times as wide as the set
+    before. Its thresholds are to be multiplied likewise.
+    """
+    counted, parts, count = sample.counted(rate), [], 0
+    for step, groups in enumerate(sets):
+        rows = (counted > 0) & groups[sample.codes]
+        # To narrow the scores is to widen the ramp.
+        f = ramp.f(ramp.scale.x(sample.scores[rows])) / WIDENING**step
+        parts.append((f, (count + np.cumsum(groups) - 1)[sample.codes[rows]], counted[rows]))
+        count += int(groups.sum())
+    f, codes, weights = map(np.concatenate, zip(*parts, strict=True))
+    return RateCurves(f, codes, None if sample.weights is None else weights, count, ramp)
 
 
 class ErrorRateSolver:

@@ -5,6 +5,9 @@ threshold moves, a ramp of the usual width γ traces the group's ROC curve. A wi
 scores, so it reaches the points under that curve, down to the diagonal, where the score no longer
 counts. All groups must lie in one square of side ε. So this places the square where the groups'
 best points in it are worth most, and then finds the ramp that gives each group its point.
+
+A group with few rows of a label has a jagged curve, and a wider ramp can pass above its dents. Such
+a group gets several curves, of different widths, so that one dent does not hold all groups down.
 """
 
 import dataclasses
@@ -12,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from rto_tf.core.data.sample import RateName, Sample
+from rto_tf.core.data.sample import FEW_ROWS, RateName, Sample
 from rto_tf.core.solvers import band
-from rto_tf.core.solvers.error_rate import curves_of
+from rto_tf.core.solvers.error_rate import WIDENING, curves_of
 from rto_tf.core.solvers.problem import Goal, Solution
 from rto_tf.core.solvers.rate_curves import RateCurves
 from rto_tf.core.solvers.scan import SCAN, highest_point, in_parts
@@ -27,18 +30,22 @@ TRUE: RateName = "true_positive_rate"
 # While the square's left side is searched for, this many heights are tried for each.
 _HEIGHTS = 5
 _ROUNDING = 1e-10
+# The further curves of a group with few rows.
+_WIDER = 4
 
 
 @dataclasses.dataclass(frozen=True)
 class _Choice:
     """Each group's best point in a square, and its worth: -inf if the group can reach none.
 
-    `thresholds` is NaN for a point under the curve.
+    `stretches` is the width of the curve that offers the point, as a multiple of γ. `thresholds`
+    is NaN for a point under that curve.
     """
 
     x: Floats
     y: Floats
     thresholds: Floats
+    stretches: Floats
     gains: Floats
 
 
@@ -50,14 +57,21 @@ class OddsSolver:
         self._whole = whole = sample.has_rate(FALSE) & sample.has_rate(TRUE)
         if not whole.any():
             return
-        self._false, self._true = (curves_of(sample, goal.ramp, r, whole) for r in (FALSE, TRUE))
+        rarer = np.minimum(sample.totals_of(FALSE), sample.totals_of(TRUE)) / sample.totals
+        jagged = rarer * sample.effective_rows < FEW_ROWS
+        sets = [whole, *[jagged] * (_WIDER if jagged.any() else 0)]
+        self._false, self._true = (curves_of(sample, goal.ramp, r, *sets) for r in (FALSE, TRUE))
+        # For each width (rows) and group (columns), the curve. A group with one curve repeats it.
+        has_curve = np.array(sets)[:, whole]
+        numbers = np.cumsum(has_curve).reshape(has_curve.shape) - 1
+        self._curves = np.where(has_curve, numbers, numbers[0])
+        self._stretches = float(WIDENING) ** np.nonzero(has_curve)[0]
         price, total = goal.ramp.scale.break_even, sample.totals.sum()
         self._worth = (1 - price) * self._true.totals / total, price * self._false.totals / total
         self._first = min(self._false.first, self._true.first)
         self._last = max(self._false.last, self._true.last)
-        self._favourites = self._best_along(
-            np.full(whole.sum(), self._first), np.full(whole.sum(), self._last)
-        )
+        count = len(self._stretches)
+        self._favourites = self._best_along(np.full(count, self._first), np.full(count, self._last))
 
     def solve(self, epsilon: float, found: tuple[float, float] | None = None) -> Solution:
         """Returns the ramps of the most accurate square of side `epsilon`."""
@@ -70,11 +84,12 @@ class OddsSolver:
             floor = self._floor(left, share, side)
             corner[FALSE], corner[TRUE] = left.item(), floor.item()
             choice = self._choose(left, floor, side, True)
-            thresholds[self._whole] = choice.thresholds[0]
+            thresholds[self._whole] = choice.thresholds[0] * choice.stretches[0]
+            widths[self._whole] *= choice.stretches[0]
             if (under := np.isnan(thresholds)).any():
-                inner = under[self._whole]
+                x, y = (rates[0, under[self._whole]] for rates in (choice.x, choice.y))
                 thresholds[under], widths[under] = ramps_through(
-                    self._sample, self._ramp, under, choice.x[0, inner], choice.y[0, inner]
+                    self._sample, self._ramp, under, x, y, widths[under]
                 )
         for rate, least in corner.items():
             if (partial := self._sample.has_rate(rate) & ~self._whole).any():
@@ -86,7 +101,8 @@ class OddsSolver:
         """Returns the floor of a square that the lowest curve enters `share` of the way along."""
         # A lower square holds no better point, and a higher one is out of some group's reach.
         x = left + share * side
-        reach = self._true.rates(self._false.thresholds(x)).min(axis=-1, keepdims=True)
+        heights = self._true.rates(self._false.thresholds(x))[..., self._curves]
+        reach = heights.max(axis=-2).min(axis=-1, keepdims=True)
         return np.maximum(np.where(x < 1, reach, 1), x)
 
     def _best_square(self, side: float) -> tuple[float, float]:
@@ -138,11 +154,13 @@ class OddsSolver:
         ]
         x, y, thresholds, is_open = columns
         gains = np.where(is_open, self._gains(x, y), -np.inf)
-        # The first of equals wins, which is a point on the curve if there is one.
-        best = np.argmax(gains >= gains.max(axis=0) - 1e-13, axis=0)[None]
-        return _Choice(
-            *(np.take_along_axis(each, best, 0)[0] for each in (x, y, thresholds, gains))
-        )
+        # The first of equals wins: the narrowest ramp, and a point on its curve if there is one.
+        offers = [
+            np.concatenate([each[..., curves] for curves in self._curves])
+            for each in (x, y, thresholds, np.broadcast_to(self._stretches, x.shape), gains)
+        ]
+        best = np.argmax(offers[-1] >= offers[-1].max(axis=0) - 1e-13, axis=0)[None]
+        return _Choice(*(np.take_along_axis(each, best, 0)[0] for each in offers))
 
     def _least(self, curves: RateCurves, rate: Floats) -> Floats:
         """Returns the least threshold at which a rate is at most this."""

@@ -42,12 +42,12 @@ class _AnyWidth:
 
 
 def ramps_through(
-    sample: Sample, ramp: Ramp, groups: Bools, x: Floats, y: Floats
+    sample: Sample, ramp: Ramp, groups: Bools, x: Floats, y: Floats, narrowest: Floats
 ) -> tuple[Floats, Floats]:
     """Returns a threshold and a width for each of some groups, with the error rates (x, y).
 
     For any width one threshold makes the two rates sum to x + y. Their difference is at least
-    y - x at the width γ, and falls to 0 as the ramp widens, so some width makes it y - x.
+    y - x at the width `narrowest`, and falls to 0 as the ramp widens, so some width makes it y - x.
     """
     f = ramp.f(ramp.scale.x(sample.scores))
     false = _AnyWidth(sample, f, "false_positive_rate", groups)
@@ -63,11 +63,11 @@ def ramps_through(
         return falling_roots(excess, least - depth, most - depth, 1e-11)
 
     def shortfall(steepness: Floats) -> Floats:
-        widths = ramp.gamma / steepness
+        widths = narrowest / steepness
         t = thresholds(widths)
         return y - x - (true.rates(t, widths) - false.rates(t, widths))
 
     # A point on the diagonal takes the widest ramp, whichever side of it the group's curve lies.
-    flattest = np.full(len(x), ramp.gamma / WIDEST)
-    widths = ramp.gamma / falling_roots(shortfall, flattest, np.where(y > x, 1, flattest), 1e-9)
+    flattest = narrowest / WIDEST
+    widths = narrowest / falling_roots(shortfall, flattest, np.where(y > x, 1, flattest), 1e-9)
     return thresholds(widths), widths

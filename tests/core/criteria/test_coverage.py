@@ -66,6 +66,5 @@ def simulate(seed, criterion):
 @pytest.mark.parametrize("criterion", LABELS_OF)
 def test_in_a_thousand_simulations_bounds_hold_and_correct_fits_pass(criterion):
     on_fit, on_held, refused = np.mean([simulate(seed, criterion) for seed in range(1000)], axis=0)
-    print(f">> {criterion}: covered {on_fit} on fit rows, {on_held} held out; refused {refused}")
     assert min(on_fit, on_held) >= 0.95
     assert refused <= 0.05

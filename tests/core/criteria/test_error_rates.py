@@ -99,9 +99,19 @@ def test_equalized_odds_trails_the_linear_program_by_little_on_real_scores(name,
         scores, groups
     )
     trails = qp.best_odds_accuracy(scores, groups, labels, None, epsilon) - accuracy(h, labels)
-    print(f">> {name} {epsilon}: trails by {100 * trails:.3f} points")
     assert gap_of(ODDS, h, groups, labels) <= epsilon + 1e-6
     assert -1e-6 <= trails < 0.003
+
+
+def test_a_small_group_passes_above_a_dent_in_its_curve():
+    # As thresholds, both staircases allow no better than TPR - FPR = 0.25, or an accuracy of
+    # 0.625. A ramp from 0.45 to 0.55 gives a the chances 1, 0.7, 0.3 and 0, and so 0.65.
+    scores = [0.56, 0.52, 0.48, 0.44, *np.linspace(0.95, 0.05, 8)]
+    groups, labels = np.array(list("aaaabbbbbbbb")), np.array([1, 0, 1, 0, 1, 0, 1, 1, 0, 0, 1, 0])
+    options = {"labels": labels, "criterion": ODDS, "gamma": 0.0125}
+    h = rto_tf.fit(scores, groups, **options).predict(scores, groups)
+    assert gap_of(ODDS, h, groups, labels) <= 1e-6
+    assert 0.65 - 1e-6 <= accuracy(h, labels) <= 0.75
 
 
 def test_a_wider_ramp_stays_monotone_and_keeps_clear_cases_certain():
