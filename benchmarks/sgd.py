@@ -1,6 +1,8 @@
 """`RTOLayer.adapt` beside holisticai's SGD, and `fit` on a model that is slow to run."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import keras
 import numpy as np
@@ -49,11 +51,18 @@ def behind_a_network(count: int) -> str:
     pixels = random.normal(groups[:, None, None, None] / 50, 1, (count, 32, 32, 3)).astype("f")
     settings = {"batch_size": 256, "verbose": 0}
     model.predict(pixels[:512], **settings)
-    seconds = {"The base model's `predict`": once(model.predict, pixels, **settings)[0]}
+    found = {"The base model's `predict`": clocked(model.predict, pixels, **settings)}
     for epochs in (1, 10):
         fair = rto_tf.append_to_model(model, rto_tf.RTOLayer(), ["group"])
         rows = {"image": pixels, "group": groups}
-        seconds[f"`fit`, `epochs={epochs}`"] = once(fair.fit, rows, epochs=epochs, **settings)[0]
-    base = next(iter(seconds.values()))
-    lines = [[name, duration(s), times(s / base)] for name, s in seconds.items()]
-    return table(f"A convolutional model, {count:,} images", ["Call", "Time", "Ratio"], lines)
+        found[f"`fit`, `epochs={epochs}`"] = clocked(fair.fit, rows, epochs=epochs, **settings)
+    base = next(iter(found.values()))[1]
+    lines = [[name, *map(duration, both), times(both[1] / base)] for name, both in found.items()]
+    header = ["Call", "Time", "Processor time", "Ratio of processor time"]
+    return table(f"A convolutional model, {count:,} images", header, lines)
+
+
+def clocked(function: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[float, float]:
+    """Returns a call's seconds, and its processor seconds: the cores that TensorFlow uses vary."""
+    start = time.process_time()
+    return once(function, *args, **kwargs)[0], time.process_time() - start
