@@ -7,6 +7,7 @@ import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
+import tensorflow as tf
 
 from rto_tf.core.messages import Message, warn
 from rto_tf.core.policy import Policy
@@ -124,8 +125,12 @@ def _warn_of_poor_keys(
         )
     if not key.within:
         return
-    # Warm-up files often repeat one record, so each different record counts once.
-    records = (record for inputs in requests for record in inputs[key.within].flat)
+    # Warm-up files often repeat one record, so each counts once, in whatever order it was written.
+    records = (
+        tf.train.Example.FromString(record).SerializeToString(deterministic=True)
+        for inputs in requests
+        for record in inputs[key.within].flat
+    )
     keys = [used for used in dict(zip(records, usable, strict=True)).values() if used is not None]
     if len(keys) >= _ENOUGH_ROWS and len(set(keys)) < len(keys) / 10:
         warn(
