@@ -184,6 +184,7 @@ def simulate(seed, score_type):
 
 
 @pytest.mark.slow
+@pytest.mark.simulation
 @pytest.mark.parametrize("score_type", ["probability", "regression"])
 def test_in_a_thousand_simulations_bounds_hold_and_correct_fits_pass(score_type):
     on_fit, on_held, refused = np.mean([simulate(seed, score_type) for seed in range(1000)], axis=0)

@@ -91,6 +91,7 @@ def test_every_figure_equals_fairlearns(name, weighted):
 
 
 @pytest.mark.slow
+@pytest.mark.simulation
 @pytest.mark.parametrize(
     ("sizes", "rates"),
     [

@@ -63,6 +63,7 @@ def simulate(seed, criterion):
 
 
 @pytest.mark.slow
+@pytest.mark.simulation
 @pytest.mark.parametrize("criterion", LABELS_OF)
 def test_in_a_thousand_simulations_bounds_hold_and_correct_fits_pass(criterion):
     on_fit, on_held, refused = np.mean([simulate(seed, criterion) for seed in range(1000)], axis=0)
