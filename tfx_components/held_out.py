@@ -69,11 +69,8 @@ def run_held_out(
     reader = tfxio_utils.get_tfxio_factory_from_artifact(
         examples, ["RandomizedThresholdOptimizer"], None, False, constants.ARROW_INPUT_COLUMN
     )
-    features, fitted, plot = (
-        export.promise.policy.group_features,
-        evaluation.sketch,
-        evaluation.plot,
-    )
+    features = export.promise.policy.group_features
+    fitted, plot = evaluation.sketch, evaluation.plot
     sketch_path, count_path = (os.path.join(scratch, name) for name in ("sketch", "wrong_rows"))
     with pipeline:
         sources = [

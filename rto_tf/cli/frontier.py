@@ -11,10 +11,9 @@ from rto_tf.cli.roles import Reading
 from rto_tf.cli.scored import open_scored
 from rto_tf.core.data.sample import Sample
 from rto_tf.core.messages import InputError
+from rto_tf.core.options import FRONTIER_VARIES
 from rto_tf.core.policy import Policy
 from rto_tf.core.review.frontier import frontier_of
-
-_OF_ONE_POLICY = ("epsilon", "unknown_group", "decision_seed", "metadata")
 
 
 @click.command()
@@ -33,7 +32,7 @@ _OF_ONE_POLICY = ("epsilon", "unknown_group", "decision_seed", "metadata")
     multiple=True,
     help="A gap to try. May be repeated. Unless given, round values up to the model's own gap.",
 )
-@option_flags.declare(*(name for name in option_flags.ALL if name not in _OF_ONE_POLICY))
+@option_flags.declare(*(name for name in option_flags.ALL if name not in FRONTIER_VARIES))
 @flags.confidence
 @click.option("--seed", type=int, default=0, help="Seeds the folds, or the bands.")
 @flags.as_json

@@ -61,10 +61,8 @@ def measure(
     Example:
       rto-tf measure hiring.csv --decision outcome --positive-decision Hired --group sex
     """
-    output, limits = (
-        verdicts.Output.take(given),
-        {n: given.pop(n) for n in ("max_gap", "min_ratio")},
-    )
+    output = verdicts.Output.take(given)
+    limits = {name: given.pop(name) for name in ("max_gap", "min_ratio")}
     _check_flags(given, every)
     options, reading = option_flags.take(given), Reading.take(given, labels_may_lack=True)
     check_limits(options, **limits)

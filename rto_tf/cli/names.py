@@ -123,7 +123,9 @@ def yes_or_no(rows: Staged, column: Wanted, positive: str | None) -> np.ndarray:
 def _remedy(distinct: int, column: Wanted) -> str:
     if distinct > 10 and column.flag == "--decision":
         return " If these are scores, pass the column as --score."
-    return " Remove the rows that are neither a yes nor a no, or recode them." * (distinct > 2)
+    if distinct > 2:
+        return " Remove the rows that are neither a yes nor a no, or recode them."
+    return ""
 
 
 def _bare(name: Spelling) -> str:

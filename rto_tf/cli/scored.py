@@ -138,7 +138,7 @@ class Scored:
                 name=scale.name,
                 ends=scale.domain,
                 advice=scale.advice(*self.rows.extent(scores)),
-                refit=" Those are flags of `fit`, so fit the policy again." * bool(self._policy),
+                refit=" Those are flags of `fit`, so fit the policy again." if self._policy else "",
             )
             checks.append((scores, *scale.accepted, rule))
         if self._roles.weight:

@@ -182,6 +182,10 @@ def check_solver(solver: Any, options: Options) -> None:
 
 
 OPTION_NAMES = tuple(field.name for field in dataclasses.fields(Options))
+# These say how a rule is served and described. No fit depends on them.
+SERVING_OPTIONS = ("unknown_group", "decision_seed", "metadata")
+# What the policies on one frontier may differ in.
+FRONTIER_VARIES = ("epsilon", *SERVING_OPTIONS)
 
 
 def option_values(options: Options) -> dict[str, Any]:

@@ -218,10 +218,9 @@ class Policy:
     def describe(self, most: int | None = printout.MOST) -> str:
         """Returns the options, and the rule of the first `most` groups (None: of all)."""
         rule = printout.describe(self.options, self.group_features, self.groups, self.rule, most)
-        notes = (f"{name!r}: {note!r}" for name, note in (self.metadata or {}).items())
-        return f"{rule}\nIts id is {self.id}." + f" Metadata: {', '.join(notes)}." * bool(
-            self.metadata
-        )
+        text = f"{rule}\nIts id is {self.id}."
+        notes = ", ".join(f"{name!r}: {note!r}" for name, note in (self.metadata or {}).items())
+        return f"{text} Metadata: {notes}." if notes else text
 
     def __repr__(self) -> str:
         return self.describe()

@@ -40,7 +40,7 @@ def table(
         for row in cells
     ]
     left_out = count - len(cells) + 1
-    return lines + [f"  ... and {left_out:,} more"] * (left_out > 0)
+    return [*lines, f"  ... and {left_out:,} more"] if left_out > 0 else lines
 
 
 def describe(
@@ -96,13 +96,19 @@ def _reading_order(name: str) -> list[Any]:
 
 def _settings(options: Options) -> list[str]:
     settings = [] if options.criterion == Options.criterion else [f"criterion={options.criterion}"]
-    settings += [f"epsilon={options.epsilon:g}"]
-    settings += [f"min_ratio={options.min_ratio:g}"] * (options.min_ratio != 1)
-    settings += ["level_up=True"] * options.level_up
-    settings += [f"within={group_label(tuple(options.within))}"] if options.within else []
-    settings += [f"rho={options.rho}"] * (options.fairness.one_rate is not None)
+    settings.append(f"epsilon={options.epsilon:g}")
+    if options.min_ratio != 1:
+        settings.append(f"min_ratio={options.min_ratio:g}")
+    if options.level_up:
+        settings.append("level_up=True")
+    if options.within:
+        settings.append(f"within={group_label(tuple(options.within))}")
+    if options.fairness.one_rate is not None:
+        settings.append(f"rho={options.rho}")
     numbers = {"gamma": options.gamma, "cutoff": options.cutoff}
     settings += [f"{name}={value:g}" for name, value in numbers.items() if value is not None]
     if options.score_range:
         settings.append("score_range={:g} to {:g}".format(*options.score_range))
-    return settings + ["favourable=low"] * (options.favourable == "low")
+    if options.favourable == "low":
+        settings.append("favourable=low")
+    return settings

@@ -96,7 +96,7 @@ def warn_of_ties(sample: Sample, options: Options, has_ramp: bool = True) -> Non
     warn(
         "{share:.1%} of the rows have a score exactly at the cutoff. The base model is taken to "
         "say yes only above it{ramp}. {remedy}",
-        ramp=", and the ramp gives those rows an even chance" * has_ramp,
+        ramp=", and the ramp gives those rows an even chance" if has_ramp else "",
         share=share,
         remedy=remedy,
     )

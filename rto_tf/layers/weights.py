@@ -14,16 +14,13 @@ import keras
 import numpy as np
 
 from rto_tf.core.messages import InputError, Message, warn
-from rto_tf.core.options import Options, option_values
+from rto_tf.core.options import SERVING_OPTIONS, Options, option_values
 from rto_tf.core.rules.rule import Rule
 from rto_tf.core.types import Floats, Ints
 from rto_tf.layers.config import without_version
 from rto_tf.layers.graph_rule import arrays_of
 from rto_tf.layers.sgd import State
 from rto_tf.layers.vocabulary import Vocabulary
-
-# These say how a rule is served, and not what it was fitted for.
-_FREE_OPTIONS = ("unknown_group", "decision_seed", "metadata")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -138,7 +135,7 @@ def check_options(stored: dict[str, Any], options: Options) -> None:
     """Refuses a file's rule if it is of another kind, and warns if it had other options."""
     saved = Options(**without_version(stored))
     theirs, ours = option_values(saved), option_values(options)
-    if names := [n for n in ours if theirs[n] != ours[n] and n not in _FREE_OPTIONS]:
+    if names := [n for n in ours if theirs[n] != ours[n] and n not in SERVING_OPTIONS]:
         message = Message(
             "The file's thresholds were fitted with {theirs}, but the layer has {ours}. Make the "
             "layer with the file's options.",

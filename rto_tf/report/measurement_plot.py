@@ -24,10 +24,8 @@ def measurement_plot(found: Measurement) -> Figure:
     axes, many = figure.subplots(), len(groups) > drawing.MOST_VECTORS
     title = "Rate" if found.terms.scale.decides else "Mean"
     axes.plot(rates[order], places, label=title, rasterized=many, **drawing.AFTER)
-    label, colour = (
-        f"{found.confidence * 100:g}% interval",
-        drawing.ACCENT if named else drawing.LIGHT,
-    )
+    label = f"{found.confidence * 100:g}% interval"
+    colour = drawing.ACCENT if named else drawing.LIGHT
     axes.hlines(places, low, high, color=colour, label=label, zorder=1.5, rasterized=many)
     axes.axvline(found.rate or 0, color=drawing.GREY, linestyle="--", linewidth=1, label="All rows")
     axes.set(ylim=(0.3, len(groups) + 0.7), xlabel=title)

@@ -7,7 +7,7 @@ from typing import Any
 from rto_tf.core import files
 from rto_tf.core.messages import InputError
 from rto_tf.core.metadata import Note, read_metadata
-from rto_tf.core.options import OPTION_NAMES
+from rto_tf.core.options import FRONTIER_VARIES, OPTION_NAMES
 from rto_tf.core.review.audit_result import Audit
 from rto_tf.core.review.frontier_result import Frontier
 from rto_tf.core.review.limits import verdicts, verdicts_on
@@ -16,9 +16,6 @@ from rto_tf.core.review.periods import Log
 from rto_tf.report.audit_page import audit_page
 from rto_tf.report.cover import Cover
 from rto_tf.report.measurement_page import measurement_page
-
-# A policy lies on a frontier whatever these are.
-_FREE_OPTIONS = ("epsilon", "unknown_group", "decision_seed", "metadata")
 
 
 class Report:
@@ -103,7 +100,7 @@ def _check_frontier(frontier: Any, audit: Audit | Measurement) -> None:
         )
     if not isinstance(audit, Audit):
         raise InputError("A measurement has no policy to place on a `frontier`. Leave it out.")
-    for name in (name for name in OPTION_NAMES if name not in _FREE_OPTIONS):
+    for name in (name for name in OPTION_NAMES if name not in FRONTIER_VARIES):
         theirs, ours = (getattr(p, name) for p in (frontier.points[0].policy, audit.policy))
         if theirs != ours:
             raise InputError(

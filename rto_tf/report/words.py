@@ -55,6 +55,5 @@ def _goal(options: Options) -> str:
         epsilon += f" ({options.epsilon * 100:g} percentage points)"
     if options.min_ratio == 1:
         return f"a gap of at most {epsilon}"
-    return f"a ratio of at least {options.min_ratio:g}" + f", less {epsilon}" * bool(
-        options.epsilon
-    )
+    goal = f"a ratio of at least {options.min_ratio:g}"
+    return f"{goal}, less {epsilon}" if options.epsilon else goal

@@ -167,11 +167,8 @@ class Pile:
 
     def plus(self, new: Tally) -> "Pile":
         """Returns the pile with one more tally, or refuses it as `add` would."""
-        first, cells, groups = (
-            self.first,
-            self.cells + len(new.cells),
-            self.groups + len(new.groups),
-        )
+        first = self.first
+        cells, groups = self.cells + len(new.cells), self.groups + len(new.groups)
         is_alike = (new.features, new.labelled) == (first.features, first.labelled)
         has_room = cells < len(first.cells) and len(first.groups) + groups <= MAX_GROUPS
         if is_alike and has_room and len(self.waiting) < _MOST_WAITING:

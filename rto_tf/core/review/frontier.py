@@ -61,10 +61,8 @@ def frontier(
             "`test` must be (scores, groups, labels), or those and weights; got {test!r}.",
             test=test,
         )
-    encoded, scale = (
-        read_groups(groups, read_feature_names(group_features), settings.regrouping, fitting=True),
-        settings.scale,
-    )
+    scale, features = settings.scale, read_feature_names(group_features)
+    encoded = read_groups(groups, features, settings.regrouping, fitting=True)
     sample = read_sample(scores, encoded, scale, labels, sample_weight, positive_label)
 
     def read_test(policy: Policy) -> Sample:
@@ -198,10 +196,8 @@ def _cross_validated(
         known = (name for name in names if getattr(each[0], name) is not None)
         return {name: float(np.mean([getattr(one, name) for one in each])) for name in known}
 
-    names, by_epsilon = (
-        ("gap", "accuracy", "error", "error_increase"),
-        zip(*(r.points for r in results), strict=True),
-    )
+    names = ("gap", "accuracy", "error", "error_increase")
+    by_epsilon = zip(*(result.points for result in results), strict=True)
     points = (
         FrontierPoint(epsilon=policy.epsilon, policy=policy, **means(each, names))
         for policy, each in zip(policies, by_epsilon, strict=True)

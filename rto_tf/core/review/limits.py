@@ -38,28 +38,28 @@ def check_limits(options: Options, **limits: Any) -> None:
     wrong, right = "max_accuracy_drop", "max_error_increase"
     if options.scale.decides:
         wrong, right = right, wrong
-    for name, limit in limits.items():
-        if limit is not None and check_number(name, limit) < 0:
+    for name, limit in _given(limits).items():
+        if check_number(name, limit) < 0:
             raise InputError(
                 "{name!a} must be 0 or more; got {limit}. Leave it out for no limit.",
                 name=name,
                 limit=limit,
             )
-        if limit is not None and name in _RATIO and not options.scale.decides:
+        if name in _RATIO and not options.scale.decides:
             raise InputError(
                 "{name!a} is a ratio between rates of decisions, and {@score_type:{kind}} makes "
                 "none. Leave it out, and use {@max_gap}.",
                 name=name,
                 kind=options.score_type,
             )
-        if limit is not None and name in _RATIO and not 0 < limit <= 1:
+        if name in _RATIO and not 0 < limit <= 1:
             raise InputError(
                 "{name!a} is a ratio, above 0 and at most 1; got {limit:g}. For the four-fifths "
                 "rule, pass 0.8.",
                 name=name,
                 limit=limit,
             )
-        if limit is not None and name == wrong:
+        if name == wrong:
             raise InputError(
                 "{wrong!a} does not apply to {@score_type:{kind}}; got {limit}. Use {right!a}.",
                 wrong=wrong,
@@ -67,12 +67,7 @@ def check_limits(options: Options, **limits: Any) -> None:
                 limit=limit,
                 right=right,
             )
-        if (
-            limit is not None
-            and limit > 1
-            and options.gap_is_a_share
-            and name != "max_error_increase"
-        ):
+        if limit > 1 and options.gap_is_a_share and name != "max_error_increase":
             raise InputError(
                 "{name!a} is a share between 0 and 1, so a limit of {limit:g} could never fail. "
                 "Divide percentage points by 100: 5 points is 0.05.",
@@ -88,7 +83,7 @@ def verdicts(audit: Audit, fit_audit: Audit | None = None, **limits: Any) -> lis
     if its gap exceeds ε by more than the sampling error of the two together.
     """
     check_limits(audit.policy.options, **limits)
-    given = {name: limit for name, limit in limits.items() if limit is not None}
+    given = _given(limits)
     if audit.evidence.one_answer:
         check = Message("{@score_type} and {@cutoff}")
         finding = Message(_ONE_ANSWER, who="the base model", check=check)
@@ -110,7 +105,7 @@ def verdicts_on(measurement: Measurement, **limits: Any) -> list[Verdict]:
     """Returns the verdict on each limit. A cross must meet it by each feature alone too."""
     scale = measurement.terms.scale
     check_limits(Options(score_type="probability" if scale.decides else "regression"), **limits)
-    given = {name: limit for name, limit in limits.items() if limit is not None}
+    given = _given(limits)
     if costs := [name for name in given if name not in ("max_gap", *_RATIO)]:
         raise InputError(
             "{name!a} limits what a policy costs, and a measurement has none. Leave it out.",
@@ -133,6 +128,10 @@ def widest_groups(audit: Audit) -> tuple[Group, Group]:
     _, top, bottom = _widest(audit)
     groups = list(audit.groups)
     return groups[top], groups[bottom]
+
+
+def _given(limits: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: limit for name, limit in limits.items() if limit is not None}
 
 
 def _widest(audit: Audit) -> tuple[Comparison, int, int]:
@@ -180,7 +179,7 @@ def _against_bound(found: Measurement, name: str, limit: float) -> tuple[bool, M
         end="lower" if figure == "ratio" else "upper",
         bound=bound,
         side=sides[is_met],
-        hint=" There are too few rows to tell." * (is_close and not is_met),
+        hint=" There are too few rows to tell." if is_close and not is_met else "",
         **fields,
     )
 
@@ -189,10 +188,8 @@ def _against_cost(audit: Audit, name: str, limit: float) -> tuple[bool, Message]
     setting, amount = Message("{name!A}{limit:g}", name=name, limit=limit), audit.error_increase
     changes = ("Mean squared error falls", "Mean squared error rises")
     if audit.accuracy is not None and audit.accuracy_before is not None:
-        amount, changes = (
-            audit.accuracy_before - audit.accuracy,
-            ("Accuracy rises", "Accuracy falls"),
-        )
+        amount = audit.accuracy_before - audit.accuracy
+        changes = ("Accuracy rises", "Accuracy falls")
     if amount is None:
         cause = audit.after.reasons["accuracy"]
         return False, Message(

@@ -8,9 +8,22 @@ from rto_tf.core.solvers import band
 from rto_tf.core.solvers.gain import LabelGain
 from rto_tf.core.solvers.problem import Goal, Solution
 from rto_tf.core.solvers.rate_curves import RateCurves
-from rto_tf.core.types import Bools, Floats
+from rto_tf.core.types import Bools, Floats, Ints
 
 WIDENING = 2
+
+
+def rows_that_count(
+    sample: Sample, ramp: Ramp, rate: RateName, groups: Bools
+) -> tuple[Floats, Ints, Floats]:
+    """Returns f, the group and the weight of the rows behind some groups' error rate.
+
+    Those groups are numbered from 0.
+    """
+    weights = sample.counted(rate)
+    rows = (weights > 0) & groups[sample.codes]
+    codes = (np.cumsum(groups) - 1)[sample.codes[rows]]
+    return ramp.f(ramp.scale.x(sample.scores[rows])), codes, weights[rows]
 
 
 def curves_of(sample: Sample, ramp: Ramp, rate: RateName, *sets: Bools) -> RateCurves:
@@ -19,12 +32,11 @@ def curves_of(sample: Sample, ramp: Ramp, rate: RateName, *sets: Bools) -> RateC
     Any further set adds its curves after those, under a ramp `WIDENING` times as wide as the set
     before. Its thresholds are to be multiplied likewise.
     """
-    counted, parts, count = sample.counted(rate), [], 0
+    parts, count = [], 0
     for step, groups in enumerate(sets):
-        rows = (counted > 0) & groups[sample.codes]
+        f, codes, weights = rows_that_count(sample, ramp, rate, groups)
         # To narrow the scores is to widen the ramp.
-        f = ramp.f(ramp.scale.x(sample.scores[rows])) / WIDENING**step
-        parts.append((f, (count + np.cumsum(groups) - 1)[sample.codes[rows]], counted[rows]))
+        parts.append((f / WIDENING**step, count + codes, weights))
         count += int(groups.sum())
     f, codes, weights = map(np.concatenate, zip(*parts, strict=True))
     return RateCurves(f, codes, None if sample.weights is None else weights, count, ramp)

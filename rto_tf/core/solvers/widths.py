@@ -4,6 +4,7 @@ import numpy as np
 
 from rto_tf.core.data.sample import RateName, Sample
 from rto_tf.core.rules.ramp import Ramp
+from rto_tf.core.solvers.error_rate import rows_that_count
 from rto_tf.core.solvers.roots import falling_roots
 from rto_tf.core.types import Bools, Floats
 
@@ -17,10 +18,8 @@ class _AnyWidth:
     With G(t) = E[(f - t)⁺], the ramp from t to t + w has the rate (G(t) - G(t + w)) / w.
     """
 
-    def __init__(self, sample: Sample, f: Floats, rate: RateName, groups: Bools):
-        weights = sample.counted(rate)
-        rows = (weights > 0) & groups[sample.codes]
-        codes, f, weights = (np.cumsum(groups) - 1)[sample.codes[rows]], f[rows], weights[rows]
+    def __init__(self, sample: Sample, ramp: Ramp, rate: RateName, groups: Bools):
+        f, codes, weights = rows_that_count(sample, ramp, rate, groups)
         self._least, self._most = float(f.min()), float(f.max())
         # One sorted array serves all groups, each moved clear of the one before.
         self._origins = np.arange(groups.sum()) * (self._most - self._least + 2) - self._least
@@ -50,8 +49,8 @@ def ramps_through(
     y - x at the width `narrowest`, and falls to 0 as the ramp widens, so some width makes it y - x.
     """
     f = ramp.f(ramp.scale.x(sample.scores))
-    false = _AnyWidth(sample, f, "false_positive_rate", groups)
-    true = _AnyWidth(sample, f, "true_positive_rate", groups)
+    false = _AnyWidth(sample, ramp, "false_positive_rate", groups)
+    true = _AnyWidth(sample, ramp, "true_positive_rate", groups)
     least, most = float(f.min()), np.full(len(x), f.max())
 
     def thresholds(widths: Floats) -> Floats:
