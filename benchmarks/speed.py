@@ -93,7 +93,7 @@ def with_text(count: int) -> str:
             "List": shared.tolist(),
             "Object array": shared,
             "Categorical": pd.Categorical(shared),
-            "List, a new `str` a row": [f"region {k}" for k in codes.tolist()],
+            "List, a new `str` per row": [f"region {k}" for k in codes.tolist()],
             "NumPy text": shared.astype(str),
         }
         base = best(rto_tf.fit, scores, codes)[0]

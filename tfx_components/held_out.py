@@ -145,7 +145,7 @@ def _finish(
         _LABEL: _labels(of_output(constants.LABELS_KEY), column, scores.shape),
         _WEIGHT: np.ones_like(scores)
         if weights is None
-        else _one_number_a_row("weight", weights, scores.shape),
+        else _one_number_per_row("weight", weights, scores.shape),
     }
     groups = {name: raw[name].tolist() for name in export.promise.policy.group_features}
     yield pa.RecordBatch.from_pydict({**columns, **groups})
@@ -159,14 +159,14 @@ def _finish(
 
 def _labels(values: Any, column: int | None, shape: tuple[int, ...]) -> np.ndarray:
     if column is None:
-        return _one_number_a_row("label", values, shape)
+        return _one_number_per_row("label", values, shape)
     if np.shape(values)[1:] > (1,):
-        return _one_number_a_row("label", values[:, column : column + 1], shape)
+        return _one_number_per_row("label", values[:, column : column + 1], shape)
     # As in the Evaluator, a lone label beside several scores is the number of the true class.
-    return 1.0 * (_one_number_a_row("label", values, shape) == column)
+    return 1.0 * (_one_number_per_row("label", values, shape) == column)
 
 
-def _one_number_a_row(what: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
+def _one_number_per_row(what: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
     is_numeric = isinstance(values, np.ndarray) and values.dtype.kind in "biuf"
     # Of two columns, as for one-hot labels, column 1 is the positive class.
     if not is_numeric or values.shape not in (shape, (*shape, 1), (*shape, 2)):

@@ -59,7 +59,7 @@ def write_warmup(
         except REFUSALS as error:
             raise InputError(
                 "Record {number} in {warmup_file} of {@source} does not replay, so no server "
-                "would load the model. Mend that record, or delete the file. Cause: {error}",
+                "would load the model. Correct that record, or delete the file. Cause: {error}",
                 number=number,
                 warmup_file=WARMUP_FILE,
                 error=error,

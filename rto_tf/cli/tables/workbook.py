@@ -100,10 +100,10 @@ def _choose(name: Path, path: Path, wanted: Sequence[str], sheet: str | None) ->
     found = [candidate for candidate in found if any(candidate.rank)]
     if not found:
         raise InputError(
-            "{file} has no sheet{called} with anything in it. Its sheets are {sheets!L}; name one "
+            "{file} has no {which} with anything in it. Its sheets are {sheets!L}; name one "
             "with {@sheet}.",
             file=name,
-            called=" on show" if sheet is None else f" {shown(sheet)}",
+            which="visible sheet" if sheet is None else f"sheet {shown(sheet)}",
             sheets=[s.name for s in every],
         )
     complete = [c.sheet.name for c in found if c.rank[0] == len(set(map(fold, wanted)))]

@@ -59,7 +59,7 @@ def read_scores(scores: ArrayLike, scale: Scale) -> Floats:
 
 
 def read_weights(sample_weight: ArrayLike, rows: int) -> Floats:
-    """Returns one finite, non-negative weight a row."""
+    """Returns one finite, non-negative weight per row."""
     weights = _column("sample_weight", sample_weight, rows)
     outside = (weights < 0) | (weights > LARGEST)
     if outside.any():

@@ -196,7 +196,7 @@ def test_a_bad_cell_is_named_by_its_sheet_and_row(run, score, message):
 
 def test_a_workbook_that_is_empty_or_cut_short_is_refused(run):
     write(xlsx(Data=[]), "book")
-    assert "no sheet on show with anything in it" in run(FIT, code=2).stderr
+    assert "no visible sheet with anything in it" in run(FIT, code=2).stderr
     for content in (xlsx(Data=GRID[:9]), xls(GRID[:9]), ods(GRID[:9])):
         write(content[: len(content) // 2], "book")
         assert "book could not be read as an Excel workbook" in run(FIT, code=2).stderr
