@@ -1,14 +1,17 @@
 """The rto-tf distribution. Tool settings are in pyproject.toml."""
 
+import runpy
 from pathlib import Path
 
 from setuptools import find_packages, setup
 
+ROOT = Path(__file__).parent
+
 setup(
     name="rto-tf",
-    version="0.1.0",
+    version=runpy.run_path(str(ROOT / "rto_tf" / "version.py"))["VERSION"],
     description="Measure a trained model's gaps between groups, and close them without retraining.",
-    long_description=(Path(__file__).parent / "README.md").read_text(encoding="utf-8"),
+    long_description=(ROOT / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     license="Apache-2.0",
     license_files=["LICENSE"],

@@ -36,7 +36,7 @@ MAY_IMPORT = {
     "report": {"core", "version"},
     "beam": {"core"},
     "sklearn": {"core", "fitting"},
-    "cli": {"core", "fitting", "report", "rto_tf"},
+    "cli": {"core", "fitting", "report", "rto_tf", "version"},
     "tfx_components": {"core", "serving", "report", "beam", "rto_tf"},
 }
 # Each part of the core imports only those on the lines above its own.

@@ -13,6 +13,8 @@ from typing import Any
 
 import click
 
+from rto_tf.version import VERSION
+
 COMMANDS = {
     "measure": "Measure how decisions differ between groups, or watch a log.",
     "frontier": "Show what each value of epsilon would cost.",
@@ -107,7 +109,7 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 
 @click.group("rto-tf", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="rto-tf")
+@click.version_option(VERSION)
 def main() -> None:
     """Measure how a model's decisions differ between groups, and close the gap without retraining.
 

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from tqdm import tqdm
 
+import rto_tf
 from rto_tf.cli.main import COMMANDS
 from rto_tf.cli.tables import workspace
 from rto_tf.cli.wording import in_flags
@@ -32,6 +33,10 @@ def test_help_lists_the_commands_and_imports_no_library(tmp_path):
     absent = "numpy duckdb tqdm jinja2 matplotlib tensorflow keras"
     printed = docs.run([sys.executable, "-c", WITHOUT, absent, "--help"], tmp_path)
     assert all(f"  {name} " in printed for name in ("fit", "apply", "audit", "export", "show"))
+
+
+def test_the_version_is_that_of_the_package(run):
+    assert run("--version").stdout.split()[-1] == rto_tf.__version__
 
 
 @pytest.mark.slow
