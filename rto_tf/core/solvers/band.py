@@ -143,13 +143,20 @@ def at_overall_rate(curves: RateCurves, band: Band, budget: float) -> Placement:
     each ν that it tries.
     """
     slack = 10 * curves.noise
+    tried: dict[float, float] = {}
 
     def overall(nu: float) -> float:
-        return float(curves.shares @ curves.rates(at_best_rho(curves, band, nu).thresholds))
+        if nu not in tried:
+            rates = curves.rates(at_best_rho(curves, band, nu).thresholds)
+            tried[nu] = float(curves.shares @ rates)
+        return tried[nu]
 
     def nu_for(rate: float) -> float:
+        # Each ν tried so far narrows the search, so the second one has little left to do.
+        left = max([curves.first, *(nu for nu in tried if tried[nu] > rate)])
+        right = min([curves.last, *(nu for nu in tried if tried[nu] <= rate and nu > left)])
         tolerance = 1e-14 * (curves.last - curves.first)
-        return bracket_root(lambda nu: overall(nu) - rate, curves.first, curves.last, tolerance)[1]
+        return bracket_root(lambda nu: overall(nu) - rate, left, right, tolerance)[1]
 
     if abs(overall(0.0) - budget) <= slack:
         return at_best_rho(curves, band)
