@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 import tensorflow as tf
 
 from rto_tf.core.attachments import Attachment
+from rto_tf.core.files import is_url
 from rto_tf.core.messages import InputError, Message
 from rto_tf.core.policy import Policy
 from rto_tf.core.prefixes import attachment_in_saved_model, policy_in_saved_model
@@ -36,7 +37,7 @@ def publish(
     target = resolve(destination)
     _refuse_if_taken(target)
     # A mount point, such as a container's volume, cannot be renamed over either.
-    can_rename = "://" not in target and not os.path.ismount(target)
+    can_rename = not is_url(target) and not os.path.ismount(target)
     with _beside(target) if can_rename else tempfile.TemporaryDirectory() as staging:
         yield staging
         for each, policy in attached:
@@ -52,7 +53,7 @@ def publish(
 def resolve(folder: str | os.PathLike[str]) -> str:
     """Returns a URL without its last slash, or a local path made absolute and free of links."""
     path = os.fspath(folder).removeprefix("file://")
-    return path.rstrip("/") if "://" in path else os.path.realpath(path)
+    return path.rstrip("/") if is_url(path) else os.path.realpath(path)
 
 
 def versions(folder: str) -> list[int]:
@@ -162,7 +163,7 @@ def _remove(path: str) -> None:
 
 def _remove_if_empty(folder: str) -> None:
     with contextlib.suppress(OSError, tf.errors.OpError):
-        if "://" not in folder:
+        if not is_url(folder):
             os.rmdir(folder)
         elif not gfile.listdir(folder):
             gfile.rmtree(folder)

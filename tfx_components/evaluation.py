@@ -12,6 +12,7 @@ import tensorflow_model_analysis as tfma
 from google.protobuf import json_format, message
 from tensorflow_model_analysis.proto import config_pb2
 
+from rto_tf.core.files import is_url
 from rto_tf.core.messages import InputError, listing
 from rto_tf.core.options import Options
 from rto_tf.core.sketch import Sketch
@@ -69,7 +70,7 @@ def read_evaluation(
 
 def same_path(first: str, second: str) -> bool:
     """Says whether two URIs name one folder."""
-    if "://" in first or "://" in second:
+    if is_url(first) or is_url(second):
         return first.rstrip("/") == second.rstrip("/")
     return os.path.realpath(first) == os.path.realpath(second)
 

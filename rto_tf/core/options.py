@@ -110,6 +110,11 @@ class Options:
         return self.scale.decides or self.fairness.one_rate is None
 
     @property
+    def fits_on_labels(self) -> bool:
+        """Whether a fit depends on the labels."""
+        return self.rho == "labels" or bool(self.fairness.error_rates)
+
+    @property
     def trains_by_sgd(self) -> bool:
         """Whether projected SGD can fit this: one rate in one band, whose width is ε."""
         is_plain = self.min_ratio == 1 and not self.level_up and not self.within

@@ -199,7 +199,7 @@ class Policy:
     @classmethod
     def from_json(cls, text: str | bytes) -> "Policy":
         """Returns the policy in the text of a policy file."""
-        return policy_file.loads(text, "The policy", cls, vars)
+        return policy_file.loads(text, "The policy", cls)
 
     def save(self, path: files.PathLike) -> None:
         """Writes the policy file. If that fails, what was at `path` is still there."""
@@ -213,7 +213,7 @@ class Policy:
         policy of a model that has several.
         """
         file = policy_file_at(path, prefix)
-        return policy_file.loads(files.read_bytes(file, policy_file.MAX_BYTES), file, cls, vars)
+        return policy_file.loads(files.read_bytes(file, policy_file.MAX_BYTES), file, cls)
 
     def describe(self, most: int | None = printout.MOST) -> str:
         """Returns the options, and the rule of the first `most` groups (None: of all)."""

@@ -30,7 +30,7 @@ def vet_for_fit(sample: Sample, options: Options) -> None:
         raise InputError(
             "{@rho:labels} needs {@labels}, and none came. Pass them, or {@rho:optimal}."
         )
-    if sample.labelled is not None and (options.rho == "labels" or options.fairness.error_rates):
+    if sample.labelled is not None and options.fits_on_labels:
         raise InputError("These options need {@labels} in every row. Drop the rows that have none.")
     options.fairness.vet(sample, options.goal)
     if sample.missing_rows or sample.missing_weight:

@@ -78,7 +78,7 @@ def warn_of_the_cutoff(sample: Sample, options: Options) -> None:
 def warn_of_ties(sample: Sample, options: Options, has_ramp: bool = True) -> None:
     """Warns if many rows have a score exactly at the cutoff."""
     scale = options.scale
-    cutoff = float(scale.score_at(np.array(scale.cutoff)))
+    cutoff = scale.cutoff_score
     rounding = sample.bucketing.rounding if sample.bucketing else 0.0
     least, most = cutoff - rounding, cutoff + rounding
     if not (share := _share_over(0.01, sample, lambda s: (least <= s) & (s <= most))):

@@ -119,8 +119,7 @@ class Scoring:
         return arrays
 
     def _weights_and_labels(self, weights: Any, y: Any) -> tuple[Any, Any]:
-        options = self._layer.options
-        labels = y if options.rho == "labels" or options.fairness.error_rates else None
+        labels = y if self._layer.options.fits_on_labels else None
         return self.place.part_of(weights, self.model), self.place.part_of(labels, self.model)
 
 

@@ -28,8 +28,7 @@ Step = Callable[[Any, Any, Any, bool], tf.Tensor]
 
 def needs_anchor(options: Options) -> bool:
     """Says whether SGD needs a value that only the exact search on all labels can give."""
-    is_on_labels = options.rho == "labels" or options.fairness.error_rates
-    return options.trains_by_sgd and isinstance(options.rho, str) and bool(is_on_labels)
+    return options.trains_by_sgd and isinstance(options.rho, str) and options.fits_on_labels
 
 
 def anchor_of(exact: Solution, sample: Sample, options: Options) -> float:

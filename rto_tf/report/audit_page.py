@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from rto_tf.core.measuring.rates import Rates
 from rto_tf.core.options import option_values
 from rto_tf.core.review.audit_result import Audit
@@ -50,7 +48,7 @@ def audit_page(audit: Audit, cover: Cover, frontier: Frontier | None) -> str:
         facts=figures.Facts.of(audit),
         panels=len(audit.groups) <= MOST_PANELS,
         rules={group: rule.in_words(k) for k, group in enumerate(audit.groups)},
-        cutoff=float(rule.scale.score_at(np.array(rule.scale.cutoff))),
+        cutoff=rule.scale.cutoff_score,
         caption=rule.caption,
         options={
             name: value

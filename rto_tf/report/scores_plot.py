@@ -116,7 +116,7 @@ def _limits(audit: Audit) -> tuple[float, float]:
 
 
 def _cutoff(axes: Axes, rule: Rule) -> None:
-    score = float(rule.scale.score_at(np.array(rule.scale.cutoff)))
+    score = rule.scale.cutoff_score
     axes.axvline(score, color=drawing.INK, linestyle=":", linewidth=1.2, label="Cutoff, before")
 
 

@@ -10,7 +10,7 @@ from rto_tf.core.measuring import bounds
 from rto_tf.core.sketch import Histogram
 from tests.support.data import ROOT
 from tests.support.golden import assert_holds
-from tests.support.limits import objections
+from tests.support.limits import judged, objections
 from tests.support.problems import biased_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::rto_tf.RTOWarning")
@@ -175,12 +175,7 @@ def simulate(seed, score_type):
     fit, held = draw(), draw()
     policy = rto_tf.fit(*fit, epsilon=random.choice([0, 0.02, 0.1]), score_type=score_type)
     true_gap = np.ptp([p @ policy.predict(values, np.full(40, k)) for k, p in enumerate(chances)])
-    on_fit, on_held = rto_tf.audit(policy, *fit), rto_tf.audit(policy, *held, held_out=True)
-    return (
-        true_gap <= on_fit.gap_bound,
-        true_gap <= on_held.gap_bound,
-        bool(objections(on_held, fit_audit=on_fit)),
-    )
+    return judged(policy, fit, held, true_gap)
 
 
 @pytest.mark.slow

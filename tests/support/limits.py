@@ -1,8 +1,19 @@
 """Limits, as the command and the component judge them."""
 
+import rto_tf
 from rto_tf.core.review.limits import unmet, verdicts
 
 
 def objections(audit, fit_audit=None, **limits):
     """Returns a sentence for each limit that is not met."""
     return list(map(str, unmet(verdicts(audit, fit_audit, **limits))))
+
+
+def judged(policy, fit, held, true_gap):
+    """Returns whether each bound held, and whether the held-out check refused a correct fit."""
+    on_fit, on_held = rto_tf.audit(policy, *fit), rto_tf.audit(policy, *held, held_out=True)
+    return (
+        true_gap <= on_fit.gap_bound,
+        true_gap <= on_held.gap_bound,
+        bool(objections(on_held, fit_audit=on_fit)),
+    )

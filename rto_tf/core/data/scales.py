@@ -106,6 +106,11 @@ class Scale(ABC):
         return self.cutoff
 
     @property
+    def cutoff_score(self) -> float:
+        """The cutoff in the model's own score units."""
+        return float(self.score_at(np.array(self.cutoff)))
+
+    @property
     def answers(self) -> tuple[str, str]:
         """What a reader calls the decisions 0 and 1."""
         return ("no", "yes") if self.favourable == "high" else ("clear", "flagged")
@@ -192,7 +197,19 @@ class Classification(Scale):
         cls._refuse("output_range", output_range, "whose predictions lie in [0, 1]")
 
 
-class Probability(Classification):
+class WithCutoff(Classification):
+    """Scores whose cutoff the user can set."""
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"cutoff": self.cutoff, "output_range": None}
+
+    def offset(self, gamma: float) -> float:
+        # γ/2 centres the ramp on the cutoff, so that t = 0 keeps the base model's rate.
+        return gamma / 2 - self.gain * self.cutoff
+
+
+class Probability(WithCutoff):
     """The chance of a yes, as the model sees it."""
 
     name: ClassVar[ScoreType] = "probability"
@@ -210,14 +227,6 @@ class Probability(Classification):
             )
         domain = (-math.inf, math.inf) if cls.logistic else (0.0, 1.0)
         return cls(domain=domain, cutoff=cutoff, gain=2.0)
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        return {"cutoff": self.cutoff, "output_range": None}
-
-    def offset(self, gamma: float) -> float:
-        # γ/2 centres the ramp on the cutoff, so that t = 0 keeps the base model's rate.
-        return gamma / 2 - self.gain * self.cutoff
 
     def are_two_scores(self, columns: Floats) -> bool:
         # The allowance is for a softmax in half precision.
@@ -296,7 +305,7 @@ class Margin(Classification):
         )
 
 
-class Points(Classification):
+class Points(WithCutoff):
     """Any bounded score, such as a credit score or a decile, with a cutoff in the same points.
 
     The rule is the one for probabilities, after the range is mapped onto [0, 1].
@@ -329,15 +338,8 @@ class Points(Classification):
         return cls(domain=(low, high), cutoff=cutoff, gain=2 / (high - low))
 
     @property
-    def settings(self) -> dict[str, Any]:
-        return {"cutoff": self.cutoff, "output_range": None}
-
-    @property
     def break_even(self) -> float:
         return (self.cutoff - self.domain[0]) / (self.domain[1] - self.domain[0])
-
-    def offset(self, gamma: float) -> float:
-        return gamma / 2 - self.gain * self.cutoff
 
     def advice(self, least: float, most: float) -> Message:
         return Message(

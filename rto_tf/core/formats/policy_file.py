@@ -76,12 +76,7 @@ def dumps(arguments: Mapping[str, Any]) -> str:
     return text
 
 
-def loads(
-    text: str | bytes,
-    source: str,
-    build: Callable[..., T],
-    arguments_of: Callable[[T], Mapping[str, Any]],
-) -> T:
+def loads(text: str | bytes, source: str, build: Callable[..., T]) -> T:
     """Returns `build(**arguments)` for the arguments in a file. `source` names it in errors."""
     with parsing(source, "policy file", "Restore it from a copy, or fit again."):
         fields = read_header(text, FORMAT, 2)
@@ -96,7 +91,7 @@ def loads(
             arguments["gamma"] = 0.05
         policy = build(**arguments, **_by_group(fields[_ENTRIES[version]]))
         # The sum is over checked values, not bytes, so a change of layout or encoding is harmless.
-        if fields["sha256"] not in (None, _checksum(_content(arguments_of(policy), version))):
+        if fields["sha256"] not in (None, _checksum(_content(vars(policy), version))):
             raise InputError(
                 'its values do not match its checksum (after editing on purpose, set "sha256" to '
                 "null)"

@@ -178,9 +178,8 @@ def _ratios(audit: Audit) -> str:
         each[0].ratio(audit.policy.options.scale)
         for each in (audit.evidence.compared_before, audit.evidence.compared)
     )
-    figures = ("none" if ratio is None else f"{ratio:.4g}" for ratio in (before, after))
     title = audit.evidence.compared[0].title
-    return "Ratio in {}s: {} before, {} after".format(title, *figures)
+    return f"Ratio in {title}s: {figure(before)} before, {figure(after)} after"
 
 
 def _changes(before: Measurement, after: Measurement, with_gap: bool) -> Iterator[str]:

@@ -76,9 +76,7 @@ def terms_for(options: Options, are_scores: bool, confidence: Any, min_share: An
     if not scale.decides:
         subject = "predicted values"
     elif are_scores:
-        subject = decisions_by(
-            f"a score above {float(scale.score_at(np.array(scale.cutoff))):g}", options
-        )
+        subject = decisions_by(f"a score above {scale.cutoff_score:g}", options)
     return Terms(
         scale=scale,
         subject=subject,

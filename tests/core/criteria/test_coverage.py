@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import rto_tf
-from tests.support.limits import objections
+from tests.support.limits import judged
 
 pytestmark = pytest.mark.filterwarnings("ignore::rto_tf.RTOWarning")
 
@@ -54,12 +54,7 @@ def simulate(seed, criterion):
     options = {"criterion": criterion, "score_type": "regression" if is_curve else "probability"}
     policy = rto_tf.fit(*fit[:2], labels=fit[2], epsilon=random.choice([0, 0.02, 0.1]), **options)
     gap = true_gap(policy, values, chances, positives)
-    on_fit, on_held = rto_tf.audit(policy, *fit), rto_tf.audit(policy, *held, held_out=True)
-    return (
-        gap <= on_fit.gap_bound,
-        gap <= on_held.gap_bound,
-        bool(objections(on_held, fit_audit=on_fit)),
-    )
+    return judged(policy, fit, held, gap)
 
 
 @pytest.mark.slow
