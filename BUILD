@@ -56,7 +56,7 @@ py_library(
         "quick_test",
         ":rto_tf",
         [
-            "tests/core/test_policy.py",
+            "tests/policy/test_policy.py",
             "tests/report/test_plots.py",
         ],
         [],

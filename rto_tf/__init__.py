@@ -12,47 +12,47 @@ from rto_tf.version import VERSION
 __version__ = VERSION
 
 _HOMES = {
-    "Audit": "core.review.audit_result",
-    "Changes": "core.review.compare_result",
-    "Frontier": "core.review.frontier_result",
-    "Measurement": "core.review.measurement",
-    "Policy": "core.policy",
+    "Audit": "review.audit_result",
+    "Changes": "review.compare_result",
+    "Frontier": "review.frontier_result",
+    "Measurement": "review.measurement",
+    "Policy": "policy.policy",
     "RTOLayer": "layers.layer",
-    "RTOWarning": "core.messages",
+    "RTOWarning": "base.messages",
     "Report": "report.page",
-    "Sketch": "core.sketch",
-    "Verdict": "core.review.verdict",
+    "Sketch": "policy.sketch",
+    "Verdict": "review.verdict",
     "append_to_model": "model.append",
     "append_to_saved_model": "serving.append",
-    "audit": "core.review.audit",
-    "audit_sketch": "core.review.audit",
-    "compare": "core.review.compare",
+    "audit": "review.audit",
+    "audit_sketch": "review.audit",
+    "compare": "review.compare",
     "fit": "fitting",
     "fit_sketch": "fitting",
-    "frontier": "core.review.frontier",
-    "measure": "core.review.measure",
+    "frontier": "review.frontier",
+    "measure": "review.measure",
 }
 __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
-    from rto_tf.core.messages import RTOWarning as RTOWarning
-    from rto_tf.core.policy import Policy as Policy
-    from rto_tf.core.review.audit import audit as audit
-    from rto_tf.core.review.audit import audit_sketch as audit_sketch
-    from rto_tf.core.review.audit_result import Audit as Audit
-    from rto_tf.core.review.compare import compare as compare
-    from rto_tf.core.review.compare_result import Changes as Changes
-    from rto_tf.core.review.frontier import frontier as frontier
-    from rto_tf.core.review.frontier_result import Frontier as Frontier
-    from rto_tf.core.review.measure import measure as measure
-    from rto_tf.core.review.measurement import Measurement as Measurement
-    from rto_tf.core.review.verdict import Verdict as Verdict
-    from rto_tf.core.sketch import Sketch as Sketch
+    from rto_tf.base.messages import RTOWarning as RTOWarning
     from rto_tf.fitting import fit as fit
     from rto_tf.fitting import fit_sketch as fit_sketch
     from rto_tf.layers.layer import RTOLayer as RTOLayer
     from rto_tf.model.append import append_to_model as append_to_model
+    from rto_tf.policy.policy import Policy as Policy
+    from rto_tf.policy.sketch import Sketch as Sketch
     from rto_tf.report.page import Report as Report
+    from rto_tf.review.audit import audit as audit
+    from rto_tf.review.audit import audit_sketch as audit_sketch
+    from rto_tf.review.audit_result import Audit as Audit
+    from rto_tf.review.compare import compare as compare
+    from rto_tf.review.compare_result import Changes as Changes
+    from rto_tf.review.frontier import frontier as frontier
+    from rto_tf.review.frontier_result import Frontier as Frontier
+    from rto_tf.review.measure import measure as measure
+    from rto_tf.review.measurement import Measurement as Measurement
+    from rto_tf.review.verdict import Verdict as Verdict
     from rto_tf.serving.append import append_to_saved_model as append_to_saved_model
 
 

@@ -3,15 +3,16 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rto_tf.core.batches import with_people
-from rto_tf.core.checks import check_seed
-from rto_tf.core.data.groups import read_feature_names, read_groups
-from rto_tf.core.data.sample import Sample, read_sample, require_rows
-from rto_tf.core.data.scales import Favourable, ScoreType
-from rto_tf.core.fitting import policy_for, warn_if_coarse
-from rto_tf.core.messages import Message
-from rto_tf.core.metadata import Note
-from rto_tf.core.options import (
+from rto_tf.base.checks import check_seed
+from rto_tf.base.messages import Message
+from rto_tf.base.types import ArrayLike
+from rto_tf.data.groups import read_feature_names, read_groups
+from rto_tf.data.sample import Sample, read_sample, require_rows
+from rto_tf.data.scales import Favourable, ScoreType
+from rto_tf.policy.batches import with_people
+from rto_tf.policy.fitter import policy_for, warn_if_coarse
+from rto_tf.policy.metadata import Note
+from rto_tf.policy.options import (
     Options,
     Solver,
     UnknownGroup,
@@ -20,11 +21,10 @@ from rto_tf.core.options import (
     options_among,
     options_named,
 )
-from rto_tf.core.policy import Policy
-from rto_tf.core.sketch import Sketch, check_sketch
-from rto_tf.core.solvers.problem import RhoRule
-from rto_tf.core.types import ArrayLike
-from rto_tf.core.validation import validate_fit
+from rto_tf.policy.policy import Policy
+from rto_tf.policy.sketch import Sketch, check_sketch
+from rto_tf.policy.validation import validate_fit
+from rto_tf.solvers.problem import RhoRule
 
 
 def fit(

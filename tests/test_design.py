@@ -13,42 +13,32 @@ import pytest
 import rto_tf
 from rto_tf.beam import BuildSketch
 from rto_tf.cli.main import COMMANDS
-from rto_tf.core.explanation import Explanation
-from rto_tf.core.options import OPTION_NAMES, Options
-from rto_tf.core.review.audit_result import GroupAudit
-from rto_tf.core.review.frontier_result import FrontierPoint
-from rto_tf.core.review.measurement import GroupMeasurement
 from rto_tf.model.fair_model import FairModel
+from rto_tf.policy.explanation import Explanation
+from rto_tf.policy.options import OPTION_NAMES, Options
+from rto_tf.review.audit_result import GroupAudit
+from rto_tf.review.frontier_result import FrontierPoint
+from rto_tf.review.measurement import GroupMeasurement
 from rto_tf.sklearn import RTOClassifier, RTORegressor
 from tests.support import docs
 from tests.support.data import ROOT
 
 # Each part imports only those on the lines above its own. "rto_tf" is the public names.
 PARTS = [
-    ["core", "keras_names", "version"],
+    ["base", "keras_names", "version"],
+    ["data"],
+    ["rules", "stats"],
+    ["solvers"],
+    ["buckets"],
+    ["policy"],
+    ["review"],
     ["graph", "report", "beam"],
     ["layers", "serving"],
     ["model", "fitting"],
     ["rto_tf", "sklearn"],
-    ["cli", "tfx_components"],
+    ["cli", "core", "tfx_components"],
 ]
-CORE = [
-    ["types", "frozen"],
-    ["messages"],
-    ["checks", "files"],
-    ["data", "prefixes"],
-    ["rules", "stats", "frames", "metadata", "fitted_on"],
-    ["solvers"],
-    ["criteria", "histograms"],
-    ["options"],
-    ["formats"],
-    ["printout", "sketch", "validation_scores"],
-    ["explanation"],
-    ["policy"],
-    ["validation", "attachments"],
-    ["fitting"],
-    ["batches", "review"],
-]
+WITHOUT_TENSORFLOW = ["base", "data", "rules", "stats", "solvers", "buckets", "policy", "review"]
 
 
 @pytest.fixture(scope="module")
@@ -69,28 +59,25 @@ def imports():
     return found
 
 
-def by_part(imports, prefix=""):
-    """Returns what each part imports. Another package goes by its name after a colon."""
+def part_of(module):
+    """Returns a module's part. Another package goes by its name after a colon."""
+    package, _, rest = module.partition(".")
+    if package == "rto_tf":
+        return rest.partition(".")[0] or package
+    return package if package == "tfx_components" else f":{package}"
 
-    def part_of(module):
-        package, inner, *_ = *module.removeprefix(prefix).split("."), ""
-        if package == "rto_tf" or module.startswith(("tfx_components", prefix or "?")):
-            return inner if package == "rto_tf" and inner else package
-        return f":{package}"
 
-    found = {}
+def by_part(imports):
+    """Returns the other parts that each part imports."""
+    used = {part_of(name): set() for name in imports}
     for name, modules in imports.items():
-        if name.startswith(prefix):
-            found.setdefault(part_of(name), set()).update(
-                {*map(part_of, modules)} - {part_of(name)}
-            )
-    return found
+        used[part_of(name)] |= {*map(part_of, modules)} - {part_of(name)}
+    return used
 
 
-@pytest.mark.parametrize(("order", "prefix"), [(PARTS, ""), (CORE, "rto_tf.core.")])
-def test_imports_run_one_way(imports, order, prefix):
-    levels = {part: level for level, parts in enumerate(order) for part in parts}
-    for part, used in by_part(imports, prefix).items():
+def test_imports_run_one_way(imports):
+    levels = {part: level for level, parts in enumerate(PARTS) for part in parts}
+    for part, used in by_part(imports).items():
         assert [name for name in used if levels.get(name, -1) >= levels[part]] == [], part
         assert not used & {":benchmarks", ":examples", ":tests"}
 
@@ -103,8 +90,9 @@ def test_no_imports_run_in_a_circle(imports):
     assert len(list(graphlib.TopologicalSorter(imports).static_order())) > len(imports)
 
 
-def test_the_core_needs_few_packages(imports):
-    packages = {name[1:] for name in by_part(imports)["core"]} - sys.stdlib_module_names
+def test_fitting_and_reviewing_need_few_packages(imports):
+    used = set().union(*map(by_part(imports).get, WITHOUT_TENSORFLOW))
+    packages = {name[1:] for name in used if name.startswith(":")} - sys.stdlib_module_names
     # The last two load only for `to_frame`, and for a path that is a URL.
     assert packages == {"numpy", "scipy", "siphashc", "narwhals", "pandas", "tensorflow"}
 

@@ -7,7 +7,7 @@ import pytest
 
 import rto_tf
 from rto_tf.beam import BuildSketch
-from rto_tf.core.fitted_on import FittedOn
+from rto_tf.policy.fitted_on import FittedOn
 from rto_tf.sklearn import RTOClassifier, RTORegressor
 
 PUBLIC = [

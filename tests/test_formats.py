@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import rto_tf
 from rto_tf import Policy, Sketch
-from rto_tf.core.attachments import attachments_in
+from rto_tf.policy.attachments import attachments_in
 from rto_tf.serving.session import Session
 from tests.support import fuzz
 from tests.support.golden import GOLDEN, assert_holds
@@ -286,7 +286,7 @@ def test_a_sketch_with_a_wrong_header_under_a_right_checksum_is_refused_or_usabl
         try:
             sketch = Sketch.from_bytes(body + hashlib.sha256(body).digest())
             assert len(rto_tf.fit_sketch(sketch, cutoff=500).thresholds) == 2
-        except rto_tf.core.messages.InputError:
+        except rto_tf.base.messages.InputError:
             refused += 1
     assert refused > 200
 

@@ -37,7 +37,7 @@ from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils import estimator_checks
 
 import rto_tf
-from rto_tf.core.options import OPTION_NAMES, Options
+from rto_tf.policy.options import OPTION_NAMES, Options
 from rto_tf.sklearn import RTOClassifier, RTORegressor
 from tests.support.golden import GOLDEN
 from tests.support.problems import group_rates

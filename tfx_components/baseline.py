@@ -15,11 +15,11 @@ from tfx.components.evaluator import constants
 from tfx.types import Artifact, standard_artifacts
 from tfx.utils import io_utils, path_utils
 
-from rto_tf.core.attachments import Attachment, attachments_in
-from rto_tf.core.messages import InputError
-from rto_tf.core.policy import Policy
-from rto_tf.core.review.audit_result import Audit
-from rto_tf.core.review.compare import (
+from rto_tf.base.messages import InputError
+from rto_tf.policy.attachments import Attachment, attachments_in
+from rto_tf.policy.policy import Policy
+from rto_tf.review.audit_result import Audit
+from rto_tf.review.compare import (
     ChangeSums,
     change_sums,
     changes_of,
@@ -27,7 +27,7 @@ from rto_tf.core.review.compare import (
     groups_under,
     total_of,
 )
-from rto_tf.core.review.compare_result import Changes
+from rto_tf.review.compare_result import Changes
 from tfx_components import scoring
 from tfx_components.artifacts import BASE_MODEL_URI
 from tfx_components.evaluation import same_path

@@ -12,10 +12,10 @@ from tfx.components.util.model_utils import is_model_blessed
 from tfx.types import Artifact
 from tfx.utils import io_utils
 
-from rto_tf.core.messages import InputError, Message
-from rto_tf.core.review.audit_result import Audit
-from rto_tf.core.review.compare_result import Changes
-from rto_tf.core.review.verdict import MIN_COMPARED_SHARE, Limit, Verdict
+from rto_tf.base.messages import InputError, Message
+from rto_tf.review.audit_result import Audit
+from rto_tf.review.compare_result import Changes
+from rto_tf.review.verdict import MIN_COMPARED_SHARE, Limit, Verdict
 from tfx_components.audits import Audits
 from tfx_components.evaluation import same_path
 

@@ -12,18 +12,18 @@ from tfx.dsl.components.base.base_beam_component import BaseBeamComponent
 from tfx.dsl.components.base.executor_spec import BeamExecutorSpec
 from tfx.orchestration.data_types import RuntimeParameter
 
-from rto_tf.core.attachments import read_score_column
-from rto_tf.core.checks import check_choice, check_seed
-from rto_tf.core.data.groups import check_within
-from rto_tf.core.data.scales import Favourable, ScoreType, reading_scale
-from rto_tf.core.messages import InputError
-from rto_tf.core.metadata import Note
-from rto_tf.core.options import Options, Solver, UnknownGroup, check_solver, options_among
-from rto_tf.core.prefixes import DEFAULT_PREFIX, check_prefix
-from rto_tf.core.review.verdict import MIN_COMPARED_SHARE, check_limits
-from rto_tf.core.solvers.problem import RhoRule
+from rto_tf.base.checks import check_choice, check_seed
+from rto_tf.base.messages import InputError
+from rto_tf.data.groups import check_within
+from rto_tf.data.scales import Favourable, ScoreType, reading_scale
+from rto_tf.policy.attachments import read_score_column
+from rto_tf.policy.metadata import Note
+from rto_tf.policy.options import Options, Solver, UnknownGroup, check_solver, options_among
+from rto_tf.policy.prefixes import DEFAULT_PREFIX, check_prefix
+from rto_tf.review.verdict import MIN_COMPARED_SHARE, check_limits
 from rto_tf.serving.features import read_feature_dtypes
 from rto_tf.serving.wrapper import Mode
+from rto_tf.solvers.problem import RhoRule
 from tfx_components import spec
 from tfx_components.eval_config import feature_names
 from tfx_components.executor import Executor

@@ -9,12 +9,12 @@ from typing import Any
 
 import tensorflow_model_analysis as tfma
 
-from rto_tf.core.attachments import read_score_column
-from rto_tf.core.data.groups import read_feature_names
-from rto_tf.core.data.scales import ScoreType, reading_scale
-from rto_tf.core.messages import InputError
-from rto_tf.core.options import Options
-from rto_tf.core.sketch import Sketch
+from rto_tf.base.messages import InputError
+from rto_tf.data.groups import read_feature_names
+from rto_tf.data.scales import ScoreType, reading_scale
+from rto_tf.policy.attachments import read_score_column
+from rto_tf.policy.options import Options
+from rto_tf.policy.sketch import Sketch
 
 HISTOGRAM = "rto_histogram"
 ROWS = "rto_rows"

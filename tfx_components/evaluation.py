@@ -10,10 +10,10 @@ import tensorflow_model_analysis as tfma
 from google.protobuf import json_format, message
 from tensorflow_model_analysis.proto import config_pb2
 
-from rto_tf.core.files import is_url
-from rto_tf.core.messages import InputError, listing
-from rto_tf.core.options import Options
-from rto_tf.core.sketch import Sketch
+from rto_tf.base.files import is_url
+from rto_tf.base.messages import InputError, listing
+from rto_tf.policy.options import Options
+from rto_tf.policy.sketch import Sketch
 from rto_tf.serving.session import DEFAULT_SIGNATURE
 from tfx_components import eval_config
 from tfx_components.eval_config import ConfigLine

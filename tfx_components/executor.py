@@ -12,14 +12,14 @@ from tfx.types.artifact_utils import get_single_instance
 from tfx.utils import io_utils, path_utils
 
 import rto_tf
-from rto_tf.core.messages import InputError
-from rto_tf.core.options import options_among
-from rto_tf.core.prefixes import POLICY_FILE
-from rto_tf.core.review.frontier import frontier_around
-from rto_tf.core.review.verdict import Verdict, check_limits
+from rto_tf.base.messages import InputError
 from rto_tf.fitting import fit_sample
+from rto_tf.policy.options import options_among
+from rto_tf.policy.prefixes import POLICY_FILE
 from rto_tf.report.page import page_of
 from rto_tf.report.pages import Cover
+from rto_tf.review.frontier import frontier_around
+from rto_tf.review.verdict import Verdict, check_limits
 from tfx_components import artifacts, blessing, spec
 from tfx_components.audits import Audits, fit_rows, run_audits
 from tfx_components.baseline import changes_from, read_baseline

@@ -6,8 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from rto_tf.core.messages import InputError, Message
-from rto_tf.core.policy import Policy
+from rto_tf.base.messages import InputError, Message
+from rto_tf.policy.policy import Policy
 from rto_tf.serving.append import Appended, append_policy
 from rto_tf.serving.parsers import example_inputs
 from rto_tf.serving.scores import read_score_outputs

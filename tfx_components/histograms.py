@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from rto_tf.core.data.groups import Groups, parts_of, read_groups
-from rto_tf.core.data.regrouping import Regrouping
-from rto_tf.core.data.scales import ROUNDING, Scale
-from rto_tf.core.messages import InputError, Message, shown, warn
-from rto_tf.core.options import Options
-from rto_tf.core.sketch import Histogram, Sketch
-from rto_tf.core.types import Floats, Group
+from rto_tf.base.messages import InputError, Message, shown, warn
+from rto_tf.base.types import Floats, Group
+from rto_tf.data.groups import Groups, parts_of, read_groups
+from rto_tf.data.regrouping import Regrouping
+from rto_tf.data.scales import ROUNDING, Scale
+from rto_tf.policy.options import Options
+from rto_tf.policy.sketch import Histogram, Sketch
 from tfx_components import eval_config
 from tfx_components.eval_config import BUCKETS, PROBABILITY_RANGE, ConfigLine
 from tfx_components.slices import Plot, PlotKey, Slice

@@ -21,16 +21,16 @@ from tensorflow_model_analysis.metrics.metric_util import prepare_labels_and_pre
 from tfx.components.util import tfxio_utils
 from tfx.utils import io_utils
 
+from rto_tf.base.messages import InputError
+from rto_tf.base.types import Floats
 from rto_tf.beam import BuildSketch, one_value_a_row
-from rto_tf.core.data.groups import Groups, parts_of, read_groups
-from rto_tf.core.data.inputs import read_scores
-from rto_tf.core.data.sample import Sample, read_sample
-from rto_tf.core.data.values import is_missing
-from rto_tf.core.histograms.reservoir import Reservoir
-from rto_tf.core.messages import InputError
-from rto_tf.core.options import Options
-from rto_tf.core.sketch import Sketch
-from rto_tf.core.types import Floats
+from rto_tf.buckets.reservoir import Reservoir
+from rto_tf.data.groups import Groups, parts_of, read_groups
+from rto_tf.data.inputs import read_scores
+from rto_tf.data.sample import Sample, read_sample
+from rto_tf.data.values import is_missing
+from rto_tf.policy.options import Options
+from rto_tf.policy.sketch import Sketch
 from rto_tf.serving.session import dense_specs
 from rto_tf.serving.source import open_source
 from tfx_components.eval_config import BUCKETS

@@ -11,8 +11,8 @@ import numpy as np
 import tensorflow as tf
 from tensorflow_model_analysis.proto.metrics_for_slice_pb2 import MetricsForSlice, PlotsForSlice
 
-from rto_tf.core.messages import InputError, shown
-from rto_tf.core.types import Floats
+from rto_tf.base.messages import InputError, shown
+from rto_tf.base.types import Floats
 from tfx_components import eval_config
 
 

@@ -16,9 +16,9 @@ from tfx.orchestration.data_types import RuntimeParameter
 from tfx.types import ComponentSpec, standard_artifacts
 from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 
-from rto_tf.core.messages import InputError
-from rto_tf.core.options import DECLARATIONS, Form, Options, options_stored
-from rto_tf.core.review.verdict import LIMITS
+from rto_tf.base.messages import InputError
+from rto_tf.policy.options import DECLARATIONS, Form, Options, options_stored
+from rto_tf.review.verdict import LIMITS
 from tfx_components.artifacts import PolicyArtifact, ReportArtifact
 
 FIT_SPLIT = "eval"

@@ -12,7 +12,7 @@ from tfx.proto import example_gen_pb2
 from tfx.types import Artifact, artifact_utils
 from tfx.utils import io_utils
 
-from rto_tf.core.messages import InputError, Message
+from rto_tf.base.messages import InputError, Message
 from rto_tf.serving.features import Traffic, dtypes_in
 from rto_tf.serving.parsers import example_inputs
 from rto_tf.serving.session import Request

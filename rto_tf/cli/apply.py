@@ -7,20 +7,20 @@ from typing import Any
 import click
 import numpy as np
 
+from rto_tf.base.messages import InputError, Message, silenced, warn
 from rto_tf.cli import flags
 from rto_tf.cli.roles import Reading, Roles
 from rto_tf.cli.scored import Batch, Scored, open_scored
 from rto_tf.cli.tables import writer
 from rto_tf.cli.tables.arrow import Columns
 from rto_tf.cli.written_gap import WrittenGap
-from rto_tf.core.data.columns import Coded
-from rto_tf.core.data.outcomes import numbered
-from rto_tf.core.data.scales import Scale
-from rto_tf.core.messages import InputError, Message, silenced, warn
-from rto_tf.core.policy import Policy, UnknownGroupWarning
-from rto_tf.core.prefixes import DEFAULT_PREFIX, check_prefix
-from rto_tf.core.printout import group_label
-from rto_tf.core.rules.draws import before_the_draw, decisions
+from rto_tf.data.columns import Coded
+from rto_tf.data.outcomes import numbered
+from rto_tf.data.scales import Scale
+from rto_tf.policy.policy import Policy, UnknownGroupWarning
+from rto_tf.policy.prefixes import DEFAULT_PREFIX, check_prefix
+from rto_tf.policy.printout import group_label
+from rto_tf.rules.draws import before_the_draw, decisions
 
 # So many rows seldom get one answer by chance.
 _MANY_ROWS = 20

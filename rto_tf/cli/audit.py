@@ -5,21 +5,21 @@ from typing import Any
 
 import click
 
+from rto_tf.base.checks import check_confidence
+from rto_tf.base.messages import InputError, warn
 from rto_tf.cli import flags, option_flags, verdicts
 from rto_tf.cli.evidence import Recorded, command_line, evidence_of, file_in_words, print_answers
 from rto_tf.cli.roles import Reading, Roles
 from rto_tf.cli.scored import Scored, open_scored
-from rto_tf.core.checks import check_confidence
-from rto_tf.core.data.regrouping import Regrouping
-from rto_tf.core.messages import InputError, warn
-from rto_tf.core.policy import Policy
-from rto_tf.core.review.audit import audit_sample, sums_by
-from rto_tf.core.review.audit_result import Audit
-from rto_tf.core.review.changes import PairedSums, outcomes_under, paired_sums
-from rto_tf.core.review.frontier import frontier_around
-from rto_tf.core.review.measure import added
-from rto_tf.core.review.verdict import check_limits
-from rto_tf.core.stats.sums import Outcomes
+from rto_tf.data.regrouping import Regrouping
+from rto_tf.policy.policy import Policy
+from rto_tf.review.audit import audit_sample, sums_by
+from rto_tf.review.audit_result import Audit
+from rto_tf.review.changes import PairedSums, outcomes_under, paired_sums
+from rto_tf.review.frontier import frontier_around
+from rto_tf.review.measure import added
+from rto_tf.review.verdict import check_limits
+from rto_tf.stats.sums import Outcomes
 
 _LIMITS = ("max_gap", "min_ratio", "max_accuracy_drop", "max_error_increase", "min_compared_share")
 

@@ -7,21 +7,21 @@ from typing import Any
 
 import click
 
+from rto_tf.base.checks import check_confidence
+from rto_tf.base.messages import InputError
 from rto_tf.cli import flags, verdicts
 from rto_tf.cli.keys import check_keys
 from rto_tf.cli.roles import Reading, Roles
 from rto_tf.cli.scored import Scored, open_scored
-from rto_tf.core.checks import check_confidence
-from rto_tf.core.messages import InputError
-from rto_tf.core.policy import Policy
-from rto_tf.core.review.compare import (
+from rto_tf.policy.policy import Policy
+from rto_tf.review.compare import (
     ChangeSums,
     change_sums,
     changes_of,
     check_comparable,
     total_of,
 )
-from rto_tf.core.review.verdict import check_limits
+from rto_tf.review.verdict import check_limits
 
 _POLICY = click.Path(exists=True, path_type=Path)
 

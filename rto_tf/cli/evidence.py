@@ -7,10 +7,10 @@ from pathlib import Path
 
 import click
 
+from rto_tf.base.messages import listing
 from rto_tf.cli.names import yes_or_no
 from rto_tf.cli.roles import Reading, Roles
 from rto_tf.cli.scored import Scored
-from rto_tf.core.messages import listing
 
 _ARGUMENTS = "rto_tf.arguments"
 

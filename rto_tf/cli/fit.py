@@ -5,14 +5,14 @@ from typing import Any, get_args
 
 import click
 
+from rto_tf.base.messages import Message, warn
 from rto_tf.cli import flags, option_flags, verdicts
 from rto_tf.cli.roles import Reading
 from rto_tf.cli.scored import open_scored
-from rto_tf.core.batches import with_people
-from rto_tf.core.fitting import warn_if_coarse
-from rto_tf.core.messages import Message, warn
-from rto_tf.core.options import Solver, check_solver
 from rto_tf.fitting import fit_sample
+from rto_tf.policy.batches import with_people
+from rto_tf.policy.fitter import warn_if_coarse
+from rto_tf.policy.options import Solver, check_solver
 
 
 @click.command()

@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
-from rto_tf.core.messages import InputError
-from rto_tf.core.policy import Policy
-from rto_tf.core.prefixes import prefixes_in
+from rto_tf.base.messages import InputError
+from rto_tf.policy.policy import Policy
+from rto_tf.policy.prefixes import prefixes_in
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, path_type=Path)

@@ -6,14 +6,14 @@ from typing import Any
 
 import click
 
+from rto_tf.base.messages import InputError
 from rto_tf.cli import flags, option_flags
 from rto_tf.cli.roles import Reading
 from rto_tf.cli.scored import open_scored
-from rto_tf.core.data.sample import Sample
-from rto_tf.core.messages import InputError
-from rto_tf.core.options import FRONTIER_VARIES
-from rto_tf.core.policy import Policy
-from rto_tf.core.review.frontier import frontier_of
+from rto_tf.data.sample import Sample
+from rto_tf.policy.options import FRONTIER_VARIES
+from rto_tf.policy.policy import Policy
+from rto_tf.review.frontier import frontier_of
 
 
 @click.command()

@@ -1,8 +1,8 @@
 """Warns of keys that would not give each row a repeatable draw of its own."""
 
+from rto_tf.base.messages import warn
 from rto_tf.cli.tables.columns import MISSING_MARKS, Wanted
 from rto_tf.cli.tables.staged import Staged
-from rto_tf.core.messages import warn
 
 # So few keys, over so many rows each, are a category and no id.
 _FEW_KEYS = 10

@@ -10,23 +10,23 @@ from typing import Any, get_args
 import click
 import numpy as np
 
+from rto_tf.base.messages import InputError, warn
+from rto_tf.base.types import Floats
+from rto_tf.buckets.summary import Summary
 from rto_tf.cli import flags, option_flags, verdicts
 from rto_tf.cli.evidence import Recorded, command_line, evidence_of, print_answers
 from rto_tf.cli.roles import Reading, Roles
 from rto_tf.cli.scored import MAX_EXACT_ROWS, Batch, Scored, open_scored
-from rto_tf.core.criteria import CRITERIA
-from rto_tf.core.data.answers import are_counts
-from rto_tf.core.data.sample import Sample, members_of
-from rto_tf.core.data.scales import LARGEST
-from rto_tf.core.histograms.summary import Summary
-from rto_tf.core.messages import InputError, warn
-from rto_tf.core.options import DECLARATIONS, Options
-from rto_tf.core.review.measure import Meter, Tallies, added, at_the_median, decisions_by, terms_for
-from rto_tf.core.review.measurement import Measurement
-from rto_tf.core.review.periods import Every, Log, start_of
-from rto_tf.core.review.predicted import in_order
-from rto_tf.core.review.verdict import check_limits
-from rto_tf.core.types import Floats
+from rto_tf.data.answers import are_counts
+from rto_tf.data.sample import Sample, members_of
+from rto_tf.data.scales import LARGEST
+from rto_tf.policy.criteria import CRITERIA
+from rto_tf.policy.options import DECLARATIONS, Options
+from rto_tf.review.measure import Meter, Tallies, added, at_the_median, decisions_by, terms_for
+from rto_tf.review.measurement import Measurement
+from rto_tf.review.periods import Every, Log, start_of
+from rto_tf.review.predicted import in_order
+from rto_tf.review.verdict import check_limits
 
 # Until the median is known, any score is accepted.
 _ANY_SCORE = {"score_type": "points", "score_range": (-LARGEST, LARGEST), "cutoff": 0.0}

@@ -7,13 +7,13 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from rto_tf.base.messages import InputError, Message, warn
 from rto_tf.cli.tables.columns import MISSING_MARKS, Spelling, Wanted
 from rto_tf.cli.tables.numbers import is_real
 from rto_tf.cli.tables.staged import Staged
-from rto_tf.core.data.answers import check_positives, is_not_known
-from rto_tf.core.data.outcomes import classes_of
-from rto_tf.core.data.values import appearance
-from rto_tf.core.messages import InputError, Message, warn
+from rto_tf.data.answers import check_positives, is_not_known
+from rto_tf.data.outcomes import classes_of
+from rto_tf.data.values import appearance
 
 _BOOLEANS = {"true": "1", "false": "0", "": ""}
 

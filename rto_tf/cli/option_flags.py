@@ -1,4 +1,4 @@
-"""The flags that stand for the options of a fit. Unless given, an option has core's default."""
+"""The flags that stand for the options of a fit. One that is not given keeps its default."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -7,10 +7,10 @@ from typing import Any
 import click
 import numpy as np
 
+from rto_tf.base.messages import InputError
 from rto_tf.cli.flags import pairs
 from rto_tf.cli.roles import check_score_count
-from rto_tf.core.messages import InputError
-from rto_tf.core.options import DECLARATIONS, Declaration, Form, Options, options_among
+from rto_tf.policy.options import DECLARATIONS, Declaration, Form, Options, options_among
 
 
 def _number_or_word(value: str) -> float | str:

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from rto_tf.base.messages import InputError, Message
 from rto_tf.cli.tables.columns import Wanted
 from rto_tf.cli.tables.table import fold
-from rto_tf.core.data.regrouping import NO_REGROUPING, Regrouping
-from rto_tf.core.messages import InputError, Message
-from rto_tf.core.options import Options
-from rto_tf.core.policy import Policy
+from rto_tf.data.regrouping import NO_REGROUPING, Regrouping
+from rto_tf.policy.options import Options
+from rto_tf.policy.policy import Policy
 
 _WORD = re.compile(r"[^\W\d]+|\d+")
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from rto_tf.base.messages import InputError, Message
 from rto_tf.cli.keys import check_keys
 from rto_tf.cli.names import class_values, feature_dtype, group_values, yes_or_no
 from rto_tf.cli.roles import Reading, Roles
@@ -19,15 +20,14 @@ from rto_tf.cli.tables.opening import open_table
 from rto_tf.cli.tables.spool import Keys
 from rto_tf.cli.tables.staged import Staged
 from rto_tf.cli.tables.workspace import workspace
-from rto_tf.core.batches import sample_to_audit, sample_to_fit
-from rto_tf.core.data.columns import Coded
-from rto_tf.core.data.groups import parts_of, read_groups
-from rto_tf.core.data.sample import Sample, read_sample
-from rto_tf.core.data.scales import LARGEST, SUM_SLACK
-from rto_tf.core.messages import InputError, Message
-from rto_tf.core.options import Options
-from rto_tf.core.policy import Policy
-from rto_tf.core.review.predicted import check_class_labels, class_names
+from rto_tf.data.columns import Coded
+from rto_tf.data.groups import parts_of, read_groups
+from rto_tf.data.sample import Sample, read_sample
+from rto_tf.data.scales import LARGEST, SUM_SLACK
+from rto_tf.policy.batches import sample_to_audit, sample_to_fit
+from rto_tf.policy.options import Options
+from rto_tf.policy.policy import Policy
+from rto_tf.review.predicted import check_class_labels, class_names
 
 # A longer file is read in batches, more than once, so that memory does not grow with it.
 MAX_EXACT_ROWS = 2_000_000

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import click
 
+from rto_tf.base.messages import listing
 from rto_tf.cli import flags
-from rto_tf.core.attachments import Attachment, attachments_in
-from rto_tf.core.messages import listing
-from rto_tf.core.policy import Policy
+from rto_tf.policy.attachments import Attachment, attachments_in
+from rto_tf.policy.policy import Policy
 
 
 @click.command()

@@ -8,17 +8,17 @@ from typing import Any
 
 import click
 
+from rto_tf.base import files
+from rto_tf.base.messages import InputError
 from rto_tf.cli import flags, option_flags
 from rto_tf.cli.wording import in_flags
-from rto_tf.core import files
-from rto_tf.core.messages import InputError
-from rto_tf.core.metadata import Note, read_metadata
-from rto_tf.core.review.audit_result import Audit
-from rto_tf.core.review.compare_result import Changes
-from rto_tf.core.review.frontier_result import Frontier
-from rto_tf.core.review.measurement import Measurement
-from rto_tf.core.review.periods import Log
-from rto_tf.core.review.verdict import MIN_COMPARED_SHARE, Verdict
+from rto_tf.policy.metadata import Note, read_metadata
+from rto_tf.review.audit_result import Audit
+from rto_tf.review.compare_result import Changes
+from rto_tf.review.frontier_result import Frontier
+from rto_tf.review.measurement import Measurement
+from rto_tf.review.periods import Log
+from rto_tf.review.verdict import MIN_COMPARED_SHARE, Verdict
 
 max_gap = click.option(
     "--max-gap", type=float, help="Exit with 1 if the gap's upper bound is over this."

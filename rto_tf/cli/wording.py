@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rto_tf.core.messages import Wording
+from rto_tf.base.messages import Wording
 
 # Each argument whose flag is not just its name with hyphens.
 _FLAGS = {

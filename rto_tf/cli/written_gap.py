@@ -5,20 +5,20 @@ import dataclasses
 import click
 import numpy as np
 
+from rto_tf.base.messages import Message, warn
 from rto_tf.cli.scored import Batch, Scored
 from rto_tf.cli.tables.columns import Wanted
 from rto_tf.cli.wording import in_flags
-from rto_tf.core.data.sample import kept_rows, read_sample
-from rto_tf.core.messages import Message, warn
-from rto_tf.core.options import Options
-from rto_tf.core.policy import Policy
-from rto_tf.core.printout import figure, group_label
-from rto_tf.core.review.changes import outcomes_under
-from rto_tf.core.review.findings import fault_of_labels
-from rto_tf.core.review.measure import added
-from rto_tf.core.stats import gaps
-from rto_tf.core.stats.comparison import Comparison, Rates, Terms
-from rto_tf.core.stats.sums import Outcomes, Sums
+from rto_tf.data.sample import kept_rows, read_sample
+from rto_tf.policy.options import Options
+from rto_tf.policy.policy import Policy
+from rto_tf.policy.printout import figure, group_label
+from rto_tf.review.changes import outcomes_under
+from rto_tf.review.findings import fault_of_labels
+from rto_tf.review.measure import added
+from rto_tf.stats import gaps
+from rto_tf.stats.comparison import Comparison, Rates, Terms
+from rto_tf.stats.sums import Outcomes, Sums
 
 
 class WrittenGap:

@@ -1,1 +1,1 @@
-"""Rules, groups and draws in TensorFlow ops, with no Keras. `core` holds their twins in NumPy."""
+"""Rules, groups and draws in TensorFlow ops, with no Keras. `rules` holds their twins in NumPy."""

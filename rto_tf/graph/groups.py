@@ -1,13 +1,13 @@
-"""Finds each row's group in TensorFlow ops: the twin of core/data/groups.py and regrouping.py."""
+"""Finds each row's group in TensorFlow ops: the twin of data/groups.py and regrouping.py."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from rto_tf.core.data.regrouping import Bands, Regrouping
-from rto_tf.core.messages import InputError
-from rto_tf.core.types import Group
+from rto_tf.base.messages import InputError
+from rto_tf.base.types import Group
+from rto_tf.data.regrouping import Bands, Regrouping
 from rto_tf.graph.values import joined, joined_text, shape_of, text_of
 
 

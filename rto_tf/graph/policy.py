@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from rto_tf.core.options import Options
-from rto_tf.core.policy import Policy
-from rto_tf.core.prefixes import DEFAULT_PREFIX, output_names
 from rto_tf.graph import rules, values
 from rto_tf.graph.groups import GroupLookup
+from rto_tf.policy.options import Options
+from rto_tf.policy.policy import Policy
+from rto_tf.policy.prefixes import DEFAULT_PREFIX, output_names
 
 
 class Answers(NamedTuple):

@@ -1,4 +1,4 @@
-"""The rules and the draws in TensorFlow ops. core/rules/ holds their twins in NumPy.
+"""The rules and the draws in TensorFlow ops. rules/ holds their twins in NumPy.
 
 Here a rule is its `arrays_of`. They are tensors, or else NumPy arrays that become constants of
 the graph. A new kind of rule needs one function in `_TWINS`.
@@ -11,16 +11,16 @@ from typing import Any, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from rto_tf.core.data.inputs import score_columns
-from rto_tf.core.data.scales import SUM_SLACK, Scale
-from rto_tf.core.rules.curve import MOST_KNOTS, Curve
-from rto_tf.core.rules.draws import STEPS
-from rto_tf.core.rules.ramp import STEEPEST, Ramp
-from rto_tf.core.rules.rule import Rule
-from rto_tf.core.rules.simplex import Simplex
-from rto_tf.core.rules.tiers import Tiers
-from rto_tf.core.types import Floats
+from rto_tf.base.types import Floats
+from rto_tf.data.inputs import score_columns
+from rto_tf.data.scales import SUM_SLACK, Scale
 from rto_tf.graph.values import shape_of
+from rto_tf.rules.curve import MOST_KNOTS, Curve
+from rto_tf.rules.draws import STEPS
+from rto_tf.rules.ramp import STEEPEST, Ramp
+from rto_tf.rules.rule import Rule
+from rto_tf.rules.simplex import Simplex
+from rto_tf.rules.tiers import Tiers
 
 Arrays: TypeAlias = Mapping[str, Any]
 

@@ -1,13 +1,13 @@
-"""The one spelling of a group value or a key in TensorFlow ops: core/data/values.py's twin."""
+"""The one spelling of a group value or a key in TensorFlow ops: data/values.py's twin."""
 
 from collections.abc import Sequence
 
 import tensorflow as tf
 
-from rto_tf.core.data.groups import group_of, parts_of
-from rto_tf.core.data.values import LARGEST_WHOLE_FLOAT
-from rto_tf.core.messages import InputError
-from rto_tf.core.types import Group
+from rto_tf.base.messages import InputError
+from rto_tf.base.types import Group
+from rto_tf.data.groups import group_of, parts_of
+from rto_tf.data.values import LARGEST_WHOLE_FLOAT
 
 # No UTF-8 text holds this byte, so two different crosses never join to the same string.
 SEPARATOR = b"\xff"

@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from rto_tf.core.data import inputs
-from rto_tf.core.data.columns import is_table
-from rto_tf.core.data.groups import read_groups
-from rto_tf.core.data.sample import Sample, read_sample
-from rto_tf.core.data.scales import Scale
-from rto_tf.core.messages import InputError
-from rto_tf.core.options import Options
+from rto_tf.base.messages import InputError
+from rto_tf.data import inputs
+from rto_tf.data.columns import is_table
+from rto_tf.data.groups import read_groups
+from rto_tf.data.sample import Sample, read_sample
+from rto_tf.data.scales import Scale
 from rto_tf.graph.rules import is_valid, one_per_row, select
 from rto_tf.graph.values import shaped_like
 from rto_tf.layers.columns import group_columns, score_tensor
 from rto_tf.layers.vocabulary import Vocabulary
+from rto_tf.policy.options import Options
 
 
 class Batch(NamedTuple):

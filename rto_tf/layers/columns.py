@@ -6,11 +6,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from rto_tf.core.data.columns import as_column, factorize, is_table, named_columns
-from rto_tf.core.data.inputs import read_numbers
-from rto_tf.core.data.regrouping import Bands
-from rto_tf.core.data.values import text_of
-from rto_tf.core.messages import InputError, shown
+from rto_tf.base.messages import InputError, shown
+from rto_tf.data.columns import as_column, factorize, is_table, named_columns
+from rto_tf.data.inputs import read_numbers
+from rto_tf.data.regrouping import Bands
+from rto_tf.data.values import text_of
 
 
 def is_tensor(value: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 import keras
 
-from rto_tf.core.messages import InputError
+from rto_tf.base.messages import InputError
 
 # Without this, AutoGraph turns our errors inside a user's tf.function into its own StagingError.
 InputError.ag_pass_through = True  # type: ignore[attr-defined]

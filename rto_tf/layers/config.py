@@ -3,9 +3,9 @@
 import json
 from typing import Any
 
-from rto_tf.core.formats import policy_file
-from rto_tf.core.messages import InputError
-from rto_tf.core.options import DECLARATIONS, OPTION_NAMES, Options, option_values
+from rto_tf.base.messages import InputError
+from rto_tf.policy import policy_file
+from rto_tf.policy.options import DECLARATIONS, OPTION_NAMES, Options, option_values
 
 VERSION = 3
 

@@ -9,30 +9,14 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from rto_tf.core.checks import check_seed, check_whole
-from rto_tf.core.data import inputs as checks
-from rto_tf.core.data.columns import is_table, named_columns
-from rto_tf.core.data.groups import read_feature_names
-from rto_tf.core.data.sample import Sample
-from rto_tf.core.data.scales import Favourable, ScoreType
-from rto_tf.core.fitting import left_alone, policy_for, policy_from
-from rto_tf.core.messages import InputError, Message, warn
-from rto_tf.core.metadata import Note
-from rto_tf.core.options import (
-    OPTION_NAMES,
-    Options,
-    Solver,
-    UnknownGroup,
-    check_solver,
-    option_values,
-    options_among,
-)
-from rto_tf.core.policy import Policy, check_policy
-from rto_tf.core.rules.rule import Rule
-from rto_tf.core.solvers.problem import RhoRule
-from rto_tf.core.solvers.rate import base_rate
-from rto_tf.core.types import ArrayLike, Floats, Group
-from rto_tf.core.validation import validate_fit
+from rto_tf.base.checks import check_seed, check_whole
+from rto_tf.base.messages import InputError, Message, warn
+from rto_tf.base.types import ArrayLike, Floats, Group
+from rto_tf.data import inputs as checks
+from rto_tf.data.columns import is_table, named_columns
+from rto_tf.data.groups import read_feature_names
+from rto_tf.data.sample import Sample
+from rto_tf.data.scales import Favourable, ScoreType
 from rto_tf.graph.groups import GroupLookup
 from rto_tf.graph.policy import Answers, GraphPolicy
 from rto_tf.graph.rules import arrays_of
@@ -48,6 +32,22 @@ from rto_tf.layers.config import layer_arguments, stored_options
 from rto_tf.layers.step_function import StepFunction
 from rto_tf.layers.vocabulary import Vocabulary, read_vocabulary
 from rto_tf.layers.weights import Weights
+from rto_tf.policy.fitter import left_alone, policy_for, policy_from
+from rto_tf.policy.metadata import Note
+from rto_tf.policy.options import (
+    OPTION_NAMES,
+    Options,
+    Solver,
+    UnknownGroup,
+    check_solver,
+    option_values,
+    options_among,
+)
+from rto_tf.policy.policy import Policy, check_policy
+from rto_tf.policy.validation import validate_fit
+from rto_tf.rules.rule import Rule
+from rto_tf.solvers.problem import RhoRule
+from rto_tf.solvers.rate import base_rate
 
 # `fit` on an appended model ends with at most this many steps on all rows.
 _CLOSING_STEPS = 200

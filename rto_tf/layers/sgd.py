@@ -26,11 +26,11 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from rto_tf.core.options import Options
-from rto_tf.core.rules.rule import Rule
-from rto_tf.core.rules.simplex import Simplex
-from rto_tf.core.types import Floats
+from rto_tf.base.types import Floats
 from rto_tf.graph.rules import base_of, clip, constant, f_of, project, x_of
+from rto_tf.policy.options import Options
+from rto_tf.rules.rule import Rule
+from rto_tf.rules.simplex import Simplex
 
 # The share of a group's past weight that counts as recent.
 _RECENT = 0.25

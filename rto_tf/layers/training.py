@@ -8,13 +8,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from rto_tf.core.data.sample import Sample
-from rto_tf.core.fitting import solve, tolerance
-from rto_tf.core.messages import Message
-from rto_tf.core.options import Options
-from rto_tf.core.rules.rule import Rule
-from rto_tf.core.types import Floats, Ints
+from rto_tf.base.messages import Message
+from rto_tf.base.types import Floats, Ints
+from rto_tf.data.sample import Sample
 from rto_tf.layers import sgd
+from rto_tf.policy.fitter import solve, tolerance
+from rto_tf.policy.options import Options
+from rto_tf.rules.rule import Rule
 
 MAX_EPOCHS = 1000
 _FIRST_BATCH = 1024

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from rto_tf.core.data.groups import check_group_count, group_of, parts_of
-from rto_tf.core.data.values import dtype_of, text_of
-from rto_tf.core.messages import InputError, warn
-from rto_tf.core.types import Floats, Group, Ints
+from rto_tf.base.messages import InputError, warn
+from rto_tf.base.types import Floats, Group, Ints
+from rto_tf.data.groups import check_group_count, group_of, parts_of
+from rto_tf.data.values import dtype_of, text_of
 from rto_tf.graph.values import joined_text
 
 

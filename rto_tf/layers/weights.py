@@ -20,19 +20,19 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from rto_tf.core.fitted_on import FittedOn
-from rto_tf.core.formats.policy_file import released_unknown_rule
-from rto_tf.core.frozen import FrozenMapping
-from rto_tf.core.messages import InputError, Message, warn
-from rto_tf.core.options import SERVING_OPTIONS, Options, option_values
-from rto_tf.core.policy import Policy
-from rto_tf.core.rules.rule import Rule
-from rto_tf.core.types import Floats, Group, Ints
+from rto_tf.base.frozen import FrozenMapping
+from rto_tf.base.messages import InputError, Message, warn
+from rto_tf.base.types import Floats, Group, Ints
 from rto_tf.graph.rules import arrays_of
 from rto_tf.layers.config import VERSION
 from rto_tf.layers.sgd import State
 from rto_tf.layers.training import band_of
 from rto_tf.layers.vocabulary import Vocabulary
+from rto_tf.policy.fitted_on import FittedOn
+from rto_tf.policy.options import SERVING_OPTIONS, Options, option_values
+from rto_tf.policy.policy import Policy
+from rto_tf.policy.policy_file import released_unknown_rule
+from rto_tf.rules.rule import Rule
 
 # Arrays or tensors by name. Their order and their shapes are part of the stored formats.
 Weights: TypeAlias = dict[str, Any]

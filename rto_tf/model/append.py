@@ -5,14 +5,14 @@ from typing import Any
 
 import keras
 
-from rto_tf.core.data.groups import input_names
-from rto_tf.core.data.values import is_name
-from rto_tf.core.messages import InputError
-from rto_tf.core.prefixes import DEFAULT_PREFIX
+from rto_tf.base.messages import InputError
+from rto_tf.data.groups import input_names
+from rto_tf.data.values import is_name
 from rto_tf.layers.compatibility import refuse_keras2
 from rto_tf.layers.layer import RTOLayer
 from rto_tf.model.fair_model import FairModel, first_model
 from rto_tf.model.routing import routing_for
+from rto_tf.policy.prefixes import DEFAULT_PREFIX
 
 
 def append_to_model(

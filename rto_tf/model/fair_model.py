@@ -10,10 +10,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from rto_tf.core.attachments import read_score_column
-from rto_tf.core.files import PathLike
-from rto_tf.core.messages import InputError, Wording, warn
-from rto_tf.core.prefixes import DEFAULT_PREFIX, check_prefix
+from rto_tf.base.files import PathLike
+from rto_tf.base.messages import InputError, Wording, warn
 from rto_tf.layers.compatibility import NoOptimizer, graph_of
 from rto_tf.layers.config import VERSION, arguments_in
 from rto_tf.layers.layer import RTOLayer
@@ -23,6 +21,8 @@ from rto_tf.model.head import Head, named_outputs
 from rto_tf.model.loop import Loop
 from rto_tf.model.routing import Routing, optional_inputs
 from rto_tf.model.scoring import Scoring
+from rto_tf.policy.attachments import read_score_column
+from rto_tf.policy.prefixes import DEFAULT_PREFIX, check_prefix
 from rto_tf.serving.publishing import publish
 from rto_tf.serving.warmup import add_warmup
 

@@ -11,13 +11,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from rto_tf.core.data.columns import is_table
-from rto_tf.core.data.sample import Sample
-from rto_tf.core.data.scales import Scale
-from rto_tf.core.histograms.reservoir import Reservoir
-from rto_tf.core.histograms.summary import Summary
-from rto_tf.core.messages import InputError
-from rto_tf.core.types import Ints
+from rto_tf.base.messages import InputError
+from rto_tf.base.types import Ints
+from rto_tf.buckets.reservoir import Reservoir
+from rto_tf.buckets.summary import Summary
+from rto_tf.data.columns import is_table
+from rto_tf.data.sample import Sample
+from rto_tf.data.scales import Scale
 
 # The same rows as each of a model's policies reads them.
 Samples = Sequence[Sample]

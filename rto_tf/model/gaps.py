@@ -8,16 +8,16 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from rto_tf.core.data.groups import strata_of
-from rto_tf.core.data.sample import RateName, Sample
-from rto_tf.core.fitting import gap_under
-from rto_tf.core.messages import warn
-from rto_tf.core.stats.gaps import gap_of_sums
-from rto_tf.core.types import Floats
+from rto_tf.base.messages import warn
+from rto_tf.base.types import Floats
+from rto_tf.data.groups import strata_of
+from rto_tf.data.sample import RateName, Sample
 from rto_tf.graph.rules import select
 from rto_tf.layers import sgd
 from rto_tf.layers.batches import step_specs
 from rto_tf.layers.layer import RTOLayer
+from rto_tf.policy.fitter import gap_under
+from rto_tf.stats.gaps import gap_of_sums
 
 
 class Gap:

@@ -8,11 +8,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from rto_tf.core.attachments import Attachment, check_column_of
-from rto_tf.core.data.regrouping import Bands
-from rto_tf.core.messages import InputError
-from rto_tf.core.prefixes import output_names
+from rto_tf.base.messages import InputError
+from rto_tf.data.regrouping import Bands
 from rto_tf.layers.layer import RTOLayer
+from rto_tf.policy.attachments import Attachment, check_column_of
+from rto_tf.policy.prefixes import output_names
 
 
 def named_outputs(model: keras.Model, outputs: Any) -> dict[str, Any]:

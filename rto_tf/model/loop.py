@@ -12,15 +12,15 @@ from typing import Any
 import keras
 import numpy as np
 
-from rto_tf.core.data.sample import Sample
-from rto_tf.core.fitting import warn_if_coarse
-from rto_tf.core.messages import InputError, Message, silenced
-from rto_tf.core.validation import validate_audit
+from rto_tf.base.messages import InputError, Message, silenced
+from rto_tf.data.sample import Sample
 from rto_tf.layers.compatibility import restored_epoch
 from rto_tf.layers.layer import RTOLayer
 from rto_tf.model.feeds import Feed, Samples
 from rto_tf.model.gaps import Gap, with_largest
 from rto_tf.model.head import Head
+from rto_tf.policy.fitter import warn_if_coarse
+from rto_tf.policy.validation import validate_audit
 
 Logs = dict[str, float]
 

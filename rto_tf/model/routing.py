@@ -9,10 +9,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from rto_tf.core.data.columns import is_table
-from rto_tf.core.data.regrouping import Bands
-from rto_tf.core.data.values import is_name
-from rto_tf.core.messages import InputError
+from rto_tf.base.messages import InputError
+from rto_tf.data.columns import is_table
+from rto_tf.data.regrouping import Bands
+from rto_tf.data.values import is_name
 from rto_tf.graph.values import text_of
 from rto_tf.layers.columns import is_tensor, value_tensor
 from rto_tf.layers.compatibility import graph_of

@@ -7,9 +7,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from rto_tf.core.data.columns import as_column
-from rto_tf.core.data.regrouping import Bands
-from rto_tf.core.messages import InputError
+from rto_tf.base.messages import InputError
+from rto_tf.data.columns import as_column
+from rto_tf.data.regrouping import Bands
 from rto_tf.layers.batches import Batch
 from rto_tf.model.feeds import ArrayFeed, BatchFeed, Feed, Samples, is_batched
 from rto_tf.model.head import Head, named_outputs

@@ -5,11 +5,11 @@ import math
 import numpy as np
 from matplotlib.figure import Figure
 
-from rto_tf.core.printout import reading_order
-from rto_tf.core.review.measurement import Measurement
-from rto_tf.core.stats.errors import Calibration
+from rto_tf.policy.printout import reading_order
 from rto_tf.report import drawing
 from rto_tf.report.figures import shown
+from rto_tf.review.measurement import Measurement
+from rto_tf.stats.errors import Calibration
 
 
 def calibration_plot(found: Measurement) -> Figure | None:

@@ -4,13 +4,13 @@ import dataclasses
 import types
 from typing import Any
 
-from rto_tf.core.messages import InputError
-from rto_tf.core.review.audit_result import Audit
-from rto_tf.core.review.compare_result import Changes
-from rto_tf.core.review.measurement import Measurement
-from rto_tf.core.stats.comparison import Terms
+from rto_tf.base.messages import InputError
 from rto_tf.report.figures import Units
 from rto_tf.report.pages import Cover, render
+from rto_tf.review.audit_result import Audit
+from rto_tf.review.compare_result import Changes
+from rto_tf.review.measurement import Measurement
+from rto_tf.stats.comparison import Terms
 
 
 def check_changes(changes: Any, result: Audit | Measurement, limit: float | None) -> None:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rto_tf.core.data.sample import FEW_ROWS
-from rto_tf.core.review.limits import FEWEST_SHOWN
-from rto_tf.core.review.measurement import GroupMeasurement, Measurement
-from rto_tf.core.stats.comparison import Comparison, Rates
-from rto_tf.core.types import Group
+from rto_tf.base.types import Group
+from rto_tf.data.sample import FEW_ROWS
+from rto_tf.review.limits import FEWEST_SHOWN
+from rto_tf.review.measurement import GroupMeasurement, Measurement
+from rto_tf.stats.comparison import Comparison, Rates
 
 
 @dataclasses.dataclass(frozen=True)

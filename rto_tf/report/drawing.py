@@ -13,8 +13,8 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from rto_tf.core.printout import group_label
-from rto_tf.core.types import Group
+from rto_tf.base.types import Group
+from rto_tf.policy.printout import group_label
 
 INK, GREY, LIGHT, ACCENT = "#1b1f24", "#66707a", "#cdd3d9", "#12457f"
 BEFORE: dict[str, Any] = {"marker": "o", "linestyle": "", "color": GREY, "markerfacecolor": "white"}

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from rto_tf.core.data.sample import FEW_ROWS
-from rto_tf.core.options import Options
-from rto_tf.core.printout import group_label
-from rto_tf.core.review.audit_result import Audit, GroupAudit
-from rto_tf.core.review.limits import FEWEST_SHOWN
-from rto_tf.core.review.measurement import GroupMeasurement, Measurement
-from rto_tf.core.stats.comparison import Comparison, Rates
-from rto_tf.core.stats.sums import ERROR_RATES
-from rto_tf.core.types import Group
+from rto_tf.base.types import Group
+from rto_tf.data.sample import FEW_ROWS
+from rto_tf.policy.options import Options
+from rto_tf.policy.printout import group_label
+from rto_tf.review.audit_result import Audit, GroupAudit
+from rto_tf.review.limits import FEWEST_SHOWN
+from rto_tf.review.measurement import GroupMeasurement, Measurement
+from rto_tf.stats.comparison import Comparison, Rates
+from rto_tf.stats.sums import ERROR_RATES
 
 # Stands for a figure that the rows do not yield.
 ABSENT = "n/a"

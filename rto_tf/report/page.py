@@ -4,18 +4,18 @@ import html
 from collections.abc import Mapping
 from typing import Any
 
-from rto_tf.core import files
-from rto_tf.core.messages import InputError
-from rto_tf.core.metadata import Note, read_metadata
-from rto_tf.core.options import FRONTIER_VARIES, OPTION_NAMES
-from rto_tf.core.review.audit_result import Audit
-from rto_tf.core.review.compare_result import Changes
-from rto_tf.core.review.frontier_result import Frontier
-from rto_tf.core.review.measurement import Measurement
-from rto_tf.core.review.periods import Log
-from rto_tf.core.review.verdict import MIN_COMPARED_SHARE
+from rto_tf.base import files
+from rto_tf.base.messages import InputError
+from rto_tf.policy.metadata import Note, read_metadata
+from rto_tf.policy.options import FRONTIER_VARIES, OPTION_NAMES
 from rto_tf.report.changes import changes_page, check_changes
 from rto_tf.report.pages import Cover, audit_page, measurement_page
+from rto_tf.review.audit_result import Audit
+from rto_tf.review.compare_result import Changes
+from rto_tf.review.frontier_result import Frontier
+from rto_tf.review.measurement import Measurement
+from rto_tf.review.periods import Log
+from rto_tf.review.verdict import MIN_COMPARED_SHARE
 
 
 class Report:

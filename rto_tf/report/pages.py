@@ -8,19 +8,11 @@ from typing import Any
 
 import jinja2
 
-from rto_tf.core.data.sample import FEW_ROWS
-from rto_tf.core.messages import Wording
-from rto_tf.core.metadata import Note
-from rto_tf.core.options import Options, option_values
-from rto_tf.core.printout import group_label, reading_order
-from rto_tf.core.review.audit_result import Audit, largest_moves
-from rto_tf.core.review.compare_result import Changes
-from rto_tf.core.review.frontier_result import Frontier
-from rto_tf.core.review.measurement import Measurement
-from rto_tf.core.review.periods import Log
-from rto_tf.core.review.verdict import LIMITS, Verdict
-from rto_tf.core.review.wording import attribute_of, largest_gaps, reference_of, shown_outcomes
-from rto_tf.core.stats.comparison import Rates
+from rto_tf.base.messages import Wording
+from rto_tf.data.sample import FEW_ROWS
+from rto_tf.policy.metadata import Note
+from rto_tf.policy.options import Options, option_values
+from rto_tf.policy.printout import group_label, reading_order
 from rto_tf.report import drawing, figures, plots
 from rto_tf.report.calibration_plot import calibration_plot
 from rto_tf.report.disparity import Disparity, references_of, thin_in_ratio
@@ -28,6 +20,14 @@ from rto_tf.report.drawing import image
 from rto_tf.report.figures import Words
 from rto_tf.report.scores_plot import MOST_PANELS, scores_plot
 from rto_tf.report.shares_plot import shares_plot
+from rto_tf.review.audit_result import Audit, largest_moves
+from rto_tf.review.compare_result import Changes
+from rto_tf.review.frontier_result import Frontier
+from rto_tf.review.measurement import Measurement
+from rto_tf.review.periods import Log
+from rto_tf.review.verdict import LIMITS, Verdict
+from rto_tf.review.wording import attribute_of, largest_gaps, reference_of, shown_outcomes
+from rto_tf.stats.comparison import Rates
 from rto_tf.version import VERSION
 
 _MEANINGS = {

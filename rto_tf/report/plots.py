@@ -9,17 +9,17 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.figure import Figure
 
-from rto_tf.core.data.sample import FEW_ROWS
-from rto_tf.core.review.audit_result import Audit
-from rto_tf.core.review.frontier_result import Frontier
-from rto_tf.core.review.limits import FEWEST_SHOWN
-from rto_tf.core.review.measurement import Measurement
-from rto_tf.core.review.periods import Log
-from rto_tf.core.review.verdict import Limit
-from rto_tf.core.stats.comparison import Comparison, Rates
-from rto_tf.core.stats.distances import LEVELS, Distances
+from rto_tf.data.sample import FEW_ROWS
 from rto_tf.report import drawing
 from rto_tf.report.figures import Words, hides_totals, is_tiny, shown
+from rto_tf.review.audit_result import Audit
+from rto_tf.review.frontier_result import Frontier
+from rto_tf.review.limits import FEWEST_SHOWN
+from rto_tf.review.measurement import Measurement
+from rto_tf.review.periods import Log
+from rto_tf.review.verdict import Limit
+from rto_tf.stats.comparison import Comparison, Rates
+from rto_tf.stats.distances import LEVELS, Distances
 
 # Neighbours differ in their dashes as well as in their colour.
 _STYLES = [

@@ -9,11 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
-from rto_tf.core.printout import listing_order
-from rto_tf.core.review.audit_result import Audit
-from rto_tf.core.rules.rule import Rule
+from rto_tf.policy.printout import listing_order
 from rto_tf.report import drawing
 from rto_tf.report.figures import Words, shown
+from rto_tf.review.audit_result import Audit
+from rto_tf.rules.rule import Rule
 
 MOST_PANELS = 12
 # Stops short of black, so that the marks on top stay visible in print.

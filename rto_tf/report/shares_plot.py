@@ -3,11 +3,11 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from rto_tf.core.printout import reading_order
-from rto_tf.core.review.measurement import Measurement
-from rto_tf.core.review.wording import shown_outcomes
+from rto_tf.policy.printout import reading_order
 from rto_tf.report import drawing
 from rto_tf.report.figures import shown
+from rto_tf.review.measurement import Measurement
+from rto_tf.review.wording import shown_outcomes
 
 _MOST_PANELS = 5
 

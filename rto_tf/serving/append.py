@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from rto_tf.core.attachments import Attachment, read_score_column
-from rto_tf.core.checks import check_choice
-from rto_tf.core.data.groups import input_names
-from rto_tf.core.messages import InputError, Message, warn
-from rto_tf.core.policy import Policy, check_policy
-from rto_tf.core.prefixes import DEFAULT_PREFIX, check_prefix
+from rto_tf.base.checks import check_choice
+from rto_tf.base.messages import InputError, Message, warn
+from rto_tf.data.groups import input_names
 from rto_tf.graph.policy import GraphPolicy
+from rto_tf.policy.attachments import Attachment, read_score_column
+from rto_tf.policy.policy import Policy, check_policy
+from rto_tf.policy.prefixes import DEFAULT_PREFIX, check_prefix
 from rto_tf.serving import warmup
 from rto_tf.serving.features import Traffic, dtypes_in, read_feature_dtypes
 from rto_tf.serving.parsers import example_inputs

@@ -10,12 +10,12 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
-from rto_tf.core.data.regrouping import Bands
-from rto_tf.core.data.values import FEATURE_DTYPES, text_of
-from rto_tf.core.messages import InputError, Message
-from rto_tf.core.options import Options
-from rto_tf.core.policy import Policy
-from rto_tf.core.types import Ints
+from rto_tf.base.messages import InputError, Message
+from rto_tf.base.types import Ints
+from rto_tf.data.regrouping import Bands
+from rto_tf.data.values import FEATURE_DTYPES, text_of
+from rto_tf.policy.options import Options
+from rto_tf.policy.policy import Policy
 from rto_tf.serving.session import Request, Tensors
 
 # The list in which a tf.Example holds values of each type.

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 
 import tensorflow as tf
 
-from rto_tf.core.attachments import Attachment
-from rto_tf.core.files import is_url, write_bytes
-from rto_tf.core.messages import InputError, Message
-from rto_tf.core.policy import Policy
-from rto_tf.core.prefixes import attachment_in_saved_model, policy_in_saved_model
+from rto_tf.base.files import is_url, write_bytes
+from rto_tf.base.messages import InputError, Message
+from rto_tf.policy.attachments import Attachment
+from rto_tf.policy.policy import Policy
+from rto_tf.policy.prefixes import attachment_in_saved_model, policy_in_saved_model
 
 GRAPH_FILE = "saved_model.pb"
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from rto_tf.core.attachments import check_column_applies, check_column_of
-from rto_tf.core.data.inputs import score_columns
-from rto_tf.core.data.scales import Scale
-from rto_tf.core.messages import InputError, Message, listing
-from rto_tf.core.types import Floats
+from rto_tf.base.messages import InputError, Message, listing
+from rto_tf.base.types import Floats
+from rto_tf.data.inputs import score_columns
+from rto_tf.data.scales import Scale
+from rto_tf.policy.attachments import check_column_applies, check_column_of
 from rto_tf.serving.probes import row_count, run_source, synthetic_requests
 from rto_tf.serving.session import Tensors, dense_specs
 from rto_tf.serving.signatures import Signature

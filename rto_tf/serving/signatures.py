@@ -8,11 +8,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from rto_tf.core.data.groups import parts_of
-from rto_tf.core.data.regrouping import Bands
-from rto_tf.core.messages import InputError, Message, warn
-from rto_tf.core.policy import Policy
-from rto_tf.core.types import Ints
+from rto_tf.base.messages import InputError, Message, warn
+from rto_tf.base.types import Ints
+from rto_tf.data.groups import parts_of
+from rto_tf.data.regrouping import Bands
+from rto_tf.policy.policy import Policy
 from rto_tf.serving.features import Feature, Traffic, example_dtype, group_positions, shown_dtype
 from rto_tf.serving.parsers import FeatureSpec, example_inputs
 from rto_tf.serving.session import DEFAULT_SIGNATURE, Tensors, dense_specs

@@ -8,9 +8,9 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from rto_tf.core.attachments import Attachment, attachments_in
-from rto_tf.core.messages import InputError, Message
-from rto_tf.core.prefixes import output_names
+from rto_tf.base.messages import InputError, Message
+from rto_tf.policy.attachments import Attachment, attachments_in
+from rto_tf.policy.prefixes import output_names
 from rto_tf.serving.parsers import traced_functions
 from rto_tf.serving.publishing import GRAPH_FILE, files_in, versions
 from rto_tf.serving.session import callable_signatures, dense_specs

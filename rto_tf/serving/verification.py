@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from rto_tf.core.data.inputs import read_scores
-from rto_tf.core.messages import InputError, Message, warn
+from rto_tf.base.messages import InputError, Message, warn
+from rto_tf.data.inputs import read_scores
 from rto_tf.serving.features import Feature, Traffic, as_the_graph_reads, group_positions
 from rto_tf.serving.probes import (
     run_source,

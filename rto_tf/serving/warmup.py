@@ -14,8 +14,8 @@ import tensorflow as tf
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from tensorflow.core.framework.tensor_pb2 import TensorProto
 
-from rto_tf.core.messages import InputError
-from rto_tf.core.policy import Policy
+from rto_tf.base.messages import InputError
+from rto_tf.policy.policy import Policy
 from rto_tf.serving import probes
 from rto_tf.serving.session import DEFAULT_SIGNATURE, REFUSALS, Request, Session, dense_specs
 from rto_tf.serving.signatures import Signature, plan_signature

@@ -7,14 +7,14 @@ from typing import Any, Literal
 import numpy as np
 import tensorflow as tf
 
-from rto_tf.core.data.scales import ROUNDING, SUM_SLACK, Scale
-from rto_tf.core.messages import InputError
-from rto_tf.core.policy import Policy
-from rto_tf.core.prefixes import DEFAULT_PREFIX, output_names
-from rto_tf.core.rules.draws import draws
-from rto_tf.core.types import Bools, Floats, Ints
+from rto_tf.base.messages import InputError
+from rto_tf.base.types import Bools, Floats, Ints
+from rto_tf.data.scales import ROUNDING, SUM_SLACK, Scale
 from rto_tf.graph.policy import Answers, GraphPolicy
 from rto_tf.graph.values import SEPARATOR, shape_of, text_of
+from rto_tf.policy.policy import Policy
+from rto_tf.policy.prefixes import DEFAULT_PREFIX, output_names
+from rto_tf.rules.draws import draws
 from rto_tf.serving.features import Feature, as_the_graph_reads, group_positions
 from rto_tf.serving.scores import Score
 from rto_tf.serving.session import Tensors, dense_specs

@@ -9,18 +9,18 @@ from sklearn.metrics import r2_score
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_consistent_length, column_or_1d
 
-from rto_tf.core.data.inputs import read_numbers
-from rto_tf.core.data.outcomes import check_order
-from rto_tf.core.data.scales import Favourable, ScoreType, scale_for
-from rto_tf.core.messages import InputError
-from rto_tf.core.metadata import Note
-from rto_tf.core.options import Options, UnknownGroup
-from rto_tf.core.policy import Policy
-from rto_tf.core.solvers.problem import RhoRule
-from rto_tf.core.types import Floats
+from rto_tf.base.messages import InputError
+from rto_tf.base.types import Floats
+from rto_tf.data.inputs import read_numbers
+from rto_tf.data.outcomes import check_order
+from rto_tf.data.scales import Favourable, ScoreType, scale_for
 from rto_tf.fitting import fit
+from rto_tf.policy.metadata import Note
+from rto_tf.policy.options import Options, UnknownGroup
+from rto_tf.policy.policy import Policy
 from rto_tf.sklearn import classifiers
 from rto_tf.sklearn.base import Adjusted
+from rto_tf.solvers.problem import RhoRule
 
 __all__ = ["RTOClassifier", "RTORegressor"]
 

@@ -13,15 +13,15 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.metaestimators import _safe_split
 from sklearn.utils.validation import _check_method_params, check_is_fitted, column_or_1d
 
-from rto_tf.core.checks import check_flag
-from rto_tf.core.data.alignment import check_aligned
-from rto_tf.core.data.columns import as_column, is_table, named_columns
-from rto_tf.core.data.groups import read_feature_names, read_groups
-from rto_tf.core.data.inputs import read_weights
-from rto_tf.core.messages import InputError
-from rto_tf.core.options import OPTION_NAMES, Options
-from rto_tf.core.policy import Policy
-from rto_tf.core.types import ArrayLike, Ints
+from rto_tf.base.checks import check_flag
+from rto_tf.base.messages import InputError
+from rto_tf.base.types import ArrayLike, Ints
+from rto_tf.data.alignment import check_aligned
+from rto_tf.data.columns import as_column, is_table, named_columns
+from rto_tf.data.groups import read_feature_names, read_groups
+from rto_tf.data.inputs import read_weights
+from rto_tf.policy.options import OPTION_NAMES, Options
+from rto_tf.policy.policy import Policy
 from rto_tf.sklearn import training
 
 

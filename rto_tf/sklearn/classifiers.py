@@ -7,10 +7,10 @@ from scipy.special import expit
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
-from rto_tf.core.data.inputs import read_numbers, read_scores
-from rto_tf.core.data.scales import ROUNDING, ScoreType, scale_for
-from rto_tf.core.messages import InputError
-from rto_tf.core.types import Floats
+from rto_tf.base.messages import InputError
+from rto_tf.base.types import Floats
+from rto_tf.data.inputs import read_numbers, read_scores
+from rto_tf.data.scales import ROUNDING, ScoreType, scale_for
 
 
 def classes_of(model: Any, y: np.ndarray) -> np.ndarray:

@@ -16,9 +16,9 @@ from sklearn.model_selection import check_cv
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import process_routing
 
-from rto_tf.core.data.groups import Groups, group_order
-from rto_tf.core.messages import InputError, warn
-from rto_tf.core.types import Bools, Floats, Ints
+from rto_tf.base.messages import InputError, warn
+from rto_tf.base.types import Bools, Floats, Ints
+from rto_tf.data.groups import Groups, group_order
 
 # The `fit` of these has `**params`, and refuses weights among them unless routing is on.
 _ONLY_ROUTED = (

@@ -6,7 +6,7 @@ import pytest
 import rto_tf
 from rto_tf.cli import scored
 from rto_tf.cli.tables import staged
-from tests.core.review.test_compare import NEW, OLD, OTHERS, VALUES, people
+from tests.review.test_compare import NEW, OLD, OTHERS, VALUES, people
 from tests.support import docs
 
 COMPARE = "compare old.json new.json rows.csv --score score"

@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 import rto_tf
+from rto_tf.buckets import summary
 from rto_tf.cli import scored as scored_module
 from rto_tf.cli.fit import fit
 from rto_tf.cli.tables import staged
-from rto_tf.core.histograms import summary
 from tests.cli.samples import FIT, scored, write
 from tests.support.problems import claims, fraud, group_rates
 

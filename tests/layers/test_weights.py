@@ -12,7 +12,7 @@ import tensorflow as tf
 
 import rto_tf
 from rto_tf import Policy, RTOLayer
-from rto_tf.core.options import option_values
+from rto_tf.policy.options import option_values
 from tests.layers.models import as_scores, fair_model, passing_through
 from tests.support.data import ROOT
 from tests.support.docs import run

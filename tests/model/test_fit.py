@@ -8,7 +8,7 @@ import tensorflow as tf
 
 import rto_tf
 from rto_tf import RTOLayer
-from rto_tf.core.histograms import summary
+from rto_tf.buckets import summary
 from tests.layers.models import FEEDS, as_scores, batches, fair_model, fed_as, passing_through
 from tests.support.problems import biased_rows
 

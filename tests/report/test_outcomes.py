@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import rto_tf
-from tests.core.review.test_outcomes import CLASSES, NAMES, base_of, both_kinds, people
 from tests.report.pages import SCRIPT, plot_texts, table, words
+from tests.review.test_outcomes import CLASSES, NAMES, base_of, both_kinds, people
 
 pytestmark = pytest.mark.filterwarnings("ignore::rto_tf.RTOWarning")
 

@@ -9,8 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 import rto_tf
-from rto_tf.core.policy import Policy
 from rto_tf.graph.policy import GraphPolicy
+from rto_tf.policy.policy import Policy
 from tests.support.problems import biased_rows
 
 CITIES = ["Lagos", "Lima", "Oslo"]

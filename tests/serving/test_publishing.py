@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 import tensorflow as tf
 
-from rto_tf.core.attachments import Attachment
-from rto_tf.core.policy import Policy
+from rto_tf.policy.attachments import Attachment
+from rto_tf.policy.policy import Policy
 from rto_tf.serving.publishing import files_in, publish, versions
 
 POLICY = Policy(thresholds={"F": -0.1, "M": 0.1}, group_features=("sex",))

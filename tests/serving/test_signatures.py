@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
-from rto_tf.core.policy import Policy
+from rto_tf.policy.policy import Policy
 from rto_tf.serving.append import append_to_saved_model
 from rto_tf.serving.session import Session
 from tests.serving import models, records

@@ -13,7 +13,7 @@ import tensorflow as tf
 from tensorflow_model_analysis.proto.metrics_for_slice_pb2 import MetricsForSlice, PlotsForSlice
 
 import rto_tf
-from rto_tf.core.options import Options
+from rto_tf.policy.options import Options
 from tests.support import fuzz
 from tests.tfx_components.bench import AMOUNTS, LABELLED, config, make_rows, scores_of
 from tfx_components import with_rto_histograms

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from rto_tf.cli.tables.parquet import Parquet
 from rto_tf.cli.tables.staged import Staged
 from rto_tf.cli.tables.workspace import Workspace, progress
-from rto_tf.core.data.columns import Coded
+from rto_tf.data.columns import Coded
 
 _BATCH_ROWS = 2048
 # A row group is built in memory, and ends at whichever of these it reaches first.

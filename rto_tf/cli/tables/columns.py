@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from rto_tf.core.data.regrouping import NO_REGROUPING, Regrouping
+from rto_tf.data.regrouping import NO_REGROUPING, Regrouping
 
 #: How R, pandas, Excel and databases write a missing value.
 MISSING_MARKS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N")

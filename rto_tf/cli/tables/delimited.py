@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
+from rto_tf.base.messages import InputError, warn
 from rto_tf.cli.tables.table import Table, TextFile, fold
 from rto_tf.cli.tables.workspace import BLANK, Workspace, source, text
-from rto_tf.core.messages import InputError, warn
 
 #: The start of a text that a spreadsheet would run as a formula.
 FORMULA = r"[\t\r]|\s*[=+@-]"

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
+from rto_tf.base.messages import InputError
 from rto_tf.cli.tables.table import Table, TextFile, fold
 from rto_tf.cli.tables.workspace import Workspace, source, text
-from rto_tf.core.messages import InputError
 
 _LONGEST_OBJECT = 16 * 2**20  # DuckDB's limit, in bytes.
 

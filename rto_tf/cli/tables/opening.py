@@ -9,12 +9,12 @@ from pathlib import Path
 
 import charset_normalizer
 
+from rto_tf.base.messages import InputError, warn
 from rto_tf.cli.tables.delimited import Delimited
 from rto_tf.cli.tables.json_lines import JsonLines
 from rto_tf.cli.tables.parquet import Parquet
 from rto_tf.cli.tables.table import Table, TextFile
 from rto_tf.cli.tables.workspace import Workspace
-from rto_tf.core.messages import InputError, warn
 
 # A zip archive, which .xlsx and .ods are, and the container of .xls.
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")

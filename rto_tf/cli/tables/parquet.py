@@ -9,9 +9,9 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
+from rto_tf.base.messages import InputError
 from rto_tf.cli.tables.table import Table
 from rto_tf.cli.tables.workspace import Workspace, reason, source, text
-from rto_tf.core.messages import InputError
 
 _MOST_DIGITS = 38
 

@@ -18,7 +18,7 @@ from openpyxl.styles.numbers import is_timedelta_format
 from openpyxl.utils import datetime as dates
 from openpyxl.utils import escape, range_boundaries
 
-from rto_tf.core.data.values import LARGEST_WHOLE_FLOAT
+from rto_tf.data.values import LARGEST_WHOLE_FLOAT
 
 
 class Row(NamedTuple):

@@ -13,13 +13,13 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
+from rto_tf.base.messages import InputError, Message
 from rto_tf.cli.tables import days, numbers
 from rto_tf.cli.tables.columns import MISSING_MARKS, WHOLE, Wanted
 from rto_tf.cli.tables.numbers import is_real
 from rto_tf.cli.tables.spool import KeySpool, NameSpool, Spool, view
 from rto_tf.cli.tables.table import Table
 from rto_tf.cli.tables.workspace import BLANK, progress, reason, text, trimmed
-from rto_tf.core.messages import InputError, Message
 
 BATCH_ROWS = 2**18
 MAX_NAMES = 100_000

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import duckdb
 
+from rto_tf.base.messages import InputError, Message, listing
 from rto_tf.cli.tables.workspace import Workspace, reason
-from rto_tf.core.messages import InputError, Message, listing
 
 
 def fold(name: str) -> str:

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import click
 
+from rto_tf.base.messages import InputError, listing, shown
 from rto_tf.cli.tables.delimited import HEADER_WITHIN, header_rank, read_csv, warn_of_skipped
 from rto_tf.cli.tables.sheets import Row, Sheet, sheets_of
 from rto_tf.cli.tables.table import Table, fold
 from rto_tf.cli.tables.workspace import Workspace
-from rto_tf.core.messages import InputError, listing, shown
 
 
 class _Candidate(NamedTuple):

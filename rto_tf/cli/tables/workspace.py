@@ -13,7 +13,7 @@ from typing import IO, Any
 import duckdb
 from tqdm import tqdm
 
-from rto_tf.core.messages import InputError
+from rto_tf.base.messages import InputError
 
 #: SQL for the pattern of a text that holds nothing but white space.
 BLANK = r"'[\s\pZ]*'"

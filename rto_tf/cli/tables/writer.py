@@ -8,6 +8,8 @@ import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from rto_tf.base.files import replacing
+from rto_tf.base.messages import InputError, warn
 from rto_tf.cli.tables.arrow import Columns, write_added, write_parquet
 from rto_tf.cli.tables.delimited import FORMULA
 from rto_tf.cli.tables.json_lines import JsonLines
@@ -15,8 +17,6 @@ from rto_tf.cli.tables.parquet import Parquet
 from rto_tf.cli.tables.staged import Staged
 from rto_tf.cli.tables.table import Table
 from rto_tf.cli.tables.workspace import source, text
-from rto_tf.core.files import replacing
-from rto_tf.core.messages import InputError, warn
 
 _FORMATS = ("csv", "tsv", "jsonl", "ndjson", "parquet")
 # A sign before a number, or a dash for "nothing", is not a formula.

@@ -1,0 +1,1 @@
+"""What every other part needs: errors, checks of arguments, files and types."""

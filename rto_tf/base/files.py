@@ -1,0 +1,134 @@
+"""Reads and writes the files that users keep. Only a URL loads TensorFlow, for `tf.io.gfile`."""
+
+import contextlib
+import errno
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from rto_tf.base.messages import InputError
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+def is_url(path: PathLike) -> bool:
+    """Says whether a path starts with a scheme, such as that of an object store."""
+    return "://" in os.fspath(path)
+
+
+def join(folder: PathLike, name: str) -> str:
+    """Returns the path of `name` in a folder. `pathlib` would take a slash out of a URL."""
+    return f"{os.fspath(folder).rstrip('/')}/{name}" if is_url(folder) else str(Path(folder, name))
+
+
+def is_folder(path: PathLike) -> bool:
+    """Says whether a path is that of a folder."""
+    if not is_url(path):
+        return Path(path).is_dir()
+    with _file_system_of(path) as gfile:
+        return gfile.isdir(path)
+
+
+def names_in(folder: PathLike) -> list[str]:
+    """Returns the names in a folder; none if there is no such folder."""
+    if not is_folder(folder):
+        return []
+    if not is_url(folder):
+        return os.listdir(folder)
+    with _file_system_of(folder) as gfile:
+        return gfile.listdir(folder)
+
+
+def exists(path: PathLike) -> bool:
+    """Says whether there is a file or a folder at a path."""
+    if not is_url(path):
+        return Path(path).exists()
+    with _file_system_of(path) as gfile:
+        return gfile.exists(path)
+
+
+@contextlib.contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Yields a path to write to, which replaces `path` only if the block succeeds."""
+    target = Path(os.path.realpath(path))
+    if is_url(path) or target.is_dir() or (target.exists() and not target.is_file()):
+        raise InputError(
+            "{@path} must name a local, regular file; got {path!r}.", path=os.fspath(path)
+        )
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{uuid.uuid4().hex[:12]}-{target.name[-100:]}")
+    try:
+        yield draft
+        with draft.open("rb+") as written:
+            os.fsync(written.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_bytes(path: PathLike, content: bytes) -> None:
+    """Writes a whole file, or leaves what was there."""
+    if not is_url(path):
+        with replacing(path) as draft:
+            draft.write_bytes(content)
+        return
+    if is_folder(path):
+        raise InputError("{@path} must name a file; {path!r} is a folder.", path=path)
+    folder = os.fspath(path).rpartition("/")[0]
+    upload = join(folder, f".{uuid.uuid4().hex[:12]}-partial")
+    with _file_system_of(path) as gfile:
+        gfile.makedirs(folder)
+        try:
+            with gfile.GFile(upload, "wb") as file:
+                file.write(content)
+            gfile.rename(upload, path, overwrite=True)
+        finally:
+            if gfile.exists(upload):
+                gfile.remove(upload)
+
+
+def read_bytes(path: PathLike, limit: int) -> bytes:
+    """Reads a file of at most `limit` bytes."""
+    if not is_url(path):
+        _check_size(path, Path(path).stat().st_size, limit)
+        return Path(path).read_bytes()
+    with _file_system_of(path) as gfile, gfile.GFile(path, "rb") as file:
+        _check_size(path, file.size(), limit)
+        return file.read()
+
+
+def _check_size(path: PathLike, size: int, limit: int) -> None:
+    if size > limit:
+        raise InputError(
+            "{path} holds {size:,} bytes, over the limit of {limit:,} for this kind of file. "
+            "Check that it is the right one.",
+            path=os.fspath(path),
+            size=size,
+            limit=limit,
+        )
+
+
+@contextlib.contextmanager
+def _file_system_of(url: PathLike) -> Iterator[Any]:
+    """Yields `tf.io.gfile`, and turns its errors into those that a local file would give."""
+    import tensorflow as tf
+
+    scheme = os.fspath(url).partition("://")[0]
+    if scheme not in tf.io.gfile.get_registered_schemes():
+        raise InputError(
+            "TensorFlow has no file system for {url!r}. Pass the path of a local, regular file, "
+            "or first import a package that adds {scheme}://, such as tensorflow_io.",
+            url=url,
+            scheme=scheme,
+        )
+    try:
+        yield tf.io.gfile
+    except tf.errors.NotFoundError as error:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), url) from error
+    except tf.errors.OpError as error:
+        raise OSError(f"{url}: {error.message}") from error

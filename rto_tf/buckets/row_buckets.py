@@ -1,0 +1,143 @@
+"""Fewer points for rows that are in memory: buckets for `Refining`, or every so many rows."""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from rto_tf.base.types import CHUNK, Bools, Floats
+from rto_tf.data.sample import Sample, members_of
+from rto_tf.rules.ramp import Ramp
+
+# For a search on the labels, a closed bucket is at most this share of a ramp wide, and holds at
+# most this share of its rows. So at an end of the ramp it moves a rate by under 0.0004.
+_WIDEST, _HEAVIEST = 1 / 8, 0.02
+# If a rule still has an end in a closed bucket after this many attempts, all of them open.
+_MOST_ATTEMPTS = 8
+# This many rows in all, and in each group, give every distribution to within 0.0005.
+_ENOUGH_ROWS, _ENOUGH_PER_GROUP = 20_000, 2000
+
+
+def thinned(sample: Sample) -> Sample:
+    """Keeps evenly spaced rows of each large group, each with the weight of those around it."""
+    enough = max(_ENOUGH_ROWS // len(sample.groups), _ENOUGH_PER_GROUP)
+    if sample.bucketing is not None or sample.rows.max() < 2 * enough:
+        return sample
+    parts = []
+    for group, rows in enumerate(members_of(sample.codes, len(sample.groups))):
+        scores, weights = sample.scores[rows], np.ones(len(rows))
+        if sample.weights is None:
+            scores.sort()
+        else:
+            order = np.argsort(scores)
+            scores, weights = scores[order], sample.weights[rows[order]]
+        firsts = np.arange(0, len(rows), step := max(len(rows) // enough, 1))
+        kept = scores.take(firsts + step // 2, mode="clip")
+        parts.append((kept, np.full(len(kept), group), np.add.reduceat(weights, firsts)))
+    scores, codes, weights = map(np.concatenate, zip(*parts, strict=True))
+    return dataclasses.replace(
+        sample, scores=scores, codes=codes, weights=weights, labels=None, labelled=None
+    )
+
+
+def buckets_for(sample: Sample, ramp: Ramp, by_label: bool) -> "RowBuckets | None":
+    """Returns buckets of a sample, unless the extra passes cost more than the sort they save."""
+    rows, groups = len(sample.scores), len(sample.groups)
+    if not by_label:
+        is_worth_it = rows >= max(20_000, 400 * groups)
+        return RowBuckets(sample, ramp, False) if is_worth_it else None
+    # Scores span 2 in f, where a ramp is γ wide.
+    fewest = math.ceil(2 / (ramp.gamma * _WIDEST))
+    is_worth_it = sample.bucketing is None and rows >= max(100_000, 16 * groups * fewest)
+    return RowBuckets(sample, ramp, True, fewest) if is_worth_it else None
+
+
+class RowBuckets:
+    """A set of buckets for each group or, `by_label`, for each group and label. Some are open."""
+
+    def __init__(self, sample: Sample, ramp: Ramp, by_label: bool, fewest: int = 0):
+        self._sample, self._scale, self._kinds = sample, ramp.scale, 1 + by_label
+        x, weights, count = ramp.scale.x(sample.scores), sample.weights, len(sample.groups)
+        sets, count = sample.codes, count * self._kinds
+        if by_label and sample.labels is not None:
+            sets = sets.astype(np.min_scalar_type(count))
+            sets += sets + (sample.labels > 0)
+        # This balances the number of buckets against the rows in the few that open.
+        inner = max(int(2 * math.sqrt(len(x) / count)), fewest)
+        least, most = float(x.min()), float(x.max())
+        self._width = max(most - least, 1e-290) / (inner - 0.5)
+        # A bucket ends at the cutoff, so the buckets give the base model's rates exactly.
+        self._pivot = min(max(ramp.scale.cutoff, least), most)
+        self._lowest = math.ceil((least - self._pivot) * (1 / self._width))
+        self._size = size = inner + 1
+        self._row_cells = np.empty(len(x), dtype=np.min_scalar_type(size * count))
+        totals, offsets = np.zeros((2, size * count))
+        chunk = max(CHUNK, 2 * len(totals))
+        for start in range(0, len(x), chunk):
+            rows = slice(start, start + chunk)
+            within = x[rows] - self._pivot
+            within *= 1 / self._width
+            ends = np.ceil(within)
+            # Summing offsets within the bucket keeps rounding small beside its width.
+            within -= ends
+            ends -= self._lowest
+            cells = ends.astype(np.int64)
+            cells += sets[rows] * np.int64(size)
+            self._row_cells[rows] = cells
+            weight = None if weights is None else weights[rows]
+            totals += np.bincount(cells, weight, len(totals))
+            offsets += np.bincount(
+                cells, within if weight is None else within * weight, len(totals)
+            )
+        self._cells = np.flatnonzero(totals)
+        self._totals = totals[self._cells]
+        position = self._cells % size + self._lowest + offsets[self._cells] / self._totals
+        means = np.clip(self._pivot + self._width * position, least, most)
+        self._means = ramp.scale.score_at(means)
+        self._is_open: Bools = np.zeros(size * count, dtype=bool)
+        if by_label:
+            own = self._cells // size
+            is_heavy = self._totals > _HEAVIEST * np.bincount(own, self._totals)[own]
+            self._is_open[self._cells[is_heavy]] = True
+
+    @property
+    def opened(self) -> int:
+        """The number of open buckets."""
+        return int(np.count_nonzero(self._is_open))
+
+    def sample(self) -> Sample:
+        """Returns a point for each closed bucket, and for each row in an open one."""
+        closed, sample = ~self._is_open[self._cells], self._sample
+        rows = np.zeros(0, dtype=np.int64)
+        if not closed.all():
+            starts = range(0, len(self._row_cells), CHUNK)
+            opened = [self._is_open.take(self._row_cells[at : at + CHUNK]) for at in starts]
+            rows = np.flatnonzero(np.concatenate(opened))
+        sets = np.concatenate([self._cells[closed], self._row_cells[rows]]) // self._size
+        weights = np.ones(len(rows)) if sample.weights is None else sample.weights[rows]
+        return dataclasses.replace(
+            sample,
+            scores=np.concatenate([self._means[closed], sample.scores[rows]]),
+            codes=sets // self._kinds,
+            weights=np.concatenate([self._totals[closed], weights]),
+            labels=(sets % 2).astype(np.float64) if self._kinds == 2 else None,
+            labelled=None,
+            bucketing=None,
+        )
+
+    def open_at(self, bends: tuple[Floats, Floats], attempt: int) -> bool:
+        """Opens the buckets at the ends of each group's ramp, and says whether any was closed."""
+        x = np.repeat(self._scale.x(np.array(bends)), self._kinds, axis=1)
+        places = (np.ceil((x - self._pivot) / self._width) - self._lowest).clip(0, self._size - 1)
+        start_cell, end_cell = places.astype(np.int64) + np.arange(x.shape[1]) * self._size
+        # An end in an empty bucket takes the next one outwards: it bounds the gap in the scores.
+        below = self._cells.searchsorted(start_cell, side="right") - 1
+        above = self._cells.searchsorted(end_cell)
+        narrow = above - below <= 1
+        needed = np.concatenate([below, below - narrow, above, above + narrow])
+        if self._is_open[self._cells.take(needed, mode="clip")].all():
+            return False
+        # Their neighbours open too, so that the next solve seldom needs more.
+        self._is_open[self._cells.take(np.add.outer(needed, [-1, 0, 1]), mode="clip")] = True
+        self._is_open |= attempt >= _MOST_ATTEMPTS
+        return True

@@ -1,0 +1,227 @@
+"""Any number of batches of rows, in bounded memory and with next to no loss."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from rto_tf.base.messages import InputError
+from rto_tf.base.types import Floats, Group, Ints
+from rto_tf.buckets.cells import Cells, cell_keys, groups_of
+from rto_tf.data.checksum import MODULUS, checksum_of
+from rto_tf.data.groups import check_group_count, group_order
+from rto_tf.data.sample import Bucketing, Sample
+from rto_tf.data.scales import LARGEST_LOGIT, Scale
+from rto_tf.data.values import common_dtypes
+
+# The most cells in all, or for each group if that is more.
+CELLS = 2**18
+_CELLS_PER_GROUP = 32
+# A lean summary takes no more than this for each group, and so fits in a processor's cache.
+_LEAN_PER_GROUP = 2048
+# Σ weight, Σ weight·x, Σ weight·label, Σ weight², and Σ weight of the rows with no label.
+_SUMS = 5
+# A prime, so that the same bin of scores leaves a different remainder in each group.
+_REMAINDERS = 1_000_003
+# The most times that rows are read again.
+_MOST_READS = 6
+
+# Given a batch, numbers each row's piece from 0 to 3.
+Pieces = Callable[[Sample], Ints]
+
+
+class Summary:
+    """Stands buckets in for rows. Unlike a sketch it needs no range, and it is never stored.
+
+    Up to `CELLS` distinct scores lose nothing. Beyond that, close scores share a bucket, but
+    never across the cutoff, across the labels 0 and 1, or across `pieces`. A `lean` one has fewer
+    cells, for work that needs no detail inside a piece, or that can read the rows again.
+    """
+
+    def __init__(self, scale: Scale, pieces: Pieces | None = None, lean: bool = False) -> None:
+        if scale.vector:
+            scale.require_two_outcomes("A histogram")
+        self._scale, self._pieces, self._is_lean = scale, pieces, lean
+        self._cells = Cells(_SUMS)
+        self._numbers: dict[Group, int] = {}
+        # For each group, its rows and its Σ weight·(score - label)².
+        self._group_sums = np.zeros((2, 0))
+        self._weightless: set[Group] = set()
+        self._merged: frozenset[tuple[str, str]] = frozenset()
+        self._missing, self._checksum = np.zeros(2), 0
+        self._features: tuple[str, ...] = ()
+        self._dtypes: tuple[str, ...] = ()
+        self._labelled: bool | None = None
+
+    def add(self, batch: Sample) -> None:
+        """Adds checked rows, whose group features are those of the earlier ones."""
+        if batch.groups:
+            self._note_layout(batch)
+            self._checksum = (self._checksum + (checksum_of(batch) or 0)) % MODULUS
+            numbers = [self._numbers.setdefault(g, len(self._numbers)) for g in batch.groups]
+            check_group_count(len(self._numbers))
+            added = len(self._numbers) - self._group_sums.shape[1]
+            self._group_sums = np.pad(self._group_sums, [(0, 0), (0, added)])
+            self._group_sums[0, numbers] += batch.rows
+            if batch.labels is not None and not self._scale.decides:
+                errors = (batch.scores - batch.labels) ** 2
+                errors = batch.group_means(
+                    errors if batch.labelled is None else errors * batch.labelled
+                )
+                self._group_sums[1, numbers] += errors * batch.totals
+            self._cells.add(*self._entries(batch), self._limit)
+        self._merged |= batch.merged
+        self._weightless.update(batch.weightless)
+        self._missing += (batch.missing_rows, batch.missing_weight)
+
+    def as_sample(self) -> Sample:
+        """Returns each bucket as one point."""
+        self._cells.flush(self._limit)
+        return self._sample(self._cells.keys, self._cells.columns)
+
+    def bins_near(self, scores: Sequence[Floats], reach: int) -> Ints:
+        """Returns the bins of scores around these that hide detail, for `opened`.
+
+        Each array has one score per group, in the order of `as_sample`. `reach` is how many
+        bins to take on each side of it.
+        """
+        cells, numbers = self._cells, np.array([self._numbers[g] for g in self._groups()])
+        bins = cells.bins(cells.keys)
+        used = bins[np.diff(bins, prepend=-1) > 0]
+        asked = np.concatenate([cells.bins(cell_keys(numbers, each)) for each in scores])
+        places = np.add.outer(used.searchsorted(asked), np.arange(-reach, reach + 1))
+        is_near = np.isin(bins, used.take(places, mode="clip"))
+        return np.unique(bins[is_near & (cells.columns[0] < cells.columns[1])])
+
+    def opened(self, bins: Ints, batches: Iterable[Sample]) -> Sample:
+        """Returns `as_sample` with these bins in full detail, given the same rows again."""
+        fine, most = Cells(_SUMS), 4 * max(self._limit, CELLS)
+        # Few rows are inside, and a table of remainders rules out nearly all the others.
+        remainders = np.zeros(_REMAINDERS, dtype=bool)
+        remainders[bins % _REMAINDERS] = True
+        for batch in batches:
+            if batch.groups:
+                found = self._cells.bins(cell_keys(*self._places(batch)))
+                maybe = np.flatnonzero(remainders.take(found % _REMAINDERS))
+                inside = maybe[np.isin(found[maybe], bins)]
+                fine.add(*self._entries(_some_of(batch, inside)), most)
+        fine.flush(most)
+        closed = ~np.isin(self._cells.bins(self._cells.keys), bins)
+        columns = np.concatenate([self._cells.columns[:, closed], fine.columns], axis=1)
+        return self._sample(np.concatenate([self._cells.keys[closed], fine.keys]), columns)
+
+    @property
+    def _limit(self) -> int:
+        groups = len(self._numbers)
+        most = min(max(_LEAN_PER_GROUP * groups, CELLS // 4), CELLS) if self._is_lean else CELLS
+        return max(most, _CELLS_PER_GROUP * groups)
+
+    def _groups(self) -> tuple[Group, ...]:
+        return tuple(sorted(self._numbers, key=group_order))
+
+    def _note_layout(self, batch: Sample) -> None:
+        labelled = batch.labels is not None
+        if self._labelled not in (None, labelled):
+            raise InputError(
+                "Some batches came with {@labels} and some without. Pass labels for all rows or "
+                "for none."
+            )
+        self._labelled, self._features = labelled, batch.features
+        self._dtypes = common_dtypes(self._dtypes or batch.dtypes, batch.dtypes)
+
+    def _places(self, batch: Sample) -> tuple[Ints, Floats]:
+        """Returns the number of each row's group, and its score."""
+        numbers = np.array([self._numbers[group] for group in batch.groups]).take(batch.codes)
+        if self._scale.logistic:
+            return numbers, np.clip(batch.scores, -LARGEST_LOGIT, LARGEST_LOGIT)
+        return numbers, batch.scores
+
+    def _entries(self, batch: Sample) -> tuple[Ints, Floats, list[Floats | float]]:
+        """Returns each row's key, its score, and what it adds to each sum."""
+        scale, weights, (numbers, scores) = self._scale, batch.weights, self._places(batch)
+        tags = 0 if self._pieces is None else self._pieces(batch) << 2
+        if scale.decides:
+            # For tiers, one bit is enough to tell each from the next.
+            tags = tags + (scale.base(scores).astype(np.int64) & 1)
+            tags = tags if batch.labels is None else tags + (2 * batch.labels).astype(np.int64)
+        labels = 0.0 if batch.labels is None else batch.labels
+        unlabelled = 0.0 if batch.labelled is None else 1 - batch.labelled
+        each = 1.0 if weights is None else weights / (1 if batch.counts is None else batch.counts)
+        sums: list[Floats | float] = [1.0, scale.x(scores), labels, each, unlabelled]
+        sums = sums if weights is None else [weights * factor for factor in sums]
+        return cell_keys(numbers, scores, tags), scores, sums
+
+    def _sample(self, keys: Ints, columns: Floats) -> Sample:
+        least, most, weights, x, labels, squares, unlabelled = columns
+        labelled = weights - unlabelled
+        groups = self._groups()
+        numbers = np.array([self._numbers[group] for group in groups], dtype=np.int64)
+        codes = np.argsort(numbers)[groups_of(keys)]
+        totals = np.bincount(codes, weights, len(groups)).astype(np.float64)
+        rows, errors = self._group_sums[:, numbers]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            effective = totals**2 / np.bincount(codes, squares, len(groups))
+            base_error = float(errors.sum() / labelled.sum()) if self._labelled else np.nan
+        return Sample(
+            # A rule is straight in x, so a bucket stands at the mean of x.
+            scores=np.clip(self._scale.score_at(x / weights), least, most),
+            codes=codes,
+            weights=weights,
+            labels=labels / np.where(labelled > 0, labelled, 1) if self._labelled else None,
+            labelled=labelled / weights if unlabelled.any() else None,
+            groups=groups,
+            rows=rows,
+            totals=totals,
+            effective_rows=np.where(np.isfinite(effective), effective, np.nan),
+            features=self._features,
+            dtypes=self._dtypes,
+            merged=self._merged,
+            missing_rows=float(self._missing[0]),
+            missing_weight=float(self._missing[1]),
+            weightless=tuple(sorted(self._weightless - set(groups), key=group_order)),
+            bucketing=Bucketing(
+                least=least,
+                most=most,
+                squares=squares,
+                base_error=base_error,
+                checksum=self._checksum,
+            ),
+        )
+
+
+class Reread:
+    """Buckets for `Refining`, of rows that need not fit in memory.
+
+    `read` yields the same batches each time.
+    """
+
+    def __init__(self, read: Callable[[], Iterable[Sample]], scale: Scale) -> None:
+        self._read, self._summary = read, Summary(scale, lean=scale.decides)
+        for batch in read():
+            self._summary.add(batch)
+        self._sample, self._opened = self._summary.as_sample(), np.zeros(0, dtype=np.int64)
+
+    @property
+    def opened(self) -> int:
+        """The number of open bins."""
+        return len(self._opened)
+
+    def sample(self) -> Sample:
+        """Returns a point for each bucket."""
+        return self._sample
+
+    def open_at(self, bends: tuple[Floats, Floats], attempt: int) -> bool:
+        """Reads the rows again if a bucket at these bends hides detail, and says whether it did."""
+        ends = list(np.column_stack(bends).T)
+        if attempt >= _MOST_READS or np.isin(self._summary.bins_near(ends, 1), self._opened).all():
+            return False
+        self._opened = np.union1d(self._opened, self._summary.bins_near(ends, 2))
+        self._sample = self._summary.opened(self._opened, self._read())
+        return True
+
+
+def _some_of(batch: Sample, rows: Ints) -> Sample:
+    """Returns some rows of a batch. What it says of each group is still that of all its rows."""
+    names = "scores", "codes", "weights", "labels", "labelled", "counts"
+    columns = {name: getattr(batch, name) for name in names}
+    return dataclasses.replace(batch, **{n: c[rows] for n, c in columns.items() if c is not None})

@@ -1,1 +1,0 @@
-"""The files that users keep, as plain values. A released version of each never changes."""

@@ -1,0 +1,236 @@
+"""Checks a user's numeric columns: scores, weights and labels. None is ever modified."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from rto_tf.base.messages import InputError, Message, listing, offenders
+from rto_tf.base.types import ArrayLike, Floats
+from rto_tf.data.columns import factorize
+from rto_tf.data.outcomes import MOST_OUTCOMES, check_order, classes_of, numbered
+from rto_tf.data.scales import LARGEST, SUM_SLACK, Scale
+from rto_tf.data.values import text_of
+
+# Declined people seldom have a label, so the labelled rows alone are no fair sample.
+SOME_LABELS = Message(
+    "Do not simply drop the others, which would bias the error rates. Leave {@labels} out if you "
+    "fit for statistical parity. Otherwise keep the labelled rows, and pass as {@sample_weight} "
+    "(rows ÷ labelled rows) among those of the same group and the same answer of the base model."
+)
+
+
+def score_columns(shape: Sequence[int | None], scale: Scale) -> int:
+    """Returns how many columns scores of this shape have, and refuses a wrong shape."""
+    if scale.vector:
+        return _class_columns(shape, scale)
+    if len(shape) == 1:
+        return 1
+    if len(shape) == 2 and shape[1] in scale.widths:
+        return shape[1] or 1
+    raise InputError(
+        "{@scores} must have shape {allowed} for {@score_type:{kind}}; got {shape}. Pass one "
+        "score per row: for several classes, the column of the class that counts as yes, or all "
+        "of them with {@score_type:multiclass}.",
+        allowed="(n,), (n, 1) or (n, 2)" if 2 in scale.widths else "(n,) or (n, 1)",
+        kind=scale.name,
+        shape=tuple(shape),
+    )
+
+
+def _class_columns(shape: Sequence[int | None], scale: Scale) -> int:
+    count = (shape[1] or scale.count) if len(shape) == 2 else 0
+    if count > MOST_OUTCOMES:
+        raise InputError(
+            "{@scores} has {count:,} columns, and the limit is {most:,} classes. Pass a row for "
+            "each person and a column for each class, and join rare classes.",
+            count=count,
+            most=MOST_OUTCOMES,
+        )
+    if count < 2 or scale.count not in (0, count):
+        raise InputError(
+            "{@scores} must have shape (n, {count}) for {@score_type:{kind}}; got {shape}. Pass a "
+            "column for each of {classes}.",
+            count=scale.count or "classes",
+            kind=scale.name,
+            shape=tuple(shape),
+            classes=f"the classes {listing(scale.names)}" if scale.names else "two or more classes",
+        )
+    return count
+
+
+def read_scores(scores: ArrayLike, scale: Scale) -> Floats:
+    """Returns a float64 score per row, or one per class, each finite and within its type."""
+    values = read_numbers("scores", scores)
+    if scale.vector and nw.dependencies.is_into_dataframe(scores):
+        check_order("scores", list(map(str, nw.from_native(scores).columns)), scale.names)
+    if score_columns(values.shape, scale) == 2 and not scale.vector:
+        if scale.are_two_scores(values):
+            raise InputError(
+                "{@scores} has two columns whose rows do not sum to 1, as from two sigmoids and "
+                "not one softmax. Which column is the score? Pass that one alone, such as "
+                "`scores[:, 1]`, or for a model pass {@score_column}."
+            )
+        values = scale.of_two_columns(values)
+    values = values if scale.vector else values.reshape(-1)
+    low, high = scale.accepted
+    if not len(values) or (values.min() >= low and values.max() <= high):
+        if scale.vector and not scale.logistic:
+            _require_sums_of_1(values)
+        return values
+    least, most = values.min(), values.max()
+    if scale.vector:
+        # Each row's worst score stands for it, so that the error counts rows.
+        lowest = values.min(axis=1)
+        values = np.where(lowest < low, lowest, values.max(axis=1))
+    _require_finite("scores", values)
+    raise InputError(
+        "{@scores} must lie in [{ends[0]:g}, {ends[1]:g}] for {@score_type:{kind}}, but "
+        "{offenders}. {advice}",
+        ends=scale.domain if scale.bounded else scale.accepted,
+        kind=scale.name,
+        offenders=offenders(values, (values < low) | (values > high)),
+        advice=scale.advice(least, most),
+    )
+
+
+def _require_sums_of_1(probabilities: Floats) -> None:
+    sums = probabilities @ np.ones(probabilities.shape[1])
+    if (off := abs(sums - 1) > SUM_SLACK).any():
+        raise InputError(
+            "Each row of {@scores} must sum to 1 for {@score_type:multiclass}, but {offenders}. "
+            "Pass the column of every class, from one softmax. For logits, pass "
+            "{@score_type:multiclass_logit}.",
+            offenders=offenders(sums, off),
+        )
+
+
+def read_weights(sample_weight: ArrayLike, rows: int) -> Floats:
+    """Returns one finite, non-negative weight per row."""
+    weights = _column("sample_weight", sample_weight, rows)
+    outside = (weights < 0) | (weights > LARGEST)
+    if outside.any():
+        raise InputError(
+            "{@sample_weight} must lie in [0, {largest:g}], but {offenders}. Give a row weight 0 "
+            "to leave it out.",
+            largest=LARGEST,
+            offenders=offenders(weights, outside),
+        )
+    return weights
+
+
+def read_labels(
+    labels: ArrayLike, rows: int, scale: Scale, positive_label: Any = None, may_lack: bool = False
+) -> Floats:
+    """Returns labels as 0 or 1, as the numbers of classes, or as a regression's values.
+
+    Nothing is recoded unasked. With `may_lack`, a row that has no label gets NaN.
+    """
+    if positive_label is not None and (scale.vector or not scale.decides):
+        raise InputError(
+            "{@positive_label} does not apply to {kind}; got {positive_label!r}. Leave it out.",
+            kind="classes" if scale.vector else "regression",
+            positive_label=positive_label,
+        )
+    if scale.decides:
+        values = _named_labels(labels, rows, scale, positive_label)
+    else:
+        values = _column("labels", labels, rows, may_lack=True)
+    if not may_lack and (missing := np.isnan(values)).any():
+        raise InputError(
+            "{@labels} must be given for every row, but {missing:,} of {rows:,} are missing "
+            "(first: row {first}). {remedy}",
+            missing=np.count_nonzero(missing),
+            rows=rows,
+            first=np.argmax(missing),
+            remedy=SOME_LABELS if scale.decides else Message("Leave {@labels} out to fit."),
+        )
+    return values
+
+
+def _named_labels(labels: ArrayLike, rows: int, scale: Scale, positive_label: Any) -> Floats:
+    column = factorize("labels", labels).used()
+    check_length("labels", len(column.codes), rows)
+    texts = [text_of("labels", level) for level in column.levels]
+    found = sorted({text for text in texts if text is not None})
+    if scale.vector:
+        known = classes_of(found, scale.names or numbered(MOST_OUTCOMES))
+        return np.array([np.nan if t is None else float(known[t]) for t in texts])[column.codes]
+    if positive_label is None:
+        positive: str | None = "1"
+        if not set(found) <= {"0", "1"}:
+            raise InputError(
+                "{@labels} must be 0 or 1; got {found!l}. Recode them so that 1 is a yes, or pass "
+                "{@positive_label} where that is an argument.",
+                found=found,
+            )
+    else:
+        positive = text_of("positive_label", positive_label)
+        if len({*found, positive}) > 2:
+            raise InputError(
+                "{@labels} must hold {@positive_label} ({positive_label!r}) and at most one other "
+                "value; got {found!l}. Check the spelling, or recode to 0 and 1.",
+                positive_label=positive_label,
+                found=found,
+            )
+    values = [np.nan if text is None else float(text == positive) for text in texts]
+    return np.array(values, dtype=np.float64)[column.codes]
+
+
+def check_length(name: str, length: int, rows: int) -> None:
+    """Refuses a column that is not as long as the scores."""
+    if length != rows:
+        raise InputError(
+            "{name!a} has length {length:,}, but {@scores} has length {rows:,}. Pass one value "
+            "per row.",
+            name=name,
+            length=length,
+            rows=rows,
+        )
+
+
+def read_numbers(name: str, values: ArrayLike) -> Floats:
+    """Returns real numbers, of any shape, as float64."""
+    try:
+        if np.ma.isMaskedArray(values):
+            values = np.ma.filled(values.astype(np.float64), np.nan)
+        array = np.asarray(values)
+        if array.dtype.kind not in "cmMSU":
+            return array.astype(np.float64, copy=False)
+        cause = f"its dtype is {array.dtype}"
+    except (TypeError, ValueError, OverflowError) as error:
+        cause = str(error)
+    raise InputError(
+        "{name!a} must be an array of real numbers ({cause}); got {values!r}. Convert it to "
+        "floats first.",
+        name=name,
+        cause=cause,
+        values=values,
+    )
+
+
+def _column(name: str, values: ArrayLike, rows: int, may_lack: bool = False) -> Floats:
+    array = read_numbers(name, values)
+    if array.ndim == 0 or array.shape[1:] not in ((), (1,)):
+        raise InputError(
+            "{name!a} must have shape (n,); got {shape}. Pass one value per row.",
+            name=name,
+            shape=array.shape,
+        )
+    check_length(name, len(array), rows)
+    _require_finite(
+        name, np.where(np.isnan(array), 0, array).ravel() if may_lack else array.ravel()
+    )
+    return array.reshape(-1)
+
+
+def _require_finite(name: str, values: Floats) -> None:
+    finite = np.isfinite(values)
+    if not finite.all():
+        raise InputError(
+            "{name!a} must hold finite numbers, not NaN or infinity, but {offenders}. Drop those "
+            "rows or fill them in.",
+            name=name,
+            offenders=offenders(values, ~finite),
+        )

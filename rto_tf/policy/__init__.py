@@ -1,0 +1,1 @@
+"""The options, the criteria, `Policy` and `Sketch`, their files, and the fit."""

@@ -1,0 +1,319 @@
+"""From a sample to a policy, by the criterion's exact solver."""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any, cast
+
+import numpy as np
+
+from rto_tf.base.messages import Message, RTOWarning, warn
+from rto_tf.base.types import Floats, Ints
+from rto_tf.buckets.refining import Refining
+from rto_tf.buckets.row_buckets import buckets_for, thinned
+from rto_tf.data.sample import Sample, members_of
+from rto_tf.policy.fitted_on import FittedOn
+from rto_tf.policy.options import Options
+from rto_tf.policy.policy import Policy
+from rto_tf.policy.validation import check_epsilon
+from rto_tf.rules.ramp import Ramp
+from rto_tf.rules.rule import Rule
+from rto_tf.rules.shares import base_shares, shares_under
+from rto_tf.rules.tiers import Tiers
+from rto_tf.solvers.assurance import Assurance
+from rto_tf.solvers.class_parity import ClassSolver
+from rto_tf.solvers.operating_point import LeavingAlone
+from rto_tf.solvers.problem import Goal, Leaving, OutOfReachError, Solution, Solves
+from rto_tf.solvers.roots import bracket_root
+from rto_tf.solvers.steps import narrow_ramp, with_unknown_step
+from rto_tf.stats.gaps import compare, gap_of
+
+_MOST_LEFT_TO_CHANCE = 0.2
+
+
+class CoarseBucketsWarning(RTOWarning):
+    """Buckets that are too wide to hold the gap to ε."""
+
+
+class Fitter:
+    """The exact solver for a validated sample, at any ε. For many rows it uses fewer points."""
+
+    def __init__(self, sample: Sample, options: Options, shared_by: int = 1) -> None:
+        options = options.with_count(sample.scores.shape[-1])
+        self._sample, self._options, self._buckets = sample, options, None
+        # Two classes have one gap between them.
+        self._shared_by = options.scale.count if options.scale.count > 2 else shared_by
+        # The points behind the latest solution. On them its rates are those on the rows.
+        self.points = sample if options.fairness.rates else thinned(sample)
+        if options.fairness.rates and not options.scale.vector:
+            ramp = narrow_ramp(options.goal.ramp)
+            self._buckets = buckets_for(sample, ramp, options.fits_on_labels)
+        self._solver = self._solver_for(options.goal)
+
+    def solve(self, epsilon: float, found: Any = None, leaving: Ints | None = None) -> Solution:
+        """Returns the solution. Its groups are in the sample's order. `leaving` is a `Goal`'s."""
+        options, goal = self._options, dataclasses.replace(self._options.goal, leaving=leaving)
+        solution = self._run(self._solver if leaving is None else self._solver_for(goal), epsilon)
+        if options.assurance:
+            promise = Assurance(
+                self._sample, goal, options.fairness.rates, options.assurance, self._shared_by
+            )
+            trials = [solution.rule]
+            # The margins depend a little on the rates, and those on the margins.
+            for _ in range(2):
+                margins = promise.margins(trials, self.points, epsilon)
+                if all((margins[r] <= 1.02 * goal.margins.get(r, -1)).all() for r in margins):
+                    break
+                goal = dataclasses.replace(goal, margins=margins)
+                solution = self._run(self._solver_for(goal), epsilon)
+                trials.append(solution.rule)
+            promise.check(solution.rule, self.points, goal, epsilon)
+        return dataclasses.replace(solution, rule=_completed(solution.rule, self.points, options))
+
+    def policy(self, options: Options) -> Policy:
+        """Returns the policy for options that differ from the fitter's in ε at most."""
+        return _policy(self.solve(options.epsilon).rule, self._sample, self.points, options)
+
+    def refusal(self, error: OutOfReachError, epsilon: float) -> OutOfReachError:
+        """Returns the error for an ε that is out of reach, with the least one that is not."""
+        least = self._least_above(epsilon)
+        return OutOfReachError(
+            "{@epsilon=}{epsilon:g} is out of reach. {error}{remedy}",
+            epsilon=epsilon,
+            error=error,
+            least=least,
+            remedy=""
+            if least is None
+            else Message(" The smallest limit that works here is {@epsilon=}{e:g}.", e=least),
+        )
+
+    def _least_above(self, epsilon: float) -> float | None:
+        options = self._options
+        most = 1.0 if options.gap_is_a_share else 100 * float(np.ptp(self._sample.scores))
+        if not self._reaches(most):
+            return None
+        step = 0.001
+        # With plain cutoffs a larger ε can fail where a smaller one did not, so all are tried.
+        if options.gamma != 0:
+            found = bracket_root(lambda e: 0.5 - self._reaches(e), epsilon, most, 1e-6 * most)[1]
+            step = step if options.gap_is_a_share else 10.0 ** (math.floor(math.log10(found)) - 2)
+            epsilon = max(epsilon, found - step)
+        tried = range(math.floor(epsilon / step + 1e-9) + 1, math.ceil(most / step))
+        return next(filter(self._reaches, (float(f"{k * step:.4g}") for k in tried)), most)
+
+    def _reaches(self, epsilon: float) -> bool:
+        try:
+            self.solve(epsilon)
+        except OutOfReachError:
+            return False
+        return True
+
+    def _solver_for(self, goal: Goal) -> Solves:
+        fairness = self._options.fairness
+        if self._buckets is None:
+            return fairness.solver(self.points, goal)
+        return Refining(self._buckets, lambda points: fairness.solver(points, goal))
+
+    def _run(self, solver: Solves, epsilon: float) -> Solution:
+        solution = solver.solve(epsilon)
+        if isinstance(solver, Refining):
+            self.points = solver.points
+        return solution
+
+
+class _TierFitter(Fitter):
+    """Fits each cutoff on its own, and then sees to it that no group's ramps cross.
+
+    Ramps of one width are sorted. A ramp may also cross the plain step of a cutoff that was left
+    alone. Then, in that stratum, both become steps if both may, and otherwise both become ramps.
+    """
+
+    def __init__(self, sample: Sample, options: Options) -> None:
+        self._sample, self._options, self.points = sample, options, sample
+        self._cuts = [Fitter(sample, cut, len(options.cuts)) for cut in options.cuts]
+
+    def solve(self, epsilon: float, found: Any = None, leaving: Ints | None = None) -> Solution:
+        strata = self._sample.strata(self._options.goal.within)
+        ways = np.full((len(self._cuts), strata.max() + 1), Leaving.EITHER)
+        ramps = [self._ramp(cut, epsilon) for cut in range(len(self._cuts))]
+        while (rule := Tiers(self._options.scale, tuple(ramps)).sorted()).crossings().any():
+            groups, lower = np.nonzero(rule.crossings())
+            is_step = rule.widths[groups, lower] == 0
+            ramp, step, where = lower + is_step, lower + ~is_step, strata[groups]
+            is_new = ways[ramp, where] == Leaving.EITHER
+            ways[ramp[is_new], where[is_new]] = Leaving.BY_STEP
+            ways[step[~is_new], where[~is_new]] = Leaving.BY_RAMP
+            for cut in np.unique(np.where(is_new, ramp, step)).tolist():
+                ramps[cut] = self._ramp(cut, epsilon, ways[cut, strata])
+        return Solution(rule)
+
+    def _ramp(self, cut: int, epsilon: float, leaving: Ints | None = None) -> Ramp:
+        try:
+            return cast(Ramp, self._cuts[cut].solve(epsilon, leaving=leaving).rule)
+        except OutOfReachError as error:
+            raise OutOfReachError(
+                "{error} That is at the cutoff {cutoff:g}.",
+                error=error,
+                cutoff=self._options.scale.cutoffs[cut],
+            ) from None
+
+
+def fitter_for(sample: Sample, options: Options) -> Fitter:
+    """Returns the exact solver for a validated sample."""
+    return _TierFitter(sample, options) if options.cuts else Fitter(sample, options)
+
+
+@contextlib.contextmanager
+def _within_reach(fitter: Fitter, epsilon: float) -> Iterator[None]:
+    try:
+        yield
+    except OutOfReachError as error:
+        raise fitter.refusal(error, epsilon) from None
+
+
+def solve(sample: Sample, options: Options) -> Solution:
+    """Returns the exact solution for a validated sample. Its groups are in the sample's order."""
+    fitter = fitter_for(sample, options)
+    with _within_reach(fitter, options.epsilon):
+        return fitter.solve(options.epsilon)
+
+
+def policy_for(sample: Sample, options: Options) -> Policy:
+    """Returns the policy that a validated sample gives."""
+    fitter = fitter_for(sample, options)
+    with _within_reach(fitter, options.epsilon):
+        policy = fitter.policy(options)
+    _warn_of_chance(policy, fitter.points)
+    return policy
+
+
+def policies_for(sample: Sample, options: Options, epsilons: Iterable[float]) -> list[Policy]:
+    """Returns the policy for each distinct ε, by rising ε, but for those that are out of reach."""
+    variants = {dataclasses.replace(options, epsilon=epsilon) for epsilon in epsilons}
+    fitter, policies, refusals = fitter_for(sample, options), [], []
+    for variant in sorted(variants, key=lambda variant: variant.epsilon):
+        check_epsilon(variant)
+        try:
+            policies.append(fitter.policy(variant))
+        except OutOfReachError as error:
+            refusals.append((error, variant.epsilon))
+    if not policies:
+        raise fitter.refusal(*refusals[-1])
+    return policies
+
+
+def left_alone(sample: Sample, options: Options) -> Rule | None:
+    """Returns the rule for a model that is within its limits already, and else None. For SGD."""
+    solver = options.fairness.solver(sample, options.with_count(sample.scores.shape[-1]).goal)
+    leaves = isinstance(solver, LeavingAlone | ClassSolver)
+    found = cast(LeavingAlone, solver).untouched(options.epsilon) if leaves else None
+    return None if found is None else found.rule
+
+
+def policy_from(rule: Rule, sample: Sample, options: Options) -> Policy:
+    """Returns the policy of a rule that SGD found on these rows, whose groups it numbers alike."""
+    policy = _policy(_completed(rule, sample, options), sample, sample, options)
+    _warn_of_chance(policy, sample)
+    return policy
+
+
+def _completed(rule: Rule, points: Sample, options: Options) -> Rule:
+    """Gives a rule its way for unknown groups."""
+    if options.scale.decides and options.rho not in ("optimal", "preserve"):
+        return with_unknown_step(rule, points, options.goal)
+    return rule.with_unknown(options.blank_rule.unknown_parameters())
+
+
+def _policy(rule: Rule, sample: Sample, points: Sample, options: Options) -> Policy:
+    if rule.scale.several:
+        both = base_shares(points, rule.scale), shares_under(rule, points)[0]
+        gaps = [_gap_of_shares(shares, points, options) for shares in both]
+        rates: list[Any] = [points.shares @ shares for shares in both]
+    else:
+        both = points.base(options.scale), rule.predict(points.scores, points.codes)
+        gaps, rates = [_gap(h, points, options) for h in both], [*map(points.mean, both)]
+    if not options.fairness.rates:
+        # These points are only some of the rows, whose own mean an outlier can move.
+        rates = [rate - rates[0] + sample.mean(sample.scores) for rate in rates]
+    record = FittedOn.of(sample, gaps, rates)
+    return Policy.of(options, sample.groups, rule, sample.features, sample.dtypes, record)
+
+
+def gap_under(rule: Rule, sample: Sample, options: Options) -> float:
+    """Returns the criterion's gap on a sample, whose groups the rule numbers alike."""
+    if rule.scale.several:
+        return _gap_of_shares(shares_under(rule, sample)[0], sample, options)
+    return _gap(rule.predict(sample.scores, sample.codes), sample, options)
+
+
+def _gap(h: Floats, sample: Sample, options: Options) -> float:
+    return gap_of(compare(sample, options.scale, h, options.fairness.compares, options.goal.within))
+
+
+def _gap_of_shares(shares: Floats, sample: Sample, options: Options) -> float:
+    rates, strata = options.scale.compared(shares), sample.strata(options.goal.within)
+    members = members_of(strata, strata.max() + 1)
+    return max(float(np.ptp(rates[groups], axis=0).max()) for groups in members)
+
+
+def _warn_of_chance(policy: Policy, points: Sample) -> None:
+    if not policy.options.scale.decides:
+        return
+    if policy.options.scale.several:
+        share = shares_under(policy.rule, points)[1]
+    else:
+        h = policy.rule.predict(points.scores, points.codes)
+        share = points.mean(np.where(abs(h - 0.5) < 0.5 - 1e-9, 1.0, 0.0))
+    # In a handful of rows, a share says nothing.
+    if share > _MOST_LEFT_TO_CHANCE and not share * points.rows.sum() < 5:
+        warn(
+            "The policy leaves {share:.0%} of the fit rows to chance. A larger {@epsilon}, {other} "
+            "leave fewer.",
+            share=share,
+            other=Message(
+                "a smaller {@gamma}, or scores with fewer ties"
+                if policy.options.fairness.one_rate
+                else "or a {@criterion} with one rate, would"
+            ),
+        )
+
+
+def tolerance(sample: Sample, predictions: Floats, epsilon: float) -> float:
+    """Returns how far past ε a gap may be for it to count as met.
+
+    That is 2% of ε, or 1e-4 of the size of the rates if that is more. The range of the scores
+    plays no part, as one outlier can make it as wide as it likes.
+    """
+    return max(0.02 * epsilon, 1e-4 * float(sample.group_means(abs(predictions)).max()))
+
+
+def warn_if_coarse(sample: Sample, policy: Policy, remedy: Message) -> None:
+    """Warns if a policy that was fitted on buckets may miss ε on the rows behind them."""
+    for each in policy.cuts or [policy]:
+        if _warned_of_buckets(sample, each, remedy):
+            return
+
+
+def _warned_of_buckets(sample: Sample, policy: Policy, remedy: Message) -> bool:
+    rule, epsilon, goal = policy.rule_for(sample.groups), policy.epsilon, policy.options.goal
+    h = rule.predict(sample.scores, sample.codes)
+    names, errors = policy.options.fairness.compares, rule.bucket_errors(sample)
+    compared = compare(sample, rule.scale, h, names, goal.within, errors)
+    rates = max(compared, key=lambda rates: rates.gap_at_most)
+    # Nothing holds a gap to exactly 0, so that asks for less.
+    allowed = rates.allowance or tolerance(sample, h, epsilon) * (1 if epsilon else 10)
+    if is_coarse := rates.gap_at_most > max(epsilon, rates.gap) + allowed:
+        worst = int(np.nanargmax(rates.slack))
+        warn(
+            CoarseBucketsWarning(
+                "The sketch's buckets could move the rate of group {group!r} by up to "
+                "{error:.2g}, so the gap may reach {gap:.3g} for {@epsilon=}{epsilon:g}. {remedy}",
+                group=sample.groups[worst],
+                error=rates.slack[worst],
+                gap=rates.gap_at_most,
+                epsilon=epsilon,
+                remedy=remedy,
+            )
+        )
+    return is_coarse

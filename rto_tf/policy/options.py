@@ -1,0 +1,478 @@
+"""The options of a fit: declared, defaulted and validated here and nowhere else.
+
+The command's flags, the component's parameters, the layer's configuration and the policy file all
+follow from these declarations.
+"""
+
+import dataclasses
+import functools
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, cast, get_args
+
+import numpy as np
+
+from rto_tf.base.checks import check_choice, check_flag, check_number, check_seed
+from rto_tf.base.messages import InputError, listing
+from rto_tf.base.types import ArrayLike, Group
+from rto_tf.data.groups import parts_of, read_feature_names
+from rto_tf.data.inputs import read_numbers, score_columns
+from rto_tf.data.outcomes import numbered
+from rto_tf.data.regrouping import MISSING_VALUES, Regrouping, read_missing_values
+from rto_tf.data.scales import Favourable, Scale, ScoreType, scale_for
+from rto_tf.policy.criteria import CRITERIA, Criterion
+from rto_tf.policy.metadata import Note, read_metadata
+from rto_tf.rules.ramp import Ramp
+from rto_tf.rules.rule import Rule
+from rto_tf.rules.simplex import Simplex
+from rto_tf.rules.tiers import Tiers
+from rto_tf.solvers.problem import Goal, RhoRule
+
+UnknownGroup = Literal["unadjusted", "error"]
+Solver = Literal["exact", "sgd"]
+Form = Literal["number", "seed", "flag", "word", "word or number", "range", "list", "mapping"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Declaration:
+    """What each surface needs to know of an option.
+
+    Attributes:
+        form: What its value is, as far as a flag or a pipeline's parameter has to carry it.
+        summary: One line of help.
+        read: Given the options, checks this one and returns it in its one form.
+        words: The words that it may be.
+        metavar: What stands for a value in the command's help.
+        affects_fit: If not, it only says how a rule is served or described.
+        in_id: Whether a value other than the default changes a policy's id.
+        flag: The flag's name, where it is not the option's.
+        several: Whether it may also be a list of such values.
+    """
+
+    form: Form
+    summary: str
+    read: Callable[["Options"], Any] | None = None
+    words: tuple[str, ...] = ()
+    metavar: str | None = None
+    affects_fit: bool = True
+    in_id: bool = True
+    flag: str | None = None
+    several: bool = False
+
+
+def _option(default: Any, *arguments: Any, **keywords: Any) -> Any:
+    return dataclasses.field(default=default, metadata={"": Declaration(*arguments, **keywords)})
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options:
+    """What to solve for, and how the result treats new rows. `rto_tf.fit` describes each field.
+
+    After construction defaults are filled in, an option that does not apply is None, and so is
+    an open end of `output_range`.
+    """
+
+    epsilon: float = _option(
+        0.0, "number", "The largest gap allowed between two groups.", lambda o: _epsilon(o.epsilon)
+    )
+    criterion: str = _option(
+        "statistical_parity", "word", "What must be alike in all groups.", words=tuple(CRITERIA)
+    )
+    min_ratio: float = _option(
+        1.0,
+        "number",
+        "The least that the lowest rate may be, as a share of the highest. 0.8 is the four-fifths "
+        "rule.",
+        lambda o: _min_ratio(o.min_ratio),
+    )
+    assurance: float | None = _option(
+        None,
+        "number",
+        "The chance, such as 0.95, that the limit holds on the whole population too.",
+        lambda o: None if o.assurance is None else _assurance(o.assurance),
+    )
+    level_up: bool = _option(False, "flag", "Let nobody lose the favourable answer.")
+    within: Sequence[str] | None = _option(
+        None,
+        "list",
+        "A group feature whose values are strata: groups are compared only inside each.",
+        lambda o: read_feature_names(o.within, "within") or None,
+        metavar="COLUMN",
+    )
+    rho: RhoRule | float | None = _option(
+        None,
+        "word or number",
+        "The common rate, or how to choose it. Unless given it is preserve for points and for "
+        "equalized odds, and otherwise optimal.",
+        lambda o: _rho(_usual_rho(o) if o.rho is None else o.rho, o.scale),
+        words=get_args(RhoRule),
+    )
+    gamma: float | None = _option(
+        None,
+        "number",
+        "The width of the ramp on which decisions are random; 0 for plain cutoffs.",
+        lambda o: o.scale.checked_gamma(o.gamma),
+    )
+    score_type: ScoreType = _option(
+        "probability", "word", "What the scores are.", words=get_args(ScoreType)
+    )
+    score_range: tuple[float, float] | None = _option(
+        None,
+        "range",
+        "For points, the least and the greatest possible score.",
+        lambda o: o.scale.domain if o.scale.ranged else None,
+    )
+    cutoff: float | Sequence[float] | None = _option(
+        None,
+        "number",
+        "The base model says yes above this probability (0.5 unless given), or these points. "
+        "Several cutoffs make tiers.",
+        lambda o: o.scale.settings["cutoff"],
+        several=True,
+    )
+    outcome_names: Sequence[str] | None = _option(
+        None,
+        "list",
+        "The name of each tier, from the lowest scores up, or of each class.",
+        lambda o: o.scale.names or None,
+        metavar="NAME",
+        affects_fit=False,
+        in_id=False,
+    )
+    favourable: Favourable = _option(
+        "high",
+        "word",
+        "Which scores are good for a person; low for a risk score.",
+        words=get_args(Favourable),
+    )
+    output_range: tuple[float | None, float | None] | None = _option(
+        None,
+        "range",
+        "For regression, the limits of a prediction; -inf or inf for none.",
+        lambda o: None if o.output_range is None else o.scale.settings["output_range"],
+    )
+    regroup: Mapping[str, Any] | None = _option(
+        None, "mapping", "How raw values become groups.", lambda o: Regrouping(o.regroup) or None
+    )
+    missing_values: Sequence[Any] = _option(
+        MISSING_VALUES,
+        "list",
+        'A group value that means "not known", in place of unknown and ?. Pass "" for none.',
+        lambda o: read_missing_values(o.missing_values),
+        metavar="VALUE",
+        flag="missing_value",
+        in_id=False,
+    )
+    unknown_group: UnknownGroup = _option(
+        "unadjusted",
+        "word",
+        "What a missing or unseen group gets.",
+        words=get_args(UnknownGroup),
+        affects_fit=False,
+    )
+    decision_seed: int = _option(
+        0, "seed", "Seeds the decisions of rows with a key.", affects_fit=False
+    )
+    metadata: Mapping[str, Note] | None = _option(
+        None,
+        "mapping",
+        "A note of your own, as in model=v7.",
+        lambda o: read_metadata(o.metadata),
+        metavar="NAME=TEXT",
+        affects_fit=False,
+        in_id=False,
+    )
+
+    def __post_init__(self) -> None:
+        for name, declared in DECLARATIONS.items():
+            value = getattr(self, name)
+            if declared.read:
+                value = declared.read(self)
+            elif declared.form == "word":
+                check_choice(name, value, declared.words)
+            else:
+                value = _CHECKS[declared.form](name, value)
+            object.__setattr__(self, name, value)
+        for clashes, refusal in _CLASHES:
+            if clashes(self):
+                raise InputError(refusal, name=self.criterion, kind=self.score_type, rho=self.rho)
+
+    @functools.cached_property
+    def scale(self) -> Scale:
+        """What the scores mean."""
+        return scale_for(
+            self.score_type,
+            self.cutoff,
+            self.output_range,
+            self.score_range,
+            self.favourable,
+            self.outcome_names,
+        )
+
+    @functools.cached_property
+    def cuts(self) -> tuple["Options", ...]:
+        """For tiers, the options of a yes or no at each cutoff."""
+        cutoffs = self.scale.cutoffs
+        return tuple(dataclasses.replace(self, cutoff=c, outcome_names=None) for c in cutoffs)
+
+    def with_count(self, count: int) -> "Options":
+        """Returns the options for `count` columns of scores. Unnamed classes get numbers."""
+        if not self.scale.vector:
+            return self
+        score_columns((None, count), self.scale)
+        return (
+            self if self.scale.names else dataclasses.replace(self, outcome_names=numbered(count))
+        )
+
+    def keeping(self, groups: Iterable[Group]) -> "Options":
+        """Returns the options under which none of these groups counts as missing."""
+        values = {value for group in groups for value in parts_of(group)}
+        missing = self.regrouping.missing_values_but(values)
+        if missing == self.missing_values:
+            return self
+        return dataclasses.replace(self, missing_values=missing)
+
+    def for_scores(self, scores: ArrayLike) -> "Options":
+        """Returns `with_count` of the columns of these scores."""
+        if not self.scale.vector:
+            return self
+        return self.with_count(score_columns(read_numbers("scores", scores).shape, self.scale))
+
+    @functools.cached_property
+    def regrouping(self) -> Regrouping:
+        """How raw values become groups."""
+        return Regrouping(self.regroup, self.missing_values)
+
+    @property
+    def fairness(self) -> Criterion:
+        """The criterion that `criterion` names."""
+        return CRITERIA[self.criterion]
+
+    @functools.cached_property
+    def goal(self) -> Goal:
+        """What a solver needs to know, but for ε."""
+        ramp = Ramp(self.scale, 1.0 if self.gamma is None else self.gamma)
+        neutral = ramp.neutral(self.level_up)
+        if self.scale.decides:
+            ramp = dataclasses.replace(ramp, unknown=(0.0, 0.0))
+        assert self.rho is not None
+        within = tuple(self.within or ())
+        return Goal(ramp, neutral, self.rho, self.min_ratio, self.level_up, within)
+
+    @property
+    def blank_rule(self) -> Rule:
+        """The criterion's kind of rule, for no groups."""
+        if self.scale.vector:
+            return Simplex(
+                self.scale, self.goal.ramp.gamma, np.zeros((0, self.scale.count)), np.zeros(0)
+            )
+        if self.cuts:
+            return Tiers(self.scale, tuple(cut.goal.ramp for cut in self.cuts))
+        return self.fairness.blank_rule(self.goal.ramp)
+
+    @property
+    def gap_is_a_share(self) -> bool:
+        """Whether the gap lies in [0, 1], and not in a regression's own units."""
+        return self.scale.decides or self.fairness.one_rate is None
+
+    @property
+    def fits_on_labels(self) -> bool:
+        """Whether a fit depends on the labels."""
+        return self.rho == "labels" or bool(self.fairness.error_rates)
+
+    @property
+    def trains_by_sgd(self) -> bool:
+        """Whether projected SGD can fit this: one rate in one band, whose width is ε."""
+        is_plain = self.min_ratio == 1 and not self.level_up and not self.within
+        is_plain &= self.gamma != 0 and not self.assurance and not self.scale.cutoffs
+        return is_plain and self.fairness.one_rate is not None
+
+
+DECLARATIONS: dict[str, Declaration] = {f.name: f.metadata[""] for f in dataclasses.fields(Options)}
+OPTION_NAMES = tuple(DECLARATIONS)
+SERVING_OPTIONS = tuple(name for name in DECLARATIONS if not DECLARATIONS[name].affects_fit)
+# What the policies on one frontier may differ in.
+FRONTIER_VARIES = ("epsilon", *SERVING_OPTIONS)
+
+# How an option that declares no `read` is checked.
+_CHECKS: dict[Form, Callable[[str, Any], Any]] = {
+    "number": check_number,
+    "seed": check_seed,
+    "flag": check_flag,
+}
+
+# Options that make no sense together, each with its refusal.
+_CLASHES: tuple[tuple[Callable[[Options], object], str], ...] = (
+    (
+        lambda o: o.scale.several and o.criterion != "statistical_parity",
+        "{@criterion:{name}} is for a yes or no. Tiers and classes take "
+        "{@criterion:statistical_parity} alone, so leave {@criterion} out.",
+    ),
+    (
+        lambda o: o.scale.cutoffs and o.rho not in ("optimal", "preserve"),
+        "{@rho=}{rho} would move every cutoff to the same place, so it does not apply to tiers. "
+        "Pass {@rho:optimal} or {@rho:preserve}.",
+    ),
+    (
+        lambda o: o.scale.vector and o.rho != "optimal",
+        "{@rho=}{rho} does not apply to classes, whose common rates are always those that change "
+        "least. Leave {@rho} out.",
+    ),
+    (
+        lambda o: o.scale.vector and (o.min_ratio != 1 or o.level_up or o.favourable != "high"),
+        "{@min_ratio}, {@level_up} and {@favourable} need a favourable answer, and classes have "
+        "no order. Leave them out, and set {@epsilon}.",
+    ),
+    (
+        lambda o: o.fairness.decides and not o.scale.decides,
+        "{@criterion:{name}} compares decisions, and {@score_type:{kind}} makes none. Pass "
+        "{@criterion:statistical_parity} for equal means, or {@criterion:distribution_parity}.",
+    ),
+    (
+        lambda o: o.fairness.decides is False and o.scale.decides,
+        "{@criterion:{name}} adjusts the scores themselves, so it needs {@score_type:regression}, "
+        "not {@score_type:{kind}}. For probabilities, pass that with an {@output_range} of 0 to 1.",
+    ),
+    (
+        lambda o: o.rho == "preserve" and o.fairness.decides is False,
+        "{@rho:preserve} keeps the overall rate, and {@criterion:{name}} has none. Leave {@rho} "
+        "out.",
+    ),
+    (
+        lambda o: not isinstance(o.rho, str) and o.fairness.one_rate is None,
+        "{@rho=}{rho} fixes one common rate, and {@criterion:{name}} has no single rate. Leave "
+        "{@rho} out.",
+    ),
+    (
+        lambda o: o.min_ratio != 1 and (o.fairness.one_rate is None or not o.scale.decides),
+        "{@min_ratio} compares one rate of decisions, so it does not apply to {@criterion:{name}} "
+        "with {@score_type:{kind}}. Leave it out, and set {@epsilon}.",
+    ),
+    (
+        lambda o: o.assurance and not o.fairness.rates,
+        "{@assurance} is a promise about rates or means, so it does not apply to "
+        "{@criterion:{name}}. Leave it out, and audit on held-out rows.",
+    ),
+    (
+        lambda o: o.gamma == 0 and o.fairness.one_rate is None,
+        "{@gamma=}0 leaves nobody to chance, and {@criterion:{name}} cannot be met without it. "
+        "Leave {@gamma} out, or choose a criterion with one rate.",
+    ),
+    (
+        lambda o: o.level_up and o.fairness.one_rate is None,
+        "{@level_up} does not apply to {@criterion:{name}}, which cannot be met without taking "
+        "from someone. Leave it out, or choose a criterion with one rate.",
+    ),
+    (
+        lambda o: o.level_up and o.rho not in ("optimal", "labels"),
+        "{@level_up} only ever gives, so it cannot keep to the fixed budget of {@rho=}{rho}. Leave "
+        "one of the two out.",
+    ),
+    (
+        lambda o: (
+            o.level_up and o.output_range and o.output_range[o.favourable == "high"] is not None
+        ),
+        "{@level_up} lets no value get worse, but the favourable end of {@output_range} would cut "
+        "some back. Leave that end open.",
+    ),
+)
+
+
+def options_stored(options: Options) -> dict[str, Any]:
+    """Returns the options that differ from their defaults, as values that JSON can hold."""
+    default, plain = Options(), json.loads(json.dumps(option_values(options), default=dict))
+    return {name: plain[name] for name in plain if getattr(options, name) != getattr(default, name)}
+
+
+def check_solver(solver: Any, options: Options) -> None:
+    """Refuses a solver that does not exist, or that cannot fit these options."""
+    check_choice("solver", solver, Solver)
+    if solver == "sgd" and not options.trains_by_sgd:
+        raise InputError(
+            "{@solver:sgd} trains a criterion with one rate and {@epsilon} alone. It cannot fit "
+            "{@criterion:{name}} with these options ({@min_ratio}, {@level_up}, {@within}, "
+            "{@assurance}, tiers and {@gamma=}0 need the exact solver too). Pass {@solver:exact}.",
+            name=options.criterion,
+        )
+
+
+def option_values(options: Options) -> dict[str, Any]:
+    """Returns the options as keyword arguments."""
+    return {name: getattr(options, name) for name in OPTION_NAMES}
+
+
+def options_among(arguments: Mapping[str, Any]) -> Options:
+    """Returns the options among a function's arguments, and passes over the rest."""
+    return Options(**{name: arguments[name] for name in OPTION_NAMES if name in arguments})
+
+
+def options_named(keywords: Mapping[str, Any]) -> Options:
+    """Returns the options in a function's `**keywords`, all of which must be options."""
+    if unknown := [name for name in keywords if name not in OPTION_NAMES]:
+        options = listing(OPTION_NAMES, most=30)
+        raise TypeError(f"Unknown argument {listing(unknown)}. The options are {options}.")
+    return Options(**keywords)
+
+
+def _epsilon(value: Any) -> float:
+    epsilon = check_number("epsilon", value)
+    if epsilon < 0:
+        raise InputError(
+            "{@epsilon} is the largest gap allowed and must be 0 or more; got {epsilon}. Pass 0 "
+            "for equal rates.",
+            epsilon=epsilon,
+        )
+    return epsilon
+
+
+def _min_ratio(value: Any) -> float:
+    ratio = check_number("min_ratio", value)
+    if not 0 < ratio <= 1:
+        raise InputError(
+            "{@min_ratio} is the least that the lowest rate may be as a share of the highest, so "
+            "it must be above 0 and at most 1; got {ratio:g}. For the four-fifths rule, pass 0.8.",
+            ratio=ratio,
+        )
+    return ratio
+
+
+def _assurance(value: Any) -> float:
+    if not 0.5 <= (chance := check_number("assurance", value)) < 1:
+        raise InputError(
+            "{@assurance} is the chance that the limit holds on the population, from 0.5 to under "
+            "1; got {chance:g}. For 95%, pass 0.95.",
+            chance=chance,
+        )
+    return chance
+
+
+def _usual_rho(options: Options) -> RhoRule:
+    # Distances between points mean nothing, so there is no least change to look for.
+    keeps_rate = options.scale.ranged or len(options.fairness.error_rates) > 1
+    return "preserve" if keeps_rate and not options.level_up else "optimal"
+
+
+def _rho(value: Any, scale: Scale) -> RhoRule | float:
+    if isinstance(value, str):
+        if value not in get_args(RhoRule):
+            raise InputError(
+                "{@rho} must be a number or one of {choices!l}; got {rho!r}.",
+                choices=get_args(RhoRule),
+                rho=value,
+            )
+        if value == "labels" and not scale.decides:
+            raise InputError(
+                '{@rho:labels} is for classification. For regression pass "optimal", "preserve" '
+                "or the common mean that you want."
+            )
+        return cast(RhoRule, value)
+    rho = check_number("rho", value)
+    if not scale.low <= rho <= scale.high:
+        raise InputError(
+            "{@rho} is out of reach: predictions lie in [{low:g}, {high:g}], so no group can "
+            'average {rho}. Pass a number in that range, or "optimal".',
+            low=scale.low,
+            high=scale.high,
+            rho=rho,
+        )
+    return rho

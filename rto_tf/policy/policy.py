@@ -1,0 +1,390 @@
+"""The policy: a fitted rule, the groups that it is for, and the options that give it meaning."""
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rto_tf.base import files
+from rto_tf.base.frozen import FrozenMapping
+from rto_tf.base.messages import InputError, Message, RTOWarning, warn
+from rto_tf.base.types import ArrayLike, Bools, Floats, Group, Ints
+from rto_tf.data.alignment import check_aligned
+from rto_tf.data.frames import frame_by_group
+from rto_tf.data.groups import (
+    Groups,
+    check_group,
+    check_group_count,
+    check_within,
+    parts_of,
+    read_feature_names,
+    read_groups,
+)
+from rto_tf.data.inputs import check_length, read_scores
+from rto_tf.data.values import FEATURE_DTYPES
+from rto_tf.policy import policy_file, printout
+from rto_tf.policy.explanation import Explanation, explained
+from rto_tf.policy.fitted_on import FittedOn
+from rto_tf.policy.options import OPTION_NAMES, Options, option_values, options_among
+from rto_tf.policy.prefixes import policy_file_at
+from rto_tf.rules.draws import decisions, draws
+from rto_tf.rules.rule import Rule
+from rto_tf.rules.tiers import Tiers
+
+
+class UnknownGroupWarning(RTOWarning):
+    """Rows whose group is missing, or is not one of the policy's."""
+
+
+@dataclasses.dataclass(frozen=True, init=False, repr=False, eq=False)
+class Policy:
+    """A fitted rule. Get one from `rto_tf.fit`, `rto_tf.fit_sketch` or `Policy.load`.
+
+    To write one by hand, pass `thresholds` (with `widths` for equalized odds, or `curves` in their
+    place for equal distributions) and any options of `rto_tf.fit`. Each is an attribute too.
+
+    >>> policy = rto_tf.Policy(thresholds={"F": -0.2, "M": 0.2}, gamma=0.1)
+    >>> policy.predict([0.4, 0.5, 0.7], ["F", "M", "M"]).round(3).tolist()
+    [0.5, 0.0, 1.0]
+
+    Attributes:
+        groups: The groups that it knows. A group is a str, or a tuple of str for a cross.
+        group_features: The names of the group features; () if the groups had none.
+        feature_dtypes: The type that each feature had: "string", "int64", "float32" or "bool".
+        fitted_on: The size of the fit rows, their gap, rate and checksum; None if not known.
+
+    Members that the manual does not list serve the rest of this package, and may change.
+    """
+
+    options: Options
+    groups: tuple[Group, ...]
+    group_features: tuple[str, ...]
+    feature_dtypes: tuple[str, ...]
+    # Its groups are numbered as in `groups`.
+    rule: Rule
+    fitted_on: FittedOn | None
+
+    def __init__(
+        self,
+        *,
+        group_features: Sequence[str] = (),
+        feature_dtypes: Sequence[str] = (),
+        unknown_rule: Mapping[str, float] | None = None,
+        fitted_on: Any = None,
+        **options_and_parameters: Any,
+    ) -> None:
+        options = options_among(options_and_parameters)
+        features = options.regrouping.features_among(read_feature_names(group_features))
+        given = {n: v for n, v in options_and_parameters.items() if n not in OPTION_NAMES}
+        groups, parameters = _by_group(given, len(features) or 1)
+        rule = options.blank_rule.with_parameters(parameters)
+        if unknown_rule is not None:
+            rule = rule.with_unknown(unknown_rule)
+        record = FittedOn.restored(fitted_on)
+        vars(self).update(vars(Policy.of(options, groups, rule, features, feature_dtypes, record)))
+
+    @classmethod
+    def of(
+        cls,
+        options: Options,
+        groups: Sequence[Group],
+        rule: Rule,
+        features: tuple[str, ...],
+        dtypes: Sequence[str],
+        fitted_on: FittedOn | None = None,
+    ) -> "Policy":
+        """Returns the policy that applies a rule to these groups, numbered in this order."""
+        options = options.with_count(rule.scale.count)
+        features = options.regrouping.features_among(features)
+        check_within(options.goal.within, features)
+        # A value that the policy has a rule for is a group, whatever it looks like.
+        options = options.keeping(groups)
+        policy = object.__new__(cls)
+        vars(policy).update(
+            options=options,
+            groups=tuple(groups),
+            group_features=features,
+            feature_dtypes=_checked_dtypes(dtypes, len(features) or 1),
+            rule=rule,
+            fitted_on=fitted_on,
+        )
+        return policy
+
+    @property
+    def thresholds(self) -> Mapping[Group, Any]:
+        """{group: t}, with a t for each cutoff or class if it has them; empty for curves."""
+        return self._keywords.get("thresholds", _NONE)
+
+    @property
+    def widths(self) -> Mapping[Group, Any]:
+        """{group: the width of its ramp}, where groups have their own; otherwise empty."""
+        return self._keywords.get("widths", _NONE)
+
+    @property
+    def curves(self) -> Mapping[Group, tuple[Sequence[float], Sequence[float]]]:
+        """For equal distributions, {group: (scores, what they become)}; otherwise empty."""
+        return self._keywords.get("curves", _NONE)
+
+    @property
+    def unknown_rule(self) -> Mapping[str, float] | None:
+        """The threshold and the width for a row with no known group, where those can vary."""
+        return self.rule.unknown_parameters()
+
+    @functools.cached_property
+    def cuts(self) -> tuple["Policy", ...]:
+        """For tiers, the policy that says yes to those who pass each cutoff; otherwise ()."""
+        ramps = self.rule.ramps if isinstance(self.rule, Tiers) else ()
+        return tuple(
+            Policy.of(options, self.groups, ramp, self.group_features, self.feature_dtypes)
+            for options, ramp in zip(self.options.cuts, ramps, strict=True)
+        )
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, option: str) -> Any: ...
+
+    @functools.cached_property
+    def id(self) -> str:
+        """A short checksum of the rule and its options. `metadata` plays no part in it."""
+        return policy_file.identity(self._keywords, self.options)
+
+    @functools.cached_property
+    def input_dtypes(self) -> tuple[str, ...]:
+        """For each group feature, a type of model input that holds all of its values."""
+        regrouping, names = self.options.regrouping, self.group_features or ("",)
+        columns = zip(*map(parts_of, self.groups), strict=True)
+        return tuple(map(regrouping.input_dtype, names, self.feature_dtypes, columns))
+
+    def replace(self, **changes: Any) -> "Policy":
+        """Returns the same policy but for some of the arguments of its constructor."""
+        return Policy(**{**self._keywords, **changes})
+
+    def positions(self, groups: Sequence[Group | None]) -> Ints:
+        """Returns the place of each group in `groups`, or -1 if it is missing or unseen."""
+        return np.array([self._positions.get(group, -1) for group in groups], dtype=np.int64)
+
+    def rule_for(self, groups: Sequence[Group | None]) -> Rule:
+        """Returns the rule with its groups numbered as these are. They may be unseen."""
+        return self.rule.take(self.positions(groups))
+
+    def read_groups(self, groups: ArrayLike) -> Groups:
+        """Encodes a user's `groups` by the policy's features."""
+        encoded = read_groups(groups, self.group_features, self.options.regrouping)
+        self.check_features(encoded.features)
+        return encoded
+
+    def check_features(self, features: tuple[str, ...]) -> None:
+        """Refuses a cross where the policy was fitted on one unnamed column."""
+        if not self.group_features and len(features) > 1:
+            raise InputError(
+                "{@groups} has the columns {features!l}, but the policy was fitted on one unnamed "
+                "column. Pass that column alone.",
+                features=features,
+            )
+
+    def predict(self, scores: ArrayLike, groups: ArrayLike) -> Floats:
+        """Returns h, each row's probability of a yes; for regression, the adjusted value.
+
+        For C tiers or classes, h has the shape (n, C), and holds the chance of each.
+        Parity holds for h and for decisions drawn from it. It does not hold for `h > 0.5`.
+        A row whose group is missing or unseen gets a plain cutoff, with a warning, or is an
+        error under `unknown_group="error"`.
+        """
+        return self._predict(scores, groups)
+
+    def decide(self, scores: ArrayLike, groups: ArrayLike, keys: ArrayLike | None = None) -> Ints:
+        """Returns a decision, 0 or 1, that is 1 with probability h; or a tier's or class's index.
+
+        A row with a key, such as a customer id, gets the same draw every time, here and in an
+        exported model. Without one, its draw is fresh.
+        """
+        if not self.options.scale.decides:
+            raise InputError(
+                "A policy with {@score_type:{kind}} makes no decisions. Call `predict` for the "
+                "adjusted values.",
+                kind=self.score_type,
+            )
+        h = self._predict(scores, groups, keys)
+        return decisions(h, keys, self.decision_seed, self.options.scale)
+
+    def explain(
+        self, scores: ArrayLike, groups: ArrayLike, keys: ArrayLike | None = None
+    ) -> Explanation:
+        """Returns each row's group, base answer, ramp, h, draw and decision."""
+        values, encoded, positions = self._read(scores, groups, keys)
+        u = draws(len(values), keys, self.decision_seed, fresh=False)
+        rule = self.rule.take(positions)
+        return explained(rule, values, encoded.codes, encoded.levels, positions >= 0, u)
+
+    def known(self, groups: ArrayLike) -> Bools:
+        """Says for each row whether the policy has a rule for its group."""
+        encoded = self.read_groups(groups)
+        return (self.positions(encoded.levels) >= 0)[encoded.codes]
+
+    def to_frame(self) -> Any:
+        """Returns a pandas DataFrame with each group's rule, as numbers and in words."""
+        columns = self.rule.columns().items()
+        rows = {
+            group: {**{name: values[k] for name, values in columns}, "rule": self.rule.in_words(k)}
+            for k, group in enumerate(self.groups)
+        }
+        return frame_by_group(rows, self.group_features)
+
+    def to_json(self) -> str:
+        """Returns the text of the policy file."""
+        return policy_file.dumps(self._keywords)
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> "Policy":
+        """Returns the policy in the text of a policy file."""
+        return policy_file.loads(text, "The policy", cls, _keywords_of)
+
+    def save(self, path: files.PathLike) -> None:
+        """Writes the policy file. If that fails, what was at `path` is still there."""
+        files.write_bytes(path, self.to_json().encode())
+
+    @classmethod
+    def load(cls, path: files.PathLike, prefix: str | None = None) -> "Policy":
+        """Reads a policy file, a folder with policy.json, or the policy of an exported SavedModel.
+
+        Here and in `save`, `path` may be any URL that `tf.io.gfile` opens. `prefix` picks one
+        policy of a model that has several.
+        """
+        file = policy_file_at(path, prefix)
+        content = files.read_bytes(file, policy_file.MAX_BYTES)
+        return policy_file.loads(content, file, cls, _keywords_of)
+
+    def describe(self, most: int | None = printout.MOST) -> str:
+        """Returns the options, and the rule of the first `most` groups (None: of all)."""
+        rule = printout.describe(self.options, self.group_features, self.groups, self.rule, most)
+        overall = "rate" if self.options.scale.decides else "mean"
+        record = f"{self.fitted_on.in_words(overall)} " if self.fitted_on else ""
+        text = f"{rule}\n{record}Its id is {self.id}."
+        notes = ", ".join(f"{name!r}: {note!r}" for name, note in (self.metadata or {}).items())
+        return f"{text} Metadata: {notes}." if notes else text
+
+    def __repr__(self) -> str:
+        return self.describe()
+
+    def __eq__(self, other: object) -> bool:
+        # What they were fitted on plays no part.
+        same = {"fitted_on": None}
+        return isinstance(other, Policy) and self._keywords | same == other._keywords | same
+
+    def __hash__(self) -> int:
+        return hash((self.group_features, frozenset(self.groups), self.thresholds))
+
+    def __reduce__(self) -> tuple[Any, tuple[str]]:
+        # A pickle holds the versioned format, so that it outlives the classes inside a policy.
+        return type(self).from_json, (self.to_json(),)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Release 0.1.0 pickled a policy as its fields.
+        vars(self).update(vars(Policy(**policy_file.upgraded(state, 1))))
+
+    @functools.cached_property
+    def _keywords(self) -> policy_file.Keywords:
+        """The arguments of the constructor that give this policy."""
+        by_group = {
+            name: FrozenMapping(dict(zip(self.groups, values, strict=True)))
+            for name, values in self.rule.parameters().items()
+        }
+        own = {"group_features": self.group_features, "feature_dtypes": self.feature_dtypes}
+        record = self.fitted_on and self.fitted_on.stored()
+        rest = {"unknown_rule": self.unknown_rule, "fitted_on": record}
+        return {**option_values(self.options), **own, **rest, **by_group}
+
+    @functools.cached_property
+    def _positions(self) -> dict[Group | None, int]:
+        return {group: k for k, group in enumerate(self.groups)}
+
+    def _predict(self, scores: ArrayLike, groups: ArrayLike, keys: ArrayLike = None) -> Floats:
+        values, encoded, positions = self._read(scores, groups, keys)
+        return self.rule.take(positions).predict(values, encoded.codes)
+
+    def _read(
+        self, scores: ArrayLike, groups: ArrayLike, keys: ArrayLike
+    ) -> tuple[Floats, Groups, Ints]:
+        """Checks rows, and returns their scores, their groups, and each group's position."""
+        values = read_scores(scores, self.options.scale)
+        encoded = self.read_groups(groups)
+        check_length("groups", len(encoded.codes), len(values))
+        check_aligned(*encoded.columns, scores=scores, keys=keys)
+        positions = self.positions(encoded.levels)
+        if (positions < 0).any():
+            self._flag_unknown(encoded, positions < 0)
+        return values, encoded, positions
+
+    def _flag_unknown(self, groups: Groups, unknown_levels: Bools) -> None:
+        rows = np.flatnonzero(unknown_levels.take(groups.codes))
+        if not len(rows):
+            return
+        fact = Message(
+            "{@groups} is missing or unknown to the policy in {count:,} of {rows:,} rows (first: "
+            "row {first}): {unknown!l}. The policy knows {known!l}.",
+            count=len(rows),
+            rows=len(groups.codes),
+            first=rows[0],
+            unknown=list(dict.fromkeys(groups.levels[k] for k in np.unique(groups.codes[rows]))),
+            known=self.groups,
+        )
+        if self.unknown_group == "error":
+            raise InputError(
+                "{fact} Correct those rows, or fit with {@unknown_group:unadjusted}.", fact=fact
+            )
+        warn(UnknownGroupWarning("{fact} Those rows are left unadjusted.", fact=fact))
+
+
+_NONE: Mapping[Group, Any] = FrozenMapping({})
+_keywords_of = operator.attrgetter("_keywords")
+
+for _name in OPTION_NAMES:
+    setattr(Policy, _name, property(operator.attrgetter(f"options.{_name}")))
+
+
+# A pickle names this public path, which stays when the file moves.
+Policy.__module__ = "rto_tf"
+
+
+def check_policy(policy: Any) -> None:
+    """Refuses what is not a policy, such as the path of one."""
+    if not isinstance(policy, Policy):
+        raise InputError(
+            "{@policy} must be an rto_tf.Policy; got {policy!r}. Get one from `rto_tf.fit`, "
+            "`rto_tf.Policy.load(path)` or `layer.to_policy()`.",
+            policy=policy,
+        )
+
+
+def _by_group(given: Mapping[str, Any], arity: int) -> tuple[list[Group], dict[str, list[Any]]]:
+    """Checks a rule's parameters, each {group: value}, and returns the groups and their values."""
+    given = {name: each for name, each in given.items() if each is not None and each != {}}
+    groups: Any = next(iter(given.values()), {})
+    for name, values in given.items():
+        if not isinstance(values, Mapping) or values.keys() != groups.keys():
+            raise InputError(
+                "{name!a} is no option, so it must map groups to their values, and the same groups "
+                "as any other part of the rule; got {values!r}.",
+                name=name,
+                values=values,
+            )
+    check_group_count(len(groups))
+    for group in groups:
+        check_group(next(iter(given)), group, arity)
+    return list(groups), {name: [each[group] for group in groups] for name, each in given.items()}
+
+
+def _checked_dtypes(given: Any, arity: int) -> tuple[str, ...]:
+    dtypes = tuple(given) or ("string",) * arity
+    if len(dtypes) != arity or not all(dtype in FEATURE_DTYPES for dtype in dtypes):
+        raise InputError(
+            "{@feature_dtypes} must be one of {choices!l} for each of {arity} group features; got "
+            "{given!r}.",
+            choices=FEATURE_DTYPES,
+            arity=arity,
+            given=given,
+        )
+    return dtypes

@@ -1,0 +1,156 @@
+"""The policy file: JSON that a person can read, with a format version and a checksum.
+
+A policy passes in and out as its content: the fields of the current version, as plain values.
+"""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias, TypeVar
+
+from rto_tf.base.header import parsing, read_header
+from rto_tf.base.messages import InputError
+from rto_tf.base.types import Group
+from rto_tf.data.groups import group_of, parts_of
+from rto_tf.policy.options import DECLARATIONS, OPTION_NAMES, Options, options_among
+
+FORMAT, VERSION = "rto-tf policy", 3
+MAX_BYTES = 256 * 2**20
+
+# The keywords of `Policy`. Each of a rule's parameters maps groups to their values.
+Keywords: TypeAlias = dict[str, Any]
+T = TypeVar("T")
+
+_FIELDS = (*OPTION_NAMES, "group_features", "feature_dtypes", "unknown_rule", "fitted_on")
+# The released versions, in the order that their checksums cover.
+_VERSION_1 = (
+    *("epsilon", "gamma", "rho", "score_type", "cutoff", "output_range"),
+    *("unknown_group", "decision_seed", "group_features", "feature_dtypes"),
+)
+_ADDED_IN_2 = {
+    "criterion": "statistical_parity",
+    "min_ratio": 1.0,
+    "level_up": False,
+    "within": None,
+    "score_range": None,
+    "favourable": "high",
+    "regroup": None,
+    "metadata": {},
+}
+# Each version's fields, and the name of its list of groups.
+_VERSIONS = {
+    1: (_VERSION_1, "thresholds"),
+    2: ((*_VERSION_1, *_ADDED_IN_2), "groups"),
+    3: (_FIELDS, "groups"),
+}
+
+
+def dumps(keywords: Keywords) -> str:
+    """Returns the file's text, one field or group per line."""
+    content = _content(keywords, VERSION)
+    fields = {**content, "sha256": _checksum(content)}
+    groups = ",\n".join(f"    {_json(entry)}" for entry in fields.pop("groups"))
+    lines = [f"  {_json(name)}: {_json(value)}," for name, value in fields.items()]
+    text = "\n".join(["{", *lines, '  "groups": [', groups, "  ]", "}", ""])
+    if len(text.encode()) > MAX_BYTES:
+        raise InputError(
+            "The policy would take over {limit:,} bytes, the limit of a policy file. Use fewer "
+            "groups or shorter names.",
+            limit=MAX_BYTES,
+        )
+    return text
+
+
+def loads(
+    text: str | bytes, source: str, build: Callable[..., T], keywords_of: Callable[[T], Keywords]
+) -> T:
+    """Returns `build(**keywords)` for the policy in a file. `source` names it in errors."""
+    with parsing(source, "policy file", "Restore it from a copy, or fit again."):
+        fields = read_header(text, FORMAT, VERSION)
+        version = fields["format_version"]
+        names, entries = _VERSIONS[version]
+        if extra := sorted(fields.keys() - {"format", "format_version", *names, entries, "sha256"}):
+            raise InputError("it has unknown fields: {extra!l}", extra=extra)
+        keywords = {name: fields[name] for name in names} | _parameters(fields[entries])
+        policy = build(**upgraded(keywords, version))
+        # The sum is over checked values, not bytes, so a change of layout or encoding is harmless.
+        if fields["sha256"] not in (None, _checksum(_content(keywords_of(policy), version))):
+            raise InputError(
+                'its values do not match its checksum (after editing on purpose, set "sha256" to '
+                "null)"
+            )
+        return policy
+
+
+def upgraded(keywords: Keywords, version: int) -> Keywords:
+    """Brings a stored policy up to date. It keeps every answer that it gave."""
+    keywords = dict(keywords)
+    if version == 1 and keywords["gamma"] is None and keywords["score_type"] != "regression":
+        # In an edited file, null stands for the default of the version that it declares.
+        keywords["gamma"] = 0.05
+    if version < 3:
+        keywords["unknown_rule"] = released_unknown_rule(options_among(keywords))
+    return keywords
+
+
+def released_unknown_rule(options: Options) -> dict[str, Any] | None:
+    """Returns what an unknown group gets in versions 1 and 2, which do not store it: a ramp."""
+    if options.scale.several:
+        return None
+    ramp = options.goal.ramp
+    threshold = ramp.harmless if options.level_up else 0.0
+    return {"threshold": threshold, "width": ramp.gamma} if ramp.scale.decides else None
+
+
+def identity(keywords: Keywords, options: Options) -> str:
+    """Returns a policy's id, which is the same in every release that can hold the policy.
+
+    It is a checksum of the oldest version that has the rule's options, and of whatever else
+    changes an answer.
+    """
+    keywords = {**keywords, "metadata": {}}
+    is_plain = all(keywords[name] == value for name, value in _ADDED_IN_2.items())
+    content = _content(keywords, 1 if is_plain else 2)
+    usual = {name: getattr(Options, name) for name in OPTION_NAMES if DECLARATIONS[name].in_id}
+    usual["unknown_rule"] = released_unknown_rule(options)
+    # Only in a band does a value that is missing get another answer than one that is unseen.
+    if codes := next((bands.missing for bands in options.regrouping.bands.values()), ()):
+        content["missing_values"] = codes
+    later = (name for name in usual if name not in _VERSIONS[2][0])
+    return _checksum(content | {n: keywords[n] for n in later if keywords[n] != usual[n]})[:12]
+
+
+def _content(keywords: Keywords, version: int) -> dict[str, Any]:
+    names, entries = _VERSIONS[version]
+    columns = {name[:-1]: values for name, values in keywords.items() if name not in _FIELDS}
+    return {
+        "format": FORMAT,
+        "format_version": version,
+        **{name: keywords[name] for name in names},
+        entries: [
+            {"group": parts_of(group), **{field: each[group] for field, each in columns.items()}}
+            for group in next(iter(columns.values()))
+        ],
+    }
+
+
+def _parameters(entries: Any) -> dict[str, dict[Group, Any]]:
+    """Returns the keywords that hold one value per group."""
+    keywords: dict[str, dict[Group, Any]] = {}
+    for entry in entries:
+        is_entry = isinstance(entry, Mapping) and {"group"} < entry.keys()
+        if not is_entry or not isinstance(entry["group"], list):
+            raise InputError('{entry!r} is not {{"group": [...], "threshold": ...}}', entry=entry)
+        for field in entry.keys() - {"group"}:
+            keywords.setdefault(f"{field}s", {})[group_of(entry["group"])] = entry[field]
+    if any(len(values) < len(entries) for values in keywords.values()):
+        raise InputError("a group is listed twice, or lacks a value")
+    return keywords
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, allow_nan=False, default=dict)
+
+
+def _checksum(content: dict[str, Any]) -> str:
+    return hashlib.sha256(_json(content).encode()).hexdigest()

@@ -1,0 +1,141 @@
+"""Groups, tables and policies as plain text."""
+
+import itertools
+import re
+import textwrap
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from rto_tf.base.types import Group
+from rto_tf.data.groups import parts_of
+from rto_tf.policy.options import Options
+from rto_tf.rules.rule import Rule
+
+# The rows that a printed table shows.
+MOST = 40
+# The columns of a terminal.
+WIDTH = 100
+
+
+def group_label(group: Group) -> str:
+    """Returns a group's name for display. A value that could mislead as it stands is quoted."""
+    return " × ".join(
+        part if part.isprintable() and part == part.strip() and "×" not in part else repr(part)
+        for part in parts_of(group)
+    )
+
+
+def figure(value: float | None) -> str:
+    """Returns a number to four digits, or "none"."""
+    return "none" if value is None or value != value else f"{value:.4g}"
+
+
+def table(
+    header: Sequence[str], rows: Iterable[Sequence[str]], count: int, most: int | None = MOST
+) -> list[str]:
+    """Returns the first `most` of `count` rows (None: all) as lines, with numbers to the right.
+
+    A name that would make the table wider than `WIDTH` stands above its row.
+    """
+    cells, lines = [header, *itertools.islice(rows, most)], []
+    _, *middle, last = (max(map(len, column)) for column in zip(*cells, strict=True))
+    room = max(WIDTH - sum(middle) - last - 2 * len(header), len(header[0]), 16)
+    first = max(width for row in cells if (width := _width(row[0])) <= room)
+    for name, *figures, end in cells:
+        if (width := _width(name)) > room:
+            fitting = WIDTH if width == len(name) else WIDTH // 2
+            lines += textwrap.wrap(name, fitting, initial_indent="  ", subsequent_indent="  ")
+            name, width = "", 0
+        lines.append(
+            "  ".join(["", name + " " * (first - width), *map(str.rjust, figures, middle), end])
+        )
+    left_out = count - len(cells) + 1
+    return [*lines, f"  ... and {left_out:,} more"] if left_out > 0 else lines
+
+
+def _width(text: str) -> int:
+    """Returns the columns that a text takes. A Chinese or Japanese character takes two."""
+    return len(text) + sum(unicodedata.east_asian_width(each) in "WF" for each in text)
+
+
+def describe(
+    options: Options,
+    features: tuple[str, ...],
+    groups: Sequence[Group],
+    rule: Rule,
+    most: int | None = MOST,
+) -> str:
+    """Returns the options, and the rule of the first `most` groups (None: of all)."""
+    by = f" by {group_label(features)}" if features else ""
+    order = listing_order(groups, options)
+    rows = ((group_label(groups[k]), *rule.figures(k).values(), rule.in_words(k)) for k in order)
+    lines = [
+        f"Policy for {options.score_type} scores, {len(groups):,} groups{by} "
+        f"({', '.join(_settings(options))})",
+        *table(("group", *rule.figures(0), "rule"), rows, len(groups), most),
+    ]
+    if options.scale.decides and np.less(*rule.bends()).any():
+        chance = "a yes" if options.favourable == "high" else "being flagged"
+        chance = "the higher tier" if options.cuts else chance
+        lines.append(f"Between the two ends, the chance of {chance} rises from 0 to 1.")
+    if options.cuts and options.favourable == "low":
+        lines.append("Low scores, and so low tiers, are favourable.")
+    elif options.scale.decides and options.favourable == "low":
+        lines.append("Low scores are favourable: the decision 1 is a flag, and 0 is clear.")
+    for feature, merge in options.regrouping.merges.items():
+        renames = (f"{group_label(old)} counts as {group_label(new)}" for old, new in merge.items())
+        lines.append(f"In {group_label(feature)}, {', '.join(renames)}.")
+    unseen = rule.take(np.array([-1])).in_words(0)
+    unknown = "an error" if options.unknown_group == "error" else unseen
+    return "\n".join([*lines, f"A missing or unseen group: {unknown}."])
+
+
+def reading_order(group: Group) -> list[Any]:
+    """A sort key that ignores case, and puts "district 2" before "district 10".
+
+    Bands come in order too, as "under 25" goes before any other name.
+    """
+    return [_reading_order(part.casefold()) for part in parts_of(group)]
+
+
+def listing_order(groups: Sequence[Group], options: Options) -> Sequence[int]:
+    """Returns the order in which to print groups: as they are, unless bands would be jumbled."""
+    places = range(len(groups))
+    if not options.regrouping.bands:
+        return places
+    return sorted(places, key=lambda k: reading_order(groups[k]))
+
+
+def _reading_order(name: str) -> list[Any]:
+    pieces = re.split(r"((?:^-)?[0-9]+(?:\.[0-9]+)?)", name)
+    is_lowest_band = pieces[0].rstrip("-") == "under " and len(pieces) == 3
+    return [not is_lowest_band, *(float(p) if i % 2 else p for i, p in enumerate(pieces))]
+
+
+def _settings(options: Options) -> list[str]:
+    settings = [] if options.criterion == Options.criterion else [f"criterion={options.criterion}"]
+    settings.append(f"epsilon={options.epsilon:g}")
+    if options.min_ratio != 1:
+        settings.append(f"min_ratio={options.min_ratio:g}")
+    if options.assurance:
+        settings.append(f"assurance={options.assurance:g}")
+    if options.level_up:
+        settings.append("level_up=True")
+    if options.within:
+        settings.append(f"within={group_label(tuple(options.within))}")
+    if options.fairness.decides is not False:
+        settings.append(f"rho={options.rho}")
+    numbers = {"gamma": options.gamma, "cutoff": options.cutoff}
+    for name, value in numbers.items():
+        if value is not None:
+            settings.append(f"{name}={' and '.join(f'{each:g}' for each in np.ravel(value))}")
+    if options.score_range:
+        settings.append("score_range={:g} to {:g}".format(*options.score_range))
+    if options.missing_values != Options.missing_values:
+        settings.append(f"missing_values={list(options.missing_values)}")
+    if options.favourable == "low":
+        settings.append("favourable=low")
+    return settings

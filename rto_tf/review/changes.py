@@ -1,0 +1,132 @@
+"""What a policy changes beside the base model: whose answers, and at what cost."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from rto_tf.base.types import Floats
+from rto_tf.data.sample import Sample
+from rto_tf.policy.policy import Policy
+from rto_tf.stats import bounds
+from rto_tf.stats.comparison import Terms
+from rto_tf.stats.sums import ERROR_RATES, Outcomes, Sums
+
+# The sums under (an attribute's name, whether they are after the policy). None stands for the
+# policy's own groups.
+PairedSums = Mapping[tuple[str | None, bool], Sums]
+
+
+def outcomes_under(policy: Policy, sample: Sample) -> Outcomes:
+    """Returns a policy's predictions for a sample."""
+    rule = policy.rule_for(sample.groups)
+    errors = None if sample.bucketing is None else rule.bucket_errors(sample)
+    h = rule.predict(sample.scores, sample.codes)
+    ungrouped = outcomes_under(policy, sample.ungrouped) if sample.ungrouped else None
+    return Outcomes(sample, policy.options.scale, h, errors, rule.steepness, ungrouped)
+
+
+def paired_sums(
+    old: Outcomes, new: Outcomes, name: str | None = None, is_batch: bool = False
+) -> PairedSums:
+    """Sums the base model's answers and a policy's, and what each row's change costs."""
+    answers, was, now, extra = (old, new), old.scored, new.scored, {}
+    if (labels := now.sample.labels) is not None and name is None:
+        moves = (now.values - was.values) ** 2
+        cost = now.scale.quality(now.values, labels) - now.scale.quality(was.values, labels)
+        extra = {"cost": cost, "cost_squared": cost**2, "move_squared": moves}
+        if new.scale.decides:
+            extra |= {"cost": -cost, "cost_squared": moves}
+    return {
+        (name, False): Sums.of(old, ERROR_RATES, answers, is_batch),
+        (name, True): Sums.of(new, ERROR_RATES, answers, is_batch, **extra),
+    }
+
+
+def costs(base: Outcomes, before: Sums, after: Sums) -> dict[str, float]:
+    """Returns the accuracy or the error, before and after, under the names that `Audit` uses."""
+    old, new = (side.corrected["quality"].overall for side in (before, after))
+    if base.scale.decides:
+        return {"accuracy_before": old, "accuracy": new}
+    # A bucket hides the spread of its labels, which adds the same to both errors.
+    bucketing = base.sample.bucketing
+    true_old = bucketing.base_error if bucketing and after.hides_error else old
+    if math.isnan(true_old):
+        return {"error_increase": new - old}
+    return {"error_before": true_old, "error": true_old + new - old, "error_increase": new - old}
+
+
+@dataclasses.dataclass(frozen=True)
+class CostBounds:
+    """What bounds a policy's true cost. `slack` is how far buckets may have moved it."""
+
+    cost: float
+    variance: float
+    size: float
+    slack: float
+    terms: Terms
+
+    def ends(self, times: float = 1) -> tuple[float, float]:
+        """Returns the two bounds, on so many `times` the rows."""
+        miss, is_share = 1 - self.terms.confidence, self.terms.scale.decides
+        radius = bounds.cost_radius(self.variance, self.size * times, miss, is_share) + self.slack
+        return self.cost - radius, self.cost + radius
+
+    def settles(self, limit: float, times: float, _: float) -> bool:
+        """Says whether so many `times` the rows would put both bounds on one side of a limit."""
+        lower, upper = self.ends(times)
+        return not lower <= limit < upper
+
+
+def bounds_on_cost(sample: Sample, before: Sums, after: Sums, terms: Terms) -> CostBounds | None:
+    """Bounds the true loss of accuracy, or rise in error. It is the mean of each row's own."""
+    cost, squared, moved = (after.corrected[n] for n in ("cost", "cost_squared", "move_squared"))
+    variance, size = squared.overall - cost.overall**2, float(cost.whole.sizes[0])
+    if after.hides_error and sample.bucketing is not None:
+        # A bucket hides the spread of its labels, but its mean label still shows some of it.
+        seen = before.corrected["quality"].overall
+        hidden = sample.bucketing.base_error - seen
+        variance += (
+            4 * moved.overall * (seen * size / len(sample.scores) if math.isnan(hidden) else hidden)
+        )
+    slack = sum(float(side.means["rate"].whole.slack[0]) for side in (before, after))
+    found = CostBounds(
+        cost.overall, max(variance, 0.0), size, slack if terms.scale.decides else 0, terms
+    )
+    return found if math.isfinite(found.ends()[0]) else None
+
+
+def moves_of(before: Outcomes, after: Outcomes) -> list[dict[str, dict[str, float]]]:
+    """Returns, for each group, {tier or class: {another: the share that moves there}}."""
+    sample, names, was = after.sample, after.scale.names, before.answers
+    points, now = np.nonzero(after.values > 1e-12)
+    points, now = points[was[points] != now], now[was[points] != now]
+    shape = len(sample.groups), len(names), len(names)
+    cells = np.ravel_multi_index((sample.codes[points], was[points], now), shape)
+    cells, codes = np.unique(cells, return_inverse=True)
+    sums = np.bincount(codes, after.values[points, now] * sample.counted("rate")[points])
+    found: list[dict[str, dict[str, float]]] = [{} for _ in sample.groups]
+    for k, old, new, total in zip(*np.unravel_index(cells, shape), sums, strict=True):
+        found[k].setdefault(names[old], {})[names[new]] = float(total / sample.totals[k])
+    return found
+
+
+def decision_shares(before: Outcomes, after: Outcomes) -> dict[str, Floats]:
+    """Returns each group's shares that are randomised, that change, that gain and that lose."""
+    sample, scale = after.sample, after.scale
+    if scale.several:
+        h, was = after.values, before.answers
+        chances = {"randomised": 1.0 * (h.max(axis=1) < 1 - 1e-9)}
+        chances["changed"] = 1 - h[np.arange(len(h)), was]
+        if scale.cutoffs:
+            steps = (np.arange(scale.count) - was[:, None]) * (-1) ** (scale.favourable == "low")
+            chances["gained"], chances["lost"] = (h.sum(1, where=s > 0) for s in (steps, -steps))
+        return {name: sample.group_means(each) for name, each in chances.items()}
+    old, new = (after.scale.toward_favourable(each.values) for each in (before, after))
+    return {
+        "randomised": sample.group_means(np.where(abs(new - 0.5) < 0.5 - 1e-9, 1.0, 0.0)),
+        "changed": sample.group_means(abs(new - old)),
+        "gained": sample.group_means(new * (1 - old)),
+        "lost": sample.group_means((1 - new) * old),
+    }

@@ -1,0 +1,279 @@
+"""What each ε costs: accuracy, or error, and the gap for a range of ε."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from rto_tf.base.checks import check_confidence, check_seed, check_whole
+from rto_tf.base.messages import InputError, silenced, warn
+from rto_tf.base.types import ArrayLike, Floats
+from rto_tf.data.groups import read_feature_names, read_groups
+from rto_tf.data.sample import Sample, read_sample
+from rto_tf.policy.fitter import policies_for
+from rto_tf.policy.options import Options, options_named
+from rto_tf.policy.policy import Policy
+from rto_tf.policy.validation import validate_audit, validate_fit
+from rto_tf.review.audit import check_held_out
+from rto_tf.review.audit_result import Audit
+from rto_tf.review.bootstrap import bands
+from rto_tf.review.changes import costs, outcomes_under
+from rto_tf.review.findings import fault_of_labels
+from rto_tf.review.frontier_result import Frontier, FrontierPoint
+from rto_tf.solvers.problem import OutOfReachError
+from rto_tf.stats.comparison import Comparison, Terms
+from rto_tf.stats.gaps import bound_of, compare, compare_sums, gap_of
+from rto_tf.stats.sums import Outcomes, Sums
+
+# The default values of ε take at most this many round steps.
+_MOST_STEPS = 15
+
+
+def frontier(
+    scores: ArrayLike,
+    groups: ArrayLike,
+    labels: ArrayLike | None,
+    *,
+    epsilons: Sequence[float] | None = None,
+    test: tuple[ArrayLike, ...] | None = None,
+    folds: int | None = None,
+    sample_weight: ArrayLike | None = None,
+    group_features: Sequence[str] | None = None,
+    positive_label: Any = None,
+    confidence: float = 0.95,
+    seed: int = 0,
+    **options: Any,
+) -> Frontier:
+    """Fits a policy for each ε, reading the fit rows once, and measures its gap and its cost.
+
+    Args:
+        scores, groups, labels, sample_weight, group_features: The fit rows, as for `rto_tf.fit`.
+        epsilons: By default round values, from 0 to the base model's gap. One that no policy
+            reaches, on these rows or in some fold, has no point and is in `out_of_reach`.
+        test: Held-out (scores, groups, labels), or those and weights. With it, the figures are
+            of these rows, and each has a bootstrap band unless there are tiers or classes.
+            Without it, they are of the fit rows.
+        folds: In place of `test`, the rows are dealt into this many folds, and each is measured
+            under a fit on the others. The figures are of all those predictions together. Each
+            point's policy is fitted on all rows, and `gap_bound` is its bound on those.
+        positive_label: The label that means yes, for labels other than 0 and 1.
+        confidence: The share of 200 resamples of the test rows that a band covers.
+        seed: Seeds those resamples, or the folds.
+        **options: Other options of `rto_tf.fit`, such as `score_type`, `gamma` and `rho`.
+
+    >>> scores, sex = np.linspace(0, 1, 400), ["F"] * 150 + ["M", "F"] * 50 + ["M"] * 150
+    >>> found = rto_tf.frontier(scores, sex, scores > 0.5, epsilons=[0.1, 0.5])
+    >>> [round(point.gap, 2) for point in found.points]
+    [0.1, 0.5]
+    """
+    settings = _settings(options).for_scores(scores)
+    if test is not None and not (isinstance(test, tuple | list) and len(test) in (3, 4)):
+        raise InputError(
+            "`test` must be (scores, groups, labels), or those and weights; got {test!r}.",
+            test=test,
+        )
+    scale, features = settings.scale, read_feature_names(group_features)
+    encoded = read_groups(groups, features, settings.regrouping, fitting=True)
+    sample = read_sample(scores, encoded, scale, labels, sample_weight, positive_label)
+
+    def read_test(policy: Policy) -> Sample:
+        assert test is not None
+        try:
+            weights = test[3] if len(test) == 4 else None
+            own = policy.read_groups(test[1])
+            return read_sample(test[0], own, scale, test[2], weights, positive_label)
+        except ValueError as error:
+            raise InputError("In {@test}: {error}", error=error) from None
+
+    return frontier_of(
+        sample,
+        settings,
+        epsilons,
+        read_test if test else None,
+        folds,
+        confidence,
+        seed,
+        positive_label is not None,
+    )
+
+
+def frontier_of(
+    sample: Sample,
+    options: Options,
+    epsilons: Any = None,
+    read_test: Callable[[Policy], Sample] | None = None,
+    folds: int | None = None,
+    confidence: float = 0.95,
+    seed: int = 0,
+    labels_stated: bool = False,
+) -> Frontier:
+    """Returns the frontier of checked rows. `read_test` returns test rows, given any policy."""
+    confidence, seed = check_confidence(confidence), check_seed("seed", seed)
+    options = options.with_count(sample.scores.shape[-1])
+    if folds is not None and read_test:
+        raise InputError(
+            "{@folds} is for when there are no {@test} rows. Leave one of the two out."
+        )
+    if folds is not None:
+        check_whole("folds", folds, 2, 100)
+    validate_fit(sample, options)
+    is_chosen, epsilons = epsilons is not None, _epsilons(sample, options, epsilons)
+    try:
+        policies = policies_for(sample, options, epsilons)
+    except OutOfReachError as error:
+        if is_chosen or (least := error.fields["least"]) is None:
+            raise
+        # Even the base model's own gap cannot be promised, so the steps go on past it.
+        epsilons = _round_steps(min(1.5 * least, 1 if options.gap_is_a_share else math.inf))
+        policies = policies_for(sample, options, epsilons)
+    if folds is not None:
+        return _among(_cross_validated(policies, sample, int(folds), confidence, seed), epsilons)
+    if read_test:
+        sample = read_test(policies[0])
+        try:
+            validate_audit(sample, policies[0], labels_stated)
+            check_held_out(policies[0], sample)
+        except InputError as error:
+            raise InputError("In {@test}: {error}", error=error) from None
+    return _among(_measure(policies, sample, bool(read_test), confidence, seed), epsilons)
+
+
+def frontier_around(audit: Audit, fit: Sample, test: Sample | None) -> Frontier | None:
+    """Returns the frontier for an audit's report, which passes through the policy's own ε.
+
+    Where no policy can be fitted to `fit`, it warns and returns None.
+    """
+    options = audit.policy.options
+    highest = max(audit.gap_before, options.epsilon)
+    epsilons = [options.epsilon, *_round_steps(highest)]
+    try:
+        # Any warning would be about the trial fits, not about the user's policy.
+        with silenced():
+            validate_fit(fit, options)
+            policies = policies_for(fit, options, epsilons)
+    except InputError as error:
+        warn(
+            "The report has no frontier, as no policy can be fitted to these rows: {error}",
+            error=error,
+        )
+        return None
+    min_share = audit.after.terms.min_share
+    found = _measure(policies, test or fit, test is not None, audit.confidence, 0, min_share)
+    return _among(found, epsilons)
+
+
+def _among(found: Frontier, epsilons: Sequence[float]) -> Frontier:
+    """Returns the frontier with a note of each ε that was tried and has no point."""
+    lacking = set(map(float, epsilons)) - {point.epsilon for point in found.points}
+    return dataclasses.replace(found, out_of_reach=tuple(sorted(lacking)))
+
+
+def _settings(options: dict[str, Any]) -> Options:
+    if "epsilon" in options:
+        raise InputError(
+            "{@epsilon} does not apply to a frontier; got {options!r}. Pass the values to try as "
+            "{@epsilons}.",
+            options=options["epsilon"],
+        )
+    return options_named(options)
+
+
+def _epsilons(sample: Sample, options: Options, epsilons: Any) -> list[float]:
+    if epsilons is None:
+        scale, compares = options.scale, options.fairness.compares
+        base = compare(sample, scale, sample.base(scale), compares, options.goal.within)
+        epsilons = _round_steps(gap_of(base))
+    if np.ndim(epsilons) != 1 or not len(epsilons):
+        raise InputError("{@epsilons} must be a list of numbers; got {given!r}.", given=epsilons)
+    return list(epsilons)
+
+
+def _round_steps(highest: float) -> list[float]:
+    """Returns the multiples of a round step, from 0 to the first that is not under `highest`."""
+    if highest < 1e-290:
+        return [0.0]
+    power = 10.0 ** math.floor(math.log10(highest / _MOST_STEPS))
+    step = next(power * k for k in (1, 2, 5, 10) if power * k * _MOST_STEPS >= highest * (1 - 1e-9))
+    return [float(f"{step * k:.3g}") for k in range(math.ceil(highest / step - 1e-9) + 1)]
+
+
+def _cross_validated(
+    policies: list[Policy], sample: Sample, folds: int, confidence: float, seed: int
+) -> Frontier:
+    options, epsilons = policies[0].options, [policy.epsilon for policy in policies]
+    if sample.bucketing is not None or sample.rows.min() < folds:
+        raise InputError(
+            "{@folds=}{folds} needs all rows in memory, and at least that many in each group; the "
+            "smallest group has {rows:,.0f}. Merge small groups, or pass {@test} rows instead.",
+            folds=folds,
+            rows=sample.rows.min(),
+        )
+    # Dealt out in turn, so that each fold has its share of the rows behind every rate. For plain
+    # rates, folds that were also alike in their labels would make the gap look too small.
+    has_error_rates = sample.labels is not None and options.fairness.error_rates
+    labels: Any = sample.labels if has_error_rates else sample.codes
+    # Made-up scores may come from `default_rng(seed)`, and the folds must not follow them.
+    shuffled = np.random.default_rng([seed, folds]).random(len(labels))
+    order = np.lexsort((shuffled, labels, sample.codes))
+    fold_of = np.argsort(order) % folds
+    shape = (len(labels), options.scale.count)[: 1 + options.scale.several]
+    predictions = {epsilon: np.full(shape, np.nan) for epsilon in epsilons}
+    for fold in range(folds):
+        inside = fold_of == fold
+        with silenced():
+            rest = sample.rows_at(~inside, options.scale)
+            validate_fit(rest, options)
+            fitted = policies_for(rest, options, epsilons)
+        for policy in fitted:
+            h = policy.rule_for(sample.groups).predict(sample.scores[inside], sample.codes[inside])
+            predictions[policy.epsilon][inside] = h
+    reached = [policy for policy in policies if not np.isnan(predictions[policy.epsilon]).any()]
+    if not reached:
+        raise InputError("No value in {@epsilons} can be reached on every fold. Pass larger ones.")
+    found = _measure(reached, sample, False, confidence, seed, out_of_fold=predictions)
+    return dataclasses.replace(found, held_out=True, folds=folds)
+
+
+def _measure(
+    policies: list[Policy],
+    sample: Sample,
+    held_out: bool,
+    confidence: float,
+    seed: int,
+    min_share: float = 0.0,
+    out_of_fold: Mapping[float, Floats] | None = None,
+) -> Frontier:
+    options, compares = policies[0].options, policies[0].options.fairness.compares
+    base, points = Outcomes.of_base(sample, options.scale), []
+    terms = Terms(
+        scale=options.scale,
+        confidence=confidence,
+        within=options.goal.within,
+        min_share=min_share,
+        held_out=held_out,
+    )
+
+    def measured(outcomes: Outcomes) -> tuple[Sums, tuple[Comparison, ...]]:
+        sums = Sums.of(outcomes, compares, (base, outcomes))
+        return sums, compare_sums(sums, outcomes, terms, compares)
+
+    old, before = measured(base)
+    found: list[dict[str, Any]] = [{} for _ in policies]
+    # The resamples are of single rows, each with one prediction, and with a label if any has.
+    are_plain = all(x is None for x in (sample.bucketing, sample.persons, sample.labelled))
+    if held_out and are_plain and not options.scale.several:
+        found = bands(policies, sample, before[0].strata, seed, confidence)
+    for policy, point in zip(policies, found, strict=True):
+        new, after = measured(outcomes_under(policy, sample))
+        point["gap_bound"] = bound_of(after)
+        if out_of_fold:
+            new, after = measured(Outcomes(sample, options.scale, out_of_fold[policy.epsilon]))
+        point |= {} if fault_of_labels(new, terms) else costs(base, old, new)
+        first = {name: point.pop(name) for name in list(point) if name.endswith("_before")}
+        points.append(
+            FrontierPoint(epsilon=policy.epsilon, policy=policy, gap=gap_of(after), **point)
+        )
+    first["gap_before"] = gap_of(before)
+    return Frontier(points=tuple(points), held_out=held_out, confidence=confidence, **first)

@@ -1,0 +1,383 @@
+"""`measure`: how any decisions, scores or predictions differ between groups."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from rto_tf.base.checks import check_confidence, check_number
+from rto_tf.base.messages import InputError, Message, listing, offenders, warn
+from rto_tf.base.types import ArrayLike, Floats
+from rto_tf.data.alignment import check_aligned
+from rto_tf.data.answers import are_several, read_answers, read_counts
+from rto_tf.data.columns import factorize, named_columns
+from rto_tf.data.groups import Groups, check_not_ids, check_within, read_groups
+from rto_tf.data.inputs import read_labels, read_numbers, read_scores, read_weights
+from rto_tf.data.sample import Sample, read_sample, require_rows
+from rto_tf.data.scales import Favourable, Scale, ScoreType, scale_for
+from rto_tf.data.values import text_of
+from rto_tf.policy.options import Options, options_among
+from rto_tf.policy.validation import warn_of_lookalikes, warn_of_unused_merges
+from rto_tf.policy.validation_scores import warn_of_misread_rows, warn_of_ties
+from rto_tf.review.evidence import doubt_of_labels
+from rto_tf.review.findings import doubts_of_bounds, fault_of_labels, measurement_of
+from rto_tf.review.measurement import Measurement
+from rto_tf.review.predicted import check_class_labels, class_names, in_order, read_classes
+from rto_tf.review.reference import with_reference
+from rto_tf.stats.comparison import Terms
+from rto_tf.stats.errors import Calibration
+from rto_tf.stats.median import median_of
+from rto_tf.stats.sums import ERROR_RATES, Outcomes, Sums
+
+# The sums for the groups as given, under None, and for each feature of a cross under its name.
+Tallies = dict[str | None, Sums]
+_ANY_NUMBER = scale_for("regression")
+
+
+def measure(
+    outcomes: ArrayLike,
+    groups: ArrayLike,
+    labels: ArrayLike | None = None,
+    *,
+    sample_weight: ArrayLike | None = None,
+    confidence: float = 0.95,
+    positive_label: Any = None,
+    positive_decision: Any = None,
+    score_type: ScoreType | None = None,
+    cutoff: float | Sequence[float] | Literal["median"] | None = Options.cutoff,
+    outcome_names: Sequence[str] | None = Options.outcome_names,
+    score_range: tuple[float, float] | None = Options.score_range,
+    favourable: Favourable = Options.favourable,
+    regroup: Mapping[str, Any] | None = Options.regroup,
+    missing_values: Sequence[Any] = Options.missing_values,
+    within: Sequence[str] | None = Options.within,
+    min_share: float = 0.0,
+    keys: ArrayLike | None = None,
+    reference: Any = None,
+    counts: ArrayLike | None = None,
+    ordered: bool = False,
+) -> Measurement:
+    """Returns each group's rate, the gap and the ratio with their bounds, and the error rates.
+
+    The bounds assume that whatever made the outcomes was not trained on these rows.
+
+    Args:
+        outcomes: Decisions (0 or 1), or chances of a yes. With `cutoff` or `score_type`
+            they are scores, and the decision is whether each is above the cutoff. With
+            `score_type="regression"` they are any values. For more than two outcomes, they are a
+            row of chances, scores with a list of cutoffs, or predicted classes as numbers or text.
+            Predicted classes need `score_type="multiclass"` or `outcome_names`.
+        groups, sample_weight: As for `rto_tf.fit`. For a cross, each feature is measured alone too.
+        labels: They add accuracy and error rates. A row may have none. A labelled row then stands
+            for the unlabelled ones of its group and decision, as if labels were missing at random.
+        confidence: The chance that a bound holds.
+        positive_decision, positive_label: The value or values that mean yes, in place of 1.
+        cutoff: As for `rto_tf.fit`; or "median", that of all the rows, for scores of any range.
+        score_type, score_range, favourable, regroup, missing_values, within, outcome_names: As for
+            `rto_tf.fit`.
+        min_share: Groups with less of the rows than this are listed, but left out of gaps, ratios
+            and bounds.
+        keys: Each row's person, where one may have several rows. The bounds then count people.
+        reference: The group that the others are compared with, or {attribute: value}. Without it,
+            gaps and ratios cover every pair, and the tests are against the group that is best off.
+        counts: How many people each row stands for. Unlike a weight, a count adds evidence.
+        ordered: Whether the outcomes are decisions among tiers, which `outcome_names` lists from
+            the lowest up. They are then measured at each step, as an audit of tiers is.
+
+    >>> hired, sex = ["yes", "no", "no", "no", "yes", "yes", "no", "no"], list("FFFFMMMM")
+    >>> rto_tf.measure(hired, sex, positive_decision="yes").ratio
+    0.5
+    """
+    given = dict(locals())
+    are_classes = cutoff is None and (outcome_names is not None or _has_columns(outcomes, 3))
+    if ordered:
+        given |= in_order(given)
+    given["score_type"] = given["score_type"] or (
+        "multiclass" if are_classes else Options.score_type
+    )
+    if is_median := isinstance(cutoff, str) and cutoff == "median":
+        scores = read_scores(outcomes, _ANY_NUMBER)
+        weights = np.ones(len(scores)) if counts is None else read_counts(counts, len(scores))
+        if sample_weight is not None:
+            weights = weights * read_weights(sample_weight, len(scores))
+        given |= at_the_median(lambda: [(scores, weights)], score_type)
+    options, are_scores = options_among(given), cutoff is not None or score_type is not None
+    if options.scale.vector:
+        if labels is not None and not _has_columns(outcomes) and options.outcome_names:
+            spelled = [
+                text_of("labels", each) for each in factorize("labels", labels).used().levels
+            ]
+            check_class_labels(spelled, options.outcome_names)
+        if _has_columns(outcomes):
+            options = options.for_scores(outcomes)
+        else:
+            names = options.outcome_names or class_names(outcomes, labels)
+            options, are_scores = dataclasses.replace(options, outcome_names=names), False
+    terms, values = terms_for(options, are_scores, confidence, min_share, is_median), outcomes
+    if positive_decision is not None:
+        if are_scores or options.scale.several:
+            raise InputError(
+                "{@positive_decision} is for decisions, and {@score_type} or {@cutoff} says that "
+                "{@outcomes} are scores or classes. Leave one of them out."
+            )
+        # As numbers, the decisions no longer have the index that would show rows out of order.
+        columns = named_columns(groups, ())[1]
+        check_aligned(
+            *columns,
+            outcomes=outcomes,
+            labels=labels,
+            sample_weight=sample_weight,
+            keys=keys,
+            counts=counts,
+        )
+        values = _read_decisions(outcomes, positive_decision)
+        yeses = positive_decision if are_several(positive_decision) else [positive_decision]
+        terms = dataclasses.replace(
+            terms, subject=decisions_by(" or ".join(map(str, yeses)), options)
+        )
+    elif options.scale.vector:
+        if not are_scores and _has_columns(outcomes):
+            terms = dataclasses.replace(terms, subject="chances of each class")
+    elif (
+        not are_scores
+        and not ordered
+        and ((chances := _read_chances(outcomes)) != (chances == 1)).any()
+    ):
+        terms = dataclasses.replace(terms, subject="chances of a yes")
+    is_stated = positive_label is not None and (are_scores or positive_decision is not None)
+    meter = Meter(options, terms, are_scores, is_stated, reference=reference, is_median=is_median)
+    return meter.result(
+        *meter.tally(values, groups, labels, sample_weight, keys, counts, positive_label)
+    )
+
+
+def _has_columns(outcomes: ArrayLike, least: int = 2) -> bool:
+    is_list = isinstance(outcomes, list | tuple)
+    shape: Any = np.shape(outcomes[:1]) if is_list else getattr(outcomes, "shape", ())
+    return len(shape) == 2 and shape[1] >= least
+
+
+def at_the_median(
+    read: Callable[[], Iterable[tuple[Floats, Floats]]], score_type: str | None
+) -> dict[str, Any]:
+    """Returns the options that put the cutoff at the median of batches of (scores, weights)."""
+    if score_type == "regression":
+        raise InputError("{@cutoff:median} makes decisions, so leave {@score_type:regression} out.")
+    if math.isnan(median := median_of(read)):
+        raise InputError("There is no median, as no row has a weight and a count above 0.")
+    reach = 2 * max(float(abs(scores).max(initial=1)) for scores, _ in read())
+    return {"score_type": "points", "score_range": (-reach, reach), "cutoff": median}
+
+
+def terms_for(
+    options: Options, are_scores: bool, confidence: Any, min_share: Any, is_median: bool = False
+) -> Terms:
+    """Checks the settings of a measurement."""
+    scale, subject = options.scale, "decisions"
+    if not scale.decides:
+        subject = "predicted values"
+    elif scale.vector:
+        subject = "the likeliest classes" if are_scores else "predicted classes"
+    elif scale.cutoffs and not are_scores:
+        subject = "decisions among tiers"
+    elif scale.cutoffs:
+        subject = f"tiers, split at the cutoffs {listing(scale.cuts, _cutoff_of)}"
+    elif are_scores:
+        cutoff = "the median of " * is_median + _cutoff_of(scale)
+        subject = decisions_by(f"a score above {cutoff}", options)
+    return Terms(
+        scale=scale,
+        subject=subject,
+        confidence=check_confidence(confidence),
+        within=options.goal.within,
+        min_share=check_min_share(min_share),
+        regrouping=options.regrouping,
+        by_name=not are_scores,
+    )
+
+
+def _cutoff_of(scale: Scale) -> str:
+    return f"{scale.cutoff_score:g}"
+
+
+def decisions_by(sign: str, options: Options) -> str:
+    """Returns the subject of a measurement, given what shows the decision 1."""
+    return f"decisions, where {sign} means {options.scale.answers[1]}"
+
+
+def check_min_share(value: Any) -> float:
+    """Returns the least share of the rows that a group must have to be compared."""
+    if not 0 <= (share := check_number("min_share", value)) < 1:
+        raise InputError(
+            "{@min_share} is a share of the rows, from 0 to under 1; got {share:g}. For 2%, pass "
+            "0.02.",
+            share=share,
+        )
+    return share
+
+
+@dataclasses.dataclass(frozen=True)
+class Meter:
+    """Measures rows.
+
+    Attributes:
+        are_scores: Whether the outcomes follow from scores. Otherwise they are given.
+        is_stated: Whether the user has said which label is a yes, and which given decision is.
+        in_batches: Whether the sums of several batches will be added.
+        reference: As the user gave it.
+        is_median: Whether the cutoff is the median, at which scores are expected to tie.
+    """
+
+    options: Options
+    terms: Terms
+    are_scores: bool
+    is_stated: bool = False
+    in_batches: bool = False
+    reference: Any = None
+    is_median: bool = False
+
+    @property
+    def sample_scale(self) -> Scale:
+        """The scale of the samples that `tally` returns. For classes, a score is its class."""
+        return _ANY_NUMBER if self.options.scale.vector else self.options.scale
+
+    def tally(
+        self,
+        values: ArrayLike,
+        groups: ArrayLike,
+        labels: ArrayLike | None,
+        weights: ArrayLike | None,
+        keys: ArrayLike | None = None,
+        counts: ArrayLike | None = None,
+        positive_label: Any = None,
+    ) -> tuple[Sample, Tallies]:
+        """Checks one batch, and returns it and its sums."""
+        scale, regrouping = self.options.scale, self.options.regrouping
+        encoded = read_groups(groups, (), regrouping, fitting=True)
+        if scale.several and not self.are_scores and not _has_columns(values):
+            others = {"labels": labels, "sample_weight": weights, "keys": keys, "counts": counts}
+            check_aligned(*encoded.columns, outcomes=values, **others)
+            values = read_classes(values, scale.names)
+            if labels is not None and scale.vector:
+                labels = read_labels(labels, len(values), scale, positive_label, True)
+            scale = self.sample_scale
+
+        def read(encoded: Groups) -> Sample:
+            return read_sample(
+                values, encoded, scale, labels, weights, positive_label, True, keys, counts
+            )
+
+        check_within(self.terms.within, encoded.features)
+        samples: dict[str | None, Sample] = {None: read(encoded)}
+        # A row whose race is unknown still counts by sex, so these do not follow from the cross.
+        for name in encoded.features if len(encoded.features) > 1 else ():
+            samples[name] = read(read_groups(groups, (name,), regrouping.of(name)))
+        outcomes = {name: self._outcomes(each) for name, each in samples.items()}
+        sample = samples[None]
+        if self.options.scale.vector:
+            classes = outcomes[None].answers.astype(np.float64)
+            sample = dataclasses.replace(sample, scores=classes, labels=None, labelled=None)
+        return sample, {n: Sums.of(each, is_batch=self.in_batches) for n, each in outcomes.items()}
+
+    def result(self, sample: Sample, tallies: Tallies) -> Measurement:
+        """Checks all the rows, or buckets of them, and returns the measurement of their sums."""
+        require_rows(sample)
+        check_not_ids(len(sample.groups), sample.rows.sum())
+        warn_of_lookalikes(sample.groups)
+        warn_of_unused_merges(sample, self.options)
+        outcomes = self._outcomes(sample)
+        doubts = doubts_of_bounds(outcomes, self.terms, not self.options.scale.decides)
+        if self.are_scores and self.sample_scale.decides:
+            for cut in self.options.cuts or [self.options]:
+                warn_of_ties(sample, cut, has_ramp=False, is_median=self.is_median)
+            warn_of_misread_rows(sample, self.options.scale, refuse=not self.is_stated)
+        if not self.are_scores and (reversal := _reversal(tallies[None])):
+            if not self.is_stated:
+                raise InputError(reversal)
+            warn(reversal)
+        if "quality" in tallies[None].means and (
+            fault := fault_of_labels(tallies[None], self.terms)
+        ):
+            warn("There is no accuracy, and no gap in error rates, as {fault}.", fault=fault)
+        sums, by = tallies[None], {name: each for name, each in tallies.items() if name}
+        found = measurement_of(sums, with_reference(self.terms, self.reference, sums, by), by)
+        calibration = Calibration.of(sample, self.options.scale, sums) if self.are_scores else None
+        if self.are_scores:
+            left_out = self.terms.left_out(sample.totals)
+            found = found.doubting_labels(doubt_of_labels(outcomes, outcomes, left_out))
+        return dataclasses.replace(found.doubting(doubts), calibration=calibration)
+
+    def _outcomes(self, sample: Sample) -> Outcomes:
+        scale, values = self.options.scale, sample.scores
+        if not scale.several or (self.are_scores and not scale.vector) or values.ndim > 1:
+            values = sample.base(scale) if self.are_scores else values.clip(0, 1)
+        ungrouped = self._outcomes(sample.ungrouped) if sample.ungrouped else None
+        return Outcomes(sample, scale, values, ungrouped=ungrouped)
+
+
+def measurement_from(tallies: Tallies, terms: Terms) -> Measurement:
+    """Returns the measurement of the groups as given, and of each feature of a cross."""
+    return measurement_of(tallies[None], terms, {n: sums for n, sums in tallies.items() if n})
+
+
+def added(first: Mapping[Any, Sums], second: Mapping[Any, Sums]) -> dict[Any, Sums]:
+    """Returns the sums of two batches together. `first` is empty before the first batch."""
+    return {name: first[name] + sums if first else sums for name, sums in second.items()}
+
+
+def _reversal(sums: Sums) -> Message | None:
+    """Says so if decisions are clearly worse than chance, as when they answer another question."""
+    if ERROR_RATES[0] not in sums.means:
+        return None
+    ones, zeros = (sums.corrected[rate].whole for rate in ERROR_RATES)
+    on_ones, on_zeros = ones.values[0], zeros.values[0]
+    if not on_ones < on_zeros:
+        return None
+    positives = ones.weights[0] / (ones.weights[0] + zeros.weights[0])
+    yeses = positives * on_ones + (1 - positives) * on_zeros
+    spread = math.sqrt(positives * (1 - positives) / (yeses * (1 - yeses)))
+    # A correlation four standard errors under 0, so that chance alone hardly ever sets this off.
+    if (on_zeros - on_ones) * spread <= max(0.1, 4 / math.sqrt(ones.sizes[0] + zeros.sizes[0])):
+        return None
+    return Message(
+        "The decisions are far worse than chance on the labels: they are a yes for "
+        "{on_ones:.0%} of the rows with the positive label, and for {on_zeros:.0%} of the others. "
+        "Most likely a yes means one thing, such as approved, and that label the opposite, such as "
+        "defaulted. Set {@positive_label} and {@positive_decision} so that a yes predicts that "
+        "label.",
+        on_ones=on_ones,
+        on_zeros=on_zeros,
+    )
+
+
+def _read_decisions(outcomes: ArrayLike, positive_decision: Any) -> Floats:
+    values = read_answers("outcomes", outcomes, "positive_decision", positive_decision)
+    if (lacking := np.isnan(values)).any():
+        raise InputError(
+            "{@outcomes} must hold a decision in every row, but {offenders}. Drop the rows that "
+            "have no decision.",
+            offenders=offenders(values, lacking),
+        )
+    return values
+
+
+def _read_chances(outcomes: ArrayLike) -> Floats:
+    remedy = (
+        "Pass decisions as 0 or 1, or name the yes with `positive_decision`, and drop the rows "
+        "that have no decision. For scores, pass `cutoff` or `score_type`. For predicted "
+        'classes, pass score_type="multiclass".'
+    )
+    try:
+        values = read_numbers("outcomes", outcomes).reshape(-1)
+    except InputError as error:
+        raise InputError("{error} {remedy}", error=error, remedy=remedy) from None
+    low, high = Options().scale.accepted
+    if (bad := ~((low <= values) & (values <= high))).any():
+        raise InputError(
+            "{@outcomes} must lie in [0, 1], but {offenders}. {remedy}",
+            offenders=offenders(values, bad),
+            remedy=remedy,
+        )
+    return values

@@ -1,0 +1,280 @@
+"""The verdict on some limits. A limit is never met where the evidence is thin or incomplete."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal
+
+from rto_tf.base.checks import check_number
+from rto_tf.base.messages import InputError, Message
+from rto_tf.base.types import Group
+from rto_tf.data.groups import parts_of
+from rto_tf.policy.options import Options
+from rto_tf.policy.printout import figure, group_label
+from rto_tf.review.need import Need
+
+Status = Literal["breached", "undecided", "met"]
+
+LIMITS = (
+    "max_gap",
+    "min_ratio_bound",
+    "max_accuracy_drop",
+    "max_error_increase",
+    "max_changed_share",
+)
+# Where no fit is in sight, the limit on the ratio is called `min_ratio`.
+RATIO_LIMITS = ("min_ratio", "min_ratio_bound")
+MIN_COMPARED_SHARE = 0.95
+
+_WORST_FIRST: tuple[Status, ...] = ("breached", "undecided", "met")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Limit:
+    """The verdict on one limit. Get one from `Verdict.limits`.
+
+    Attributes:
+        status: "met", "breached" or "undecided".
+        limit: What was asked for; None for a check that has no number.
+        estimate: The figure on these rows; None if they give none.
+        lower, upper: Bounds on the true figure, each at the stated confidence; or None.
+
+    >>> found = rto_tf.measure([1, 0] * 1000 + [1, 0, 0, 0] * 500, ["a"] * 2000 + ["b"] * 2000)
+    >>> limit = found.check(max_gap=0.1).limits["max_gap"]
+    >>> limit.status, limit.estimate, round(limit.lower, 2), round(limit.upper, 2)
+    ('breached', 0.25, 0.19, 0.3)
+    """
+
+    status: Status
+    limit: float | None = None
+    estimate: float | None = None
+    lower: float | None = None
+    upper: float | None = None
+    message: Message = dataclasses.field(compare=False, repr=False)
+    need: Need | None = dataclasses.field(default=None, compare=False, repr=False)
+
+    @property
+    def rows_needed(self) -> int | None:
+        """If it is undecided for want of rows, the total that would settle it at the same rates."""
+        return self.need.total if self.need else None
+
+    @property
+    def short_groups(self) -> tuple[Group, ...]:
+        """The groups in which those rows are short, from the smallest."""
+        return self.need.groups if self.need else ()
+
+    def lacking(self, need: Need) -> "Limit":
+        """Returns the limit, which now says how many rows would settle it."""
+        message = Message("{message} {need}", message=self.message, need=need)
+        return dataclasses.replace(self, message=message, need=need)
+
+    @property
+    def reason(self) -> str:
+        """What was measured, what follows from it, and what to do next."""
+        return str(self.message)
+
+    def despite(self, doubts: Sequence[Message]) -> "Limit":
+        """Returns the limit under incomplete evidence, which can breach it and cannot meet it."""
+        if self.status == "breached" or not doubts:
+            return self
+        message = Message("Apart from that: {message}", message=self.message)
+        for doubt in reversed(doubts):
+            message = Message("{doubt} {rest}", doubt=doubt, rest=message)
+        return dataclasses.replace(self, status="undecided", message=message, need=None)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
+class Verdict:
+    """Whether some limits are met. Get one from `Measurement.check` or `Audit.check`.
+
+    It is true only if every limit is met.
+
+    Attributes:
+        limits: {name: Limit}.
+        compared_share: The share of the weight in groups that are compared with another.
+        min_compared_share: The least such share with which a limit can be met.
+        covers: The attributes that the limits apply to.
+        not_covered: {attribute: {"gap": ..., "ratio": ...}} for those that were only measured.
+        label_correction: How rows with no label were allowed for, where a limit depends on that.
+        remarks: Anything else that bears on what it covers, as sentences.
+
+    >>> yes, sex = [1, 1, 0, 0] * 1000, ["F", "M"] * 2000
+    >>> rto_tf.measure(yes, sex).check(max_gap=0.1).status
+    'met'
+    >>> rto_tf.measure(yes[:60], sex[:60]).check(max_gap=0.1).status
+    'undecided'
+    """
+
+    limits: Mapping[str, Limit]
+    compared_share: float
+    min_compared_share: float
+    covers: tuple[str, ...]
+    not_covered: Mapping[str, Mapping[str, float | None]]
+    label_correction: str | None
+    remarks: tuple[str, ...] = ()
+
+    @property
+    def status(self) -> Status:
+        """It is "breached" if any limit is, or else "undecided" if any is, or else "met"."""
+        return worst(self.limits.values()).status if self.limits else "met"
+
+    @property
+    def objections(self) -> list[Message]:
+        """Why each limit that is not met is not."""
+        return [limit.message for limit in self.limits.values() if limit.status != "met"]
+
+    @property
+    def headline(self) -> str:
+        """The status as a sentence."""
+        count, total = sum(x.status == self.status for x in self.limits.values()), len(self.limits)
+        if total > 1 and count < total:
+            return f"{count} of {total} limits {'is' if count == 1 else 'are'} {self.status}."
+        return f"{'The' if total == 1 and not self else 'Every'} limit is {self.status}."
+
+    @property
+    def scope(self) -> str:
+        """What the verdict covers and what it does not, in words."""
+        names = ", ".join(map(group_label, self.covers))
+        text = f"It covers {names} only, and compares {self.compared_share:.1%} of the rows."
+        for name, shown in self.not_covered.items():
+            ratio = "" if shown["ratio"] is None else f" and the ratio is {figure(shown['ratio'])}"
+            text += (
+                f" It does not cover {group_label(name)}, by which the gap is "
+                f"{figure(shown['gap'])}{ratio}."
+            )
+        return " ".join(filter(None, [text, *self.remarks, self.label_correction]))
+
+    def with_fault(self, name: str, message: Message, status: Status = "breached") -> "Verdict":
+        """Returns the verdict with one more check, which has failed."""
+        limits = {**self.limits, name: Limit(status=status, message=message)}
+        return dataclasses.replace(self, limits=limits)
+
+    def to_dict(self, word: Callable[[Message], str] = str) -> dict[str, Any]:
+        """Returns the verdict as values that `json.dumps` accepts. `word` words each reason."""
+        shown = ("status", "limit", "estimate", "lower", "upper", "rows_needed")
+        limits = {
+            name: {field: getattr(limit, field) for field in shown}
+            | {"short_groups": [list(parts_of(g)) for g in limit.short_groups]}
+            | {"reason": word(limit.message)}
+            for name, limit in self.limits.items()
+        }
+        lists = {"covers": list(self.covers), "remarks": list(self.remarks)}
+        return {"status": self.status, **vars(self), "limits": limits, **lists}
+
+    def describe(self, word: Callable[[Message], str] = str) -> str:
+        """Returns a line for each limit, and one for the verdict. `word` words each reason."""
+        lines = [f"{x.status.capitalize()}: {word(x.message)}" for x in self.limits.values()]
+        return "\n".join([*lines, f"{self.headline} {self.scope}"])
+
+    def __bool__(self) -> bool:
+        return self.status == "met"
+
+    def __repr__(self) -> str:
+        return self.describe()
+
+
+def worst(limits: Iterable[Limit]) -> Limit:
+    """Returns the first limit that is breached, or else undecided, or else met."""
+    return min(limits, key=lambda limit: _WORST_FIRST.index(limit.status))
+
+
+def weighed(
+    name: str,
+    limit: float,
+    what: str,
+    figures: tuple[float | None, float | None, float | None],
+    advice: Mapping[Status, Message | str],
+) -> Limit:
+    """Holds a figure and its two bounds to a limit. `advice` says what to do if it is not met."""
+    estimate, lower, upper = figures
+    sign, (near, far) = (-1, (upper, lower)) if name in RATIO_LIMITS else (1, (lower, upper))
+    status: Status = "undecided"
+    if far is not None and sign * (far - limit) <= 1e-12:
+        status = "met"
+    elif near is not None and sign * (near - limit) > 1e-12:
+        status = "breached"
+    template = "{what} cannot be shown to meet {name!A}{limit:g}."
+    if status != "undecided" or far is not None:
+        template = (
+            "{what} is {estimate:.4g}, with bounds of {bounds}. That is {side} {name!A}{limit:g}."
+        )
+    sides = ("not under", "under") if sign < 0 else ("within", "over")
+    message = Message(
+        template + " {advice}" * (status in advice),
+        what=what,
+        estimate=estimate,
+        bounds=f"{figure(lower)} and {figure(upper)}",
+        side={"met": sides[0], "breached": sides[1]}.get(status, "on either side of"),
+        name=name,
+        limit=limit,
+        advice=advice.get(status),
+    )
+    return Limit(
+        status=status, limit=limit, estimate=estimate, lower=lower, upper=upper, message=message
+    )
+
+
+def require_a_limit(verdict: Verdict) -> Verdict:
+    """Refuses a verdict on nothing, which could only be "met"."""
+    if not verdict.limits:
+        raise InputError("There is no limit to check. Pass one, such as {@max_gap=}0.05.")
+    return verdict
+
+
+def check_limits(
+    options: Options, min_compared_share: Any = MIN_COMPARED_SHARE, **limits: Any
+) -> dict[str, float]:
+    """Returns the limits that are not None. None may be negative, idle, or for other scores."""
+    if not 0 <= check_number("min_compared_share", min_compared_share) <= 1:
+        raise InputError(
+            "{@min_compared_share} is a share of the rows, from 0 to 1; got {share:g}. For 90%, "
+            "pass 0.9.",
+            share=min_compared_share,
+        )
+    given = {name: check_number(name, each) for name, each in limits.items() if each is not None}
+    wrong, right = "max_accuracy_drop", "max_error_increase"
+    if options.scale.decides:
+        wrong, right = right, wrong
+    for name, limit in given.items():
+        if limit < 0:
+            raise InputError(
+                "{name!a} must be 0 or more; got {limit:g}. Leave it out for no limit.",
+                name=name,
+                limit=limit,
+            )
+        if name in RATIO_LIMITS and not options.scale.decides:
+            raise InputError(
+                "{name!a} is a ratio between rates of decisions, and {@score_type:{kind}} makes "
+                "none. Leave it out, and use {@max_gap}.",
+                name=name,
+                kind=options.score_type,
+            )
+        if name in RATIO_LIMITS and options.scale.vector:
+            raise InputError(
+                "{name!a} needs a favourable answer, and classes have no order. Use {@max_gap}, or "
+                "measure the one class that is favourable.",
+                name=name,
+            )
+        if name in RATIO_LIMITS and not 0 < limit <= 1:
+            raise InputError(
+                "{name!a} is a ratio, above 0 and at most 1; got {limit:g}. For the four-fifths "
+                "rule, pass 0.8.",
+                name=name,
+                limit=limit,
+            )
+        if name == wrong:
+            raise InputError(
+                "{wrong!a} does not apply to {@score_type:{kind}}; got {limit:g}. Use {right!a}.",
+                wrong=wrong,
+                kind=options.score_type,
+                limit=limit,
+                right=right,
+            )
+        is_share = options.gap_is_a_share or name == "max_changed_share"
+        if limit > 1 and is_share and name != "max_error_increase":
+            raise InputError(
+                "{name!a} is a share between 0 and 1, so a limit of {limit:g} could never fail. "
+                "Divide percentage points by 100: 5 points is 0.05.",
+                name=name,
+                limit=limit,
+            )
+    return given

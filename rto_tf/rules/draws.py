@@ -1,0 +1,72 @@
+"""The uniform draw u behind each decision `u < h`: fixed by a key, or fresh."""
+
+import struct
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+from siphashc import siphash
+
+from rto_tf.base.types import CHUNK, ArrayLike, Floats, Ints
+from rto_tf.data.columns import as_column
+from rto_tf.data.inputs import check_length
+from rto_tf.data.scales import Scale
+from rto_tf.data.values import text_of
+
+# A keyed draw is a multiple of 1 / STEPS: every such number is exact in float64.
+STEPS = 2**53
+_PLAIN = {str, bytes, int, type(None)}
+
+
+def before_the_draw(h: Floats) -> tuple[Ints, Ints]:
+    """Returns the outcome of each row that is certain, and the rows that still need a draw."""
+    if h.ndim == 2:
+        return h.argmax(axis=1), np.flatnonzero(h.max(axis=1) < 1)
+    return h.astype(np.int64), np.flatnonzero((h > 0) & (h < 1))
+
+
+def decisions(h: Floats, keys: ArrayLike | None, seed: int, scale: Scale | None = None) -> Ints:
+    """Returns `u < h` as 0 or 1. Given the scale of tiers or classes, it returns the outcome."""
+    assert h.ndim == 1 or scale is not None
+    decided, ramp = before_the_draw(h)
+    if keys is not None:
+        column = as_column("keys", keys)
+        check_length("keys", len(column), len(h))
+        # Off the ramp no draw can change the decision, so most keys need a check but no hash.
+        kind = "O" if isinstance(column, list) else column.dtype.kind
+        if not (set(map(type, column)) <= _PLAIN if kind == "O" else kind in "iuSU"):
+            _encode(column)
+        keys = [column[row] for row in ramp.tolist()] if isinstance(column, list) else column[ramp]
+    u = draws(len(ramp), keys, seed)
+    decided[ramp] = u < h[ramp] if scale is None else scale.pick(h[ramp], u)
+    return decided
+
+
+def draws(rows: int, keys: ArrayLike | None, seed: int, fresh: bool = True) -> Floats:
+    """Returns u in [0, 1) for each row. One whose key is missing or empty gets a fresh draw or NaN.
+
+    A key's draw is its SipHash-2-4 under the hash key (seed, 0), which TensorFlow computes too.
+    """
+    u = np.random.default_rng().random(rows) if fresh else np.full(rows, np.nan)
+    if keys is None:
+        return u
+    column = as_column("keys", keys)
+    check_length("keys", len(column), rows)
+    hash_key = struct.pack("<QQ", seed, 0)
+    for start in range(0, rows, CHUNK):
+        encoded = _encode(column[start : start + CHUNK])
+        keyed = np.fromiter(map(bool, encoded), bool, len(encoded))
+        hashes = np.fromiter(map(siphash, repeat(hash_key), encoded), np.uint64, len(encoded))
+        np.copyto(u[start : start + CHUNK], hashes % np.uint64(STEPS) / STEPS, where=keyed)
+    return u
+
+
+def _encode(keys: list[Any] | np.ndarray) -> list[bytes]:
+    if isinstance(keys, np.ndarray):
+        if keys.dtype.kind in "iu":
+            return [b"%d" % key for key in keys.tolist()]
+        keys = list(keys) if keys.dtype.kind in "mM" else keys.tolist()
+    try:
+        return list(map(str.encode, keys))
+    except (TypeError, UnicodeError):
+        return [k if isinstance(k, bytes) else (text_of("keys", k) or "").encode() for k in keys]

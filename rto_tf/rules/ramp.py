@@ -1,0 +1,261 @@
+"""The ramp: h = clip((f - t) / γ, low, high), with a threshold t for each group.
+
+This is the prediction rule of Alabdulmohsin and Lucic, "A Near-Optimal Algorithm for Debiasing
+Trained Machine Learning Models" (NeurIPS 2021), where t = λ - μ.
+"""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from rto_tf.base.messages import InputError
+from rto_tf.base.types import CHUNK, Floats, Ints
+from rto_tf.data.sample import Sample
+from rto_tf.data.scales import Scale
+from rto_tf.rules.rule import Parameters, Rule, check_names, read_parameter
+
+# The slope of a step. Any score above the step then gets 1, and one on it still gets 0.
+STEEPEST = 1e150
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Ramp(Rule):
+    """h rises along a straight line of width γ from `scale.low` to `scale.high`.
+
+    For a classifier that is from a certain no to a certain yes. For regression γ is 1, so the
+    rule subtracts t from the score and keeps the result within the output range. A ramp of width
+    0 is a plain step. Its t is measured from the cutoff, so t = 0 is exactly the base model.
+
+    Attributes:
+        unknown: The threshold and the width for a row with no known group.
+        thresholds: Each group's t.
+        widths: Each group's own width, in place of γ, or None if all have γ.
+    """
+
+    scale: Scale
+    gamma: float
+    unknown: tuple[float, float] = (0.0, 1.0)
+    thresholds: Floats = dataclasses.field(default_factory=lambda: np.zeros(0))
+    widths: Floats | None = None
+
+    @property
+    def offset(self) -> float:
+        """f at x = 0."""
+        return self.scale.offset(self.gamma)
+
+    @property
+    def all_widths(self) -> Floats:
+        """Each group's width, whether or not it has one of its own."""
+        return np.full(len(self.thresholds), self.gamma) if self.widths is None else self.widths
+
+    def at(self, thresholds: Floats, widths: Floats | None = None) -> "Ramp":
+        """Returns the same ramp for groups with these thresholds."""
+        if widths is None and self.widths is not None:
+            widths = np.full(len(thresholds), self.gamma)
+        return dataclasses.replace(self, thresholds=thresholds, widths=widths)
+
+    @property
+    def centred(self) -> float:
+        """The threshold that centres the ramp on the cutoff. It is 0 but for margins."""
+        scale = self.scale
+        return self.offset - (self.gamma / 2 - scale.gain * scale.cutoff) if scale.decides else 0.0
+
+    @property
+    def harmless(self) -> float:
+        """The threshold nearest to the cutoff at which nobody loses the favourable answer."""
+        scale = self.scale
+        if not scale.decides:
+            return 0.0
+        at_cutoff = scale.gain * scale.cutoff + self.offset
+        # The margin keeps rounding from putting a row at the cutoff onto the ramp.
+        margin = 1e-14 * (1 + abs(self.offset))
+        return at_cutoff - self.gamma - margin if scale.favourable == "high" else at_cutoff + margin
+
+    def neutral(self, level_up: bool) -> float:
+        """Returns the threshold of a group that has no reason to move."""
+        return self.harmless if level_up else self.centred
+
+    def f(self, x: Floats) -> Floats:
+        """Returns f, the scale on which thresholds live."""
+        f = x * self.scale.gain
+        f += self.offset
+        return f
+
+    @property
+    def logistic(self) -> bool:
+        """Whether `lines` are in the sigmoid of the score. With γ = 0 they are in the score itself.
+
+        Then a yes is exactly a score above a number, which another system can copy.
+        """
+        return self.scale.logistic and self.gamma > 0
+
+    def lines(self) -> tuple[Floats, Floats]:
+        """Returns the x at which each group's h is 0, and its slope: h = (x - start) · slope."""
+        scale, widths = self.scale, self.all_widths
+        starts = (self.thresholds - self.offset) / scale.gain
+        steps = scale.cutoff + self.thresholds / scale.gain
+        slopes = np.divide(scale.gain, widths, out=np.full(len(widths), STEEPEST), where=widths > 0)
+        return np.where(widths > 0, starts, steps if self.gamma else scale.score_at(steps)), slopes
+
+    def predict(self, scores: Floats, codes: Ints) -> Floats:
+        scale, h, (starts, slopes) = self.scale, np.empty(len(scores)), self.lines()
+        for start in range(0, len(scores), CHUNK):
+            rows = slice(start, start + CHUNK)
+            # The codes are in range; in its default mode `take` would write through a buffer.
+            part = starts.take(codes[rows], mode="clip", out=h[rows])
+            np.subtract(scale.x(scores[rows]) if self.logistic else scores[rows], part, out=part)
+            with np.errstate(over="ignore"):
+                part *= slopes[0] if self.widths is None else slopes.take(codes[rows])
+            part.clip(scale.low, scale.high, out=part)
+        return h
+
+    def take(self, groups: Ints) -> "Ramp":
+        threshold, width = self.unknown
+        widths = np.append(self.all_widths, width)[groups]
+        return self._at_widths(np.append(self.thresholds, threshold)[groups], widths)
+
+    def followed_by(self, others: Sequence["Ramp"]) -> "Ramp":
+        parts = zip(*((ramp.thresholds, ramp.all_widths) for ramp in (self, *others)), strict=True)
+        return self._at_widths(*map(np.concatenate, parts))
+
+    def parameters(self) -> Parameters:
+        # Adding 0.0 turns -0.0 into 0.0, so that equal policies make equal files.
+        widths = {} if self.widths is None else {"widths": self.widths.tolist()}
+        return {"thresholds": (self.thresholds + 0.0).tolist(), **widths}
+
+    def with_parameters(self, given: Parameters) -> "Ramp":
+        needed = ["thresholds"] if self.widths is None else ["thresholds", "widths"]
+        check_names(given, needed, ["widths"] * (self.scale.decides and self.gamma > 0))
+        thresholds = read_parameter("thresholds", given["thresholds"])
+        if "widths" not in given:
+            return self.at(thresholds)
+        if (widths := read_parameter("widths", given["widths"])).min(initial=0) < 0:
+            raise InputError("Each of {@widths} must be 0 or more; got {w}.", w=widths.min())
+        return self._at_widths(thresholds, widths)
+
+    def unknown_parameters(self) -> dict[str, Any] | None:
+        threshold, width = self.unknown
+        return {"threshold": threshold + 0.0, "width": width} if self.scale.decides else None
+
+    def with_unknown(self, given: Any) -> Rule:
+        if not self.scale.decides:
+            return super().with_unknown(given)
+        if isinstance(given, Mapping) and given.keys() == {"threshold", "width"}:
+            threshold, width = read_parameter("unknown_rule", [given["threshold"], given["width"]])
+            if width == 0 or (width > 0 and self.gamma):
+                return dataclasses.replace(self, unknown=(float(threshold), float(width)))
+        raise InputError(
+            '{@unknown_rule} must be {{"threshold": t, "width": w}}, with w of 0 or more, and '
+            "0 under {@gamma=}0; got {given!r}.",
+            given=given,
+        )
+
+    def _arrays(self) -> dict[str, Floats]:
+        return {"thresholds": self.thresholds, "widths": self.all_widths}
+
+    def with_arrays(self, arrays: Mapping[str, Floats]) -> "Ramp":
+        thresholds, widths = (
+            read_parameter(name, arrays[name]) for name in ("thresholds", "widths")
+        )
+        ramp = self._at_widths(thresholds[:-1], widths[:-1])
+        return dataclasses.replace(ramp, unknown=(float(thresholds[-1]), float(widths[-1])))
+
+    def pieces(self, scores: Floats, codes: Ints) -> Ints:
+        start, end = self.bends()
+        return np.add(scores > start[codes], scores >= end[codes], dtype=np.int64)
+
+    def bucket_errors(self, sample: Sample) -> Floats:
+        # Only a bucket that holds an end of the ramp is inexact. h is convex around the lower end
+        # and concave around the upper one, so its mean lies between h at the mean and the chord.
+        assert sample.bucketing is not None
+        least, most, codes = sample.bucketing.least, sample.bucketing.most, sample.codes
+        bends = sum(
+            ((least < end[codes]) & (end[codes] < most)).astype(int) for end in self.bends()
+        )
+        with np.errstate(invalid="ignore"):
+            lowest, middle, highest = (self.predict(s, codes) for s in (least, sample.scores, most))
+            chord = lowest + (highest - lowest) * (sample.scores - least) / (most - least)
+            anywhere = np.maximum(highest - middle, middle - lowest)
+            errors = np.where(
+                (bends == 1) & np.isfinite(most - least), abs(chord - middle), anywhere
+            )
+        return np.where(bends == 0, 0.0, errors)
+
+    @property
+    def steepness(self) -> float:
+        return float(self.lines()[1].max(initial=0))
+
+    def bends(self) -> tuple[Floats, Floats]:
+        scale, starts = self.scale, self.lines()[0]
+        start, end = (starts + self.all_widths * h / scale.gain for h in (scale.low, scale.high))
+        return (scale.score_at(start), scale.score_at(end)) if self.logistic else (start, end)
+
+    def columns(self) -> Parameters:
+        own = {name[:-1]: values for name, values in self.parameters().items()}
+        start, end = (ends.tolist() for ends in self.bends())
+        return {**own, "ramp_start": start, "ramp_end": end} if self.scale.decides else own
+
+    def figures(self, group: int) -> dict[str, str]:
+        if not self.scale.ranged:
+            return {"threshold": f"{self.thresholds[group]:+.6g}"}
+        # In points, a threshold on the scale of f would mean nothing to a reader.
+        return {"cutoff": f"{np.mean(self._of(group).bends()):.6g}"}
+
+    def in_words(self, group: int) -> str:
+        if not self.scale.decides:
+            return self._shift_in_words(float(self.thresholds[group]))
+        ramp, (low, high), (no, yes) = self._of(group), self.scale.domain, self.scale.answers
+        start, end = (float(ends[0]) for ends in ramp.bends())
+        if start == end and low <= start < high and math.isfinite(start):
+            return f"{yes} above {start:.9g}, otherwise {no}"
+        if start >= high:
+            return f"always {no}"
+        if end <= low:
+            return f"always {yes}"
+        if start <= low and end >= high:
+            least, most = ramp.predict(np.array([low, high]), np.zeros(2, dtype=np.int64))
+            return (
+                f"{yes} with a chance of {least:.1%} at the lowest score, {most:.1%} at the highest"
+            )
+        # Enough digits to tell the ends of a narrow ramp apart.
+        fewest = 1 if self.scale.ranged else 4
+        digits = next((d for d in range(fewest, 16) if end - start > 10.0 ** (1 - d)), 16)
+        below = f"always {no} below {start:.{digits}f}" if start > low else _never(no)
+        above = f"always {yes} above {end:.{digits}f}" if end < high else _never(yes)
+        return f"{below}, {above}"
+
+    @property
+    def caption(self) -> str:
+        if self.scale.decides:
+            no, yes = self.scale.answers
+            if not self.all_widths.any():
+                return f"Above a group's cutoff the decision is {yes}, and otherwise it is {no}."
+            return (
+                f"Below a group's ramp the decision is always {no}, and above it always {yes}. On "
+                "the ramp it is drawn at random, with a chance that rises with the score."
+            )
+        limits = ", up to the limits of the output range" if self.scale.range_in_words else ""
+        return (
+            f"Every prediction in a group moves by the same amount{limits}. That brings the means "
+            "together, not the whole distributions."
+        )
+
+    def _at_widths(self, thresholds: Floats, widths: Floats) -> "Ramp":
+        """`at`, but a ramp without widths of its own gets none that say nothing."""
+        is_plain = self.widths is None and (widths == self.gamma).all()
+        return self.at(thresholds, None if is_plain else widths)
+
+    def _of(self, group: int) -> "Ramp":
+        widths = None if self.widths is None else self.widths[[group]]
+        return self.at(self.thresholds[[group]], widths)
+
+    def _shift_in_words(self, threshold: float) -> str:
+        shift = f"score {'-' if threshold > 0 else '+'} {abs(threshold):.6g}"
+        return (shift if threshold else "score unchanged") + self.scale.range_in_words
+
+
+def _never(answer: str) -> str:
+    return f"never a certain {answer}" if answer in ("no", "yes") else f"never certainly {answer}"

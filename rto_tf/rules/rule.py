@@ -1,0 +1,152 @@
+"""What every kind of rule offers. graph/rules.py holds each kind's twin in TensorFlow ops."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from rto_tf.base.checks import check_number
+from rto_tf.base.messages import InputError
+from rto_tf.base.types import Floats, Ints
+from rto_tf.data.sample import Sample
+from rto_tf.data.scales import Scale
+
+# For each parameter, such as "thresholds", a plain value per group.
+Parameters: TypeAlias = Mapping[str, Sequence[Any]]
+
+
+class Rule(ABC):
+    """Turns a score into a prediction h, in one way for each group. h never falls as scores rise.
+
+    A rule knows its groups by number alone. Of K groups, `codes` holds 0 to K - 1. It also has a
+    way for a row with no known group. A rule for no groups stands for its kind: the `with_`
+    methods fill it. For tiers and classes, h is a row with the chance of each outcome.
+    """
+
+    scale: Scale
+
+    @abstractmethod
+    def predict(self, scores: Floats, codes: Ints) -> Floats:
+        """Returns h for each row."""
+
+    @abstractmethod
+    def take(self, groups: Ints) -> "Rule":
+        """Returns the rule of these groups, in this order. -1 stands for an unknown group."""
+
+    @abstractmethod
+    def followed_by(self, others: Sequence[Any]) -> "Rule":
+        """Returns one rule for these groups and then for those of other rules of the same kind."""
+
+    # As plain values, for files and for `Policy`.
+
+    @abstractmethod
+    def parameters(self) -> Parameters:
+        """Returns the groups' parameters. Each name is a plural that ends in s."""
+
+    @abstractmethod
+    def with_parameters(self, given: Parameters) -> "Rule":
+        """Undoes `parameters`, and refuses values that make no rule of this kind."""
+
+    def unknown_parameters(self) -> dict[str, Any] | None:
+        """Returns what is stored of the rule for an unknown group; None if it cannot vary."""
+        return None
+
+    def with_unknown(self, given: Any) -> "Rule":
+        """Undoes `unknown_parameters`."""
+        if given is not None:
+            raise InputError("{@unknown_rule} does not apply here; got {given!r}.", given=given)
+        return self
+
+    # As arrays, for a graph and for a layer's weights.
+
+    def arrays(self) -> dict[str, Floats]:
+        """Returns arrays whose last axis runs over the groups, and then an unknown one.
+
+        Their names, and their other axes, are the same for every rule of a kind.
+        """
+        count = len(next(iter(self.parameters().values())))
+        return self.take(np.append(np.arange(count), -1))._arrays()
+
+    @abstractmethod
+    def _arrays(self) -> dict[str, Floats]:
+        """Returns `arrays` without the unknown group."""
+
+    @abstractmethod
+    def with_arrays(self, arrays: Mapping[str, Floats]) -> "Rule":
+        """Undoes `arrays`."""
+
+    # For buckets.
+
+    @abstractmethod
+    def bends(self) -> tuple[Floats, Floats]:
+        """Returns each group's lowest and highest bend, as scores. Either may be infinite."""
+
+    def pieces(self, scores: Floats, codes: Ints) -> Ints:
+        """Numbers each row's range of scores, from 0 to 3, so that none holds a sharp bend."""
+        return np.zeros(len(scores), dtype=np.int64)
+
+    @abstractmethod
+    def bucket_errors(self, sample: Sample) -> Floats:
+        """Returns the most that each bucket's mean of h can differ from h at its mean score."""
+
+    @property
+    @abstractmethod
+    def steepness(self) -> float:
+        """The most that h changes for a change of 1 in the score."""
+
+    # For readers.
+
+    @abstractmethod
+    def figures(self, group: int) -> dict[str, str]:
+        """Returns what a table shows of a group beside its rule in words, by heading."""
+
+    def columns(self) -> Parameters:
+        """Returns the numbers that a data frame shows of each group, by heading."""
+        return {}
+
+    @abstractmethod
+    def in_words(self, group: int) -> str:
+        """Says what the rule does to a row of one group, in the model's own score units."""
+
+    @property
+    @abstractmethod
+    def caption(self) -> str:
+        """A sentence or two that explain a plot of the rule."""
+
+
+def check_names(given: Parameters, needed: Sequence[str], optional: Sequence[str] = ()) -> None:
+    """Refuses parameters that a kind of rule lacks, or does not take."""
+    if not {*needed} <= given.keys() <= {*needed, *optional}:
+        raise InputError(
+            "This policy's criterion takes {needed!l}, each mapping the same groups to their "
+            "values; got {given!l}.",
+            needed=needed,
+            given=given,
+        )
+
+
+def read_parameter(name: str, values: Any) -> Floats:
+    """Returns a finite number for each group."""
+    plain = (
+        v if isinstance(v, float) and abs(v) < 1e300 else check_number(name, v) for v in values
+    )
+    return np.fromiter(plain, np.float64)
+
+
+def read_lists(name: str, lists: Sequence[Any], length: int) -> Floats:
+    """Returns a row of `length` finite numbers for each group."""
+    for each in lists:
+        if not isinstance(each, list | tuple | np.ndarray) or len(each) != length:
+            raise InputError(
+                "{name!a} must hold a list of {length} numbers for each group; got {each!r}.",
+                name=name,
+                length=length,
+                each=each,
+            )
+    return read_parameter(name, (value for each in lists for value in each)).reshape(-1, length)
+
+
+def as_lists(rows: Floats) -> list[tuple[float, ...]]:
+    """Undoes `read_lists`. Adding 0.0 turns -0.0 into 0.0, so equal rules make equal files."""
+    return list(map(tuple, (rows + 0.0).tolist()))

@@ -1,0 +1,32 @@
+"""Each group's share of each tier or class, without a chance for every row in memory at once."""
+
+import numpy as np
+
+from rto_tf.base.types import Floats
+from rto_tf.data.sample import Sample
+from rto_tf.data.scales import Scale
+from rto_tf.rules.rule import Rule
+from rto_tf.rules.simplex import chunks
+
+
+def base_shares(sample: Sample, scale: Scale) -> Floats:
+    """Returns the base model's shares, with a row for each group and a column for each outcome."""
+    cells = sample.codes * np.int64(scale.count) + sample.base(scale).astype(np.int64)
+    sums = np.bincount(cells, sample.weights, len(sample.groups) * scale.count)
+    return sums.reshape(-1, scale.count) / sample.totals[:, None]
+
+
+def shares_under(rule: Rule, sample: Sample) -> tuple[Floats, float]:
+    """Returns the shares under a rule, and the share of all the weight that it leaves to chance."""
+    count = rule.scale.count
+    sums, drawn = np.zeros(len(sample.groups) * count), 0.0
+    for rows in chunks(len(sample.scores), count, len(sample.groups)):
+        codes = sample.codes[rows]
+        h = rule.predict(sample.scores[rows], codes)
+        weights = np.ones(len(h)) if sample.weights is None else sample.weights[rows]
+        points, outcomes = np.nonzero(h)
+        chances = h[points, outcomes]
+        parts = chances * weights[points]
+        sums += np.bincount(codes[points] * np.int64(count) + outcomes, parts, len(sums))
+        drawn += float(parts[(chances > 1e-9) & (chances < 1 - 1e-9)].sum())
+    return sums.reshape(-1, count) / sample.totals[:, None], drawn / float(sample.totals.sum())

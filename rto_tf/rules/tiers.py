@@ -1,0 +1,162 @@
+"""The rule for tiers: a ramp at each cutoff, which gives the chance h_j of passing that cutoff.
+
+A row's tier is the number of j with u < h_j. So the chance of tier j is h_j - h_(j+1), and the
+ramps have to be in order.
+"""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from rto_tf.base.messages import InputError
+from rto_tf.base.types import Bools, Floats, Ints
+from rto_tf.data.sample import Sample
+from rto_tf.data.scales import Scale
+from rto_tf.rules.ramp import Ramp
+from rto_tf.rules.rule import Parameters, Rule, as_lists, check_names, read_lists
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Tiers(Rule):
+    """A ramp for each of `scale.cutoffs`. An unknown group gets a plain step at each."""
+
+    scale: Scale
+    ramps: tuple[Ramp, ...]
+
+    def _with(self, ramps: Sequence[Ramp]) -> "Tiers":
+        return Tiers(self.scale, tuple(ramps))
+
+    @property
+    def thresholds(self) -> Floats:
+        """A row for each group, and a column for each cutoff."""
+        return np.stack([ramp.thresholds for ramp in self.ramps], axis=1)
+
+    @property
+    def widths(self) -> Floats:
+        """Laid out as `thresholds` are."""
+        return np.stack([ramp.all_widths for ramp in self.ramps], axis=1)
+
+    def crossings(self) -> Bools:
+        """Says for each group and each two neighbouring ramps whether they are out of order."""
+        widths = self.widths
+        starts = self.thresholds + self._cutoffs - (widths > 0) * self.ramps[0].gamma / 2
+        return np.minimum(np.diff(starts), np.diff(starts + widths)) < -self._rounding
+
+    def sorted(self) -> "Tiers":
+        """Returns the rule in which a group's neighbouring ramps of one width are in order.
+
+        That sorts the group's rates too. If the groups were within a limit at every cutoff, they
+        still are: the j-th highest of several rates moves by no more than any of them does.
+        """
+        widths, places = self.widths, self.thresholds + self._cutoffs
+        runs = np.cumsum(np.diff(widths, prepend=0) != 0, axis=1)
+        wanted = np.take_along_axis(places, np.lexsort((places, runs)), axis=1)
+        # The margin keeps rounding from lifting scores that tie at a moved step above it.
+        moved = wanted - self._cutoffs + self._rounding / 2
+        thresholds = np.where(wanted == places, self.thresholds, moved)
+        return self._with(
+            [r.at(t, r.widths) for r, t in zip(self.ramps, thresholds.T, strict=True)]
+        )
+
+    @property
+    def _cutoffs(self) -> Floats:
+        """The cutoffs on the scale of f."""
+        return self.scale.gain * np.array(self.scale.cutoffs)
+
+    @property
+    def _rounding(self) -> float:
+        return 1e-14 * (1 + float(abs(self._cutoffs).max()))
+
+    def predict(self, scores: Floats, codes: Ints) -> Floats:
+        h, passed = np.empty((len(scores), self.scale.count)), np.ones(len(scores))
+        for tier, ramp in enumerate(self.ramps):
+            # The ramps are in order, but for rounding.
+            passing = np.minimum(ramp.predict(scores, codes), passed)
+            h[:, tier], passed = passed - passing, passing
+        h[:, -1] = passed
+        return h
+
+    def take(self, groups: Ints) -> "Tiers":
+        return self._with([ramp.take(groups) for ramp in self.ramps])
+
+    def followed_by(self, others: Sequence["Tiers"]) -> "Tiers":
+        each = zip(self.ramps, *(other.ramps for other in others), strict=True)
+        return self._with([first.followed_by(rest) for first, *rest in each])
+
+    def parameters(self) -> Parameters:
+        is_plain = all(ramp.widths is None for ramp in self.ramps)
+        widths = {} if is_plain else {"widths": as_lists(self.widths)}
+        return {"thresholds": as_lists(self.thresholds), **widths}
+
+    def with_parameters(self, given: Parameters) -> "Tiers":
+        check_names(given, ["thresholds"], ["widths"])
+        rows = {name: read_lists(name, given[name], len(self.ramps)).T.tolist() for name in given}
+        each = enumerate(self.ramps)
+        return self._checked([r.with_parameters({n: rows[n][j] for n in rows}) for j, r in each])
+
+    def _arrays(self) -> dict[str, Floats]:
+        return {"thresholds": self.thresholds.T, "widths": self.widths.T}
+
+    def with_arrays(self, arrays: Mapping[str, Floats]) -> "Tiers":
+        each, names = enumerate(self.ramps), ("thresholds", "widths")
+        return self._checked([r.with_arrays({n: arrays[n][j] for n in names}) for j, r in each])
+
+    def _checked(self, ramps: Sequence[Ramp]) -> "Tiers":
+        rule = self._with(ramps)
+        if (crossed := rule.crossings().any(axis=1)).any():
+            raise InputError(
+                "The {@thresholds} {thresholds!l} put the ramp of one cutoff above that of the "
+                "next, which would give a tier a chance under 0. Keep each group's ramps in order.",
+                thresholds=rule.thresholds[crossed.argmax()].tolist(),
+            )
+        return rule
+
+    def bends(self) -> tuple[Floats, Floats]:
+        """Returns the starts and the ends of the ramps, with a column for each cutoff."""
+        starts, ends = np.stack([ramp.bends() for ramp in self.ramps], axis=-1)
+        return starts, ends
+
+    def pieces(self, scores: Floats, codes: Ints) -> Ints:
+        return np.sum([ramp.pieces(scores, codes) for ramp in self.ramps], axis=0) % 4
+
+    def bucket_errors(self, sample: Sample) -> Floats:
+        return np.sum([ramp.bucket_errors(sample) for ramp in self.ramps], axis=0)
+
+    @property
+    def steepness(self) -> float:
+        return max(ramp.steepness for ramp in self.ramps)
+
+    def figures(self, group: int) -> dict[str, str]:
+        return {}
+
+    def columns(self) -> Parameters:
+        # A ramp goes by the name of the tier that it leads into.
+        each = zip(self.scale.names[1:], self.ramps, strict=True)
+        return {f"{n}_{tier}": v for tier, ramp in each for n, v in ramp.columns().items()}
+
+    def in_words(self, group: int) -> str:
+        starts, ends = (each[0].tolist() for each in self.take(np.array([group])).bends())
+        (low, high), parts = self.scale.domain, []
+        digits = 6 if self.widths[group].all() else 9
+        for tier, (above, up_to) in enumerate(
+            zip([-math.inf, *ends], [*starts, math.inf], strict=True)
+        ):
+            name = self.scale.title(tier)
+            if above >= min(up_to, high) or up_to < low:
+                parts.append(f"never certainly {name}" if starts != ends else f"never {name}")
+                continue
+            bounds = [f"above {above:.{digits}g}"] * (above >= low and math.isfinite(above))
+            bounds += [f"up to {up_to:.{digits}g}"] * (up_to < high)
+            parts.append(f"{name} {' and '.join(bounds)}" if bounds else f"always {name}")
+        return ", ".join(parts)
+
+    @property
+    def caption(self) -> str:
+        if not self.widths.any():
+            return "A score above one of its group's cutoffs is in a higher tier."
+        return (
+            "Between two of a group's ramps the tier is certain. On a ramp it is drawn at random, "
+            "and the chance of the higher tier rises with the score."
+        )

@@ -1,0 +1,151 @@
+"""Margins that make ε hold on the population, and not only on the fit rows.
+
+A group's rate on the fit rows differs from its true one with the variance v_k. So the promise needs
+every two groups to be z standard errors of their difference inside the limit, where z allows for
+the number of such pairs. With v′ the least v of any other group, a margin of z·v_k / √(v_k + v′) at
+each edge of the band does that: any two of those add up to at least z·√(v_j + v_k).
+
+A small group's two margins may not fit into the band. Then it is held at the middle, and the other
+groups make up what it lacks.
+"""
+
+import statistics
+from collections.abc import Sequence
+
+import numpy as np
+
+from rto_tf.base.messages import Message, listing, shown
+from rto_tf.base.types import Floats, Ints
+from rto_tf.data.sample import RateName, Sample, members_of
+from rto_tf.rules.rule import Rule
+from rto_tf.solvers.band import Band
+from rto_tf.solvers.problem import Goal, OutOfReachError
+
+
+class Assurance:
+    """Works out the margins for one sample, at any ε.
+
+    `shared_by` is the number of cutoffs or classes for all of which the promise must hold at once.
+    """
+
+    def __init__(
+        self,
+        sample: Sample,
+        goal: Goal,
+        rates: Sequence[RateName],
+        assurance: float,
+        shared_by: int = 1,
+    ) -> None:
+        self._sample, self._goal, self._rates, self._assurance = sample, goal, rates, assurance
+        strata = sample.strata(goal.within)
+        members = members_of(strata, int(strata.max()) + 1)
+        each = ((r, groups[sample.has_rate(r)[groups]]) for r in rates for groups in members)
+        self._compared = [(rate, groups) for rate, groups in each if len(groups) > 1]
+        self._sizes = {rate: sample.sizes(rate) for rate in rates}
+        pairs = sum(len(groups) * (len(groups) - 1) for _, groups in self._compared)
+        self._z = statistics.NormalDist().inv_cdf(1 - (1 - assurance) / (max(pairs, 2) * shared_by))
+
+    def margins(self, rules: Sequence[Rule], points: Sample, epsilon: float) -> dict[str, Floats]:
+        """Returns `Goal.margins` that suit each of these trial rules."""
+        outcomes = [rule.predict(points.scores, points.codes) for rule in rules]
+        if not self._goal.ramp.scale.vector:
+            return self._margins_for(outcomes, points, epsilon)
+        by_class = zip(*(h.T for h in outcomes), strict=True)
+        each = [self._margins_for(own, points, epsilon)["rate"] for own in by_class]
+        return {"rate": np.stack(each, axis=-1)}
+
+    def _margins_for(
+        self, outcomes: Sequence[Floats], points: Sample, epsilon: float
+    ) -> dict[str, Floats]:
+        found: dict[str, Floats] = {r: np.zeros((2, len(points.groups))) for r in self._rates}
+        rates = {r: np.array([points.rate_of(r, h) for h in outcomes]) for r in self._rates}
+        spreads = {r: self._spreads(r, rates[r], outcomes[-1], points) for r in self._rates}
+        shape, ratio = Band.of(self._goal, epsilon), self._goal.min_ratio
+        for rate, groups in self._compared:
+            floor = rates[rate][-1, groups].min()
+            room = float(shape.ceiling(floor) - floor)
+            variances = spreads[rate][groups] / self._sizes[rate][groups]
+            margins = _margins(self._z**2 * variances, ratio, room)
+            if not (margins.sum(axis=0) <= room * (1 + 1e-9)).all():
+                raise self._too_few_rows(rate, groups, spreads[rate][groups], room)
+            is_low = self._goal.ramp.scale.favourable == "low"
+            found[rate][:, groups] = margins[::-1] if is_low else margins
+        return found
+
+    def check(self, rule: Rule, points: Sample, goal: Goal, epsilon: float) -> None:
+        """Refuses a rule that is not inside its margins, as where they reach past a rate of 0."""
+        if goal.ramp.scale.vector:
+            # Equal shares are inside any margins, so the solver for classes always meets them.
+            return
+        h = rule.predict(points.scores, points.codes)
+        for rate, groups in self._compared:
+            rates, shape = points.rate_of(rate, h)[groups], Band.of(goal, epsilon, rate, groups)
+            lowest, highest = shape.floors_of(rates)
+            one_row = 0 if goal.ramp.gamma else 2 / self._sizes[rate][groups].min()
+            if highest > lowest + 1e-6 * max(1, abs(rates).max()) + one_row:
+                raise OutOfReachError(
+                    "The rates that {@rho=}{rho} asks for leave no room for the margins of "
+                    "{@assurance=}{assurance:g}.",
+                    rho=goal.rho,
+                    assurance=self._assurance,
+                )
+
+    def _spreads(self, rate: RateName, rates: Floats, h: Floats, points: Sample) -> Floats:
+        """Returns the variance of one row's outcome in each group."""
+        sizes = self._sizes[rate]
+        if self._goal.ramp.scale.decides:
+            # Agresti and Coull's adjustment, without which a rate of 0 would seem certain.
+            chances = (rates * sizes + self._z**2 / 2) / (sizes + self._z**2)
+            return (chances * (1 - chances)).max(axis=0)
+        variances = points.group_means((h - rates[-1][points.codes]) ** 2)
+        return variances * sizes / np.where(sizes > 1, sizes - 1, np.nan)
+
+    def _too_few_rows(
+        self, rate: RateName, groups: Ints, spreads: Floats, room: float
+    ) -> OutOfReachError:
+        sample, sizes = self._sample, self._sizes[rate][groups]
+        lack = Message("no number of rows can promise exactly equal rates")
+        if np.isnan(spreads / sizes).any():
+            lacking = [sample.groups[k] for k in groups[np.isnan(spreads / sizes)]]
+            lack = Message("the size of {lacking!l} is unknown, or under 2", lacking=lacking)
+        elif room > 0:
+            # With this many times their rows, any two groups would just fit into the band.
+            needs = self._z**2 * spreads / sizes / room**2
+            factors = needs / max(0.5, 1 - np.sort(needs)[-2])
+            short = np.argsort(-factors)[: max(np.count_nonzero(factors > 1), 1)].tolist()
+
+            def need(k: int) -> str:
+                rows = sample.rows[groups[k]]
+                needed = f"{rows * max(factors[k], 1.1):,.0f}"
+                return f"{shown(sample.groups[groups[k]])} has {rows:,.0f} and needs about {needed}"
+
+            lack = Message("there are too few rows: {needs}", needs=listing(short, need))
+        return OutOfReachError(
+            "{@assurance=}{assurance:g} cannot be given, as {lack}.",
+            assurance=self._assurance,
+            lack=lack,
+        )
+
+
+def _margins(squares: Floats, ratio: float, room: float) -> Floats:
+    """Returns each group's margin as the lower and as the higher favourable rate of a pair.
+
+    `squares` is z²·v. The limit is on `ratio` · higher - lower, so the higher counts for less.
+    """
+    order = np.argsort(squares)
+    others = np.where(np.arange(len(squares)) == order[0], squares[order[1]], squares[order[0]])
+    with np.errstate(invalid="ignore", divide="ignore"):
+        lower = squares / np.sqrt(squares + ratio**2 * others)
+        higher = ratio * squares / np.sqrt(ratio**2 * squares + others)
+        fitted = np.array([lower, higher]) * np.fmin(1, room / (lower + higher))
+    margins = np.where(squares == 0, 0, fitted)
+    for k in order[:-3:-1]:
+        lacking = np.array(
+            [
+                np.sqrt(squares + ratio**2 * squares[k]) - ratio * margins[1, k],
+                (np.sqrt(ratio**2 * squares + squares[k]) - margins[0, k]) / ratio,
+            ]
+        )
+        lacking[:, k] = 0
+        margins = np.maximum(margins, lacking)
+    return margins

@@ -1,0 +1,243 @@
+"""Statistical parity for C classes: a vector of thresholds per group, from the dual problem.
+
+The problem extends that of Alabdulmohsin and Lucic (NeurIPS 2021) to the simplex:
+
+    minimise E[γ/(2C) · ‖h‖² - p · h]
+    with |rate_kc - ρ_c| ≤ b_kc, for free ρ_c and b = ε/2 - margin
+
+With π_k for a group's share of the weight, and φ(v) = max_h v · h - γ/(2C) · ‖h‖², its dual is
+
+    minimise Σ_k π_k (E_k φ(p - t_k) + Σ_c b_kc |t_kc|)  with Σ_k π_k t_kc = 0 for each class
+
+E_k φ is piecewise quadratic. Its gradient is minus the group's rates, and its curvature comes from
+the rows that are shared between classes. A proximal Newton method measures both in a pass over the
+rows, and minimises that quadratic with the penalty and the constraint. Where few rows are shared
+the curvature says little, so each group's step is damped by how wrong its forecast was, and wider
+ramps, which share more rows, are solved roughly first. Every pass reads every row, so their order
+matters only to rounding.
+
+For K groups and m shared rows, a pass takes O(nC + mC²) time and a step O(KC³). The memory is one
+copy of the scores and a few arrays of KC² numbers.
+"""
+
+import dataclasses
+
+import numpy as np
+
+from rto_tf.base.messages import InputError
+from rto_tf.base.types import Bools, Floats, Ints
+from rto_tf.data.sample import members_of
+from rto_tf.rules.simplex import chunks, project
+
+TOLERANCE = 1e-8  # in the rates
+MOST_PASSES = 1000  # for each width
+_ROUGH = 1e-3  # the tolerance for the wider ramps
+_WIDEST = 0.1
+_LEAST_DAMPING = 1e-7
+
+# For each group, chunks of its scores, with weights that sum to 1 over the group.
+_Rows = list[list[tuple[Floats, Floats]]]
+
+
+def solve_classes(
+    p: Floats,
+    codes: Ints,
+    weights: Floats | None,
+    count: int,
+    gamma: float,
+    epsilon: float,
+    margins: Floats | None = None,
+    start: Floats | None = None,
+) -> Floats:
+    """Returns the thresholds (count, C) at which `simplex.chances` solves the problem.
+
+    Each group's thresholds sum to 0. They are all exactly 0 if the chances at 0 are within the
+    bands, and so are those of a group with no weight.
+
+    Args:
+        p: Probabilities, of shape (n, C).
+        codes: Each row's group, from 0 to count - 1.
+        weights: Each row's weight, or None for equal ones.
+        count: The number of groups.
+        gamma: γ, above 0.
+        epsilon: The largest gap allowed in any class.
+        margins: How much to narrow each band on each side, of shape (count, C); at most ε/2.
+        start: The thresholds of a similar problem, to start from.
+
+    Raises:
+        InputError: If the method does not converge.
+    """
+    totals = np.bincount(codes, weights, count).astype(np.float64)
+    present, thresholds = totals > 0, np.zeros((count, p.shape[1]))
+    bands = np.maximum(epsilon / 2 - (thresholds if margins is None else margins), 0)
+    dual = _Dual(
+        _by_group(p, codes, weights, totals), totals[present] / totals.sum(), bands[present]
+    )
+    t, widths = thresholds[present], [gamma / p.shape[1]]
+    if dual.error(dual.at(t, widths[0])) <= TOLERANCE:
+        return thresholds
+
+    if start is not None:
+        # The median is the constant with the least penalty.
+        t = start[present] - np.median(start[present], axis=1, keepdims=True)
+        t -= dual.shares @ t
+    while start is None and 4 * widths[0] <= _WIDEST:
+        widths.insert(0, 4 * widths[0])
+    damping = np.ones(len(t))
+    for width in widths:
+        t, damping, error = dual.minimise(
+            t, damping, width, TOLERANCE if width == widths[-1] else _ROUGH
+        )
+    if not error <= TOLERANCE:
+        raise InputError(
+            "The fit did not converge with {@gamma=}{gamma:g}: after {passes:,} passes a rate was "
+            "still {error:.2g} from its target. Use a larger {@gamma}, or merge small groups.",
+            gamma=gamma,
+            passes=MOST_PASSES,
+            error=error,
+        )
+    thresholds[present] = t - t.mean(axis=1, keepdims=True)
+    return thresholds
+
+
+def _by_group(p: Floats, codes: Ints, weights: Floats | None, totals: Floats) -> _Rows:
+    members = members_of(codes, len(totals))
+    return [
+        [
+            (
+                np.asfortranarray(p[rows], dtype=float),
+                (np.ones(len(rows)) if weights is None else weights[rows]) / totals[k],
+            )
+            for rows in (members[k][part] for part in chunks(len(members[k]), p.shape[1]))
+        ]
+        for k in np.flatnonzero(totals)
+    ]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Point:
+    """Thresholds, and for each group E φ, its rates and its Hessian there."""
+
+    t: Floats
+    values: Floats
+    rates: Floats
+    hessians: Floats
+
+
+@dataclasses.dataclass(frozen=True)
+class _Dual:
+    rows: _Rows
+    shares: Floats
+    bands: Floats
+
+    def at(self, t: Floats, width: float) -> _Point:
+        """Makes one pass over the rows, for a ramp with γ/C = `width`."""
+        values, rates = np.zeros(len(t)), np.zeros(t.shape)
+        hessians = np.zeros((*t.shape, t.shape[1]))
+        for k, group in enumerate(self.rows):
+            for p, w in group:
+                v = (p - t[k]) / width
+                h = project(v)
+                values[k] += width * (w @ (h * (v - h / 2))).sum()
+                rates[k] += w @ h
+                shared = np.flatnonzero(h.max(axis=1) < 1)
+                used = (h[shared] > 0).astype(float)
+                hessians[k] -= (used.T * (w[shared] / used.sum(axis=1) / width)) @ used
+        # A constant added to a group's thresholds changes no rate, so each row sums to 0.
+        np.einsum("kcc->kc", hessians)[:] -= hessians.sum(axis=2)
+        return _Point(t, values, rates, hessians)
+
+    def error(self, point: _Point) -> float:
+        """Returns how far the rates are from optimal. No band is missed by more than this.
+
+        At the optimum a rate is ρ + b where t > 0, ρ - b where t < 0, and between them where t = 0.
+        """
+        least = point.rates - np.where(point.t >= 0, self.bands, -self.bands)
+        most = point.rates - np.where(point.t > 0, self.bands, -self.bands)
+        return float((least.max(axis=0) - most.min(axis=0)).max())
+
+    def minimise(
+        self, t: Floats, damping: Floats, width: float, tolerance: float
+    ) -> tuple[Floats, Floats, float]:
+        """Returns the thresholds, each group's damping and the error, after Newton's steps."""
+        point = self.at(t, width)
+        for _ in range(MOST_PASSES):
+            if not self.error(point) > tolerance:
+                break
+            t, rho = self.step(point, damping)
+            trial, d = self.at(t, width), t - point.t
+            # The damping that would have made the forecast of the rates right along this step.
+            surprise = point.rates - _times(point.hessians, d) - trial.rates
+            needed = (surprise * d).sum(axis=1) / np.maximum((d * d).sum(axis=1), 1e-300)
+            change = self.shares @ (trial.values - point.values) + self.penalty(point.t, t, rho)
+            if change <= 1e-14:  # rounding
+                point, least = trial, damping / 3
+            else:
+                least = damping * np.where(needed > damping, 2, 1.2)
+            damping = np.maximum(np.clip(needed, least, 10 * damping), _LEAST_DAMPING)
+        return point.t, damping, self.error(point)
+
+    def penalty(self, old: Floats, new: Floats, rho: Floats) -> float:
+        """Returns the change in Σ π (b|t| + ρt). The ρ term cancels rounding in the constraint."""
+        change = self.bands * (np.abs(new) - np.abs(old)) + rho * (new - old)
+        return float(self.shares @ change.sum(axis=1))
+
+    def step(self, point: _Point, damping: Floats) -> tuple[Floats, Floats]:
+        """Returns the t, and its ρ, that minimise the damped quadratic with the penalty.
+
+        A proximal gradient step tells the signs of t. With those fixed the minimum is the solution
+        of a linear system, and the search goes as far toward it as does any good.
+        """
+        curvature = point.hessians + damping[:, None, None] * np.eye(point.t.shape[1])
+        bound = 2 * np.einsum("kcc->kc", point.hessians) + damping[:, None]  # Gershgorin's
+
+        def rates(t: Floats) -> Floats:
+            return point.rates - _times(curvature, t - point.t)
+
+        def descend(t: Floats) -> tuple[Floats, Floats]:
+            return self.balance(rates(t) + bound * t, bound)
+
+        t, rho = descend(point.t)
+        for _ in range(10):
+            before, edges = rates(t), self.bands * np.sign(t)
+            move = self.newton(curvature, before - rho - edges, (t != 0) | (self.bands == 0))
+            for length in 0.25 ** np.arange(16):
+                new, rho = descend(t + length * move)
+                if length == 1 and np.array_equal(self.bands * np.sign(new), edges):
+                    return new, rho
+                gain = self.shares @ ((before + rates(new)) / 2 * (new - t)).sum(axis=1)
+                if self.penalty(t, new, rho) <= gain:
+                    break
+            t = new
+        return t, rho
+
+    def newton(self, curvature: Floats, excess: Floats, free: Bools) -> Floats:
+        """Returns the balanced move of the free thresholds that evens out each class's excess."""
+        pairs = free[:, :, None] & free[:, None, :]
+        inverses = np.linalg.inv(np.where(pairs, curvature, np.eye(free.shape[1]))) * pairs
+        total = np.tensordot(self.shares, inverses, 1) + np.diag(~free.any(axis=0))
+        rho = np.linalg.solve(total, self.shares @ _times(inverses, excess))
+        return _times(inverses, excess - rho)
+
+    def balance(self, values: Floats, scales: Floats) -> tuple[Floats, Floats]:
+        """Returns t = soft_threshold(values - ρ, b) / scales, and the ρ that makes Σ π t = 0."""
+        lower, upper = values - self.bands, values + self.bands
+
+        def at(rho: Floats) -> Floats:
+            return (np.maximum(lower - rho, 0) + np.minimum(upper - rho, 0)) / scales
+
+        # The sum falls with ρ, in a straight line between any two neighbouring knots.
+        knots, classes = np.sort(np.vstack([lower, upper]), axis=0), np.arange(values.shape[1])
+        low, high = np.zeros_like(classes), np.full_like(classes, len(knots) - 1)
+        while (high - low).max() > 1:
+            middle = (low + high) // 2
+            above = self.shares @ at(knots[middle, classes]) > 0
+            low, high = np.where(above, middle, low), np.where(above, high, middle)
+        left, right = knots[low, classes], knots[high, classes]
+        over, under = self.shares @ at(left), self.shares @ at(right)
+        rho = right + (right - left) * under / np.maximum(over - under, 1e-300)
+        return at(rho), rho
+
+
+def _times(matrices: Floats, vectors: Floats) -> Floats:
+    return (matrices @ vectors[:, :, None])[:, :, 0]

@@ -1,0 +1,311 @@
+"""Equalized odds: both error rates within ε across groups.
+
+A rule puts each group at a point (x, y) of ROC space: its false and its true positive rate. As the
+threshold moves, a ramp of the usual width γ traces the group's ROC curve. A wider ramp blurs the
+scores, so it reaches the points under that curve, down to the diagonal, where the score no longer
+counts. All groups must lie in one square of side ε. So this places the square where the groups'
+best points in it are worth most, and then finds the ramp that gives each group its point.
+
+A group with few different scores of a label has a jagged curve, and a wider ramp can pass above
+its dents. Such a group gets several curves, of different widths, so that one dent does not hold
+all groups down.
+
+To keep the overall rate, a yes gets the price at which the best square about keeps it. What little
+is left over is taken from every true positive rate alike, or added to every false positive rate.
+That moves each point further under its curve, and no two points further apart.
+"""
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+
+from rto_tf.base.types import Floats, Ints
+from rto_tf.data.sample import FEW_ROWS, RateName, Sample
+from rto_tf.solvers import band
+from rto_tf.solvers.problem import Goal, Solution
+from rto_tf.solvers.rate import base_rate
+from rto_tf.solvers.rate_curves import WIDENING, RateCurves, curves_of
+from rto_tf.solvers.roots import bracket_root
+from rto_tf.solvers.scan import SCAN, highest_point, in_parts
+from rto_tf.solvers.widths import RATES, ramps_through
+
+FALSE, TRUE = RATES
+
+# While the square's left side is searched for, this many heights are tried for each.
+_HEIGHTS = 5
+_ROUNDING = 1e-10
+# The further curves of a group with few rows.
+_WIDER = 4
+
+
+@dataclasses.dataclass(frozen=True)
+class _Choice:
+    """Each group's best point in a square, and its worth: -inf if the group can reach none.
+
+    `multiples` is the width of the curve that offers the point, as a multiple of γ. `thresholds`
+    is NaN for a point under that curve.
+    """
+
+    x: Floats
+    y: Floats
+    thresholds: Floats
+    multiples: Floats
+    gains: Floats
+
+
+class OddsSolver:
+    """Solves one validated sample, with the favourable answer as its yes.
+
+    Two peaks of the search can be all but level. So that a risk score and its mirror image end on
+    the same one, a risk score is turned round first.
+    """
+
+    def __init__(self, sample: Sample, goal: Goal):
+        self._ramp, scale = goal.ramp, goal.ramp.scale
+        budget = None if goal.rho == "labels" else base_rate(sample, scale)
+        if scale.favourable == "low":
+            assert sample.labels is not None
+            scores, labels = -scale.x(sample.scores), 1 - sample.labels
+            sample = dataclasses.replace(sample, scores=scores, labels=labels)
+            ramp = dataclasses.replace(goal.ramp, scale=scale.turned_round())
+            margins = dict(zip(goal.margins, reversed([*goal.margins.values()]), strict=True))
+            goal = dataclasses.replace(goal, ramp=ramp, neutral=0.0, margins=margins)
+            budget = None if budget is None else 1 - budget
+        self._squares = _Squares(sample, goal, budget)
+
+    def solve(self, epsilon: float, found: tuple[float, float, float] | None = None) -> Solution:
+        """Returns the ramps of the most accurate square of side `epsilon`."""
+        ramp, (thresholds, widths, found) = self._ramp, self._squares.solve(epsilon, found)
+        if ramp.scale.favourable == "low":
+            thresholds = ramp.centred + ramp.gamma - thresholds - widths
+        return Solution(ramp.at(thresholds, widths), ramp.centred, found)
+
+
+class _Squares:
+    """The search for the square. A group with rows of one label alone has one rate to meet."""
+
+    def __init__(self, sample: Sample, goal: Goal, budget: float | None):
+        self._sample, self._ramp, self._neutral = sample, goal.ramp, goal.neutral
+        self._budget = budget
+        # Each group's rows of each label, as a share of all rows.
+        self._shares = np.nan_to_num([sample.totals_of(r) / sample.totals.sum() for r in RATES])
+        # How far inside the square each group must stay, in x and in y.
+        none = np.zeros((2, len(sample.groups)))
+        self._margins = np.array([goal.margins.get(rate, none)[0] for rate in RATES])
+        self._whole = whole = sample.has_rate(FALSE) & sample.has_rate(TRUE)
+        if not whole.any():
+            return
+        jagged = whole & (np.minimum(*(_corners(sample, rate) for rate in RATES)) < FEW_ROWS)
+        sets = [whole, *[jagged] * (_WIDER if jagged.any() else 0)]
+        self._false, self._true = (curves_of(sample, goal.ramp, r, *sets) for r in (FALSE, TRUE))
+        # For each width (rows) and group (columns), the curve. A group with one curve repeats it.
+        has_curve = np.array(sets)[:, whole]
+        numbers = np.cumsum(has_curve).reshape(has_curve.shape) - 1
+        self._curves = np.where(has_curve, numbers, numbers[0])
+        self._multiples = float(WIDENING) ** np.nonzero(has_curve)[0]
+        self._insets = self._margins[:, whole][:, np.nonzero(has_curve)[1]]
+        self._first = min(self._false.first, self._true.first)
+        self._last = max(self._false.last, self._true.last)
+
+    def solve(self, epsilon: float, found: Any) -> tuple[Floats, Floats, Any]:
+        """Returns the thresholds, the widths, and where the search ended."""
+        count, side, whole = len(self._whole), min(epsilon, 1.0), self._whole
+        thresholds, widths = np.full(count, self._neutral), np.full(count, self._ramp.gamma)
+        left = floor = np.array([[0.5 - side / 2]])
+        choice = None
+        if whole.any():
+            found = found or self._best_square(side)
+            self._set_price(found[2])
+            left = np.array([[found[0]]])
+            floor = self._floor(left, np.array([[found[1]]]), side)
+            choice = self._choose(left, floor, side, self._budget is None)
+            thresholds[whole] = choice.thresholds[0] * choice.multiples[0]
+            widths[whole] *= choice.multiples[0]
+        (x,), (y,) = self._points(left, floor, side, choice)
+        if self._budget is not None and abs(self._excess(x, y)) > 1e-9:
+            x, y = self._on_budget(x, y)
+            thresholds[whole] = np.nan
+        if (under := np.isnan(thresholds)).any():
+            thresholds[under], widths[under] = ramps_through(
+                self._sample, self._ramp, under, x[under], y[under], widths[under]
+            )
+        for rate, own in zip(RATES, (x, y), strict=True):
+            if (partial := self._sample.has_rate(rate) & ~whole).any():
+                curves = curves_of(self._sample, self._ramp, rate, partial)
+                thresholds[partial] = band.within(curves, own[partial], own[partial], self._neutral)
+        return thresholds, widths, found
+
+    def _set_price(self, price: float) -> None:
+        """Sets the chance of the label 1 at which a yes and a no are equally good."""
+        total, count = self._sample.totals.sum(), len(self._multiples)
+        self._worth = (1 - price) * self._true.totals / total, price * self._false.totals / total
+        self._favourites = self._best_along(np.full(count, self._first), np.full(count, self._last))
+
+    def _points(
+        self, left: Floats, floor: Floats, side: float, choice: _Choice | None
+    ) -> tuple[Floats, Floats]:
+        """Returns every group's point (columns) in each square (rows).
+
+        A group with one label takes the rate nearest to its own, and any other coordinate.
+        """
+        x, y = (
+            np.clip(own, start + margin, start + side - margin) + 0 * floor
+            for own, start, margin in zip(self._unmoved, (left, floor), self._margins, strict=True)
+        )
+        y = np.where(self._sample.has_rate(TRUE), y, np.maximum(x, y))
+        if choice is not None:
+            x[..., self._whole], y[..., self._whole] = choice.x, choice.y
+        return x, y
+
+    @functools.cached_property
+    def _unmoved(self) -> Floats:
+        """Each group's two rates at the neutral threshold, and 0 for one that it lacks."""
+        sample, count = self._sample, len(self._whole)
+        if self._whole.all():
+            return np.zeros((2, count))
+        h = self._ramp.at(np.full(count, self._neutral)).predict(sample.scores, sample.codes)
+        return np.nan_to_num([sample.rate_of(rate, h) for rate in RATES])
+
+    def _excess(self, x: Floats, y: Floats) -> Any:
+        """Returns how far these points lift the overall rate."""
+        return x @ self._shares[0] + y @ self._shares[1] - self._budget
+
+    def _on_budget(self, x: Floats, y: Floats) -> tuple[Floats, Floats]:
+        def moved(drop: float) -> tuple[Floats, Floats]:
+            lower = (y - max(drop, 0)).clip(0)
+            further = (np.minimum(x, lower) - min(drop, 0)).clip(0, 1)
+            return further, np.maximum(lower, further)
+
+        return moved(bracket_root(lambda drop: self._excess(*moved(drop)), -1, 1, 1e-12)[1])
+
+    def _floor(self, left: Floats, share: Floats, side: float) -> Floats:
+        """Returns the floor of a square that the lowest curve enters `share` of the way along."""
+        # A lower square holds no better point, and a higher one is out of some group's reach.
+        inset_x, inset_y = self._insets
+        x = left + inset_x + share * (side - 2 * inset_x)
+        heights = np.maximum(np.where(x < 1, self._true.rates(self._false.thresholds(x)), 1), x)
+        reach = (heights - inset_y)[..., self._curves].max(axis=-2).min(axis=-1, keepdims=True)
+        return np.maximum(reach, left)
+
+    def _best_square(self, side: float) -> tuple[float, float, float]:
+        """Returns the square's left side, the share that gives its floor, and the price."""
+        width, price = 4 * len(self._multiples), self._ramp.scale.break_even
+        shares = np.linspace(0, 1, _HEIGHTS if side else 1)[:, None, None]
+        typical = self._false.overall_rates(SCAN)
+        lefts = np.concatenate([np.linspace(0, 1, SCAN), typical, typical - side]).clip(0, 1 - side)
+        lefts = np.append(lefts, -self._margins[0].min())
+        if self._budget is not None and side:
+            price = self._price_on_budget(np.unique(lefts)[::8], side)
+        self._set_price(price)
+
+        def worth(left: Floats, share: Floats) -> Floats:
+            floor = self._floor(left, share, side)
+            choice = self._choose(left, floor, side, False)
+            if self._budget is None:
+                return choice.gains.sum(axis=-1)
+            # At a fixed overall rate, accuracy is set by the true positives that will be left.
+            x, y = self._points(left, floor, side, choice)
+            kept = y @ self._shares[1] - self._excess(x, y).clip(0)
+            return np.where(np.isfinite(choice.gains).all(axis=-1), kept, -np.inf)
+
+        left = highest_point(
+            lambda lefts: worth(lefts[:, None], shares).max(axis=0),
+            lefts,
+            near=float(self._false.rates(self._neutral).min()),
+            width=width * len(shares),
+        )
+        if not side:
+            return left, 0.0, price
+        at = np.array([[left]])
+        share = highest_point(
+            lambda shares: worth(at, shares[:, None]),
+            np.linspace(0, 1, 33),
+            0,
+            width,
+        )
+        return left, share, price
+
+    def _price_on_budget(self, lefts: Floats, side: float) -> float:
+        """Returns about the price of a yes at which the best square keeps the overall rate."""
+
+        def outcomes(lefts: Floats) -> Floats:
+            left = lefts[:, None]
+            floor = self._floor(left, np.array([0.0, 0.5, 1.0])[:, None, None], side)
+            choice = self._choose(left, floor, side, False)
+            excess = self._excess(*self._points(left, floor, side, choice))
+            return np.stack([choice.gains.sum(axis=-1), excess], axis=-1).reshape(-1, 2)
+
+        def excess(price: float) -> float:
+            self._set_price(price)
+            found = in_parts(outcomes, lefts, 12 * len(self._multiples))
+            return float(found[found[:, 0].argmax(), 1])
+
+        return sum(bracket_root(excess, 0.001, 0.999, 0.01)) / 2
+
+    def _choose(self, left: Floats, floor: Floats, side: float, thorough: bool) -> _Choice:
+        """Returns each group's best point (columns) in each square (rows)."""
+        false, true, (inset_x, inset_y) = self._false, self._true, self._insets
+        left, right = left + inset_x, left + side - inset_x
+        floor, top = floor + inset_y, floor + side - inset_y
+        # The stretch of a curve inside the square, if there is one, runs between these thresholds.
+        low = np.maximum(self._least(false, right), self._least(true, top))
+        high = np.minimum(self._greatest(false, left), self._greatest(true, floor))
+        is_met, high = low <= high, np.maximum(low, high)
+        tried = [np.clip(self._favourites, low, high), low, high]
+        if thorough:
+            tried.append(self._best_along(low[0], high[0])[None])
+        points: list[tuple[Any, ...]] = [(false.rates(t), true.rates(t), t, is_met) for t in tried]
+        # A curve that passes over the square offers its top left corner.
+        is_over = (true.rates(self._least(false, left)) >= top - _ROUNDING) & (top >= left)
+        points.append((left, top, np.nan, is_over))
+        # Any group can reach the diagonal.
+        start, end = np.maximum(left, floor), np.minimum(np.minimum(right, top), 1)
+        points += [(at, at, np.nan, start <= end + _ROUNDING) for at in (start, end)]
+
+        columns = [
+            np.stack(np.broadcast_arrays(low, *each)[1:]) for each in zip(*points, strict=True)
+        ]
+        x, y, thresholds, is_open = columns
+        gains = np.where(is_open, self._gains(x, y), -np.inf)
+        # The first of equals wins: the narrowest ramp, and a point on its curve if there is one.
+        offers = [
+            np.concatenate([each[..., curves] for curves in self._curves])
+            for each in (x, y, thresholds, np.broadcast_to(self._multiples, x.shape), gains)
+        ]
+        best = np.argmax(offers[-1] >= offers[-1].max(axis=0) - 1e-13, axis=0)[None]
+        return _Choice(*(np.take_along_axis(each, best, 0)[0] for each in offers))
+
+    def _least(self, curves: RateCurves, rate: Floats) -> Floats:
+        """Returns the least threshold at which a rate is at most this."""
+        return np.where(rate < 1 - _ROUNDING, curves.thresholds(rate + _ROUNDING), self._first)
+
+    def _greatest(self, curves: RateCurves, rate: Floats) -> Floats:
+        """Returns the greatest threshold at which a rate is at least this."""
+        return np.where(rate > _ROUNDING, curves.thresholds(rate - _ROUNDING), self._last)
+
+    def _best_along(self, low: Floats, high: Floats) -> Floats:
+        """Returns each group's most accurate threshold between two."""
+
+        def gains(shares: Floats) -> Floats:
+            thresholds = low + shares[:, None] * (high - low)
+            return self._gains(self._false.rates(thresholds), self._true.rates(thresholds))
+
+        shares = np.linspace(0, 1, SCAN)
+        thresholds = low + shares[:, None] * (high - low)
+        # Among equals the one nearest the base model's cutoff wins.
+        merits = in_parts(gains, shares, len(low)) - 1e-12 * abs(thresholds - self._neutral)
+        return thresholds[merits.argmax(axis=0), np.arange(len(low))]
+
+    def _gains(self, x: Floats, y: Floats) -> Floats:
+        return self._worth[0] * y - self._worth[1] * x
+
+
+def _corners(sample: Sample, rate: RateName) -> Ints:
+    """Counts each group's different scores among the rows that count toward a rate."""
+    rows = sample.counted(rate) > 0
+    codes, scores = sample.codes[rows], sample.scores[rows]
+    order = np.lexsort((scores, codes))
+    is_new = np.append(True, np.diff(scores[order]) != 0) | (np.diff(codes[order], prepend=-1) > 0)
+    return np.bincount(codes[order][is_new], minlength=len(sample.groups))

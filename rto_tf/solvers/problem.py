@@ -1,0 +1,98 @@
+"""What a solver is asked, and what it answers."""
+
+import dataclasses
+import enum
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, Protocol
+
+import numpy as np
+
+from rto_tf.base.messages import InputError
+from rto_tf.base.types import Floats, Ints
+from rto_tf.data.sample import Sample, members_of
+from rto_tf.rules.ramp import Ramp
+from rto_tf.rules.rule import Rule
+
+RhoRule = Literal["optimal", "preserve", "labels"]
+
+
+class OutOfReachError(InputError):
+    """An ε that no rule meets on the fit rows. A solver says why, and a fit adds the least one."""
+
+
+class Leaving(enum.IntEnum):
+    """How a model that is within its limits is left alone. Tiers may need one way or the other."""
+
+    EITHER, BY_STEP, BY_RAMP = range(3)
+
+
+@dataclasses.dataclass(frozen=True)
+class Goal:
+    """The options of a fit but for ε, as a solver needs them.
+
+    Attributes:
+        ramp: It has no thresholds yet.
+        neutral: The threshold of a group that has no reason to move.
+        margins: For a rate, how far each group (columns) must stay above the band's floor, and
+            below its ceiling. For classes there is a last axis, with an entry for each.
+        leaving: Each group's `Leaving`, which is the same throughout a stratum; None for EITHER.
+    """
+
+    ramp: Ramp
+    neutral: float
+    rho: RhoRule | float
+    min_ratio: float = 1.0
+    level_up: bool = False
+    within: tuple[str, ...] = ()
+    margins: Mapping[str, Floats] = dataclasses.field(default_factory=dict)
+    leaving: Ints | None = None
+
+    def of_groups(self, groups: Ints) -> "Goal":
+        """Returns the goal for some of the groups."""
+        margins = {rate: each[:, groups] for rate, each in self.margins.items()}
+        leaving = None if self.leaving is None else self.leaving[groups]
+        return dataclasses.replace(self, margins=margins, leaving=leaving)
+
+
+@dataclasses.dataclass(frozen=True)
+class Solution:
+    """A fitted rule.
+
+    Attributes:
+        nu: ν, the threshold of the groups that did not have to move.
+        found: Where a search ended, in the solver's own terms.
+    """
+
+    rule: Rule
+    nu: float = 0.0
+    found: Any = None
+
+
+class Solves(Protocol):
+    """Work on one sample that is shared among all values of ε."""
+
+    def solve(self, epsilon: float, found: Any = None) -> Solution:
+        """Returns the best rule whose gap is at most `epsilon`. `found` saves a search."""
+
+
+SolverFor = Callable[[Sample], Solves]
+
+
+class ByStratum:
+    """Runs a solver on the groups of each stratum of `goal.within`, and joins the rules."""
+
+    def __init__(self, sample: Sample, goal: Goal, solver: Callable[[Sample, Goal], Solves]):
+        strata = sample.strata(goal.within)
+        groups = members_of(strata, strata.max() + 1)
+        points = members_of(strata[sample.codes], len(groups))
+        parts = map(sample.part, groups, points)
+        self._solvers = list(map(solver, parts, map(goal.of_groups, groups)))
+        self._order = np.argsort(np.concatenate(groups))
+
+    def solve(self, epsilon: float, found: Any = None) -> Solution:
+        """Returns the rule under which the gap in every stratum is at most `epsilon`."""
+        pairs = zip(self._solvers, found or [None] * len(self._solvers), strict=True)
+        solutions = [solver.solve(epsilon, own) for solver, own in pairs]
+        first, *others = (each.rule for each in solutions)
+        rule = first.followed_by(others).take(self._order)
+        return Solution(rule, found=[each.found for each in solutions])

@@ -1,0 +1,76 @@
+"""The root of a falling function that may be flat in places and may jump."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from rto_tf.base.types import Floats
+
+
+def bracket_root(
+    function: Callable[[float], float], left: float, right: float, tolerance: float
+) -> tuple[float, float]:
+    """Narrows [left, right] to `tolerance` around the point where `function` stops being positive.
+
+    This is regula falsi with the Illinois correction, which is quick on the linear pieces, and
+    it bisects whenever three steps have not halved the bracket.
+    """
+    above, below = function(left), function(right)
+    if above <= 0:
+        return left, left
+    if below > 0:
+        return right, right
+    widths = [4 * (right - left)] * 3
+    last_side = 0
+    while (width := right - left) > tolerance:
+        fraction = above / (above - below) if width <= widths[-3] / 2 else 0.5
+        widths.append(width)
+        # Staying off the ends lets a step cross a root that one end has all but reached.
+        point = min(max(left + fraction * width, left + tolerance / 2), right - tolerance / 2)
+        if not left < point < right:
+            break
+        value = function(point)
+        if value > 0:
+            left, above, below = point, value, below / 2 if last_side > 0 else below
+        else:
+            right, below, above = point, value, above / 2 if last_side < 0 else above
+        last_side = 1 if value > 0 else -1
+    return left, right
+
+
+def falling_roots(
+    function: Callable[[Floats], Floats],
+    left: Floats,
+    right: Floats,
+    tolerance: Floats | float,
+    narrowest: float = 0.0,
+) -> Floats:
+    """Returns where each of many continuous falling functions is within `tolerance` of 0.
+
+    One that is not positive at `left`, or not negative at `right`, gets that end. One that jumps
+    over 0 stops once its bracket is no wider than `narrowest`.
+    The method is that of `bracket_root`, which stays apart as NumPy is slow on single numbers.
+    """
+    above, below = function(left), function(right)
+    roots = np.where(above <= tolerance, left, right)
+    is_open = (above > tolerance) & (below < -tolerance)
+    last_side, width = np.zeros(len(left)), right - left
+    for step in range(1, 400):
+        if not is_open.any():
+            break
+        fraction = np.divide(above, above - below, out=np.full(len(left), 0.5), where=is_open)
+        if step % 4 == 0:
+            fraction[right - left > width / 2] = 0.5
+            width = right - left
+        points = left + fraction * (right - left)
+        values = function(points)
+        roots = np.where(is_open, points, roots)
+        middle = (left + right) / 2
+        is_open &= (abs(values) > tolerance) & (left < middle) & (middle < right - narrowest / 2)
+        side = np.where(values > 0, 1, -1)
+        # The Illinois correction: an end that stays twice in a row counts for half.
+        kept = np.where(side == last_side, 0.5, 1.0)
+        left, above = np.where(side > 0, points, left), np.where(side > 0, values, above * kept)
+        right, below = np.where(side > 0, right, points), np.where(side > 0, below * kept, values)
+        last_side = side
+    return roots

@@ -1,0 +1,165 @@
+"""Plain cutoffs, for γ = 0 and for unknown groups.
+
+A fit for γ = 0 finds a very narrow ramp for each group, and then gives the rows on it one answer.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from rto_tf.base.types import Floats, Ints
+from rto_tf.data.sample import RateName, Sample, members_of
+from rto_tf.rules.ramp import Ramp
+from rto_tf.rules.rule import Rule
+from rto_tf.solvers.band import Band
+from rto_tf.solvers.operating_point import LeavingAlone
+from rto_tf.solvers.problem import Goal, OutOfReachError, Solution, Solves
+from rto_tf.solvers.scan import in_parts
+
+# Under `rho="preserve"`, ties may move the overall rate by this much, besides a row per group.
+_MOST_MOVED = 0.01
+# A sketch cannot tell rows of one bucket apart, so its gap may be this much over ε.
+_BUCKET_SLACK = 0.0005
+# A step past all of a group's scores lies on this grid, so that it gives away nobody's score.
+_GRID = 0.01
+
+
+def narrow_ramp(ramp: Ramp) -> Ramp:
+    """Returns the ramp that a solver works with: this one, unless it is a step."""
+    if ramp.gamma:
+        return ramp
+    return dataclasses.replace(ramp, gamma=(ramp.scale.checked_gamma(None) or 1) / 50)
+
+
+class Rounding:
+    """Turns a solver's ramps into the nearest steps whose gap is within ε and one row."""
+
+    def __init__(
+        self, sample: Sample, goal: Goal, rate: RateName, solver: Callable[[Sample, Goal], Solves]
+    ) -> None:
+        self._sample, self._goal, self._rate = sample, goal, rate
+        ramp = narrow_ramp(goal.ramp)
+        neutral = ramp.neutral(goal.level_up)
+        self._solver = solver(sample, dataclasses.replace(goal, ramp=ramp, neutral=neutral))
+        self._members = members_of(sample.codes, len(sample.groups))
+        self._steps = [steps_among(sample, goal, own, "rate", rate) for own in self._members]
+
+    def solve(self, epsilon: float, found: Any = None) -> Solution:
+        """Returns a step for each group."""
+        if isinstance(self._solver, LeavingAlone) and self._solver.untouched(epsilon):
+            return Solution(self._goal.ramp.at(np.zeros(len(self._members))))
+        sample, solution = self._sample, self._solver.solve(epsilon, found)
+        h = solution.rule.predict(sample.scores, sample.codes)
+        wanted = sample.group_means(h), sample.rate_of(self._rate, h)
+        # For each group, the step just above its ramp and the one just below.
+        each = [self._around(k, wanted[0][k], wanted[1][k]) for k in range(len(sample.groups))]
+        thresholds, rates, plain, rows = np.moveaxis(np.array(each), 0, -1)
+        slack = _slack(np.fmax(rows[0], _BUCKET_SLACK * (sample.bucketing is not None)))
+        shape = Band.of(self._goal, epsilon + 1e-12, self._rate)
+        shape = dataclasses.replace(shape, lift=shape.lift - slack, drop=shape.drop - slack)
+        picks = self._best(shape, rates, abs(rates - wanted[1]), plain - wanted[0])
+        chosen = thresholds[picks, np.arange(len(picks))]
+        return Solution(self._goal.ramp.at(chosen), found=solution.found)
+
+    def _around(self, group: int, plain: float, rate: float) -> Floats:
+        """Returns two steps' thresholds, their rates, their plain rates, and one row's share."""
+        sample, points = self._sample, self._members[group]
+        thresholds, (plains, rates) = self._steps[group]
+        # Of the steps that give one rate, the one that changes least of the other rows comes first.
+        order = np.argsort(abs(plains - plain), kind="stable")
+        rates, rate = (plains, plain) if np.isnan(rate) else (rates, rate)
+        below, above = rates[rates <= rate + 1e-9], rates[rates >= rate - 1e-9]
+        levels = below.max(initial=-1), above.min(initial=2)
+        places = [order[np.argmin(abs(rates[order] - level).round(12))] for level in levels]
+        one_row = 1 / (sample.effective_rows * sample.totals_of(self._rate) / sample.totals)[group]
+        if sample.bucketing is None:
+            ramp = self._goal.ramp.at(thresholds[places])
+            first, second = (ramp.predict(sample.scores[points], 0 * points + k) for k in (0, 1))
+            between = _counted(sample, self._rate, points)[first != second]
+            one_row = max(one_row, between.max(initial=0) / sample.totals_of(self._rate)[group])
+        rates = self._steps[group][1][1]
+        return np.array([thresholds[places], rates[places], plains[places], [one_row] * 2])
+
+    def _best(self, shape: Band, rates: Floats, distances: Floats, moves: Floats) -> Ints:
+        """Returns which of its two steps each group takes."""
+        sample, is_free = self._sample, np.isnan(rates)
+        keeps_rate, columns = self._goal.rho == "preserve", np.arange(len(sample.groups))
+
+        def picks(floors: Floats) -> tuple[Ints, Floats]:
+            low, high = shape.edges(floors[:, None, None])
+            fits = ((low - 1e-12 <= rates) & (rates <= high)) | is_free
+            costs = np.where(fits, np.nan_to_num(distances), np.inf)
+            chosen = costs.argmin(axis=1)
+            moved = abs(moves[chosen, columns] @ sample.shares)
+            allowed = _MOST_MOVED + len(columns) / np.nan_to_num(sample.rows.sum(), nan=np.inf)
+            cost = costs.min(axis=1) @ sample.shares + keeps_rate * moved
+            return chosen, np.where(keeps_rate & (moved > allowed), np.inf, cost)
+
+        floors = np.append(np.unique((rates - shape.lift)[~is_free]), 0.0)
+        costs = in_parts(lambda floors: picks(floors)[1], floors, rates.size)
+        if np.isinf(costs.min()):
+            raise OutOfReachError(
+                "With {@gamma=}0 tied scores get one answer, so no cutoffs near the model's own "
+                "are within the limit{budget}. A {@gamma} above 0 would split the ties by chance.",
+                budget=" and keep its overall rate" * keeps_rate,
+            )
+        return picks(floors[[costs.round(12).argmin()]])[0][0]
+
+
+def _slack(rows: Floats) -> Floats:
+    """Returns how far each group may lie outside the band, given the share of one of its rows.
+
+    Any two add up to at most a row of the smaller group, so a tiny group loosens no other pair.
+    """
+    slack = rows / 2
+    slack[rows.argmax()] = rows.max() - np.sort(slack)[:-1].max(initial=0)
+    return slack
+
+
+def with_unknown_step(rule: Rule, sample: Sample, goal: Goal) -> Rule:
+    """Gives unknown groups the step at which all these rows come nearest the rule's own rate."""
+    thresholds, (rates,) = steps_among(sample, goal, np.arange(len(sample.scores)), "rate")
+    wanted = sample.mean(rule.predict(sample.scores, sample.codes))
+    threshold = thresholds[abs(rates - wanted).round(9).argmin()]
+    return rule.with_unknown({"threshold": threshold, "width": 0.0})
+
+
+def steps_among(
+    sample: Sample, goal: Goal, points: Ints, *names: RateName
+) -> tuple[Floats, Floats]:
+    """Returns the threshold of each step that tells some points apart, and the rates it gives.
+
+    A step lies midway between two scores, or at the cutoff if that is between them. Under
+    `level_up` there is none that takes the favourable answer from anyone.
+    """
+    scale, buckets, width = goal.ramp.scale, sample.bucketing, 2 / goal.ramp.scale.gain
+    points = points[np.argsort(sample.scores[points])]
+    x = least = most = scale.x(sample.scores[points])
+    if buckets is not None:
+        # A score on the edge between two buckets is in the upper one.
+        least, most = (scale.x(e[points] - buckets.rounding) for e in (buckets.least, buckets.most))
+    # A step can lie beyond either end, or between scores that differ by more than rounding.
+    places = np.flatnonzero(np.diff(x, prepend=-np.inf, append=np.inf) > 1e-11 * width)
+    grid = _GRID * width
+    lowest = grid * np.floor((least[0] - scale.cutoff) / grid - 1e-3)
+    highest = grid * np.ceil((most[-1] - scale.cutoff) / grid + 1e-3)
+    middles = (most[:-1] + least[1:]) / 2 - scale.cutoff
+    thresholds = scale.gain * np.concatenate([[lowest], middles, [highest]])[places]
+    noes = np.count_nonzero(
+        scale.base(sample.scores[points] - (buckets.rounding if buckets else 0)) == 0
+    )
+    thresholds[places == noes] = 0
+    weights = np.array([_counted(sample, name, points) for name in names])
+    below = np.pad(np.cumsum(weights, axis=1), [(0, 0), (1, 0)])
+    with np.errstate(invalid="ignore"):
+        rates = 1 - below[:, places] / below[:, -1:]
+    is_harmless = thresholds <= 0 if scale.favourable == "high" else thresholds >= 0
+    kept = is_harmless if goal.level_up else slice(None)
+    return thresholds[kept], rates[:, kept]
+
+
+def _counted(sample: Sample, name: RateName, points: Ints) -> Floats:
+    is_plain = sample.weights is None and sample.counts_all(name)
+    return np.ones(len(points)) if is_plain else sample.counted(name)[points]

@@ -1,0 +1,453 @@
+"""Groups side by side on one thing: how far apart they are, and how far they may truly be."""
+
+import dataclasses
+import functools
+from abc import ABC, abstractmethod
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from rto_tf.base.types import Bools, Floats, Group, Ints
+from rto_tf.data.groups import parts_of, strata_of
+from rto_tf.data.regrouping import Regrouping
+from rto_tf.data.sample import RateName, members_of
+from rto_tf.data.scales import Scale
+from rto_tf.stats import bounds
+from rto_tf.stats.bounds import Pair, PairBound, Sides
+from rto_tf.stats.sums import YES_OR_NO, Means
+
+# What groups can be compared on.
+Compared: TypeAlias = RateName | Literal["distribution"]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Terms:
+    """How outcomes are measured.
+
+    Attributes:
+        subject: What the outcomes are, in words.
+        within: The features whose values make a stratum.
+        min_share: A group with less of the weight than this is compared with no other.
+        held_out: Whether the outcomes come from a rule that was fixed before the rows were drawn.
+        fitted_here: Whether such a rule was fitted for these very groups. Then, but only then,
+            there is a bound on rows that are not held out.
+        reference: Each attribute for which the user chose a reference, and its value.
+        regrouping: How the columns' values became groups.
+        by_name: Whether tiers were given as such, so that their cutoffs mean nothing.
+        part: Which of several tiers, classes or cutoffs is measured, such as "for class 2".
+        shared_by: How many of those share the chance that a bound misses.
+    """
+
+    scale: Scale
+    subject: str = "outcomes"
+    confidence: float = 0.95
+    within: tuple[str, ...] = ()
+    min_share: float = 0.0
+    held_out: bool = True
+    fitted_here: bool = False
+    reference: tuple[tuple[str, str], ...] = ()
+    regrouping: Regrouping | None = None
+    by_name: bool = False
+    part: str = ""
+    shared_by: int = 1
+
+    @property
+    def miss(self) -> float:
+        """The chance that a bound misses."""
+        return (1 - self.confidence) / self.shared_by
+
+    @property
+    def classes(self) -> list["Terms"]:
+        """The terms for each tier or class. Two of them have one gap between them."""
+        scale, shared_by = self.scale, self.scale.count if self.scale.count > 2 else 1
+        return [
+            self._of_part(YES_OR_NO, f"for {scale.title(c)}", scale.title(c), shared_by)
+            for c in range(scale.count)
+        ]
+
+    @property
+    def cuts(self) -> list["Terms"]:
+        """The terms for each cutoff between tiers."""
+        cuts, title = self.scale.cuts, self.scale.title
+        signs = [f"{title(j)} or higher" for j in range(1, len(cuts) + 1)]
+        parts = (f"at the cutoff {cut.cutoff_score:g}" for cut in cuts)
+        parts = (f"for {sign}" for sign in signs) if self.by_name else parts
+        return [self._of_part(*each, len(cuts)) for each in zip(cuts, parts, signs, strict=True)]
+
+    def _of_part(self, scale: Scale, part: str, sign: str, shared_by: int) -> "Terms":
+        subject = f"decisions, where {sign} means {scale.answers[1]}"
+        return dataclasses.replace(
+            self, scale=scale, subject=subject, part=part, shared_by=shared_by
+        )
+
+    @property
+    def rate_word(self) -> str:
+        """What a reader calls a group's mean outcome."""
+        return "rate" if self.scale.decides else "mean"
+
+    @property
+    def quality_name(self) -> str:
+        """What results call the mean of `Scale.quality`."""
+        return "accuracy" if self.scale.decides else "error"
+
+    @property
+    def flags(self) -> bool:
+        """Whether the outcomes are decisions, of which 1 is the unfavourable one."""
+        return self.scale.decides and self.scale.favourable == "low"
+
+    def left_out(self, weights: Floats) -> Bools:
+        """Says for each group whether it is under `min_share`."""
+        return weights / (weights.sum() or 1) < self.min_share
+
+    def reference_for(self, features: tuple[str, ...]) -> dict[str, str]:
+        """Returns the reference's value of each compared feature; nothing if one has no value."""
+        named, compared = (
+            dict(self.reference),
+            [n for n in features or ("",) if n not in self.within],
+        )
+        return {name: named[name] for name in compared} if named.keys() >= set(compared) else {}
+
+    def marks_reference(self, groups: tuple[Group, ...], features: tuple[str, ...]) -> Bools | None:
+        """Says for each group whether it is the chosen reference; None if none was chosen."""
+        if not (wanted := self.reference_for(features).items()):
+            return None
+        named = (dict(zip(features or ("",), parts_of(g), strict=True)) for g in groups)
+        return np.array([wanted <= each.items() for each in named], dtype=bool)
+
+    def strata(self, groups: tuple[Group, ...], features: tuple[str, ...], apart: Bools) -> Ints:
+        """Numbers each group's stratum.
+
+        A group that is set `apart`, or whose stratum lacks the reference, gets one of its own.
+        """
+        strata = strata_of(groups, features, self.within)
+        if (chosen := self.marks_reference(groups, features)) is not None:
+            apart = apart | ~np.isin(strata, strata[chosen & ~apart])
+        if not apart.any():
+            return strata
+        own = np.where(apart, strata.max() + np.cumsum(apart), strata)
+        return np.unique(own, return_inverse=True)[1]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Comparison(ABC):
+    """Groups side by side on one thing. Only groups of one stratum are compared.
+
+    Attributes:
+        sizes: The effective number of each group's rows that count; NaN if none or unknown.
+        slack: How far buckets may have moved each group's figure.
+        shared_by: How many comparisons share the chance that an interval misses.
+        chosen: Marks the reference of each stratum, if only pairs that hold it are compared.
+    """
+
+    name: str
+    sizes: Floats
+    slack: Floats
+    strata: Ints
+    terms: Terms
+    shared_by: int = 1
+    chosen: Bools | None = None
+
+    def grown(self, times: float, least: float) -> "Comparison":
+        """Returns the same figures on `times` the rows, and on at `least` so many in a group."""
+        return dataclasses.replace(self, sizes=np.maximum(self.sizes * times, least))
+
+    @property
+    def miss(self) -> float:
+        """The chance that sampling error exceeds `radii` in any group."""
+        return self.terms.miss / self.shared_by
+
+    @property
+    def title(self) -> str:
+        """What a table calls the figures in `typical`."""
+        return self.name.replace("_", " ")
+
+    @property
+    @abstractmethod
+    def typical(self) -> Floats:
+        """One figure that stands for each group."""
+
+    @property
+    def ratio(self) -> float | None:
+        """The lowest favourable rate over the highest, where that means something."""
+        return None
+
+    @property
+    @abstractmethod
+    def pair(self) -> tuple[int, int]:
+        """The two groups that are farthest apart."""
+
+    @property
+    @abstractmethod
+    def gap(self) -> float:
+        """How far apart they are; 0 if no two groups can be compared."""
+
+    @property
+    @abstractmethod
+    def gap_at_most(self) -> float:
+        """The greatest gap that the rows behind the buckets can have."""
+
+    def between(self, first: int, second: int) -> float:
+        """Returns the gap between two groups that one of the methods here has paired."""
+        return self.gap
+
+    @property
+    def allowance(self) -> float:
+        """How far past ε a correct fit may leave the gap on its own rows."""
+        return 0.0
+
+    @property
+    @abstractmethod
+    def radii(self) -> Floats:
+        """How far each group's true figure may be from the measured one; NaN if unknown."""
+
+    @property
+    @abstractmethod
+    def widest(self) -> Pair | None:
+        """The upper bound on the true gap; None if there is none."""
+
+    @property
+    @abstractmethod
+    def narrowest(self) -> Pair:
+        """The lower bound on the true gap, from the groups that have an interval."""
+
+    @abstractmethod
+    def certain_excess(self, errors: Floats, min_ratio: float) -> Pair:
+        """Returns the least ε that the true figures could meet, were they `errors` less certain."""
+
+    @abstractmethod
+    def in_words(self, group: int) -> str:
+        """Returns what is known of a group's true figure."""
+
+    @property
+    def lacking(self) -> Bools:
+        """Says for each group whether nothing bounds its true figure."""
+        return ~np.isfinite(self.radii)
+
+    @property
+    def has_gap(self) -> bool:
+        """Whether some stratum holds two groups that have a figure."""
+        return bool(self.comparable(np.isfinite(self.typical)))
+
+    @property
+    def has_bound(self) -> bool:
+        """Whether some groups are compared, and each of them has an interval."""
+        compared = self.comparable()
+        return bool(compared) and not self.lacking[np.concatenate(compared)].any()
+
+    def comparable(self, present: Bools | None = None) -> list[Ints]:
+        """Returns the groups, among those `present`, of each stratum that has two or more."""
+        strata = members_of(self.strata, int(self.strata.max(initial=0)) + 1)
+        kept = (groups if present is None else groups[present[groups]] for groups in strata)
+        return [g for g in kept if len(g) > 1 and (self.chosen is None or self.chosen[g].any())]
+
+    def sides(self, present: Bools | None = None) -> list[Sides]:
+        """Returns, for each stratum, the groups that others are held against, and those others."""
+        if (chosen := self.chosen) is None:
+            return [(groups, groups) for groups in self.comparable(present)]
+        return [(g[chosen[g]], g[~chosen[g]]) for g in self.comparable(present)]
+
+    def both_ways(self, present: Bools | None = None) -> list[Sides]:
+        """Returns `sides` for a gap, in which a reference may be the higher or the lower."""
+        sides = self.sides(present)
+        return sides if self.chosen is None else [*sides, *((b, a) for a, b in sides)]
+
+    def widest_gap(self, low: Floats, high: Floats) -> Pair:
+        """Returns the greatest `high[j] - low[k]` over the pairs that are compared, and j and k."""
+        sides = self.both_ways(np.isfinite(low + high))
+        return max((bounds.widest_gap(low, high, *each) for each in sides), default=(0.0, 0, 0))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Rates(Comparison):
+    """Each group's mean outcome over the rows that count.
+
+    Attributes:
+        values: NaN for a group that has no such rows.
+        variances: Those of the outcomes, where they are not chances.
+        safe_sizes: The sizes for the bounds that depend on the rate.
+        ungrouped: The mean of the rows with no group, where it is known.
+    """
+
+    values: Floats
+    variances: Floats | None
+    safe_sizes: Floats
+    weights: Floats
+    ungrouped: Means | None
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        means: Means,
+        strata: Ints,
+        terms: Terms,
+        chosen: Bools | None = None,
+        ungrouped: Means | None = None,
+    ) -> "Rates":
+        """Compares some means."""
+        return cls(
+            name=name,
+            values=means.values,
+            sizes=means.sizes,
+            variances=None if terms.scale.decides else means.variances,
+            safe_sizes=means.safe_sizes,
+            weights=means.weights,
+            ungrouped=ungrouped,
+            slack=means.slack,
+            strata=strata,
+            terms=terms,
+            chosen=chosen,
+        )
+
+    def grown(self, times: float, least: float) -> "Rates":
+        sizes = np.maximum(self.sizes * times, least)
+        return dataclasses.replace(
+            self, sizes=sizes, safe_sizes=self.safe_sizes * sizes / self.sizes
+        )
+
+    @property
+    def typical(self) -> Floats:
+        return self.values
+
+    @property
+    def has_one_answer(self) -> bool:
+        """Whether every row that counts has one outcome, but for rounding."""
+        if not len(self.values):
+            return False
+        if self.variances is None:
+            return bool(self.values.max() < 1e-12 or self.values.min() > 1 - 1e-12)
+        spread = np.ptp(self.values) + np.sqrt(self.variances.max())
+        return bool(spread <= 1e-12 * abs(self.values).max())
+
+    @functools.cached_property
+    def references(self) -> Ints:
+        """Each group's reference: the chosen one or else the best off. It is -1 if it has none."""
+        found = np.full(len(self.values), -1)
+        merits = self.values.round(14) * (-1 if self.terms.scale.favourable == "low" else 1)
+        for tops, others in self.sides(np.isfinite(self.values)):
+            found[tops] = found[others] = tops[np.lexsort((self.sizes[tops], merits[tops]))[-1]]
+        return found
+
+    @functools.cached_property
+    def ratios(self) -> Floats:
+        """Each group's favourable rate over its reference's; NaN where it has none.
+
+        Where a low mean is favourable, it is the reference's mean over the group's.
+        """
+        values, ratios = self._favourable(self.values), np.full(len(self.values), np.nan)
+        for groups in self.comparable(np.isfinite(values)):
+            own, theirs = values[groups], values[self.references[groups]]
+            if own.max() <= 0 or own.min() < 0:
+                continue
+            if self.variances is not None and self.terms.scale.favourable == "low":
+                own, theirs = np.where(own == theirs, 1, [theirs, own])
+            ratios[groups] = own / np.where(theirs > 0, theirs, np.nan)
+        return ratios
+
+    @property
+    def ratio(self) -> float | None:
+        has_none = np.isnan(self.ratios).all() or (self._favourable(self.values) < 0).any()
+        return None if has_none else float(np.nanmin(self.ratios))
+
+    @property
+    def pair(self) -> tuple[int, int]:
+        return self.widest_gap(self.values, self.values)[1:]
+
+    @property
+    def gap(self) -> float:
+        return self.widest_gap(self.values, self.values)[0]
+
+    def between(self, first: int, second: int) -> float:
+        return float(abs(self.values[first] - self.values[second]))
+
+    @property
+    def gap_at_most(self) -> float:
+        return self.widest_gap(self.values - self.slack, self.values + self.slack)[0]
+
+    @functools.cached_property
+    def interval(self) -> tuple[Floats, Floats]:
+        """The least and the greatest that each true rate may be; NaN where there is no telling."""
+        if self.variances is not None:
+            radius = bounds.mean_radius(self.variances, self.sizes, self.miss) + self.slack
+            return self.values - radius, self.values + radius
+        if self.terms.held_out:
+            low, high = bounds.held_out_interval(self.values, self.safe_sizes, self.miss)
+        else:
+            radius = bounds.dkw_radius(self.sizes, self.miss)
+            low, high = self.values - radius, self.values + radius
+        return np.maximum(low - self.slack, 0), np.minimum(high + self.slack, 1)
+
+    @property
+    def radii(self) -> Floats:
+        return abs(np.array(self.interval) - self.values).max(axis=0)
+
+    @functools.cached_property
+    def widest(self) -> Pair | None:
+        if not self.has_bound:
+            return None
+        pairs = self._pairs
+        return pairs.greatest(np.subtract) if pairs else self.widest_gap(*self.interval)
+
+    @property
+    def narrowest(self) -> Pair:
+        gap, j, k = self.widest_gap(*reversed(self.interval))
+        return max(gap, 0.0), j, k
+
+    @property
+    def ratio_at_most(self) -> float:
+        """An upper bound on the true `ratio`, from the groups that have an interval."""
+        low, high = self._favourable_ends(*self.interval)
+        sides = self.sides(~self.lacking)
+        ratios = (high[others].min() / max(low[tops].max(), 1e-300) for tops, others in sides)
+        return float(min([1.0, *ratios]))
+
+    @property
+    def ratio_bound(self) -> float | None:
+        """A lower bound on the true `ratio`; None if there is none."""
+        ratio = self.ratio
+        if ratio is None or not self.has_bound:
+            return None
+
+        def negative_ratio(most: Floats, least: Floats) -> Floats:
+            lower, higher = self._favourable_ends(least, most)
+            return -lower / np.maximum(higher, 1e-300)
+
+        sides = [s[::-1] if self.terms.scale.favourable == "low" else s for s in self.sides()]
+        if tight := self._pairs if self.chosen is None else self._pair_bound(sides):
+            return min(-tight.greatest(negative_ratio)[0], ratio) + 0.0
+        low, high = self.interval
+        ratios = []
+        for tops, bottoms in sides:
+            tops, bottoms = tops[np.argsort(-high[tops])[:2]], bottoms[np.argsort(low[bottoms])[:2]]
+            pairs = -negative_ratio(high[tops, None], low[bottoms])
+            ratios.append(pairs[tops[:, None] != bottoms].min())
+        return float(np.clip(min(ratios), 0, ratio))
+
+    @functools.cached_property
+    def _pairs(self) -> PairBound | None:
+        return self._pair_bound(self.both_ways())
+
+    def _pair_bound(self, sides: list[Sides]) -> PairBound | None:
+        """Returns the tighter bound, where it holds."""
+        if not self.terms.held_out or self.variances is not None:
+            return None
+        low, high = self.values - self.slack, self.values + self.slack
+        return PairBound(low, high, self.safe_sizes, sides, self.terms.miss)
+
+    def certain_excess(self, errors: Floats, min_ratio: float) -> Pair:
+        low, high = self.interval
+        # The two errors are independent, so they add in quadrature.
+        least = self.values - np.hypot(self.values - low, errors)
+        most = self.values + np.hypot(high - self.values, errors)
+        if min_ratio < 1:
+            least, most = self._favourable_ends(least, most)
+        return self.widest_gap(most, min_ratio * least)
+
+    def in_words(self, group: int) -> str:
+        return "{:.4g} to {:.4g}".format(*(ends[group] for ends in self.interval))
+
+    def _favourable(self, rates: Floats) -> Floats:
+        return 1 - rates if self.terms.flags else rates
+
+    def _favourable_ends(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
+        return (1 - high, 1 - low) if self.terms.flags else (low, high)

@@ -1,0 +1,401 @@
+"""Each group's sums of some outcomes. Every figure, on every surface, is made from these.
+
+They add up over batches, and pool into larger groups. Tiers and classes are several sets of sums
+for two outcomes: in a class or not, and past a cutoff or not.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from rto_tf.base.messages import InputError
+from rto_tf.base.types import Bools, Floats, Group, Ints
+from rto_tf.data.groups import group_order, parts_of
+from rto_tf.data.sample import MeanName, RateName, Sample
+from rto_tf.data.scales import Scale, scale_for
+
+ERROR_RATES: tuple[RateName, ...] = ("true_positive_rate", "false_positive_rate")
+
+# With more of a group's weight than this in buckets of no known width, its spread is unknown.
+_MOST_OVERFLOW = 0.01
+# Each outcome has sums for the cells of every other, so beyond this many there are no cells.
+_MOST_WITH_CELLS = 30
+# So few rows whose answer a policy changed may all lack a label by chance.
+_FEW_CHANGED = 20
+# The bounds still hold where the variance is this many times what the effective size implies.
+_SPARE = 1.5
+YES_OR_NO = scale_for("probability")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Outcomes:
+    """One outcome for each point of a sample.
+
+    Attributes:
+        values: Decisions, chances of a yes, or a regression's values. For tiers and classes, the
+            number of each point's outcome, or a row of chances.
+        errors: The most that each bucket's mean outcome can differ from the one given.
+        steepness: The most that an outcome changes for a change of 1 in the score.
+        ungrouped: The outcomes of the sample's rows with no group.
+    """
+
+    sample: Sample
+    scale: Scale
+    values: Floats
+    errors: Floats | None = None
+    steepness: float = 1.0
+    ungrouped: "Outcomes | None" = None
+
+    @classmethod
+    def of_base(cls, sample: Sample, scale: Scale) -> "Outcomes":
+        """Returns the base model's answers."""
+        errors, bucketing = None, sample.bucketing
+        if bucketing is not None and scale.decides:
+            least, most = bucketing.least + bucketing.rounding, bucketing.most - bucketing.rounding
+            errors = scale.base(most) - scale.base(least)
+        ungrouped = cls.of_base(sample.ungrouped, scale) if sample.ungrouped else None
+        return cls(sample, scale, sample.base(scale), errors, ungrouped=ungrouped)
+
+    @property
+    def answers(self) -> Ints:
+        """Each point's likeliest answer; 0 where there are no decisions."""
+        if self.values.ndim == 2:
+            return self.values.argmax(axis=1)
+        if self.scale.several:
+            return self.values.astype(np.int64)
+        return (self.values > 0.5) * np.int64(self.scale.decides)
+
+    @functools.cached_property
+    def scored(self) -> "Outcomes":
+        """One value per point, whose `Scale.quality` is the accuracy.
+
+        For classes it is the chance of the label's class, against the label 1. For tiers it is the
+        share of the cutoffs that are passed, so the accuracy is the mean of that at each cutoff.
+        """
+        sample, scale, values = self.sample, self.scale, self.values
+        if not scale.several:
+            return self
+        if not scale.vector:
+            values = values if values.ndim == 1 else values @ np.arange(scale.count)
+            values = values / len(scale.cutoffs)
+        elif (labels := sample.labels) is None:
+            values = np.zeros(len(values))
+        else:
+            values = scale.quality(values, labels) if values.ndim == 2 else 1.0 * (values == labels)
+            sample = dataclasses.replace(sample, labels=np.ones(len(values)))
+        return Outcomes(sample, YES_OR_NO, values, self.errors)
+
+    def classes(self) -> Iterator["Outcomes"]:
+        """Yields, for each tier or class, the chance of getting it. A tier is no label."""
+        labels, values = self.sample.labels if self.scale.vector else None, self.values
+        for c in range(self.scale.count):
+            own = None if labels is None else 1.0 * (labels == c)
+            labelled = None if labels is None else self.sample.labelled
+            sample = dataclasses.replace(self.sample, labels=own, labelled=labelled)
+            chances = values[:, c].copy() if values.ndim == 2 else 1.0 * (values == c)
+            yield Outcomes(sample, YES_OR_NO, chances, self.errors)
+
+    def cuts(self) -> Iterator["Outcomes"]:
+        """Yields, for each cutoff between tiers, the chance of passing it."""
+        values = self.values
+        for j, scale in enumerate(self.scale.cuts):
+            chances = values[:, j + 1 :].sum(axis=1) if values.ndim == 2 else 1.0 * (values > j)
+            yield Outcomes(self.sample, scale, chances.clip(0, 1), self.errors)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Means:
+    """A weighted mean for each group, over the rows that count toward it.
+
+    Attributes:
+        rows, sizes: The number of those rows and their effective number; NaN if unknown.
+        values: NaN for a group that has no such rows.
+        slack: How far buckets may have moved each mean.
+        variances: Those of a regression's values; otherwise 0.
+        by_squares: The mean under the squares of the weights, which the heavy rows decide.
+    """
+
+    rows: Floats
+    sizes: Floats
+    weights: Floats
+    values: Floats
+    slack: Floats
+    variances: Floats
+    by_squares: Floats
+
+    @classmethod
+    def of(cls, outcomes: Outcomes, name: MeanName) -> "Means":
+        """Returns each group's mean outcome over the rows that count toward a rate."""
+        sample, errors = outcomes.sample, outcomes.errors
+        values, none = sample.rate_of(name, outcomes.values), np.zeros(len(sample.groups))
+        slack = none if errors is None else sample.rate_of(name, errors)
+        has_spread = name == "rate" and not outcomes.scale.decides
+        variances = _variances(outcomes, values) if has_spread else none
+        weights = np.nan_to_num(sample.totals_of(name))
+        by_squares = values
+        if outcomes.scale.decides and (squares := sample.squares(name)) is not None:
+            sums = (np.bincount(sample.codes, squares * v, len(none)) for v in (outcomes.values, 1))
+            with np.errstate(invalid="ignore"):
+                by_squares = np.divide(*sums)
+        rows, sizes = sample.rows_of(name), sample.sizes(name)
+        return cls(rows, sizes, weights, values, slack, variances, by_squares)
+
+    @property
+    def safe_sizes(self) -> Floats:
+        """The sizes of rates, less where the heavy rows are those with the rarer answer."""
+        rates, heavy = self.values, self.by_squares
+        implied, actual = rates * (1 - rates), heavy * (1 - rates) ** 2 + (1 - heavy) * rates**2
+        return self.sizes * np.fmin(1, _SPARE * implied / np.where(implied > 1e-12, actual, np.nan))
+
+    @property
+    def whole(self) -> "Means":
+        """The mean of all groups as one."""
+        return self.pooled(np.zeros(len(self.weights), np.int64), 1)
+
+    @property
+    def overall(self) -> float:
+        """The mean over all groups; NaN if no row counts."""
+        return float(self.whole.values[0])
+
+    def pooled(self, codes: Ints, count: int) -> "Means":
+        """Returns the means of `count` larger groups, given the one that each group joins."""
+        weights = np.bincount(codes, self.weights, count).astype(np.float64)
+        counts = self.weights > 0
+
+        def total(values: Floats) -> Floats:
+            return np.bincount(codes[counts], values[counts], count).astype(np.float64)
+
+        with np.errstate(divide="ignore", invalid="ignore"):
+            shares, absent = self.weights / weights[codes], np.where(weights > 0, 0, np.nan)
+            values = total(shares * self.values) + absent
+            spread = self.variances + (self.values - values[codes]) ** 2
+            sizes = 1 / total(shares**2 / self.sizes) + absent
+            by_squares = sizes * total(shares**2 / self.sizes * self.by_squares)
+        slack, variances = total(shares * self.slack), total(shares * spread)
+        return Means(total(self.rows), sizes, weights, values, slack, variances, by_squares)
+
+    def followed_by(self, other: "Means") -> "Means":
+        """Returns the means of these groups and then of the other's."""
+        return Means(*map(np.append, vars(self).values(), vars(other).values()))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Sums:
+    """What a measurement needs of some rows.
+
+    Attributes:
+        means: The outcome's, as "rate". Given labels, also the error rates, and "quality":
+            the accuracy or the squared error of the rows that have a label.
+        cells: For each mean, the Σ weight and Σ weight·value in each group's cells, with the shape
+            (groups, 2, cells). They are what `corrected` needs. A row's cell is 2 × the base
+            model's answer, plus 1 if a policy changes it.
+        classes, cuts: The sums of `Outcomes.classes` and `Outcomes.cuts`. With them, the other
+            sums are those of `Outcomes.scored`.
+        hides_error: Whether buckets have hidden a part of the squared error.
+        ungrouped: The sums of the rows with no group, where their outcomes are known.
+    """
+
+    groups: tuple[Group, ...]
+    features: tuple[str, ...]
+    means: Mapping[str, Means]
+    missing_rows: float = 0.0
+    missing_weight: float = 0.0
+    hides_error: bool = False
+    cells: Mapping[str, Floats] = dataclasses.field(default_factory=dict)
+    classes: tuple["Sums", ...] = ()
+    cuts: tuple["Sums", ...] = ()
+    ungrouped: "Sums | None" = None
+
+    @classmethod
+    def of(
+        cls,
+        outcomes: Outcomes,
+        rates: Collection[str] = ERROR_RATES,
+        answers: tuple[Outcomes, Outcomes] | None = None,
+        is_batch: bool = False,
+        **labelled: Floats,
+    ) -> "Sums":
+        """Sums the outcomes.
+
+        Args:
+            rates: The error rates to take.
+            answers: The base model's and a policy's, on either of which it may depend whether a
+                row has a label. By default, the outcomes.
+            is_batch: Whether other rows will be added, which may lack labels though these do not.
+            **labelled: Other values to take the mean of, over the rows that have a label.
+        """
+        cells = _cells_if_needed(*answers or (outcomes, outcomes), is_batch)
+        ungrouped = outcomes.ungrouped
+        if not outcomes.scale.several:
+            found = cls._of(outcomes, rates, cells, labelled)
+        else:
+            found = dataclasses.replace(
+                cls._of(outcomes.scored, (), cells, labelled),
+                classes=tuple(cls._of(each, rates, cells, {}) for each in outcomes.classes()),
+                cuts=tuple(cls._of(each, rates, cells, {}) for each in outcomes.cuts()),
+            )
+        if ungrouped and outcomes.scale.several:
+            unlabelled = dataclasses.replace(ungrouped.sample, labels=None, labelled=None)
+            ungrouped = dataclasses.replace(ungrouped, sample=unlabelled)
+        return found._beside(cls.of(ungrouped, rates, None, is_batch)) if ungrouped else found
+
+    def _beside(self, ungrouped: "Sums") -> "Sums":
+        classes = tuple(map(Sums._beside, self.classes, ungrouped.classes))
+        cuts = tuple(map(Sums._beside, self.cuts, ungrouped.cuts))
+        return dataclasses.replace(self, classes=classes, cuts=cuts, ungrouped=ungrouped)
+
+    @classmethod
+    def _of(
+        cls,
+        outcomes: Outcomes,
+        rates: Collection[str],
+        places: tuple[Ints, int] | None,
+        labelled: dict[str, Floats],
+    ) -> "Sums":
+        sample, scale = outcomes.sample, outcomes.scale
+        means = {"rate": Means.of(outcomes, "rate")}
+        summed: dict[str, tuple[MeanName, Floats]] = {"rate": ("rate", outcomes.values)}
+        if sample.labels is not None:
+            known = means["rate"] if sample.labelled is None else Means.of(outcomes, "labelled")
+            labelled["quality"] = scale.quality(outcomes.values, sample.labels)
+            for name, values in labelled.items():
+                means[name] = dataclasses.replace(known, values=sample.rate_of("labelled", values))
+                summed[name] = "labelled", values
+            for rate in (each for each in ERROR_RATES if scale.decides and each in rates):
+                means[rate], summed[rate] = Means.of(outcomes, rate), (rate, outcomes.values)
+        cells = {}
+        if places and sample.labels is not None:
+            cells = {name: _by_cell(sample, *places, *each) for name, each in summed.items()}
+        hides_error = sample.bucketing is not None and not scale.decides
+        missing = sample.missing_rows, sample.missing_weight
+        return cls(sample.groups, sample.features, means, *missing, hides_error, cells)
+
+    @functools.cached_property
+    def unlabelled(self) -> Bools:
+        """Says for each group and cell whether it has rows, and none of them has a label."""
+        if not self.cells:
+            return np.zeros((len(self.groups), 1), dtype=bool)
+        return np.isinf(self._factors)
+
+    @functools.cached_property
+    def corrected(self) -> Mapping[str, Means]:
+        """The means, as if every row had a label (Begg and Greenes, Biometrics, 1983).
+
+        A labelled row stands for (rows ÷ labelled rows) of its cell. A group that has an
+        `unlabelled` cell has no such means.
+        """
+        if not self.cells or (self._factors == 1).all():
+            return self.means
+        factors = np.where(self.unlabelled.any(axis=1, keepdims=True), np.nan, self._factors)
+        # Labels that are scarce for one answer make a rate as uncertain as if they were for both.
+        rows, scarcest = self.cells["rate"][:, 0], np.ones(len(self.groups))
+        means = {"rate": self.means["rate"]}
+        with np.errstate(divide="ignore", invalid="ignore"):
+            answers = [[cell, cell + 1] for cell in range(0, rows.shape[1], 2)]
+            for answer in answers + [[0, 3], [1, 2]] * (len(answers) == 2):
+                own = (rows * factors)[:, answer].sum(axis=1) / rows[:, answer].sum(axis=1)
+                scarcest = np.fmax(scarcest, own)
+            for name in self.means.keys() - {"rate"}:
+                plain = self.means[name]
+                weights, sums = (self.cells[name] * factors[:, None]).sum(axis=2).T
+                usual = (self.cells[name][:, 0] * factors**2).sum(axis=1) / weights
+                sizes = plain.safe_sizes if name in ERROR_RATES else plain.sizes
+                means[name] = dataclasses.replace(
+                    plain,
+                    weights=np.nan_to_num(weights),
+                    values=sums / weights,
+                    by_squares=sums / weights,
+                    sizes=sizes * weights / plain.weights / np.maximum(usual, scarcest),
+                )
+        return means
+
+    @functools.cached_property
+    def _factors(self) -> Floats:
+        """Each cell's rows over its labelled rows; 1 for a cell that has no rows."""
+        rows, labelled = (self.cells[name][:, 0].copy() for name in ("rate", "quality"))
+        counts = rows * (self.means["rate"].rows / self.means["rate"].weights)[:, None]
+        for unchanged in range(0, rows.shape[1], 2):
+            changed = unchanged + 1
+            joins = (labelled[:, changed] == 0) & (counts[:, changed] < _FEW_CHANGED)
+            rows[joins, unchanged] += rows[joins, changed]
+            rows[joins, changed] = 0
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.where(rows > 0, rows / labelled, 1)
+
+    def __add__(self, other: "Sums") -> "Sums":
+        first, second = self.ungrouped, other.ungrouped
+        both = dataclasses.replace(
+            self,
+            ungrouped=first + second if first and second else first or second,
+            means={
+                name: means.followed_by(other.means[name]) for name, means in self.means.items()
+            },
+            cells={name: np.concatenate([c, other.cells[name]]) for name, c in self.cells.items()},
+            missing_rows=self.missing_rows + other.missing_rows,
+            missing_weight=self.missing_weight + other.missing_weight,
+        )
+        return dataclasses.replace(
+            both._pooled([*self.groups, *other.groups], self.features),
+            classes=tuple(a + b for a, b in zip(self.classes, other.classes, strict=True)),
+            cuts=tuple(a + b for a, b in zip(self.cuts, other.cuts, strict=True)),
+        )
+
+    def by(self, feature: str) -> "Sums":
+        """Returns the sums for one feature of a cross."""
+        place = self.features.index(feature)
+        return dataclasses.replace(
+            self._pooled([parts_of(group)[place] for group in self.groups], (feature,)),
+            classes=tuple(each.by(feature) for each in self.classes),
+            cuts=tuple(each.by(feature) for each in self.cuts),
+        )
+
+    def _pooled(self, joined: Sequence[Group], features: tuple[str, ...]) -> "Sums":
+        groups = tuple(sorted(set(joined), key=group_order))
+        numbers = {group: number for number, group in enumerate(groups)}
+        codes = np.array([numbers[group] for group in joined], dtype=np.int64)
+        means = {name: each.pooled(codes, len(groups)) for name, each in self.means.items()}
+        cells = {name: np.zeros((len(groups), *c.shape[1:])) for name, c in self.cells.items()}
+        for name, sums in self.cells.items():
+            np.add.at(cells[name], codes, sums)
+        return dataclasses.replace(self, groups=groups, features=features, means=means, cells=cells)
+
+
+def _cells_if_needed(base: Outcomes, new: Outcomes, is_batch: bool) -> tuple[Ints, int] | None:
+    """Returns `cells_of`, or None if no label can lack."""
+    sample, outcomes = base.sample, base.scale.count or 2
+    if sample.labelled is not None and outcomes > _MOST_WITH_CELLS:
+        raise InputError(
+            "With over {most} outcomes, every row must have its label. Leave out {@labels}, or the "
+            "rows that have none.",
+            most=_MOST_WITH_CELLS,
+        )
+    may_lack = is_batch and sample.labels is not None and outcomes <= _MOST_WITH_CELLS
+    return cells_of(base, new) if may_lack or sample.labelled is not None else None
+
+
+def cells_of(base: Outcomes, new: Outcomes) -> tuple[Ints, int]:
+    """Numbers each point's group and cell, and counts the cells of a group."""
+    answers, outcomes = base.answers, base.scale.count or 2
+    return 2 * (outcomes * base.sample.codes + answers) + (new.answers != answers), 2 * outcomes
+
+
+def _by_cell(sample: Sample, places: Ints, cells: int, name: MeanName, values: Floats) -> Floats:
+    weights, count = sample.counted(name), cells * len(sample.groups)
+    sums = (np.bincount(places, each, count) for each in (weights, weights * values))
+    return np.stack([each.reshape(-1, cells) for each in sums], axis=1)
+
+
+def _variances(outcomes: Outcomes, means: Floats) -> Floats:
+    sample, bucketing = outcomes.sample, outcomes.sample.bucketing
+    variances = sample.group_means((outcomes.values - means[sample.codes]) ** 2)
+    if bucketing is None:
+        return variances
+    # Scores spread most when they lie at a bucket's two ends (the Bhatia–Davis inequality).
+    overflows = np.isinf(bucketing.most - bucketing.least)
+    above, below = np.where(
+        overflows, 0, [bucketing.most - sample.scores, sample.scores - bucketing.least]
+    ).clip(0)
+    variances += outcomes.steepness**2 * sample.group_means(above * below)
+    return np.where(sample.group_means(1.0 * overflows) > _MOST_OVERFLOW, np.nan, variances)

@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from rto_tf.buckets.reservoir import Reservoir
+from rto_tf.data.groups import read_groups
+from rto_tf.data.sample import read_sample
+from rto_tf.policy.options import Options
+
+OPTIONS = Options(score_type="multiclass")
+GROUPS = np.repeat(["large", "middle", "small", None], [7000, 2000, 100, 50])
+# Sorted within each group, so that a sample that favours any stretch of the rows shows.
+SCORES = np.column_stack([share := np.linspace(0, 1, len(GROUPS)), 1 - share])
+WEIGHTS = np.random.default_rng(0).uniform(0.5, 2, len(GROUPS))
+
+
+def sample_of(rows, weights=None):
+    groups = read_groups({"g": GROUPS[rows]}, ("g",), OPTIONS.regrouping)
+    weights = None if weights is None else weights[rows]
+    return read_sample(SCORES[rows], groups, OPTIONS.scale, 1 * (share[rows] < 0.5), weights)
+
+
+def filled(limit, workers, weights=None):
+    reservoirs = [Reservoir(limit) for _ in range(workers)]
+    for k, rows in enumerate(np.array_split(np.arange(len(GROUPS)), 200)):
+        reservoirs[k * workers // 200].add(sample_of(rows, weights))
+    for other in [Reservoir(limit), *reservoirs[1:]]:
+        reservoirs[0].merge(other)
+    return Reservoir.from_bytes(reservoirs[0].to_bytes())
+
+
+@pytest.mark.parametrize("weights", [None, WEIGHTS])
+def test_rows_within_the_limit_are_all_kept_as_they_are(weights):
+    kept, whole = filled(9100, 3, weights).as_sample(), sample_of(slice(None), weights)
+    for name in ("scores", "codes", "labels", "rows", "totals", "effective_rows", "missing_weight"):
+        assert_allclose(getattr(kept, name), getattr(whole, name), rtol=1e-12)
+    assert_array_equal(kept.weights, whole.weights)
+    assert (kept.groups, kept.features, kept.dtypes) == (whole.groups, ("g",), whole.dtypes)
+
+
+@pytest.mark.parametrize("workers", [1, 4])
+@pytest.mark.parametrize("weights", [None, WEIGHTS])
+def test_a_small_group_is_whole_and_a_large_one_is_a_fair_sample_of_its_weight(workers, weights):
+    reservoir, whole = filled(2100, workers, weights), sample_of(slice(None), weights)
+    kept = reservoir.as_sample()
+    assert kept.rows.tolist() == [1000, 1000, 100]
+    assert (kept.effective_rows <= kept.rows).all()
+    assert_allclose(reservoir.kept_shares, [1 / 7, 1 / 2, 1])
+    assert_allclose(np.bincount(kept.codes, kept.weights), whole.totals)
+    # Four standard errors of each group's mean.
+    apart = abs(kept.group_means(kept.scores[:, 0]) - whole.group_means(whole.scores[:, 0]))
+    assert (apart <= [0.028, 0.006, 1e-12]).all()
+    assert kept.missing_rows == 50
+
+
+def test_a_reservoir_with_no_rows_gives_a_sample_with_no_groups():
+    assert Reservoir.from_bytes(Reservoir().to_bytes()).as_sample().groups == ()

@@ -1,0 +1,65 @@
+import json
+
+import numpy as np
+import pytest
+
+import rto_tf
+from rto_tf.data.groups import read_groups
+from rto_tf.data.sample import read_sample
+from tests.support.problems import biased_rows, group_rates
+
+SCORES, GROUPS, _ = biased_rows(50_000)
+POLICY = rto_tf.fit(SCORES, GROUPS, epsilon=0.02)
+
+
+def matches(scores, groups, policy=POLICY):
+    return policy.fitted_on.matches(read_sample(scores, read_groups(groups), policy.options.scale))
+
+
+def test_it_holds_the_sizes_and_the_gaps_and_is_no_part_of_the_id():
+    record = rto_tf.Policy.from_json(POLICY.to_json()).fitted_on
+    assert record == POLICY.fitted_on
+    assert dict(record.rows) == {group: (group == GROUPS).sum() for group in ("Female", "Male")}
+    assert record.gap_before == pytest.approx(np.ptp(group_rates(SCORES > 0.5, GROUPS)))
+    assert record.gap == pytest.approx(0.02)
+    bare = {**json.loads(POLICY.to_json()), "fitted_on": None, "sha256": None}
+    assert rto_tf.Policy.from_json(json.dumps(bare)).id == POLICY.id
+
+
+def test_the_fit_rows_are_known_in_any_order_as_float32_and_as_text():
+    order = np.random.default_rng(0).permutation(50_000)
+    assert matches(SCORES[order].astype("float32"), GROUPS[order])
+    assert matches([float(f"{score:.15g}") for score in SCORES], GROUPS == "Male")
+    assert not matches(np.append(SCORES[1:], 0.5), GROUPS)
+    assert not matches(biased_rows(50_000, seed=1)[0], GROUPS)
+
+
+def test_a_sketch_knows_its_rows_without_those_that_have_no_group():
+    groups, sketch = np.where(np.arange(50_000) < 900, "?", GROUPS), rto_tf.Sketch()
+    for rows in np.array_split(np.arange(50_000), 7):
+        sketch.update(SCORES[rows], groups[rows])
+    with pytest.warns(rto_tf.RTOWarning, match="left out 900 rows"):
+        policy = rto_tf.fit_sketch(rto_tf.Sketch.from_bytes(sketch.to_bytes()))
+    assert matches(SCORES[900:], GROUPS[900:], policy)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"cutoff": 0.2}, "rate went from {:.4g} to {:.4g}."),
+        ({"score_type": "regression", "rho": -1}, "mean went from {:.4g} to {:.4g}."),
+        ({"score_type": "regression", "criterion": "distribution_parity"}, "mean went from {:.4g}"),
+        ({"cutoff": [0.2, 0.6]}, "shares went from ({0[0]:.3f}, {0[1]:.3f}, {0[2]:.3f}) to ("),
+    ],
+)
+def test_it_holds_and_prints_the_overall_rate(options, words):
+    weights = 1 + (GROUPS == "Male") + SCORES
+    policy = rto_tf.fit(SCORES, GROUPS, sample_weight=weights, **options)
+    found = policy.explain(SCORES, GROUPS)
+    base = np.eye(3)[found.base.astype(int)] if policy.cuts else found.base
+    before, after = (np.average(h, 0, weights) for h in (base, found.prediction))
+    record = rto_tf.Policy.from_json(policy.to_json()).fitted_on
+    assert record == policy.fitted_on
+    assert record.rate_before == pytest.approx(before, abs=1e-8)
+    assert record.rate == pytest.approx(after, abs=1e-3 if policy.curves else 1e-8)
+    assert f"The overall {words.format(before, after)}" in str(policy)
