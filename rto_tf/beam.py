@@ -13,8 +13,8 @@ from apache_beam.transforms.window import GlobalWindows
 from apache_beam.utils.windowed_value import WindowedValue
 
 from rto_tf.base.messages import InputError
-from rto_tf.data.answers import read_answers
 from rto_tf.data.groups import read_feature_names
+from rto_tf.data.inputs import read_answers
 from rto_tf.data.regrouping import Regrouping
 from rto_tf.policy.sketch import Sketch
 

@@ -11,8 +11,8 @@ from rto_tf.data.sample import Sample, read_sample, require_rows
 from rto_tf.data.scales import Favourable, ScoreType
 from rto_tf.policy.batches import with_people
 from rto_tf.policy.fitter import policy_for, warn_if_coarse
-from rto_tf.policy.metadata import Note
 from rto_tf.policy.options import (
+    Note,
     Options,
     Solver,
     UnknownGroup,

@@ -17,8 +17,7 @@ from rto_tf.base.messages import InputError
 from rto_tf.data.groups import check_within
 from rto_tf.data.scales import Favourable, ScoreType, reading_scale
 from rto_tf.policy.attachments import read_score_column
-from rto_tf.policy.metadata import Note
-from rto_tf.policy.options import Options, Solver, UnknownGroup, check_solver, options_among
+from rto_tf.policy.options import Note, Options, Solver, UnknownGroup, check_solver, options_among
 from rto_tf.policy.prefixes import DEFAULT_PREFIX, check_prefix
 from rto_tf.review.verdict import MIN_COMPARED_SHARE, check_limits
 from rto_tf.serving.features import read_feature_dtypes

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import json
 import os
 import shutil
 import uuid
@@ -9,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from rto_tf.base.messages import InputError
+from rto_tf.base.messages import InputError, Wording
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -132,3 +133,59 @@ def _file_system_of(url: PathLike) -> Iterator[Any]:
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), url) from error
     except tf.errors.OpError as error:
         raise OSError(f"{url}: {error.message}") from error
+
+
+class NewerFormatError(InputError):
+    """A file that a later release wrote."""
+
+
+class _InFields(Wording):
+    """What is an argument to a caller is a field in a file."""
+
+    def argument(self, name: str) -> str:
+        return f'"{name}"'
+
+
+def read_header(text: str | bytes, kind: str, version: int) -> dict[str, Any]:
+    """Parses a JSON object that declares itself of this `kind`, in a version up to `version`."""
+    if isinstance(text, str):
+        text = text.removeprefix("\ufeff")
+    header = json.loads(text, object_pairs_hook=_without_repeats)
+    if not isinstance(header, dict) or header.get("format") != kind:
+        raise InputError('its "format" is not "{kind}"', kind=kind)
+    found = header.get("format_version")
+    if type(found) is not int or found < 1:
+        raise InputError('its "format_version" is {found!r}', found=found)
+    if found > version:
+        raise NewerFormatError(
+            "has format version {found!r}, which is newer than version {version}, the latest that "
+            "this release reads. Upgrade rto-tf.",
+            found=found,
+            version=version,
+        )
+    return header
+
+
+@contextlib.contextmanager
+def parsing(source: str, kind: str, remedy: str) -> Iterator[None]:
+    """Turns whatever goes wrong while parsing stored data into one clear ValueError."""
+    try:
+        yield
+    except NewerFormatError as error:
+        raise NewerFormatError("{source} {error}", source=source, error=error) from None
+    except (ValueError, TypeError, LookupError, RecursionError, OverflowError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else _InFields().text_of(error)
+        raise InputError(
+            "{source} is damaged, or is no {kind}: {cause}. {remedy}",
+            source=source,
+            kind=kind,
+            cause=cause.rstrip("."),
+            remedy=remedy,
+        ) from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        raise InputError("a field is given twice")
+    return fields

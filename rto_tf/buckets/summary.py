@@ -8,9 +8,8 @@ import numpy as np
 from rto_tf.base.messages import InputError
 from rto_tf.base.types import Floats, Group, Ints
 from rto_tf.buckets.cells import Cells, cell_keys, groups_of
-from rto_tf.data.checksum import MODULUS, checksum_of
 from rto_tf.data.groups import check_group_count, group_order
-from rto_tf.data.sample import Bucketing, Sample
+from rto_tf.data.sample import MODULUS, Bucketing, Sample, checksum_of
 from rto_tf.data.scales import LARGEST_LOGIT, Scale
 from rto_tf.data.values import common_dtypes
 

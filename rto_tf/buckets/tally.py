@@ -9,10 +9,9 @@ import numpy as np
 from rto_tf.base.checks import check_range, check_whole
 from rto_tf.base.messages import InputError, listing
 from rto_tf.base.types import Floats, Group, Ints
-from rto_tf.data.checksum import MODULUS, checksums_by_group
 from rto_tf.data.groups import MAX_GROUPS, check_group_count, group_of, group_order, parts_of
 from rto_tf.data.regrouping import NO_REGROUPING, Bands, Regrouping
-from rto_tf.data.sample import Bucketing, Sample
+from rto_tf.data.sample import MODULUS, Bucketing, Sample, checksums_by_group
 from rto_tf.data.scales import LARGEST_LOGIT, Scale, ScoreType, reading_scale
 from rto_tf.data.values import common_dtypes
 

@@ -15,11 +15,11 @@ from rto_tf.cli.tables import writer
 from rto_tf.cli.tables.arrow import Columns
 from rto_tf.cli.written_gap import WrittenGap
 from rto_tf.data.columns import Coded
+from rto_tf.data.display import group_label
 from rto_tf.data.outcomes import numbered
 from rto_tf.data.scales import Scale
 from rto_tf.policy.policy import Policy, UnknownGroupWarning
 from rto_tf.policy.prefixes import DEFAULT_PREFIX, check_prefix
-from rto_tf.policy.printout import group_label
 from rto_tf.rules.draws import before_the_draw, decisions
 
 # So many rows seldom get one answer by chance.

@@ -7,7 +7,7 @@ import click
 
 from rto_tf.base.checks import check_confidence
 from rto_tf.base.messages import InputError, warn
-from rto_tf.cli import flags, option_flags, verdicts
+from rto_tf.cli import flags, verdicts
 from rto_tf.cli.evidence import Recorded, command_line, evidence_of, file_in_words, print_answers
 from rto_tf.cli.roles import Reading, Roles
 from rto_tf.cli.scored import Scored, open_scored
@@ -44,7 +44,7 @@ _LIMITS = ("max_gap", "min_ratio", "max_accuracy_drop", "max_error_increase", "m
     metavar="COLUMN",
     help="Another attribute to measure the policy by. No limit applies to it. May be repeated.",
 )
-@option_flags.declare("bands", "merge")
+@flags.declare("bands", "merge")
 @verdicts.reference
 @flags.min_share
 @flags.confidence
@@ -114,7 +114,7 @@ def _regrouping_by(
     by: tuple[str, ...], bands: tuple[str, ...], merges: tuple[str, ...], policy: Policy
 ) -> Regrouping:
     """Returns how the columns of --by become groups: as the flags say, or else as in the policy."""
-    regroup = option_flags.regroup_of(bands, merges)
+    regroup = flags.regroup_of(bands, merges)
     if unknown := [column for column in regroup if column not in by]:
         raise InputError(
             "In an audit, --bands and --merge are for the columns of {@by}, which lacks "

@@ -6,7 +6,7 @@ from typing import Any, get_args
 import click
 
 from rto_tf.base.messages import Message, warn
-from rto_tf.cli import flags, option_flags, verdicts
+from rto_tf.cli import flags, verdicts
 from rto_tf.cli.roles import Reading
 from rto_tf.cli.scored import open_scored
 from rto_tf.fitting import fit_sample
@@ -24,7 +24,7 @@ from rto_tf.policy.options import Solver, check_solver
 @flags.weight
 @verdicts.person
 @click.option("-o", "--output", required=True, type=flags.NEW_FILE, help="The policy to write.")
-@option_flags.declare(*option_flags.ALL)
+@flags.declare(*flags.ALL)
 @click.option(
     "--solver",
     type=click.Choice(get_args(Solver)),
@@ -43,7 +43,7 @@ def fit(file: Path, output: Path, solver: Solver, seed: int, **given: Any) -> No
     Example:
       rto-tf fit scores.csv --score score --group sex --epsilon 0.02 -o policy.json
     """
-    options = option_flags.take(given)
+    options = flags.take(given)
     reading = Reading.take(given, labels_may_lack=not options.fits_on_labels)
     check_solver(solver, options)
     flags.check_distinct(output, "-o", file)

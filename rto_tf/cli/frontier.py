@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from rto_tf.base.messages import InputError
-from rto_tf.cli import flags, option_flags
+from rto_tf.cli import flags
 from rto_tf.cli.roles import Reading
 from rto_tf.cli.scored import open_scored
 from rto_tf.data.sample import Sample
@@ -32,8 +32,8 @@ from rto_tf.review.frontier import frontier_of
     multiple=True,
     help="A gap to try. May be repeated. Unless given, round values up to the model's own gap.",
 )
-@option_flags.declare(
-    *(name for name in option_flags.ALL if name not in FRONTIER_VARIES or name == "outcome_names")
+@flags.declare(
+    *(name for name in flags.ALL if name not in FRONTIER_VARIES or name == "outcome_names")
 )
 @flags.confidence
 @click.option("--seed", type=int, default=0, help="Seeds the folds, or the bands.")
@@ -48,7 +48,7 @@ def frontier(
     Example:
       rto-tf frontier scores.csv --score score --group sex --label y --folds 5
     """
-    options, reading = option_flags.take(given), Reading.take(given)
+    options, reading = flags.take(given), Reading.take(given)
     if test and test.samefile(file):
         raise InputError("{@test} is FILE itself, so it is not held out. Use {@folds} instead.")
 

@@ -13,11 +13,11 @@ import numpy as np
 from rto_tf.base.messages import InputError, warn
 from rto_tf.base.types import Floats
 from rto_tf.buckets.summary import Summary
-from rto_tf.cli import flags, option_flags, verdicts
+from rto_tf.cli import flags, verdicts
 from rto_tf.cli.evidence import Recorded, command_line, evidence_of, print_answers
 from rto_tf.cli.roles import Reading, Roles
 from rto_tf.cli.scored import MAX_EXACT_ROWS, Batch, Scored, open_scored
-from rto_tf.data.answers import are_counts
+from rto_tf.data.inputs import are_counts
 from rto_tf.data.sample import Sample, members_of
 from rto_tf.data.scales import LARGEST
 from rto_tf.policy.criteria import CRITERIA
@@ -72,7 +72,7 @@ def _cutoff(value: str) -> float | str:
     help="A score above this is a yes. With median, the scores may have any range. "
     "Several cutoffs make tiers.",
 )
-@option_flags.declare(
+@flags.declare(
     "score_type",
     "score_range",
     "outcome_names",
@@ -133,7 +133,7 @@ def measure(
         given["score_type"] = "multiclass"
     is_median = given["cutoff"] == ("median",)
     stated = dict(given)
-    options = option_flags.take({**given, **(_ANY_SCORE if is_median else {})})
+    options = flags.take({**given, **(_ANY_SCORE if is_median else {})})
     reading = Reading.take(given, labels_may_lack=True)
     check_limits(options, **limits)
     flags.check_distinct(output.html, "--html", file)
@@ -144,9 +144,7 @@ def measure(
         scored.require_rows()
         print_answers(scored, roles, reading)
         if is_median:
-            options = option_flags.take(
-                {**stated, **_median(scored, roles, given["score_type"], as_of)}
-            )
+            options = flags.take({**stated, **_median(scored, roles, given["score_type"], as_of)})
         meter = _meter(options if is_median else scored.options, reading, *settings)
         found, rows = _measured(scored, roles, meter, every, as_of and as_of.date())
         if output.html:

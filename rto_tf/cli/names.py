@@ -11,7 +11,7 @@ from rto_tf.base.messages import InputError, Message, warn
 from rto_tf.cli.tables.columns import MISSING_MARKS, Spelling, Wanted
 from rto_tf.cli.tables.numbers import is_real
 from rto_tf.cli.tables.staged import Staged
-from rto_tf.data.answers import check_positives, is_not_known
+from rto_tf.data.inputs import check_positives, is_not_known
 from rto_tf.data.outcomes import classes_of
 from rto_tf.data.values import appearance
 

@@ -10,9 +10,9 @@ import click
 
 from rto_tf.base import files
 from rto_tf.base.messages import InputError
-from rto_tf.cli import flags, option_flags
+from rto_tf.cli import flags
 from rto_tf.cli.wording import in_flags
-from rto_tf.policy.metadata import Note, read_metadata
+from rto_tf.policy.options import Note, read_metadata
 from rto_tf.review.audit_result import Audit
 from rto_tf.review.compare_result import Changes
 from rto_tf.review.frontier_result import Frontier
@@ -52,7 +52,7 @@ reference = click.option(
 
 def output_flags(command: Any) -> Any:
     """Gives a command the flags of `Output`."""
-    command = option_flags.declare("metadata")(flags.as_json(command))
+    command = flags.declare("metadata")(flags.as_json(command))
     command = click.option("--title", metavar="TEXT", help="The report's title.")(command)
     html = click.option("--html", type=flags.NEW_FILE, help="Write the report to this file.")
     return html(command)

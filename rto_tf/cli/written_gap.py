@@ -9,10 +9,10 @@ from rto_tf.base.messages import Message, warn
 from rto_tf.cli.scored import Batch, Scored
 from rto_tf.cli.tables.columns import Wanted
 from rto_tf.cli.wording import in_flags
+from rto_tf.data.display import figure, group_label
 from rto_tf.data.sample import kept_rows, read_sample
 from rto_tf.policy.options import Options
 from rto_tf.policy.policy import Policy
-from rto_tf.policy.printout import figure, group_label
 from rto_tf.review.changes import outcomes_under
 from rto_tf.review.findings import fault_of_labels
 from rto_tf.review.measure import added

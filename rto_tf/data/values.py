@@ -1,4 +1,4 @@
-"""The one spelling of a group value or a key. graph/values.py is its twin."""
+"""The one spelling of a group value or a key. graph/groups.py has its twin."""
 
 import numbers
 import unicodedata

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from rto_tf.graph import rules, values
+from rto_tf.graph import groups, rules
 from rto_tf.graph.groups import GroupLookup
 from rto_tf.policy.options import Options
 from rto_tf.policy.policy import Policy
@@ -57,7 +57,7 @@ class GraphPolicy:
         """Returns the score column, and each row's group as text and as a number."""
         scores = rules.score_column(scores, self.options.scale)
         rows = rules.one_per_row(scores, self.options.scale)
-        columns = [values.shaped_like("groups", column, rows) for column in columns]
+        columns = [groups.shaped_like("groups", column, rows) for column in columns]
         regrouping = self.options.regrouping
         text = self.lookup.text(columns, regrouping.features_among(self.features), regrouping)
         return scores, text, self.lookup.codes(text)
@@ -81,12 +81,12 @@ class GraphPolicy:
         scores, text, codes = self.encode(scores, columns)
         known = rules.gather(self.known, codes)
         if self.options.unknown_group == "error":
-            with tf.control_dependencies(values.require_known(known, text)):
+            with tf.control_dependencies(groups.require_known(known, text)):
                 codes = tf.identity(codes)
         h, valid = self.predictions(scores, codes)
         if not decide or not self.options.scale.decides:
             return Answers(h, None, known)
         if keys is not None:
-            keys = values.text_of(values.shaped_like("keys", keys, valid))
+            keys = groups.text_of(groups.shaped_like("keys", keys, valid))
         seed, scale = self.options.decision_seed, self.options.scale
         return Answers(h, rules.decisions(h, keys, seed, valid, scale), known)

@@ -14,7 +14,7 @@ import tensorflow as tf
 from rto_tf.base.types import Floats
 from rto_tf.data.inputs import score_columns
 from rto_tf.data.scales import SUM_SLACK, Scale
-from rto_tf.graph.values import shape_of
+from rto_tf.graph.groups import shape_of
 from rto_tf.rules.curve import MOST_KNOTS, Curve
 from rto_tf.rules.draws import STEPS
 from rto_tf.rules.ramp import STEEPEST, Ramp

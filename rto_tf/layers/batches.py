@@ -12,8 +12,8 @@ from rto_tf.data.columns import is_table
 from rto_tf.data.groups import read_groups
 from rto_tf.data.sample import Sample, read_sample
 from rto_tf.data.scales import Scale
+from rto_tf.graph.groups import shaped_like
 from rto_tf.graph.rules import is_valid, one_per_row, select
-from rto_tf.graph.values import shaped_like
 from rto_tf.layers.columns import group_columns, score_tensor
 from rto_tf.layers.vocabulary import Vocabulary
 from rto_tf.policy.options import Options

@@ -33,9 +33,9 @@ from rto_tf.layers.step_function import StepFunction
 from rto_tf.layers.vocabulary import Vocabulary, read_vocabulary
 from rto_tf.layers.weights import Weights
 from rto_tf.policy.fitter import left_alone, policy_for, policy_from
-from rto_tf.policy.metadata import Note
 from rto_tf.policy.options import (
     OPTION_NAMES,
+    Note,
     Options,
     Solver,
     UnknownGroup,

@@ -13,7 +13,7 @@ from rto_tf.base.messages import InputError, warn
 from rto_tf.base.types import Floats, Group, Ints
 from rto_tf.data.groups import check_group_count, group_of, parts_of
 from rto_tf.data.values import dtype_of, text_of
-from rto_tf.graph.values import joined_text
+from rto_tf.graph.groups import joined_text
 
 
 @dataclasses.dataclass(frozen=True)

@@ -20,9 +20,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from rto_tf.base.frozen import FrozenMapping
 from rto_tf.base.messages import InputError, Message, warn
-from rto_tf.base.types import Floats, Group, Ints
+from rto_tf.base.types import Floats, FrozenMapping, Group, Ints
 from rto_tf.graph.rules import arrays_of
 from rto_tf.layers.config import VERSION
 from rto_tf.layers.sgd import State

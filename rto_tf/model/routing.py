@@ -13,7 +13,7 @@ from rto_tf.base.messages import InputError
 from rto_tf.data.columns import is_table
 from rto_tf.data.regrouping import Bands
 from rto_tf.data.values import is_name
-from rto_tf.graph.values import text_of
+from rto_tf.graph.groups import text_of
 from rto_tf.layers.columns import is_tensor, value_tensor
 from rto_tf.layers.compatibility import graph_of
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from rto_tf.base import files
 from rto_tf.base.checks import check_choice, check_whole
-from rto_tf.base.header import parsing, read_header
+from rto_tf.base.files import parsing, read_header
 from rto_tf.base.messages import InputError, warn
 from rto_tf.data.groups import read_feature_names
 from rto_tf.data.inputs import score_columns

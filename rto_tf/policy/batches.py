@@ -11,7 +11,7 @@ import numpy as np
 
 from rto_tf.base.messages import silenced
 from rto_tf.base.types import Ints
-from rto_tf.buckets.refining import Refining
+from rto_tf.buckets.row_buckets import Refining
 from rto_tf.buckets.summary import Reread, Summary
 from rto_tf.data.sample import Sample
 from rto_tf.policy.fitter import fitter_for

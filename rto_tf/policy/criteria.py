@@ -11,7 +11,7 @@ from rto_tf.data.sample import FEW_ROWS, RateName, Sample
 from rto_tf.rules.curve import Curve
 from rto_tf.rules.ramp import Ramp
 from rto_tf.rules.rule import Rule
-from rto_tf.solvers.class_parity import ClassSolver
+from rto_tf.solvers.classes import ClassSolver
 from rto_tf.solvers.error_rate import ErrorRateSolver
 from rto_tf.solvers.odds import FALSE, TRUE, OddsSolver
 from rto_tf.solvers.operating_point import LeavingAlone

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from rto_tf.base.types import Bools, Floats, Group, Ints
-from rto_tf.data.frames import frame_of
-from rto_tf.policy.printout import figure, group_label, table
+from rto_tf.data.display import figure, frame_of, group_label, table
 from rto_tf.rules.rule import Rule
 
 

@@ -8,12 +8,10 @@ from typing import Any
 import numpy as np
 
 from rto_tf.base.checks import check_number, check_whole
-from rto_tf.base.frozen import FrozenMapping
 from rto_tf.base.messages import InputError, listing
-from rto_tf.base.types import Group
-from rto_tf.data.checksum import MODULUS, checksum_of
+from rto_tf.base.types import FrozenMapping, Group
 from rto_tf.data.groups import check_group, group_of, group_order, parts_of
-from rto_tf.data.sample import Sample
+from rto_tf.data.sample import MODULUS, Sample, checksum_of
 
 # A rate or a mean; for tiers and classes, the share of each.
 Overall = float | tuple[float, ...]

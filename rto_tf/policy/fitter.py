@@ -10,8 +10,7 @@ import numpy as np
 
 from rto_tf.base.messages import Message, RTOWarning, warn
 from rto_tf.base.types import Floats, Ints
-from rto_tf.buckets.refining import Refining
-from rto_tf.buckets.row_buckets import buckets_for, thinned
+from rto_tf.buckets.row_buckets import Refining, buckets_for, thinned
 from rto_tf.data.sample import Sample, members_of
 from rto_tf.policy.fitted_on import FittedOn
 from rto_tf.policy.options import Options
@@ -22,10 +21,10 @@ from rto_tf.rules.rule import Rule
 from rto_tf.rules.shares import base_shares, shares_under
 from rto_tf.rules.tiers import Tiers
 from rto_tf.solvers.assurance import Assurance
-from rto_tf.solvers.class_parity import ClassSolver
+from rto_tf.solvers.classes import ClassSolver
 from rto_tf.solvers.operating_point import LeavingAlone
 from rto_tf.solvers.problem import Goal, Leaving, OutOfReachError, Solution, Solves
-from rto_tf.solvers.roots import bracket_root
+from rto_tf.solvers.search import bracket_root
 from rto_tf.solvers.steps import narrow_ramp, with_unknown_step
 from rto_tf.stats.gaps import compare, gap_of
 

@@ -7,26 +7,51 @@ follow from these declarations.
 import dataclasses
 import functools
 import json
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal, cast, get_args
+from typing import Any, Literal, TypeAlias, cast, get_args
 
 import numpy as np
 
 from rto_tf.base.checks import check_choice, check_flag, check_number, check_seed
 from rto_tf.base.messages import InputError, listing
-from rto_tf.base.types import ArrayLike, Group
+from rto_tf.base.types import ArrayLike, FrozenMapping, Group
 from rto_tf.data.groups import parts_of, read_feature_names
 from rto_tf.data.inputs import read_numbers, score_columns
 from rto_tf.data.outcomes import numbered
 from rto_tf.data.regrouping import MISSING_VALUES, Regrouping, read_missing_values
 from rto_tf.data.scales import Favourable, Scale, ScoreType, scale_for
+from rto_tf.data.values import is_name
 from rto_tf.policy.criteria import CRITERIA, Criterion
-from rto_tf.policy.metadata import Note, read_metadata
 from rto_tf.rules.ramp import Ramp
 from rto_tf.rules.rule import Rule
 from rto_tf.rules.simplex import Simplex
 from rto_tf.rules.tiers import Tiers
 from rto_tf.solvers.problem import Goal, RhoRule
+
+Note: TypeAlias = str | int | float | bool
+
+
+def read_metadata(metadata: Any) -> FrozenMapping[str, Note]:
+    """Returns {name: note}, in order of name. None gives no notes."""
+    given = {} if metadata is None else metadata
+    if isinstance(given, Mapping) and all(map(is_name, given)):
+        notes = {name: given[name] for name in sorted(given)}
+        notes = {name: v.item() if isinstance(v, np.generic) else v for name, v in notes.items()}
+        if all(map(_is_note, notes.values())):
+            return FrozenMapping(notes)
+    raise InputError(
+        "{@metadata} must be a dict from names to text, finite numbers or booleans, such as "
+        '{{"model": "v7"}}; got {given!r}. Convert any other value, such as a date, to text.',
+        given=given,
+    )
+
+
+def _is_note(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value or is_name(value)
+    return isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
+
 
 UnknownGroup = Literal["unadjusted", "error"]
 Solver = Literal["exact", "sgd"]

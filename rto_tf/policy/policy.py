@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rto_tf.base import files
-from rto_tf.base.frozen import FrozenMapping
 from rto_tf.base.messages import InputError, Message, RTOWarning, warn
-from rto_tf.base.types import ArrayLike, Bools, Floats, Group, Ints
-from rto_tf.data.alignment import check_aligned
-from rto_tf.data.frames import frame_by_group
+from rto_tf.base.types import ArrayLike, Bools, Floats, FrozenMapping, Group, Ints
+from rto_tf.data.columns import check_aligned
+from rto_tf.data.display import MOST, frame_by_group
 from rto_tf.data.groups import (
     Groups,
     check_group,
@@ -257,7 +256,7 @@ class Policy:
         content = files.read_bytes(file, policy_file.MAX_BYTES)
         return policy_file.loads(content, file, cls, _keywords_of)
 
-    def describe(self, most: int | None = printout.MOST) -> str:
+    def describe(self, most: int | None = MOST) -> str:
         """Returns the options, and the rule of the first `most` groups (None: of all)."""
         rule = printout.describe(self.options, self.group_features, self.groups, self.rule, most)
         overall = "rate" if self.options.scale.decides else "mean"

@@ -8,7 +8,7 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias, TypeVar
 
-from rto_tf.base.header import parsing, read_header
+from rto_tf.base.files import parsing, read_header
 from rto_tf.base.messages import InputError
 from rto_tf.base.types import Group
 from rto_tf.data.groups import group_of, parts_of

@@ -1,64 +1,13 @@
 """Groups, tables and policies as plain text."""
 
-import itertools
-import re
-import textwrap
-import unicodedata
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from rto_tf.base.types import Group
-from rto_tf.data.groups import parts_of
+from rto_tf.data.display import MOST, group_label, reading_order, table
 from rto_tf.policy.options import Options
 from rto_tf.rules.rule import Rule
-
-# The rows that a printed table shows.
-MOST = 40
-# The columns of a terminal.
-WIDTH = 100
-
-
-def group_label(group: Group) -> str:
-    """Returns a group's name for display. A value that could mislead as it stands is quoted."""
-    return " × ".join(
-        part if part.isprintable() and part == part.strip() and "×" not in part else repr(part)
-        for part in parts_of(group)
-    )
-
-
-def figure(value: float | None) -> str:
-    """Returns a number to four digits, or "none"."""
-    return "none" if value is None or value != value else f"{value:.4g}"
-
-
-def table(
-    header: Sequence[str], rows: Iterable[Sequence[str]], count: int, most: int | None = MOST
-) -> list[str]:
-    """Returns the first `most` of `count` rows (None: all) as lines, with numbers to the right.
-
-    A name that would make the table wider than `WIDTH` stands above its row.
-    """
-    cells, lines = [header, *itertools.islice(rows, most)], []
-    _, *middle, last = (max(map(len, column)) for column in zip(*cells, strict=True))
-    room = max(WIDTH - sum(middle) - last - 2 * len(header), len(header[0]), 16)
-    first = max(width for row in cells if (width := _width(row[0])) <= room)
-    for name, *figures, end in cells:
-        if (width := _width(name)) > room:
-            fitting = WIDTH if width == len(name) else WIDTH // 2
-            lines += textwrap.wrap(name, fitting, initial_indent="  ", subsequent_indent="  ")
-            name, width = "", 0
-        lines.append(
-            "  ".join(["", name + " " * (first - width), *map(str.rjust, figures, middle), end])
-        )
-    left_out = count - len(cells) + 1
-    return [*lines, f"  ... and {left_out:,} more"] if left_out > 0 else lines
-
-
-def _width(text: str) -> int:
-    """Returns the columns that a text takes. A Chinese or Japanese character takes two."""
-    return len(text) + sum(unicodedata.east_asian_width(each) in "WF" for each in text)
 
 
 def describe(
@@ -93,26 +42,12 @@ def describe(
     return "\n".join([*lines, f"A missing or unseen group: {unknown}."])
 
 
-def reading_order(group: Group) -> list[Any]:
-    """A sort key that ignores case, and puts "district 2" before "district 10".
-
-    Bands come in order too, as "under 25" goes before any other name.
-    """
-    return [_reading_order(part.casefold()) for part in parts_of(group)]
-
-
 def listing_order(groups: Sequence[Group], options: Options) -> Sequence[int]:
     """Returns the order in which to print groups: as they are, unless bands would be jumbled."""
     places = range(len(groups))
     if not options.regrouping.bands:
         return places
     return sorted(places, key=lambda k: reading_order(groups[k]))
-
-
-def _reading_order(name: str) -> list[Any]:
-    pieces = re.split(r"((?:^-)?[0-9]+(?:\.[0-9]+)?)", name)
-    is_lowest_band = pieces[0].rstrip("-") == "under " and len(pieces) == 3
-    return [not is_lowest_band, *(float(p) if i % 2 else p for i, p in enumerate(pieces))]
 
 
 def _settings(options: Options) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rto_tf.base.checks import check_number
-from rto_tf.base.header import parsing, read_header
+from rto_tf.base.files import parsing, read_header
 from rto_tf.base.messages import InputError
 from rto_tf.buckets.tally import Tally, layout_for
 from rto_tf.data.groups import check_group, group_of, group_order, parts_of, read_feature_names

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
 from rto_tf.base.types import Group
-from rto_tf.policy.printout import group_label
+from rto_tf.data.display import group_label
 
 INK, GREY, LIGHT, ACCENT = "#1b1f24", "#66707a", "#cdd3d9", "#12457f"
 BEFORE: dict[str, Any] = {"marker": "o", "linestyle": "", "color": GREY, "markerfacecolor": "white"}

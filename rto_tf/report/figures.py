@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from rto_tf.base.types import Group
+from rto_tf.data.display import group_label
 from rto_tf.data.sample import FEW_ROWS
 from rto_tf.policy.options import Options
-from rto_tf.policy.printout import group_label
 from rto_tf.review.audit_result import Audit, GroupAudit
 from rto_tf.review.limits import FEWEST_SHOWN
 from rto_tf.review.measurement import GroupMeasurement, Measurement

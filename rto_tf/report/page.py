@@ -6,8 +6,7 @@ from typing import Any
 
 from rto_tf.base import files
 from rto_tf.base.messages import InputError
-from rto_tf.policy.metadata import Note, read_metadata
-from rto_tf.policy.options import FRONTIER_VARIES, OPTION_NAMES
+from rto_tf.policy.options import FRONTIER_VARIES, OPTION_NAMES, Note, read_metadata
 from rto_tf.report.changes import changes_page, check_changes
 from rto_tf.report.pages import Cover, audit_page, measurement_page
 from rto_tf.review.audit_result import Audit

@@ -9,10 +9,9 @@ from typing import Any
 import jinja2
 
 from rto_tf.base.messages import Wording
+from rto_tf.data.display import group_label, reading_order
 from rto_tf.data.sample import FEW_ROWS
-from rto_tf.policy.metadata import Note
-from rto_tf.policy.options import Options, option_values
-from rto_tf.policy.printout import group_label, reading_order
+from rto_tf.policy.options import Note, Options, option_values
 from rto_tf.report import drawing, figures, plots
 from rto_tf.report.calibration_plot import calibration_plot
 from rto_tf.report.disparity import Disparity, references_of, thin_in_ratio

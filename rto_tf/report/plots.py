@@ -19,7 +19,7 @@ from rto_tf.review.measurement import Measurement
 from rto_tf.review.periods import Log
 from rto_tf.review.verdict import Limit
 from rto_tf.stats.comparison import Comparison, Rates
-from rto_tf.stats.distances import LEVELS, Distances
+from rto_tf.stats.gaps import LEVELS, Distances
 
 # Neighbours differ in their dashes as well as in their colour.
 _STYLES = [

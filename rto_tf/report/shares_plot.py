@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from rto_tf.policy.printout import reading_order
+from rto_tf.data.display import reading_order
 from rto_tf.report import drawing
 from rto_tf.report.figures import shown
 from rto_tf.review.measurement import Measurement

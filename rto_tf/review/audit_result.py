@@ -10,18 +10,18 @@ import numpy as np
 
 from rto_tf.base.messages import Message, listing
 from rto_tf.base.types import Floats, Group
-from rto_tf.data.frames import frame_by_group
+from rto_tf.data.display import figure, frame_by_group, group_label, reading_order, table
 from rto_tf.policy.policy import Policy
-from rto_tf.policy.printout import figure, group_label, listing_order, reading_order, table
+from rto_tf.policy.printout import listing_order
 from rto_tf.review.changes import CostBounds
 from rto_tf.review.limits import no_bound, pair_in_words
 from rto_tf.review.measurement import Measurement
-from rto_tf.review.need import Need
 from rto_tf.review.result_files import audit_fields
 from rto_tf.review.verdict import (
     MIN_COMPARED_SHARE,
     RATIO_LIMITS,
     Limit,
+    Need,
     Status,
     Verdict,
     check_limits,

@@ -12,8 +12,8 @@ import numpy as np
 from rto_tf.base.checks import check_confidence
 from rto_tf.base.messages import InputError, listing
 from rto_tf.base.types import ArrayLike, Bools, Floats, Group
-from rto_tf.data.alignment import check_aligned
-from rto_tf.data.columns import compact, is_table
+from rto_tf.data.columns import check_aligned, compact, is_table
+from rto_tf.data.display import group_label
 from rto_tf.data.groups import Groups, check_not_ids, group_order, parts_of, read_groups
 from rto_tf.data.inputs import check_length, read_scores, read_weights
 from rto_tf.data.outcomes import numbered
@@ -21,7 +21,6 @@ from rto_tf.data.sample import read_persons
 from rto_tf.data.scales import Scale
 from rto_tf.policy.options import OPTION_NAMES, options_stored
 from rto_tf.policy.policy import Policy
-from rto_tf.policy.printout import group_label
 from rto_tf.review.compare_result import Changes, GroupChanges, name_of
 from rto_tf.rules.draws import draws
 

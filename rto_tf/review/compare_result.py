@@ -11,15 +11,14 @@ import numpy as np
 
 from rto_tf.base.messages import Message
 from rto_tf.base.types import Group
-from rto_tf.data.frames import frame_by_group
+from rto_tf.data.display import MOST, WIDTH, figure, frame_by_group, group_label, table
 from rto_tf.data.groups import parts_of
 from rto_tf.policy.options import Options
 from rto_tf.policy.policy import Policy
-from rto_tf.policy.printout import MOST, WIDTH, figure, group_label, table
-from rto_tf.review.need import Need
 from rto_tf.review.verdict import (
     MIN_COMPARED_SHARE,
     Limit,
+    Need,
     Status,
     Verdict,
     check_limits,

@@ -11,7 +11,7 @@ import numpy as np
 
 from rto_tf.base.messages import Message, listing
 from rto_tf.base.types import Bools, Floats, Group
-from rto_tf.policy.printout import group_label
+from rto_tf.data.display import group_label
 from rto_tf.review.verdict import MIN_COMPARED_SHARE, RATIO_LIMITS
 from rto_tf.stats.comparison import Comparison, Rates
 from rto_tf.stats.sums import Outcomes, cells_of

@@ -13,8 +13,8 @@ from rto_tf.data.sample import FEW_ROWS, Sample
 from rto_tf.review.limits import no_ratio
 from rto_tf.review.measurement import Classes, GroupMeasurement, Measurement
 from rto_tf.stats.comparison import Comparison, Rates, Terms
-from rto_tf.stats.distances import Distances
 from rto_tf.stats.errors import error_table
+from rto_tf.stats.gaps import Distances
 from rto_tf.stats.significance import against_reference
 from rto_tf.stats.sums import ERROR_RATES, Means, Outcomes, Sums
 

@@ -3,9 +3,8 @@
 import dataclasses
 from typing import Any
 
-from rto_tf.data.frames import frame_of
+from rto_tf.data.display import frame_of, table
 from rto_tf.policy.policy import Policy
-from rto_tf.policy.printout import table
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

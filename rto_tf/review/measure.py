@@ -10,17 +10,27 @@ import numpy as np
 from rto_tf.base.checks import check_confidence, check_number
 from rto_tf.base.messages import InputError, Message, listing, offenders, warn
 from rto_tf.base.types import ArrayLike, Floats
-from rto_tf.data.alignment import check_aligned
-from rto_tf.data.answers import are_several, read_answers, read_counts
-from rto_tf.data.columns import factorize, named_columns
+from rto_tf.data.columns import check_aligned, factorize, named_columns
 from rto_tf.data.groups import Groups, check_not_ids, check_within, read_groups
-from rto_tf.data.inputs import read_labels, read_numbers, read_scores, read_weights
+from rto_tf.data.inputs import (
+    are_several,
+    read_answers,
+    read_counts,
+    read_labels,
+    read_numbers,
+    read_scores,
+    read_weights,
+)
 from rto_tf.data.sample import Sample, read_sample, require_rows
 from rto_tf.data.scales import Favourable, Scale, ScoreType, scale_for
 from rto_tf.data.values import text_of
 from rto_tf.policy.options import Options, options_among
-from rto_tf.policy.validation import warn_of_lookalikes, warn_of_unused_merges
-from rto_tf.policy.validation_scores import warn_of_misread_rows, warn_of_ties
+from rto_tf.policy.validation import (
+    warn_of_lookalikes,
+    warn_of_misread_rows,
+    warn_of_ties,
+    warn_of_unused_merges,
+)
 from rto_tf.review.evidence import doubt_of_labels
 from rto_tf.review.findings import doubts_of_bounds, fault_of_labels, measurement_of
 from rto_tf.review.measurement import Measurement

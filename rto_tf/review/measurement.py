@@ -9,16 +9,16 @@ import numpy as np
 
 from rto_tf.base.messages import InputError, Message, listing
 from rto_tf.base.types import Group
-from rto_tf.data.frames import frame_by_group
+from rto_tf.data.display import frame_by_group
 from rto_tf.policy.options import Options
 from rto_tf.review.evidence import doubt_of_ungrouped, doubts_of, remarks_on
 from rto_tf.review.limits import gap_limit, ratio_limit
-from rto_tf.review.need import Need
 from rto_tf.review.result_files import measurement_fields
 from rto_tf.review.verdict import (
     MIN_COMPARED_SHARE,
     RATIO_LIMITS,
     Limit,
+    Need,
     Verdict,
     check_limits,
     require_a_limit,

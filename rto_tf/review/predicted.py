@@ -8,9 +8,9 @@ import numpy as np
 from rto_tf.base.messages import InputError, offenders
 from rto_tf.base.types import ArrayLike, Floats
 from rto_tf.data.columns import factorize
+from rto_tf.data.display import reading_order
 from rto_tf.data.outcomes import MOST_OUTCOMES, classes_of, numbered
 from rto_tf.data.values import appearance, text_of
-from rto_tf.policy.printout import reading_order
 
 
 def class_names(outcomes: ArrayLike, labels: ArrayLike | None = None) -> tuple[str, ...]:

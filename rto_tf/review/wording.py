@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from rto_tf.policy.printout import WIDTH, figure, group_label, reading_order, table
+from rto_tf.data.display import WIDTH, figure, group_label, reading_order, table
 from rto_tf.stats.sums import ERROR_RATES
 
 _MOST_OUTCOMES = 12

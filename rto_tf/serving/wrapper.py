@@ -10,8 +10,8 @@ import tensorflow as tf
 from rto_tf.base.messages import InputError
 from rto_tf.base.types import Bools, Floats, Ints
 from rto_tf.data.scales import ROUNDING, SUM_SLACK, Scale
+from rto_tf.graph.groups import SEPARATOR, shape_of, text_of
 from rto_tf.graph.policy import Answers, GraphPolicy
-from rto_tf.graph.values import SEPARATOR, shape_of, text_of
 from rto_tf.policy.policy import Policy
 from rto_tf.policy.prefixes import DEFAULT_PREFIX, output_names
 from rto_tf.rules.draws import draws

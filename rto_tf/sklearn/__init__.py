@@ -15,8 +15,7 @@ from rto_tf.data.inputs import read_numbers
 from rto_tf.data.outcomes import check_order
 from rto_tf.data.scales import Favourable, ScoreType, scale_for
 from rto_tf.fitting import fit
-from rto_tf.policy.metadata import Note
-from rto_tf.policy.options import Options, UnknownGroup
+from rto_tf.policy.options import Note, Options, UnknownGroup
 from rto_tf.policy.policy import Policy
 from rto_tf.sklearn import classifiers
 from rto_tf.sklearn.base import Adjusted

@@ -16,8 +16,7 @@ from sklearn.utils.validation import _check_method_params, check_is_fitted, colu
 from rto_tf.base.checks import check_flag
 from rto_tf.base.messages import InputError
 from rto_tf.base.types import ArrayLike, Ints
-from rto_tf.data.alignment import check_aligned
-from rto_tf.data.columns import as_column, is_table, named_columns
+from rto_tf.data.columns import as_column, check_aligned, is_table, named_columns
 from rto_tf.data.groups import read_feature_names, read_groups
 from rto_tf.data.inputs import read_weights
 from rto_tf.policy.options import OPTION_NAMES, Options

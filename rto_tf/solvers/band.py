@@ -18,8 +18,7 @@ import numpy as np
 from rto_tf.base.types import Floats
 from rto_tf.solvers.problem import Goal
 from rto_tf.solvers.rate_curves import RateCurves
-from rto_tf.solvers.roots import bracket_root, falling_roots
-from rto_tf.solvers.scan import SCAN, highest_point
+from rto_tf.solvers.search import SCAN, bracket_root, falling_roots, highest_point
 
 # What each row of thresholds is worth.
 Gain = Callable[[Floats], Floats]

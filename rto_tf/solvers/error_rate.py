@@ -16,8 +16,7 @@ from rto_tf.solvers import band
 from rto_tf.solvers.problem import Goal, Solution
 from rto_tf.solvers.rate import base_rate, label_gain
 from rto_tf.solvers.rate_curves import RateCurves, curves_of, plain_curves
-from rto_tf.solvers.roots import bracket_root, falling_roots
-from rto_tf.solvers.scan import SCAN, highest_point
+from rto_tf.solvers.search import SCAN, bracket_root, falling_roots, highest_point
 
 
 class ErrorRateSolver:

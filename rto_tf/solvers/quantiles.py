@@ -27,7 +27,7 @@ from rto_tf.base.types import Bools, Floats, Ints
 from rto_tf.data.sample import Sample, members_of
 from rto_tf.rules.curve import MOST_KNOTS, UNCHANGED, Curve
 from rto_tf.solvers.problem import Goal, OutOfReachError, Solution
-from rto_tf.solvers.roots import falling_roots
+from rto_tf.solvers.search import falling_roots
 from rto_tf.stats.gaps import compare
 
 _FEWEST_ROWS = 5

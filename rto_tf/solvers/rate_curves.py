@@ -19,7 +19,7 @@ from rto_tf.base.messages import InputError
 from rto_tf.base.types import Bools, Floats, Ints
 from rto_tf.data.sample import RateName, Sample
 from rto_tf.rules.ramp import Ramp
-from rto_tf.solvers.scan import in_parts
+from rto_tf.solvers.search import in_parts
 
 WIDENING = 2
 _WHOLE_SHARE = 2.0**61

@@ -16,7 +16,7 @@ from rto_tf.rules.rule import Rule
 from rto_tf.solvers.band import Band
 from rto_tf.solvers.operating_point import LeavingAlone
 from rto_tf.solvers.problem import Goal, OutOfReachError, Solution, Solves
-from rto_tf.solvers.scan import in_parts
+from rto_tf.solvers.search import in_parts
 
 # Under `rho="preserve"`, ties may move the overall rate by this much, besides a row per group.
 _MOST_MOVED = 0.01

@@ -1,4 +1,4 @@
-"""A criterion's gap, for code that needs no whole measurement."""
+"""A criterion's gap: between rates, or between whole distributions."""
 
 import dataclasses
 import math
@@ -6,12 +6,136 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from rto_tf.base.types import Floats, Ints
-from rto_tf.data.sample import Sample
+from rto_tf.base.types import Bools, Floats, Ints
+from rto_tf.data.sample import Sample, members_of
 from rto_tf.data.scales import Scale
+from rto_tf.stats import bounds
+from rto_tf.stats.bounds import Pair
 from rto_tf.stats.comparison import Compared, Comparison, Rates, Terms
-from rto_tf.stats.distances import Distances
 from rto_tf.stats.sums import Means, Outcomes, Sums
+
+# The levels at which a plot shows each group's distribution.
+LEVELS = np.linspace(0.01, 0.99, 99)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Distances(Comparison):
+    """Kolmogorov–Smirnov distances: the most that two groups' shares at or below a value differ.
+
+    Attributes:
+        farthest: The largest distance, and its two groups.
+        quantiles: Each group's outcome (rows) at each of LEVELS.
+    """
+
+    farthest: Pair
+    quantiles: Floats
+
+    @classmethod
+    def of(
+        cls, outcomes: Outcomes, strata: Ints, terms: Terms, chosen: Bools | None = None
+    ) -> "Distances":
+        """Measures one outcome per point."""
+        sample, order = outcomes.sample, np.argsort(outcomes.values)
+        count = len(sample.groups)
+        values, codes = outcomes.values[order], sample.codes[order]
+        shares = sample.counted("rate")[order] / sample.totals[codes]
+        reached, quantiles = np.empty(len(values)), np.empty((count, len(LEVELS)))
+        members = members_of(codes, count)
+        for k, points in enumerate(members):
+            reached[points] = np.cumsum(shares[points])
+            quantiles[k] = values[points].take(reached[points].searchsorted(LEVELS), mode="clip")
+        together: Iterable[Ints] = members_of(strata[codes], int(strata.max()) + 1)
+        if chosen is not None:
+            pairs = (
+                (j, k) for j in np.flatnonzero(chosen) for k in np.flatnonzero(strata == strata[j])
+            )
+            together = (np.union1d(members[j], members[k]) for j, k in pairs)
+        found = [_farthest(values[at], codes[at], shares[at], reached[at]) for at in together]
+        # Of a bucket it is not known which rows lie below a value inside it.
+        slack = np.zeros(count)
+        if sample.bucketing is not None:
+            is_wide = (sample.bucketing.least < sample.bucketing.most)[order]
+            np.maximum.at(slack, codes[is_wide], shares[is_wide])
+        return cls(
+            name="distribution",
+            sizes=sample.sizes("rate"),
+            slack=slack,
+            strata=strata,
+            terms=terms,
+            chosen=chosen,
+            farthest=max(found),
+            quantiles=quantiles,
+        )
+
+    @property
+    def title(self) -> str:
+        return "median prediction"
+
+    @property
+    def typical(self) -> Floats:
+        return self.quantiles[:, len(LEVELS) // 2]
+
+    @property
+    def pair(self) -> tuple[int, int]:
+        return self.farthest[1:]
+
+    @property
+    def gap(self) -> float:
+        return self.farthest[0]
+
+    @property
+    def gap_at_most(self) -> float:
+        return min(self.gap + self._largest_two(self.slack)[0], 1.0)
+
+    @property
+    def allowance(self) -> float:
+        # A curve has only so many knots, and each is the mean of several rows.
+        known = self.sizes[np.isfinite(self.sizes)]
+        return 0.005 + 10 / float(known.min(initial=np.inf))
+
+    @property
+    def radii(self) -> Floats:
+        # The inequality covers every value at once, so it holds for any rising curve.
+        return bounds.dkw_radius(self.sizes, self.miss) + self.slack
+
+    @property
+    def widest(self) -> Pair | None:
+        if not self.has_bound:
+            return None
+        margin, j, k = self._largest_two(self.radii)
+        return min(self.gap + margin, 1.0), j, k
+
+    @property
+    def narrowest(self) -> Pair:
+        j, k = self.pair
+        return float(np.fmax(self.gap - self.radii[[j, k]].sum(), 0)), j, k
+
+    def certain_excess(self, errors: Floats, min_ratio: float) -> Pair:
+        j, k = self.pair
+        margin = np.hypot(self.radii, errors)[[j, k]].sum()
+        return float(self.gap - margin - self.allowance), j, k
+
+    def in_words(self, group: int) -> str:
+        return f"each share known to ±{self.radii[group]:.4g}"
+
+    def _largest_two(self, values: Floats) -> Pair:
+        return self.widest_gap(-values, values)
+
+
+def _farthest(values: Floats, codes: Ints, shares: Floats, reached: Floats) -> Pair:
+    """Returns the largest distance among sorted points, given each group's share up to each."""
+    # Values that differ by rounding alone are one value.
+    cuts = np.flatnonzero(np.diff(values) > 1e-12 * abs(values).max())
+    if not len(cuts):
+        return 0.0, int(codes[0]), int(codes[-1])
+    # Just after a point, the highest group is one that has already had a point. The lowest is one
+    # that still has a point to come, and it stands where it will just before that point.
+    waiting = reached - shares
+    highest, lowest = np.maximum.accumulate(reached), np.minimum.accumulate(waiting[::-1])[::-1]
+    distances = highest[cuts] - lowest[cuts + 1]
+    cut = int(cuts[distances.argmax()]) + 1
+    top, bottom = codes[reached[:cut].argmax()], codes[cut + waiting[cut:].argmin()]
+    return min(max(float(distances.max()), 0.0), 1.0), int(top), int(bottom)
 
 
 def compare(

@@ -4,7 +4,7 @@ import pytest
 import rto_tf
 from rto_tf.buckets.row_buckets import RowBuckets
 from rto_tf.policy import fitter as fitting
-from rto_tf.solvers.roots import bracket_root
+from rto_tf.solvers.search import bracket_root
 from tests.support import qp
 from tests.support.data import score_file
 from tests.support.problems import biased_rows, group_rates, random_rows
