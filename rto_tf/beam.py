@@ -145,8 +145,7 @@ class _SketchFn(beam.CombineFn):
         if not isinstance(row, Mapping):
             raise InputError(
                 "Each element must be a dict, a beam.Row, a named tuple, or an Arrow RecordBatch "
-                "or Table; got {element!r}.",
-                element=element,
+                "or Table; got {element!r}."
             )
         self._require_columns(row)
         partial.waiting.append(tuple(row[name] for name in self._names))
@@ -178,7 +177,6 @@ class _SketchFn(beam.CombineFn):
                 "An element has no column {absent!l}; it has {present!l}. Check "
                 "{@group_features}, {@score}, {@label} and {@weight}; a missing group is None.",
                 absent=absent,
-                present=present,
             )
 
     def _update(self, sketch: Sketch, columns: Mapping[Any, Any]) -> None:
@@ -205,7 +203,6 @@ def one_value_a_row(name: str, column: Any) -> Any:
         raise InputError(
             "The column {name!r} must hold one value per row, but a row has {count}. Pick the one "
             "that counts.",
-            name=name,
             count=lengths.max(),
         )
     return column.flatten().take(pa.array(lengths.cumsum() - 1, mask=lengths == 0))

@@ -83,7 +83,6 @@ def run_audits(
             "No example in the split {split!l} has a value for {@key_feature} {key!r}, so people "
             "cannot be told apart. Check its spelling, or leave it out.",
             split=held_out.splits,
-            key=key,
         )
     usual = dataclasses.replace(held_out, splits=["eval"])
     if not evaluated and usual.exist and _differ_beyond_chance(scored.sample, fitted):
@@ -144,8 +143,7 @@ def _check_reproduced(again: Sample, fitted: Sample, preprocessed: Message | Non
     if "labels" in apart and apart["labels"].max() > 1e-3:
         raise InputError(
             "The Evaluator's labels are not those that its examples hold, so the held-out rows "
-            "would be judged on other labels than the fit had. {remedy} Or leave {@examples} out.",
-            remedy=remedy,
+            "would be judged on other labels than the fit had. {remedy} Or leave {@examples} out."
         )
 
 

@@ -71,8 +71,7 @@ def read_baseline(model: Artifact | None, holder: Artifact | None) -> Baseline |
         if not found:
             raise InputError(
                 "The baseline's exported model is no longer at {folder}. Restore it, or leave "
-                "{@baseline_policy} out for one run.",
-                folder=folder,
+                "{@baseline_policy} out for one run."
             )
     else:
         raise InputError("{@baseline_policy} is another component's blessing. " + _RESOLVE)

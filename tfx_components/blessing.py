@@ -31,7 +31,6 @@ def faults_of_base(blessing: Artifact | None, model: Artifact) -> dict[str, Limi
         raise InputError(
             "{@model_blessing} is of another model: {blessed_model}, not {uri}. Pass "
             'model_blessing=evaluator.outputs["blessing"], from the Evaluator of this model.',
-            blessed_model=blessed_model,
             uri=model.uri,
         )
     if not blessing.has_custom_property(constants.ARTIFACT_PROPERTY_BLESSED_KEY):
@@ -57,9 +56,7 @@ def faults_of_export(audits: Audits, served: str, evaluated: str) -> dict[str, L
         return {}
     message = Message(
         "The Evaluator ran the signature {evaluated!r}, and nothing shows that {served!r} gives "
-        "the same scores. Pass {@examples}, or evaluate {served!r}.",
-        evaluated=evaluated,
-        served=served,
+        "the same scores. Pass {@examples}, or evaluate {served!r}."
     )
     return {"export": Limit(status="undecided", message=message)}
 
@@ -137,11 +134,11 @@ def write_blessing(
 def _figures(audit: Audit, split: str) -> Message:
     rows = Message("not held-out, but from the rows that the policy was fitted on")
     if audit.held_out:
-        rows = Message("held-out, from the split {split!r}", split=split)
+        rows = Message("held-out, from the split {split!r}")
     bound = Message("no upper bound")
     if audit.gap_bound is not None:
-        bound = Message("upper bound {audit.gap_bound:.4g}", audit=audit)
-    cost = Message("mean squared error changes by {audit.error_increase:+.4g}", audit=audit)
+        bound = Message("upper bound {audit.gap_bound:.4g}")
+    cost = Message("mean squared error changes by {audit.error_increase:+.4g}")
     if audit.accuracy is not None:
         template = "accuracy {audit.accuracy_before:.4f} before, {audit.accuracy:.4f} after"
         cost = Message(template, audit=audit)
@@ -149,7 +146,6 @@ def _figures(audit: Audit, split: str) -> Message:
         "The figures are {rows}: gap {audit.gap_before:.4g} before, {audit.gap:.4g} after "
         "({bound}); {cost}.",
         rows=rows,
-        audit=audit,
         bound=bound,
         cost=cost,
     )

@@ -260,8 +260,7 @@ def _check_fit_split(split: Any, held_out: Any, has_rows: bool) -> None:
     if not (spec.is_deferred(split) or (isinstance(split, str) and split)) or split == held_out:
         raise InputError(
             "{@fit_split} must name a split other than {@examples_split}, which is held out; got "
-            "{split!r}. If no split is left to hold out, pass {@examples_split=}None.",
-            split=split,
+            "{split!r}. If no split is left to hold out, pass {@examples_split=}None."
         )
 
 
@@ -269,6 +268,5 @@ def _check_split_is_unseen(split: Any, evaluated: list[str]) -> None:
     if isinstance(split, str) and split in evaluated:
         raise InputError(
             "{@examples_split} is {split!r}, which the Evaluator reads, so its rows are not held "
-            "out. Give ExampleGen another split and pass that, or leave {@examples} out.",
-            split=split,
+            "out. Give ExampleGen another split and pass that, or leave {@examples} out."
         )

@@ -75,8 +75,7 @@ def with_rto_histograms(
     if two_columns and (scale.domain != PROBABILITY_RANGE or 2 not in scale.widths):
         raise InputError(
             '{@two_columns} needs {@score_type:probability}, not "{score_type}": the Evaluator '
-            "cannot take the difference of two columns. Give the model a one-column output.",
-            score_type=score_type,
+            "cannot take the difference of two columns. Give the model a one-column output."
         )
     if two_columns and score_column is not None:
         raise InputError(
@@ -134,8 +133,7 @@ def feature_names(group_features: Sequence[str]) -> tuple[str, ...]:
     names = read_feature_names(group_features)
     if not names:
         raise InputError(
-            '{@group_features} must name a feature, such as ["sex"]; got {group_features!r}.',
-            group_features=group_features,
+            '{@group_features} must name a feature, such as ["sex"]; got {group_features!r}.'
         )
     return names
 

@@ -73,8 +73,7 @@ def read_evaluation(
     if overall is None:
         raise InputError(
             "The evaluation has no overall slice, so rows with no group cannot be counted. Give "
-            "the Evaluator {line}, or add tfma.SlicingSpec() to its `slicing_specs`.",
-            line=line,
+            "the Evaluator {line}, or add tfma.SlicingSpec() to its `slicing_specs`."
         )
     with _readable(folder):
         if lost := [s.name for s in [*slices, overall] if plot not in s.plots]:
@@ -98,9 +97,7 @@ def _readable(folder: str) -> Iterator[None]:
     except (tf.errors.OpError, json_format.Error, message.Error, ValueError) as error:
         raise InputError(
             "{@evaluation} at {folder} is incomplete or damaged: {error}. Pass "
-            'evaluator.outputs["evaluation"], and run the Evaluator again.',
-            folder=folder,
-            error=error,
+            'evaluator.outputs["evaluation"], and run the Evaluator again.'
         ) from error
 
 
@@ -115,7 +112,6 @@ def _candidate(run: config_pb2.EvalRun, model_path: str) -> tfma.ModelSpec:
         'scores only. Pass model=trainer.outputs["model"], the same channel, to the Evaluator and '
         "to this component.",
         paths=", ".join(paths) or "none",
-        model_path=model_path,
     )
 
 
@@ -132,7 +128,6 @@ def _check_config(config: tfma.EvalConfig, line: ConfigLine) -> None:
             "{sliced}. Check the spelling. Give the Evaluator {line}.",
             features=[*line.features],
             sliced=listing(sliced) or "no feature",
-            line=line,
         )
     if {"plots", "metrics"} & set(config.options.disabled_outputs.values):
         raise InputError(
@@ -148,7 +143,6 @@ def _check_slices(slices: list[Slice], config: tfma.EvalConfig, line: ConfigLine
             "spelling against the examples, here and in {line}.",
             features=line.features,
             them="that feature" if len(line.features) == 1 else "all of those features",
-            line=line,
         )
     if hidden := [found.name for found in slices if found.hidden]:
         raise InputError(
@@ -178,7 +172,6 @@ def _choose_plot(
             "The evaluation has no histogram of scores (CalibrationPlot){of}. Give the Evaluator "
             "{line}.",
             of="" if column is None else f" for column {column}",
-            line=line,
         )
     ours = [key for key in fitting if key.name == eval_config.HISTOGRAM]
     keys = [key for key in fitting if key.output in wanted] or ours or fitting

@@ -148,8 +148,7 @@ def _rows_to_sample(inputs: Mapping[str, list[Artifact]], split: str) -> Rows:
     if not rows.examples or not rows.exist:
         raise InputError(
             "There are no examples in the split {split!r}. Pass {@examples}, and as {@fit_split} a "
-            "split of them that the Trainer did not train on.",
-            split=split,
+            "split of them that the Trainer did not train on."
         )
     return rows
 

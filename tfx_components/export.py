@@ -118,9 +118,7 @@ def _score_outputs(
                 raise InputError(
                     "{@score_output} is {given!r}, but the evaluation is of the output "
                     "{evaluated!r}. Leave {@score_output} out, or give the Evaluator "
-                    "with_rto_histograms(..., output_name={given!r}).",
-                    given=given,
-                    evaluated=evaluated,
+                    "with_rto_histograms(..., output_name={given!r})."
                 )
             chosen[signature] = evaluated
     return {signature: output for signature, output in chosen.items() if output}
@@ -137,9 +135,7 @@ def _preprocessed_group(source: Source, evaluation: Evaluation, policy: Policy) 
             found = Message(
                 "The Evaluator sliced on the {feature!r} that the signature {name!r} returns, but "
                 "the exported model reads groups from the raw examples. Group by a raw feature, "
-                "and give its transformed form another name.",
-                feature=feature,
-                name=name,
+                "and give its transformed form another name."
             )
             parsed = example_inputs(source.graph, definition).values()
             raw_dtypes = [features[feature].dtype for features in parsed if feature in features]
@@ -163,8 +159,6 @@ def evaluated_output(source: Source, evaluation: Evaluation) -> str | None:
             "The output {name!r} has shape {shape}, and the histogram pools its columns. If they "
             "are two class probabilities, give the Evaluator with_rto_histograms(..., "
             "two_columns=True). If they are separate scores, pass {@score_column} there and here, "
-            "and for a softmax {@score_type:multiclass}.",
-            name=name,
-            shape=shape,
+            "and for a softmax {@score_type:multiclass}."
         )
     return name

@@ -110,8 +110,6 @@ class SliceReader:
                 "model's output is not one score per row. If it is two class probabilities, give "
                 "the Evaluator {line}.",
                 name=found.name,
-                total=total,
-                rows=rows,
                 line=self.line.replace(two_columns=True),
             )
         return np.array([round(total), total])
@@ -147,7 +145,6 @@ def _encoded(slices: list[Slice], features: tuple[str, ...], regrouping: Regroup
     except InputError as error:
         raise InputError(
             "The Evaluator's slices on {@group_features} {features!l} make no groups. {error}",
-            features=features,
             error=error,
         ) from None
 
@@ -179,11 +176,7 @@ def _check_plot(plot: Plot, scale: Scale, group: str, line: ConfigLine) -> None:
             "{line}.",
             ends=scale.domain,
             kind=scale.name,
-            group=group,
-            least=least,
-            most=most,
             advice=scale.advice(least, most),
-            line=line,
         )
     needs_another_range = scale.usual_range not in (None, PROBABILITY_RANGE)
     if needs_another_range and (plot.left, plot.right) == PROBABILITY_RANGE:
@@ -191,13 +184,11 @@ def _check_plot(plot: Plot, scale: Scale, group: str, line: ConfigLine) -> None:
             "The histogram covers [0, 1], as for probabilities, so with {@score_type:{kind}} the "
             "scores pile into its overflow buckets. Give the Evaluator {line}.",
             kind=scale.name,
-            line=line,
         )
     if scale.decides and (abs(plot.labels - 0.5) > 0.5 + ROUNDING).any():
         raise InputError(
             "Labels must be 0 or 1, but buckets of {group} average from {least:.4g} to {most:.4g}. "
             "Point the ModelSpec's `label_key` at a 0/1 feature, or pass {@score_type:regression}.",
-            group=group,
             least=plot.labels.min(),
             most=plot.labels.max(),
         )
@@ -220,11 +211,7 @@ def _check_overflow(plot: Plot, scale: Scale, group: str, line: ConfigLine) -> N
         line = line.replace(score_range=tuple(round(float(end), digits) for end in ends))
     message = Message(
         "{share:.2%} of the scores of {group} lie in the overflow buckets, outside the histogram's "
-        "range [{plot.left:g}, {plot.right:g}]. Widen it: give the Evaluator {line}.",
-        share=share,
-        group=group,
-        plot=plot,
-        line=line,
+        "range [{plot.left:g}, {plot.right:g}]. Widen it: give the Evaluator {line}."
     )
     if share > MOST_OVERFLOW:
         raise InputError(message)

@@ -344,9 +344,7 @@ def _one_number_per_row(what: str, values: Any, rows: int) -> np.ndarray:
     if not is_numeric or values.shape not in ((rows,), (rows, 1), (rows, 2)):
         raise InputError(
             "Each held-out example needs one numeric {what}, under the key that the evaluation's "
-            "ModelSpec names; got {values!r}. Fill it in, or leave {@examples} out.",
-            what=what,
-            values=values,
+            "ModelSpec names; got {values!r}. Fill it in, or leave {@examples} out."
         )
     return values.reshape(rows, -1)[:, -1].astype(np.float64)
 

@@ -79,9 +79,7 @@ def read_slices(
     unplotted = set(slices)
     for values, record in _records(folder, "plots", PlotsForSlice, features):
         if values not in unplotted:
-            raise InputError(
-                "its metrics and its plots disagree on the slice {values!r}", values=values
-            )
+            raise InputError("its metrics and its plots disagree on the slice {values!r}")
         unplotted.remove(values)
         for entry in record.plot_keys_and_values:
             key, has_buckets = entry.key, entry.value.HasField("calibration_histogram_buckets")
@@ -103,7 +101,7 @@ def _records(
     pattern = re.compile(rf"{stem}-\d+-of-(\d+)\.tfrecord")
     shards = [match for name in tf.io.gfile.listdir(folder) if (match := pattern.fullmatch(name))]
     if {int(shard[1]) for shard in shards} != {len(shards)}:
-        raise InputError("some of its files {stem}-*.tfrecord are missing", stem=stem)
+        raise InputError("some of its files {stem}-*.tfrecord are missing")
     for shard in shards:
         for serialized in tf.compat.v1.io.tf_record_iterator(os.path.join(folder, shard[0])):
             record = kind.FromString(serialized)

@@ -101,7 +101,7 @@ def to_properties(options: Mapping[str, Any]) -> dict[str, Any]:
         values["cutoffs"] = list(map(float, values.pop("cutoff")))
     for name, value in options.items():
         if _PARAMETERS.get(name) in _AS_JSON and is_deferred(value):
-            raise InputError("{name!a} cannot be a runtime parameter. Give its value.", name=name)
+            raise InputError("{name!a} cannot be a runtime parameter. Give its value.")
         if name in _RANGES:
             values.update(zip(_RANGES[name], values.pop(name), strict=True))
         elif name == "outcome_names":

@@ -91,7 +91,6 @@ def schema_traffic(folder: str) -> Traffic:
             "{@schema} must be a folder with one file, but {uri} holds {names!l}. Pass the output "
             "of SchemaGen or ImportSchemaGen.",
             uri=folder,
-            names=names,
         )
     features = io_utils.SchemaReader().read(os.path.join(folder, names[0])).feature
     dtypes = {f.name: {_SCHEMA_TYPES[f.type]} for f in features if f.type in _SCHEMA_TYPES}

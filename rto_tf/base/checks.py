@@ -14,18 +14,13 @@ def check_choice(name: str, value: Any, choices: Any) -> None:
     """Refuses a value that is not among `choices`: a Literal type, or a collection of words."""
     choices = get_args(choices) or tuple(choices)
     if not isinstance(value, str) or value not in choices:
-        raise InputError(
-            "{name!a} must be one of {choices!l}; got {value!r}.",
-            name=name,
-            choices=choices,
-            value=value,
-        )
+        raise InputError("{name!a} must be one of {choices!l}; got {value!r}.")
 
 
 def check_number(name: str, value: Any) -> float:
     """Returns a finite number as a float."""
     if not _is_number(value) or not abs(value) < 1e300:
-        raise InputError("{name!a} must be a finite number; got {value!r}.", name=name, value=value)
+        raise InputError("{name!a} must be a finite number; got {value!r}.")
     return float(value)
 
 
@@ -34,11 +29,7 @@ def check_whole(name: str, value: Any, least: int, most: int) -> int:
     is_whole = _is_number(value) and isinstance(value, numbers.Integral)
     if not is_whole or not least <= int(value) <= most:
         raise InputError(
-            "{name!a} must be a whole number from {least:,} to {most:,}; got {value!r}.",
-            name=name,
-            least=least,
-            most=most,
-            value=value,
+            "{name!a} must be a whole number from {least:,} to {most:,}; got {value!r}."
         )
     return int(value)
 
@@ -46,7 +37,7 @@ def check_whole(name: str, value: Any, least: int, most: int) -> int:
 def check_flag(name: str, value: Any) -> bool:
     """Returns True or False. Text such as "false" would count as true, so it is refused."""
     if not isinstance(value, numbers.Number | np.bool_) or value not in (True, False):
-        raise InputError("{name!a} must be True or False; got {value!r}.", name=name, value=value)
+        raise InputError("{name!a} must be True or False; got {value!r}.")
     return bool(value)
 
 
@@ -60,8 +51,7 @@ def check_confidence(value: Any) -> float:
     confidence = check_number("confidence", value)
     if not 0 < confidence < 1:
         raise InputError(
-            "{@confidence} must lie strictly between 0 and 1, such as 0.95; got {value}.",
-            value=value,
+            "{@confidence} must lie strictly between 0 and 1, such as 0.95; got {value}."
         )
     return confidence
 
@@ -70,17 +60,13 @@ def check_range(name: str, value: Any, *, open_ends: bool = False) -> tuple[floa
     """Returns (low, high). With `open_ends`, an end that is None or infinite is infinite."""
     is_sequence = isinstance(value, Sequence) or getattr(value, "ndim", 0) == 1
     if isinstance(value, str | bytes) or not is_sequence or len(value) != 2:
-        raise InputError(
-            "{name!a} must be a pair (low, high); got {value!r}.", name=name, value=value
-        )
+        raise InputError("{name!a} must be a pair (low, high); got {value!r}.")
     low, high = (
         infinity if open_ends and end in (None, infinity) else check_number(name, end)
         for end, infinity in zip(value, (-math.inf, math.inf), strict=True)
     )
     if low >= high:
-        raise InputError(
-            "{name!a} must be (low, high) with low < high; got {value!r}.", name=name, value=value
-        )
+        raise InputError("{name!a} must be (low, high) with low < high; got {value!r}.")
     return low, high
 
 

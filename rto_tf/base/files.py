@@ -79,7 +79,7 @@ def write_bytes(path: PathLike, content: bytes) -> None:
             draft.write_bytes(content)
         return
     if is_folder(path):
-        raise InputError("{@path} must name a file; {path!r} is a folder.", path=path)
+        raise InputError("{@path} must name a file; {path!r} is a folder.")
     folder = os.fspath(path).rpartition("/")[0]
     upload = join(folder, f".{uuid.uuid4().hex[:12]}-partial")
     with _file_system_of(path) as gfile:
@@ -109,8 +109,6 @@ def _check_size(path: PathLike, size: int, limit: int) -> None:
             "{path} holds {size:,} bytes, over the limit of {limit:,} for this kind of file. "
             "Check that it is the right one.",
             path=os.fspath(path),
-            size=size,
-            limit=limit,
         )
 
 
@@ -123,9 +121,7 @@ def _file_system_of(url: PathLike) -> Iterator[Any]:
     if scheme not in tf.io.gfile.get_registered_schemes():
         raise InputError(
             "TensorFlow has no file system for {url!r}. Pass the path of a local, regular file, "
-            "or first import a package that adds {scheme}://, such as tensorflow_io.",
-            url=url,
-            scheme=scheme,
+            "or first import a package that adds {scheme}://, such as tensorflow_io."
         )
     try:
         yield tf.io.gfile
@@ -152,16 +148,14 @@ def read_header(text: str | bytes, kind: str, version: int) -> dict[str, Any]:
         text = text.removeprefix("\ufeff")
     header = json.loads(text, object_pairs_hook=_without_repeats)
     if not isinstance(header, dict) or header.get("format") != kind:
-        raise InputError('its "format" is not "{kind}"', kind=kind)
+        raise InputError('its "format" is not "{kind}"')
     found = header.get("format_version")
     if type(found) is not int or found < 1:
-        raise InputError('its "format_version" is {found!r}', found=found)
+        raise InputError('its "format_version" is {found!r}')
     if found > version:
         raise NewerFormatError(
             "has format version {found!r}, which is newer than version {version}, the latest that "
-            "this release reads. Upgrade rto-tf.",
-            found=found,
-            version=version,
+            "this release reads. Upgrade rto-tf."
         )
     return header
 
@@ -172,15 +166,11 @@ def parsing(source: str, kind: str, remedy: str) -> Iterator[None]:
     try:
         yield
     except NewerFormatError as error:
-        raise NewerFormatError("{source} {error}", source=source, error=error) from None
+        raise NewerFormatError("{source} {error}", error=error) from None
     except (ValueError, TypeError, LookupError, RecursionError, OverflowError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else _InFields().text_of(error)
         raise InputError(
-            "{source} is damaged, or is no {kind}: {cause}. {remedy}",
-            source=source,
-            kind=kind,
-            cause=cause.rstrip("."),
-            remedy=remedy,
+            "{source} is damaged, or is no {kind}: {cause}. {remedy}", cause=cause.rstrip(".")
         ) from None
 
 

@@ -1,7 +1,12 @@
 """Errors and warnings. Each keeps its facts as fields, and each surface words them for its users.
 
-A message is a `str.format` template with its fields. A user's text is always a field, so nothing
-in it is ever taken for markup. Besides the usual syntax, a template may hold:
+A message is a `str.format` template that reads like an f-string: a name in it stands for the
+keyword argument of that name, or else for the caller's local variable.
+
+    raise InputError("{name!a} must be 0 or more; got {value!r}.")
+
+Unlike an f-string it keeps those values apart from the words. So a user's text is never taken for
+markup, and code can read `error.fields["value"]`. Besides the usual syntax, a template may hold:
 
     {value!r}            the value's repr, cut to a readable length
     {values!l}           the first few of a list, and a count of the rest ({values!L}: up to 30)
@@ -15,11 +20,15 @@ A field may itself be a message, or an error that holds one.
 
 import contextlib
 import contextvars
+import functools
 import inspect
+import re
 import reprlib
 import string
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import FrameType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -27,6 +36,8 @@ import numpy as np
 from rto_tf.base.types import Bools
 
 T = TypeVar("T")
+
+_OUR_PACKAGES = ("rto_tf.", "tfx_components.")
 
 # Each thread has its own, whereas the filters of `warnings` belong to the whole process.
 _SILENCED = contextvars.ContextVar[tuple[type, ...]]("silenced", default=())
@@ -78,7 +89,18 @@ class Message:
     """A template and its fields. `str` words it for Python."""
 
     def __init__(self, template: str, /, **fields: Any) -> None:
-        self.template, self.fields = template, fields
+        self.template = template
+        self.fields = fields
+        if absent := field_names(template) - fields.keys():
+            variables = _caller().f_locals
+            self.fields |= {name: variables[name] for name in sorted(absent)}
+
+    @property
+    def arguments(self) -> list[str]:
+        """The arguments that it names, in order."""
+        wording = _ArgumentsNamed()
+        wording.text_of(self)
+        return list(dict.fromkeys(wording.names))
 
     def __str__(self) -> str:
         return Wording().text_of(self)
@@ -87,19 +109,59 @@ class Message:
         return repr(str(self))
 
 
+class _ArgumentsNamed(Wording):
+    def __init__(self) -> None:
+        self.names: list[str] = []
+
+    def argument(self, name: str) -> str:
+        self.names.append(name)
+        return name
+
+    def setting(self, name: str, word: str = "") -> str:
+        return self.argument(name)
+
+
+@functools.lru_cache(maxsize=2048)
+def field_names(template: str) -> frozenset[str]:
+    """Returns the names whose values a template needs."""
+    names: set[str] = set()
+    for _, field, format_spec, _ in string.Formatter().parse(template):
+        if field and not field.startswith("@"):
+            names.add(re.split(r"[.\[]", field)[0])
+        names |= field_names(format_spec) if format_spec else set()
+    return frozenset(names)
+
+
+def _caller() -> FrameType:
+    """Returns the frame that called into this module."""
+    frame = sys._getframe()
+    while frame.f_globals is globals() and frame.f_back is not None:
+        frame = frame.f_back
+    return frame
+
+
 class _Holder(Exception):
-    """An error or a warning that holds a message, whose fields are its `fields`."""
+    """An error or a warning that holds a message.
+
+    Attributes:
+        fields: The values that the message shows, by name.
+        arguments: The arguments that it names, in order.
+    """
 
     def __init__(self, template: "str | Message", /, **fields: Any) -> None:
         if isinstance(template, Message):
             self.message = template
-        elif fields or "{@" in template:
+        elif fields or _caller().f_globals.get("__name__", "").startswith(_OUR_PACKAGES):
             self.message = Message(template, **fields)
         else:
             # Keras and Beam rebuild an error from its text, which is then no template.
             self.message = Message("{text}", text=template)
         self.fields = self.message.fields
         super().__init__(str(self.message))
+
+    @property
+    def arguments(self) -> list[str]:
+        return self.message.arguments
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A field may be a tensor or a graph, which cannot go from one process to another.

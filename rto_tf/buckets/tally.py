@@ -214,7 +214,6 @@ def regrouped(tally: Tally, regrouping: Regrouping) -> tuple[Tally, frozenset[tu
                 "{@sketch} holds {feature!r} in the bands {edges}, and no longer has its raw "
                 "values. Use the same {@regroup} and {@missing_values} throughout, or sketch the "
                 "rows again.",
-                feature=feature,
                 edges=list(bands.edges),
             )
     if not tally.groups:

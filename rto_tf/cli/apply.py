@@ -131,7 +131,7 @@ def _outputs(
             first = _describe_unknown(policy, scored, batch, int(np.argmin(known)))
             if policy.unknown_group == "error":
                 raise InputError(
-                    "{first} Correct the row, or fit with {@unknown_group:unadjusted}.", first=first
+                    "{first} Correct the row, or fit with {@unknown_group:unadjusted}."
                 )
         unknown += int(np.count_nonzero(~known))
         with silenced(UnknownGroupWarning):
@@ -149,9 +149,7 @@ def _outputs(
     if unknown:
         warn(
             "{first} {count:,} such row(s) were left unadjusted, with {prefix}_known_group false.",
-            first=first,
             count=unknown,
-            prefix=prefix,
         )
     if unkeyed:
         warn(
@@ -200,6 +198,6 @@ def _describe_unknown(policy: Policy, scored: Scored, batch: Batch, row: int) ->
     return Message(
         "{at}: the group {problem}. The policy knows {groups!l}.",
         at=scored.rows.table.at(batch.start + row),
-        problem=Message("{group!r} is not in the policy", group=group) if group else "is missing",
+        problem=Message("{group!r} is not in the policy") if group else "is missing",
         groups=policy.groups,
     )

@@ -23,8 +23,7 @@ def _text_encoding(name: str) -> str:
         "a".encode(name)
     except (LookupError, ValueError):
         raise InputError(
-            "{name!r} is not a text encoding. Try a name such as cp1251, cp1250 or shift_jis.",
-            name=name,
+            "{name!r} is not a text encoding. Try a name such as cp1251, cp1250 or shift_jis."
         ) from None
     return name
 
@@ -116,12 +115,7 @@ def pairs(values: Iterable[str], flag: str, form: str, by_last: bool = False) ->
     for value in values:
         name, _, setting = value.rpartition("=") if by_last else value.partition("=")
         if not name or not setting or name in found:
-            raise InputError(
-                "{flag} takes {form}, with each name once; got {value!r}.",
-                flag=flag,
-                form=form,
-                value=value,
-            )
+            raise InputError("{flag} takes {form}, with each name once; got {value!r}.")
         found[name] = setting
     return found
 
@@ -130,9 +124,7 @@ def check_distinct(output: Path | None, flag: str, *inputs: Path | None) -> None
     """Refuses to write over a file that the command reads."""
     if output and output.exists() and any(path and output.samefile(path) for path in inputs):
         raise InputError(
-            "{flag} {file} would replace an input of this command. Name a new file.",
-            flag=flag,
-            file=output,
+            "{flag} {file} would replace an input of this command. Name a new file.", file=output
         )
 
 
@@ -221,7 +213,6 @@ def regroup_of(bands: Iterable[str], merges: Iterable[str]) -> dict[str, Any]:
         if not (old and new) or column in banded or merged[column].setdefault(old, new) != new:
             raise InputError(
                 "--merge takes COLUMN=OLD:NEW, such as race=Asian:Other, once for each old value "
-                "and for no column that has --bands; got {merge!r}.",
-                merge=merge,
+                "and for no column that has --bands; got {merge!r}."
             )
     return {**banded, **merged}

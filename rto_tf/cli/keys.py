@@ -45,6 +45,5 @@ def check_keys(rows: Staged, column: Wanted) -> None:
             "{@keys} a column that has an id for each person.",
             file=rows.table.name,
             name=column.name,
-            distinct=distinct,
             count=keyed,
         )

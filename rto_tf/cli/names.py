@@ -117,7 +117,6 @@ def yes_or_no(rows: Staged, column: Wanted, positives: Sequence[str]) -> np.ndar
                 at=rows.at(name.first_row, column),
                 what=f"it holds {name.value!r}" if name.value else rows.table.no_value,
                 flag=column.flag,
-                noun=noun,
             )
         if value not in allowed:
             rule = Message(
@@ -131,7 +130,6 @@ def yes_or_no(rows: Staged, column: Wanted, positives: Sequence[str]) -> np.ndar
             raise InputError(
                 "{at}: the {noun} is {value!r}. {rule}; the column holds {values!l}.{remedy}",
                 at=rows.at(name.first_row, column),
-                noun=noun,
                 value=name.value,
                 rule=rule,
                 values=list(counts),
@@ -153,7 +151,6 @@ def class_values(rows: Staged, column: Wanted, classes: Sequence[str]) -> list[s
                 what=Message("it holds {cell!r}", cell=name.value)
                 if name.value
                 else rows.table.no_value,
-                classes=classes,
             )
         values.append("" if number is None else classes[number])
     return values
@@ -235,8 +232,6 @@ def _refuse_lookalikes(
                 "way, join them with --merge, or pass {@case_sensitive} if they are "
                 "different groups.",
                 at=rows.at(name.first_row, column),
-                value=value,
-                other=other,
                 where=where,
                 by=by,
             )

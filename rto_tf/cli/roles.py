@@ -134,8 +134,7 @@ class Roles:
         if named and len(named) < len(given):
             raise InputError(
                 "Give {@reference} as COLUMN=VALUE every time or never, and once for each column; "
-                "got {given!l}.",
-                given=given,
+                "got {given!l}."
             )
         return named or [value.strip() for value in given] or None
 
@@ -147,7 +146,6 @@ def check_score_count(columns: Sequence[str], options: Options, is_fitted: bool 
         if len(columns) > 1:
             raise InputError(
                 "{@scores} names {columns!l}, and {@score_type:{kind}} takes one column. {remedy}",
-                columns=columns,
                 kind=scale.name,
                 remedy=Message(
                     "Give the one that the policy was fitted for."
@@ -168,7 +166,6 @@ def check_score_count(columns: Sequence[str], options: Options, is_fitted: bool 
             classes=Message("the classes {names!l}", names=scale.names)
             if scale.names
             else "two or more classes",
-            columns=columns,
         )
     # Columns such as p_cat and p_dog show which class they hold. The longest name that fits wins.
     places = {fold(name): place for place, name in enumerate(scale.names)}
@@ -178,7 +175,6 @@ def check_score_count(columns: Sequence[str], options: Options, is_fitted: bool 
         raise InputError(
             "{@scores} names {columns!l}, but the classes are in the order {names!l}. Give the "
             "columns in that order.",
-            columns=columns,
             names=scale.names,
         )
 
@@ -196,8 +192,7 @@ def _features(reading: Reading, policy: Policy | None) -> dict[str, str]:
     if features and given and len(given) != len(features):
         raise InputError(
             "The policy's groups are by {features!l}. Give {@groups} once for each of those, or "
-            "not at all.",
-            features=features,
+            "not at all."
         )
     if not features or not given:
         return {name: name for name in features or given}

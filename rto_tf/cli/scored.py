@@ -211,7 +211,6 @@ class Scored:
             value=value,
             count=count,
             total=self.rows.count,
-            rule=rule,
         )
 
 

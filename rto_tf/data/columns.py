@@ -54,7 +54,6 @@ def named_columns(groups: Any, features: tuple[str, ...]) -> tuple[tuple[str, ..
             raise InputError(
                 "{@groups} must be a dict or a DataFrame with the columns {features!l}, as the "
                 "groups are a cross of them; got a {kind}.",
-                features=features,
                 kind=type(groups).__name__,
             )
         name = None if hasattr(groups, "op") else getattr(groups, "name", None)
@@ -67,12 +66,10 @@ def named_columns(groups: Any, features: tuple[str, ...]) -> tuple[tuple[str, ..
         raise InputError(
             "{@groups} has no column {absent}; it has {available!L}. Columns are matched by name.",
             absent=listing(absent) or "at all",
-            available=available,
         )
     if not all(map(is_name, features)) or len(set(features)) < len(features):
         raise InputError(
-            "The columns of {@groups} must have distinct names; got {features!l}. Rename them.",
-            features=features,
+            "The columns of {@groups} must have distinct names; got {features!l}. Rename them."
         )
     return features, [groups[available[name]] for name in features]
 
@@ -184,10 +181,7 @@ def _is_pandas_extension(values: Any) -> bool:
 def _refuse_shape(name: str, got: str) -> NoReturn:
     cross = " For a cross, pass a dict of named columns or a DataFrame." if name == "groups" else ""
     raise InputError(
-        "{name!a} must be one value per row, of shape (n,); got {got}.{cross}",
-        name=name,
-        got=got,
-        cross=cross,
+        "{name!a} must be one value per row, of shape (n,); got {got}.{cross}", cross=cross
     )
 
 
@@ -205,6 +199,4 @@ def check_aligned(*groups: ArrayLike, **columns: ArrayLike) -> None:
                 "is right, call `.sort_index()` on each; if the order is, pass `.to_numpy()`.",
                 first=first,
                 second=second,
-                one=one,
-                other=other,
             )

@@ -53,12 +53,7 @@ def check_group(name: str, group: Any, arity: int) -> None:
     is_cross = arity > 1 and isinstance(group, tuple) and len(group) == arity
     if not is_cross or not all(map(is_name, group)):
         kind = "text" if arity == 1 else f"a tuple of {arity} texts, one per group feature"
-        raise InputError(
-            "Each group in {name!a} must be {kind}; got {group!r}.",
-            name=name,
-            kind=kind,
-            group=group,
-        )
+        raise InputError("Each group in {name!a} must be {kind}; got {group!r}.", kind=kind)
 
 
 def read_feature_names(group_features: Any, argument: str = "group_features") -> tuple[str, ...]:
@@ -69,9 +64,7 @@ def read_feature_names(group_features: Any, argument: str = "group_features") ->
     names = (group_features,) if is_one else tuple(group_features)
     if not all(map(is_name, names)) or len(set(names)) < len(names):
         raise InputError(
-            '{argument!a} must be distinct names, such as ["sex", "race"]; got {group_features!r}.',
-            argument=argument,
-            group_features=group_features,
+            '{argument!a} must be distinct names, such as ["sex", "race"]; got {group_features!r}.'
         )
     return tuple(map(str, names))
 
@@ -94,7 +87,6 @@ def input_names(fitted: tuple[str, ...], arity: int | None, group_features: Any)
             "{@group_features} must give an input's name for each group feature ({needs}); got "
             "{given!l}.",
             needs=needs,
-            given=given,
         )
     return given
 
@@ -105,9 +97,7 @@ def check_within(within: tuple[str, ...], features: tuple[str, ...]) -> None:
         raise InputError(
             "{@within} names {within!l}, and the group features are {features!l}. Groups are "
             "compared inside each stratum, so {@groups} must hold both the strata and a protected "
-            "attribute, such as degree and sex, and {@within} must name the strata alone.",
-            within=within,
-            features=features,
+            "attribute, such as degree and sex, and {@within} must name the strata alone."
         )
 
 
@@ -141,9 +131,7 @@ def read_groups(
     if len(set(lengths)) > 1:
         raise InputError(
             "The columns of {@groups} differ in length: {features!l} have {lengths!l}. Pass one "
-            "value per row in each.",
-            features=features,
-            lengths=lengths,
+            "value per row in each."
         )
     codes, picks = columns[0].codes, [np.arange(len(columns[0].levels))]
     for column in columns[1:]:
@@ -180,9 +168,7 @@ def check_not_ids(groups: int, rows: float) -> None:
     if groups > 1000 and rows < 2 * groups:
         raise InputError(
             "{@groups} has {groups:,} distinct values in {rows:,.0f} rows, which looks like a "
-            "column of row ids. Pass the protected attribute, such as sex or region.",
-            groups=groups,
-            rows=rows,
+            "column of row ids. Pass the protected attribute, such as sex or region."
         )
     check_group_count(groups)
 
@@ -193,6 +179,5 @@ def check_group_count(groups: int) -> None:
         raise InputError(
             "{@groups} has {groups:,} distinct values, and the limit is {max_groups:,}. Merge "
             "small groups, or cross fewer features.",
-            groups=groups,
             max_groups=MAX_GROUPS,
         )

@@ -46,7 +46,6 @@ def _class_columns(shape: Sequence[int | None], scale: Scale) -> int:
         raise InputError(
             "{@scores} has {count:,} columns, and the limit is {most:,} classes. Pass a row for "
             "each person and a column for each class, and join rare classes.",
-            count=count,
             most=MOST_OUTCOMES,
         )
     if count < 2 or scale.count not in (0, count):
@@ -132,7 +131,6 @@ def read_labels(
         raise InputError(
             "{@positive_label} does not apply to {kind}; got {positive_label!r}. Leave it out.",
             kind="classes" if scale.vector else "regression",
-            positive_label=positive_label,
         )
     if scale.decides:
         values = _named_labels(labels, rows, scale, positive_label)
@@ -143,7 +141,6 @@ def read_labels(
             "{@labels} must be given for every row, but {missing:,} of {rows:,} are missing "
             "(first: row {first}). {remedy}",
             missing=np.count_nonzero(missing),
-            rows=rows,
             first=np.argmax(missing),
             remedy=SOME_LABELS if scale.decides else Message("Leave {@labels} out to fit."),
         )
@@ -163,17 +160,14 @@ def _named_labels(labels: ArrayLike, rows: int, scale: Scale, positive_label: An
         if not set(found) <= {"0", "1"}:
             raise InputError(
                 "{@labels} must be 0 or 1; got {found!l}. Recode them so that 1 is a yes, or pass "
-                "{@positive_label} where that is an argument.",
-                found=found,
+                "{@positive_label} where that is an argument."
             )
     else:
         positive = text_of("positive_label", positive_label)
         if len({*found, positive}) > 2:
             raise InputError(
                 "{@labels} must hold {@positive_label} ({positive_label!r}) and at most one other "
-                "value; got {found!l}. Check the spelling, or recode to 0 and 1.",
-                positive_label=positive_label,
-                found=found,
+                "value; got {found!l}. Check the spelling, or recode to 0 and 1."
             )
     values = [np.nan if text is None else float(text == positive) for text in texts]
     return np.array(values, dtype=np.float64)[column.codes]
@@ -184,10 +178,7 @@ def check_length(name: str, length: int, rows: int) -> None:
     if length != rows:
         raise InputError(
             "{name!a} has length {length:,}, but {@scores} has length {rows:,}. Pass one value "
-            "per row.",
-            name=name,
-            length=length,
-            rows=rows,
+            "per row."
         )
 
 
@@ -205,9 +196,7 @@ def read_numbers(name: str, values: ArrayLike) -> Floats:
     raise InputError(
         "{name!a} must be an array of real numbers ({cause}); got {values!r}. Convert it to "
         "floats first.",
-        name=name,
         cause=cause,
-        values=values,
     )
 
 
@@ -215,9 +204,7 @@ def _column(name: str, values: ArrayLike, rows: int, may_lack: bool = False) -> 
     array = read_numbers(name, values)
     if array.ndim == 0 or array.shape[1:] not in ((), (1,)):
         raise InputError(
-            "{name!a} must have shape (n,); got {shape}. Pass one value per row.",
-            name=name,
-            shape=array.shape,
+            "{name!a} must have shape (n,); got {shape}. Pass one value per row.", shape=array.shape
         )
     check_length(name, len(array), rows)
     _require_finite(
@@ -232,7 +219,6 @@ def _require_finite(name: str, values: Floats) -> None:
         raise InputError(
             "{name!a} must hold finite numbers, not NaN or infinity, but {offenders}. Drop those "
             "rows or fill them in.",
-            name=name,
             offenders=offenders(values, ~finite),
         )
 
@@ -250,16 +236,12 @@ def read_answers(name: str, column: ArrayLike, argument: str, positive: Any) -> 
     texts = [None if is_list and text and is_not_known(text, yeses) else text for text in texts]
     found = list(dict.fromkeys(filter(None, texts)))
     if is_list:
-        check_positives(Message("{name!a}", name=name), found, argument, yeses)
+        check_positives(Message("{name!a}"), found, argument, yeses)
     elif not yeses[0] or len({*found, *yeses}) > 2:
         raise InputError(
             "{name!a} must hold {argument!a} ({positive!r}) or one other value in every row; got "
             "{found!l}. Check the spelling. If all the other values are a no, pass a list of those "
-            "that mean yes.",
-            name=name,
-            argument=argument,
-            positive=positive,
-            found=found,
+            "that mean yes."
         )
     answers = [np.nan if text is None else text in yeses for text in texts]
     return np.array(answers, dtype=np.float64)[coded.codes]
@@ -280,19 +262,14 @@ def check_positives(
         raise InputError(
             "{argument!a} must name values of {column}, which holds {found!l}; got {yeses!l}. "
             "Check the spelling, and leave out a value that no row has.",
-            column=column,
-            argument=argument,
             yeses=list(yeses),
-            found=found,
         )
     looks = set(map(appearance, yeses))
     if alike := [text for text in noes if appearance(text) in looks]:
         raise InputError(
             "{column} holds {alike!l}, which would count as a no, and looks like one of "
             "{argument!a} ({yeses!l}). Name it too, or spell them one way.",
-            column=column,
             alike=alike,
-            argument=argument,
             yeses=list(yeses),
         )
 

@@ -22,8 +22,7 @@ def read_outcome_names(given: Any, several: bool, cutoffs: int) -> tuple[str, ..
     if not several:
         raise InputError(
             "{@outcome_names} names tiers or classes; got {given!r}. Pass a list as {@cutoff}, or "
-            "{@score_type:multiclass}, or leave it out.",
-            given=given,
+            "{@score_type:multiclass}, or leave it out."
         )
     is_list = isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping | Set)
     names = [text_of("outcome_names", name) for name in given] if is_list else []
@@ -32,14 +31,12 @@ def read_outcome_names(given: Any, several: bool, cutoffs: int) -> tuple[str, ..
             "{@outcome_names} must list from 2 to {most:,} different names, in the order of the "
             "outcomes; got {given!r}.",
             most=MOST_OUTCOMES,
-            given=given,
         )
     if cutoffs and len(names) != cutoffs + 1:
         raise InputError(
             "{@cutoff} makes {count} tiers, but {@outcome_names} has {names!l}. Name each tier, "
             "from the lowest scores to the highest.",
             count=cutoffs + 1,
-            names=names,
         )
     return tuple(map(str, names))
 
@@ -58,7 +55,6 @@ def classes_of(labels: Sequence[str], names: Sequence[str]) -> dict[str, int]:
             "{@labels} holds {strays!l}, and the classes are {names!l}{numbers}. Correct those "
             "labels, or name the columns of the scores with {@outcome_names}.",
             strays=strays,
-            names=names,
             numbers=f", or 0 to {len(names) - 1}" * by_number,
         )
     return known
@@ -69,8 +65,5 @@ def check_order(argument: str, found: Sequence[str], names: Sequence[str]) -> No
     if sorted(found) == sorted(names) and list(found) != list(names):
         raise InputError(
             "{argument!a} has the classes in the order {found!l}, and {@outcome_names} in the "
-            "order {names!l}. Put them in one order.",
-            argument=argument,
-            found=found,
-            names=names,
+            "order {names!l}. Put them in one order."
         )

@@ -98,7 +98,6 @@ class Bands:
             "{@regroup} puts {feature!r} into bands, so it must hold numbers; got {value!r}. "
             "Convert it to numbers, or merge its values by name in place of bands.",
             feature=self.feature,
-            value=value,
         )
 
 
@@ -122,8 +121,7 @@ class Regrouping(Mapping[str, Any]):
         if not isinstance(given, Mapping) or not all(map(is_name, given)):
             raise InputError(
                 "{@regroup} must map a feature's name to a list of band edges, or to a dict of new "
-                'names, such as {{"age": [25, 45], "race": {{"Asian": "Other"}}}}; got {given!r}.',
-                given=given,
+                'names, such as {{"age": [25, 45], "race": {{"Asian": "Other"}}}}; got {given!r}.'
             )
         self.bands: dict[str, Bands] = {}
         self.merges: dict[str, dict[str, str]] = {}
@@ -174,7 +172,6 @@ class Regrouping(Mapping[str, Any]):
                 "{@regroup} names {absent!l}, but the group features are {features!l}. Name only "
                 "features of {@groups}.",
                 absent=absent,
-                features=features,
             )
         return features
 
@@ -209,8 +206,7 @@ def read_missing_values(given: Any) -> tuple[str, ...]:
     if not isinstance(values, Iterable) or isinstance(values, Mapping):
         raise InputError(
             '{@missing_values} must be a list of group values, such as ["unknown", "?"], or [] to '
-            "keep every value as a group; got {given!r}.",
-            given=given,
+            "keep every value as a group; got {given!r}."
         )
     texts = (text_of("missing_values", value) for value in values)
     return tuple(dict.fromkeys(filter(None, texts)))
@@ -242,9 +238,7 @@ def _checked_edges(feature: str, given: Any) -> tuple[float, ...]:
             return edges
     raise InputError(
         "{@regroup} needs the band edges of {feature!r} as finite numbers in rising order, such as "
-        "[25, 45]; got {given!r}. The first and the last band are open, so leave the ends out.",
-        feature=feature,
-        given=given,
+        "[25, 45]; got {given!r}. The first and the last band are open, so leave the ends out."
     )
 
 
@@ -255,10 +249,7 @@ def _checked_merge(feature: str, given: Mapping[Any, Any]) -> dict[str, str]:
         if not old_name or not new_name or merge.setdefault(old_name, new_name) != new_name:
             raise InputError(
                 "{@regroup} must give each value of {feature!r} one new name, and neither may be "
-                "missing; got {old!r}: {new!r}. Fill in missing values before the fit.",
-                feature=feature,
-                old=old,
-                new=new,
+                "missing; got {old!r}: {new!r}. Fill in missing values before the fit."
             )
     if chained := [old for old, new in merge.items() if merge.get(new, new) != new]:
         raise InputError(
@@ -266,10 +257,9 @@ def _checked_merge(feature: str, given: Mapping[Any, Any]) -> dict[str, str]:
             "each value its final name.",
             old=chained[0],
             new=merge[chained[0]],
-            feature=feature,
         )
     if not merge:
-        raise InputError("{@regroup} has nothing for {feature!r}. Leave it out.", feature=feature)
+        raise InputError("{@regroup} has nothing for {feature!r}. Leave it out.")
     return dict(sorted(merge.items()))
 
 

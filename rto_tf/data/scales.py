@@ -134,8 +134,7 @@ class Scale(ABC):
         """Refuses tiers and classes, for work that needs one prediction per row."""
         if self.several:
             raise InputError(
-                "{work} does not take tiers or classes. Pass one {@cutoff}, and one score per row.",
-                work=work,
+                "{work} does not take tiers or classes. Pass one {@cutoff}, and one score per row."
             )
 
     @property
@@ -228,10 +227,7 @@ class Scale(ABC):
             raise InputError(
                 "{name!a} does not apply to {@score_type:{kind}}, {reason}; got {value!r}. "
                 "Leave {name!a} out.",
-                name=name,
                 kind=cls.name,
-                reason=reason,
-                value=value,
             )
 
 
@@ -251,8 +247,7 @@ class Classification(Scale):
         if gamma < 0:
             raise InputError(
                 "{@gamma} is the width of the ramp and must be 0 or more; got {gamma}. For a "
-                "plain cutoff, pass 0.",
-                gamma=gamma,
+                "plain cutoff, pass 0."
             )
         return gamma + 0.0
 
@@ -294,8 +289,7 @@ class Probability(WithCutoff):
             raise InputError(
                 "{@cutoff} must lie strictly between 0 and 1; got {cutoff}. Give it as a "
                 "probability, also for logits; for points, pass {@score_type:points} and "
-                "{@score_range}.",
-                cutoff=cutoff,
+                "{@score_range}."
             )
         domain = (-math.inf, math.inf) if cls.logistic else (0.0, 1.0)
         return cls(domain=domain, cutoff=cutoff, gain=2.0)
@@ -401,10 +395,7 @@ class Points(WithCutoff):
             raise InputError(
                 "{@cutoff} must lie strictly inside {@score_range}, between {low:g} and {high:g}; "
                 "got {cutoff:g}. Give it in points. The model says yes above it, so for 5 or more "
-                "pass 4.5.",
-                low=low,
-                high=high,
-                cutoff=cutoff,
+                "pass 4.5."
             )
         return cls(domain=(low, high), cutoff=cutoff, gain=2 / (high - low))
 
@@ -523,7 +514,6 @@ def scale_for(
             "{@score_range} is for {@score_type:points}, not {@score_type:{kind}}; got "
             "{score_range!r}. Pass that type, or leave {@score_range} out.",
             kind=score_type,
-            score_range=score_range,
         )
     is_list = isinstance(cutoff, Sequence) or getattr(cutoff, "ndim", 0) == 1
     if is_list and issubclass(kind, WithCutoff) and not isinstance(cutoff, str | bytes):
@@ -548,8 +538,7 @@ def _tiers(cuts: Sequence[Scale]) -> Scale:
     if any(low >= high for low, high in itertools.pairwise(cutoffs)):
         raise InputError(
             "{@cutoff} must rise from each cutoff to the next; got {cutoffs!l}. Give each one "
-            "once, from the lowest to the highest, also where low scores are favourable.",
-            cutoffs=cutoffs,
+            "once, from the lowest to the highest, also where low scores are favourable."
         )
     return dataclasses.replace(cuts[0], cutoff=math.inf, cutoffs=cutoffs)
 

@@ -27,9 +27,7 @@ def text_of(name: str, value: Any) -> str | None:
             return value.decode() or None
     except UnicodeError:
         raise InputError(
-            "{name!a} holds {value!r}, which is not valid UTF-8 text. Decode it first.",
-            name=name,
-            value=value,
+            "{name!a} holds {value!r}, which is not valid UTF-8 text. Decode it first."
         ) from None
     if isinstance(value, numbers.Integral | np.bool_):
         return str(int(value))
@@ -45,10 +43,7 @@ def text_of(name: str, value: Any) -> str | None:
     if isinstance(value, tuple):
         remedy = Message("For a cross, pass a dict of named columns or a DataFrame.")
     raise InputError(
-        "{name!a} must hold text, whole numbers or booleans; got {value!r}. {remedy}",
-        name=name,
-        value=value,
-        remedy=remedy,
+        "{name!a} must hold text, whole numbers or booleans; got {value!r}. {remedy}", remedy=remedy
     )
 
 

@@ -40,7 +40,6 @@ def shaped_like(name: str, column: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
             raise InputError(
                 "{name!a} must have shape (n,) or (n, 1), with a row for each score; got {shape} "
                 "for scores of shape {scores}.",
-                name=name,
                 shape=column.shape,
                 scores=scores.shape,
             )
@@ -74,7 +73,7 @@ def require_known(known: tf.Tensor, text: tf.Tensor) -> list[tf.Operation]:
             group_of([part.decode(errors="replace") for part in value.split(SEPARATOR)])
             for value in dict.fromkeys(unknown.numpy().tolist())
         ]
-        raise InputError("{message}: {groups!l}.", message=message, groups=groups)
+        raise InputError("{message}: {groups!l}.", groups=groups)
     return []
 
 

@@ -75,8 +75,7 @@ def batch_to_adapt(given: Batch) -> Batch:
     if not isinstance(spec, tuple) or not 2 <= len(spec) <= 4:
         raise InputError(
             "A dataset must yield (scores, groups), (scores, groups, sample_weight) or (scores, "
-            "groups, sample_weight, labels); this one yields {spec!r}.",
-            spec=spec,
+            "groups, sample_weight, labels); this one yields {spec!r}."
         )
     if dataset.cardinality() == tf.data.INFINITE_CARDINALITY:
         raise InputError("The dataset repeats without end. Pass it without `.repeat()`.")

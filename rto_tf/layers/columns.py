@@ -32,7 +32,6 @@ def value_tensor(name: str, values: Any, bands: Bands | None = None) -> Any:
         raise InputError(
             "{name!a} must have one value per row; got a {kind}. Make it dense first, with "
             '"" for a missing value.',
-            name=name,
             kind=type(values).__name__,
         )
     if is_tensor(values):
@@ -61,7 +60,6 @@ def group_columns(groups: Any, features: tuple[str, ...], arity: int | None) -> 
         raise InputError(
             "{@groups} must have {arity} column(s), one for each of the layer's group features "
             "{features}; got {count}. For a cross, pass a dict of named columns.",
-            arity=arity,
             features=shown(features) if features else "(unnamed)",
             count=len(columns),
         )

@@ -28,7 +28,6 @@ def arguments_in(config: dict[str, Any]) -> dict[str, Any]:
         raise InputError(
             "The model was saved in rto-tf's format version {version!r}, and this release reads "
             "up to version {latest}. Upgrade rto-tf.",
-            version=version,
             latest=VERSION,
         )
     # Version 2 holds what version 1 lacks as one text.

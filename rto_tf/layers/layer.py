@@ -320,7 +320,7 @@ class RTOLayer(keras.layers.Layer):
             self._write(self._unfitted())
             rule, fault = self._descend(sample, self._seed, max_epochs, verbose)
             if fault:
-                warn("{fault} Raise {@max_epochs}, or pass {@solver:exact}.", fault=fault)
+                warn("{fault} Raise {@max_epochs}, or pass {@solver:exact}.")
             policy = policy_from(rule, sample, self._options)
         self._write(weights.of_policy(policy, self._vocabulary))
 
@@ -451,9 +451,7 @@ class RTOLayer(keras.layers.Layer):
         """Returns h for `inputs`, the pair (scores, groups)."""
         if not isinstance(inputs, list | tuple) or len(inputs) != 2:
             refuse_keras2(inputs)
-            raise InputError(
-                "`inputs` must be the pair (scores, groups); got {inputs!r}.", inputs=inputs
-            )
+            raise InputError("`inputs` must be the pair (scores, groups); got {inputs!r}.")
         scores, parts = self._tensors(*inputs)
         if isinstance(scores, keras.KerasTensor):
             self.count_classes(scores.shape)

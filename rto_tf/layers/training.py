@@ -91,7 +91,6 @@ def shortfall(rule: Rule, sample: Sample, options: Options, converged: bool) -> 
     return Message(
         "SGD did not converge: the gap is {gap:.3g} for {@epsilon=}{epsilon:g}, and the remaining "
         "error in the rate of group {group!r} is {error:.2g}.",
-        gap=gap,
         epsilon=options.epsilon,
         group=sample.groups[errors.argmax()],
         error=errors.max(),

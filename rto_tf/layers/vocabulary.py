@@ -109,8 +109,7 @@ def read_vocabulary(vocabulary: Any, features: tuple[str, ...]) -> Vocabulary:
     if not isinstance(vocabulary, list | tuple | range) or not vocabulary:
         raise InputError(
             '{@vocabulary} must be a list of groups, such as ["Female", "Male"]; got '
-            "{vocabulary!r}. Leave it out to have `adapt` find the groups.",
-            vocabulary=vocabulary,
+            "{vocabulary!r}. Leave it out to have `adapt` find the groups."
         )
     check_group_count(len(vocabulary))
     entries = [entry if isinstance(entry, list | tuple) else (entry,) for entry in vocabulary]
@@ -121,9 +120,7 @@ def read_vocabulary(vocabulary: Any, features: tuple[str, ...]) -> Vocabulary:
         if not len(entry) == len(parts) == arity:
             raise InputError(
                 "Each group in {@vocabulary} must have {arity} value(s), one per group feature and "
-                "none missing; got {entry!r}.",
-                arity=arity,
-                entry=entry,
+                "none missing; got {entry!r}."
             )
         groups.append(group_of(parts))
     if repeated := [group for group, count in collections.Counter(groups).items() if count > 1]:

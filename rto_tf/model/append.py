@@ -72,17 +72,12 @@ def _check_arguments(model: Any, layer: Any, key_feature: Any) -> None:
     if not isinstance(model, keras.Model):
         raise InputError(
             "`model` must be a Keras 3 model; got {model!r}. For a SavedModel, use "
-            "`rto_tf.append_to_saved_model`.",
-            model=model,
+            "`rto_tf.append_to_saved_model`."
         )
     if not isinstance(layer, RTOLayer):
         raise InputError(
             "`layer` must be an RTOLayer; got {layer!r}. For a policy, pass "
-            "`RTOLayer.from_policy(policy)`.",
-            layer=layer,
+            "`RTOLayer.from_policy(policy)`."
         )
     if key_feature is not None and not is_name(key_feature):
-        raise InputError(
-            "{@key_feature} must be the name of an input; got {key_feature!r}.",
-            key_feature=key_feature,
-        )
+        raise InputError("{@key_feature} must be the name of an input; got {key_feature!r}.")

@@ -164,8 +164,7 @@ class FairModel(keras.Model):
         if format != "tf_saved_model":
             raise InputError(
                 '`format` must be "tf_saved_model"; got {format!r}. For another runtime, export '
-                "`base_model`, and apply the rule in `rto_layer.to_policy().to_frame()` there.",
-                format=format,
+                "`base_model`, and apply the rule in `rto_layer.to_policy().to_frame()` there."
             )
         scoring, heads, guesses = self._scoring, self._scoring.heads, {}
         policies = [head.layer.to_policy() for head in heads]

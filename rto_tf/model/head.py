@@ -66,7 +66,6 @@ class Head:
             raise InputError(
                 "{@score_output} must name one of the model's outputs, {outputs!L}; got "
                 "{score_output!r}.",
-                outputs=outputs,
                 score_output=self.output,
             )
         return self.output

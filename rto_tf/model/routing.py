@@ -65,9 +65,7 @@ class Routing:
             parts = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
             if len(parts) > len(names):
                 raise InputError(
-                    "The model takes the inputs {names!L}; got {count}.",
-                    names=names,
-                    count=len(parts),
+                    "The model takes the inputs {names!L}; got {count}.", count=len(parts)
                 )
             given = dict(zip(names, parts, strict=False))
         needed = [*(name for name in self.base if name not in self.optional), *self.all_groups]
@@ -76,8 +74,6 @@ class Routing:
                 "The inputs lack {absent!L}. Pass a dict with the entries {names!L}, or a list in "
                 "that order; got {given!L}.",
                 absent=absent,
-                names=names,
-                given=given,
             )
         return {name: given[name] for name in names if given.get(name) is not None}
 

@@ -66,9 +66,7 @@ class Scoring:
         if split:
             rows = len(batches[0].scores)
             if not 0 < (cut := int(rows * (1 - split))) < rows:
-                raise InputError(
-                    "`validation_split` must leave rows on both sides; got {split}.", split=split
-                )
+                raise InputError("`validation_split` must leave rows on both sides; got {split}.")
             validation = self._rows_to_test([b.part(slice(cut, None)) for b in batches], *test)
             batches = [batch.part(slice(cut)) for batch in batches]
         return ArrayFeed(self._checked(batches), size, steps, given.shuffle), validation

@@ -111,7 +111,6 @@ def check_column_applies(column: int | None, scale: Scale) -> None:
             "{@score_column} does not apply to {@score_type:{kind}}, which reads a column for each "
             "class; got {column}. Leave it out.",
             kind=scale.name,
-            column=column,
         )
 
 
@@ -125,7 +124,6 @@ def check_column_of(shape: Sequence[int | None], column: int | None, scale: Scal
     if column is not None and (len(shape) > 2 or (width is not None and column >= width)):
         raise InputError(
             "{@score_column} is {column}, but the output has shape {shape}. Columns count from 0.",
-            column=column,
             shape=tuple(shape),
         )
     if column is None and width not in (None, *scale.widths):

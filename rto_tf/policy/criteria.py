@@ -169,7 +169,6 @@ def _warn_of_few_labels(sample: Sample, rate: RateName, label: int) -> None:
             "No row of {groups!l} has the label {label}, so there is no {words} to bring within "
             "{@epsilon}. The fit leaves that rate free. Add rows, or merge small groups.",
             groups=[sample.groups[k] for k in absent],
-            label=label,
             words=words,
         )
     if few := np.flatnonzero(sizes < FEW_ROWS * (1 - 1e-9)).tolist():
@@ -177,7 +176,6 @@ def _warn_of_few_labels(sample: Sample, rate: RateName, label: int) -> None:
             "Groups with under {least} effective rows of the label {label} have an uncertain "
             "{words} on new data: {groups}. Add rows, or merge small groups.",
             least=FEW_ROWS,
-            label=label,
             words=words,
             groups=listing(
                 sorted(few, key=sizes.__getitem__),

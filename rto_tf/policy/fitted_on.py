@@ -69,7 +69,7 @@ class FittedOn:
         if stored is None or isinstance(stored, FittedOn):
             return stored
         if not isinstance(stored, Mapping) or len(stored) != len(dataclasses.fields(cls)):
-            raise InputError("{@fitted_on} is no record of a fit; got {stored!r}.", stored=stored)
+            raise InputError("{@fitted_on} is no record of a fit; got {stored!r}.")
         rows = {}
         for parts, count in stored["rows"]:
             check_group("fitted_on", group_of(parts), len(parts))

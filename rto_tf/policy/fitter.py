@@ -79,8 +79,6 @@ class Fitter:
         least = self._least_above(epsilon)
         return OutOfReachError(
             "{@epsilon=}{epsilon:g} is out of reach. {error}{remedy}",
-            epsilon=epsilon,
-            error=error,
             least=least,
             remedy=""
             if least is None
@@ -269,7 +267,6 @@ def _warn_of_chance(policy: Policy, points: Sample) -> None:
         warn(
             "The policy leaves {share:.0%} of the fit rows to chance. A larger {@epsilon}, {other} "
             "leave fewer.",
-            share=share,
             other=Message(
                 "a smaller {@gamma}, or scores with fewer ties"
                 if policy.options.fairness.one_rate
@@ -311,8 +308,6 @@ def _warned_of_buckets(sample: Sample, policy: Policy, remedy: Message) -> bool:
                 group=sample.groups[worst],
                 error=rates.slack[worst],
                 gap=rates.gap_at_most,
-                epsilon=epsilon,
-                remedy=remedy,
             )
         )
     return is_coarse

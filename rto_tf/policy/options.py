@@ -42,8 +42,7 @@ def read_metadata(metadata: Any) -> FrozenMapping[str, Note]:
             return FrozenMapping(notes)
     raise InputError(
         "{@metadata} must be a dict from names to text, finite numbers or booleans, such as "
-        '{{"model": "v7"}}; got {given!r}. Convert any other value, such as a date, to text.',
-        given=given,
+        '{{"model": "v7"}}; got {given!r}. Convert any other value, such as a date, to text.'
     )
 
 
@@ -444,8 +443,7 @@ def _epsilon(value: Any) -> float:
     if epsilon < 0:
         raise InputError(
             "{@epsilon} is the largest gap allowed and must be 0 or more; got {epsilon}. Pass 0 "
-            "for equal rates.",
-            epsilon=epsilon,
+            "for equal rates."
         )
     return epsilon
 
@@ -455,8 +453,7 @@ def _min_ratio(value: Any) -> float:
     if not 0 < ratio <= 1:
         raise InputError(
             "{@min_ratio} is the least that the lowest rate may be as a share of the highest, so "
-            "it must be above 0 and at most 1; got {ratio:g}. For the four-fifths rule, pass 0.8.",
-            ratio=ratio,
+            "it must be above 0 and at most 1; got {ratio:g}. For the four-fifths rule, pass 0.8."
         )
     return ratio
 
@@ -465,8 +462,7 @@ def _assurance(value: Any) -> float:
     if not 0.5 <= (chance := check_number("assurance", value)) < 1:
         raise InputError(
             "{@assurance} is the chance that the limit holds on the population, from 0.5 to under "
-            "1; got {chance:g}. For 95%, pass 0.95.",
-            chance=chance,
+            "1; got {chance:g}. For 95%, pass 0.95."
         )
     return chance
 
@@ -498,6 +494,5 @@ def _rho(value: Any, scale: Scale) -> RhoRule | float:
             'average {rho}. Pass a number in that range, or "optimal".',
             low=scale.low,
             high=scale.high,
-            rho=rho,
         )
     return rho

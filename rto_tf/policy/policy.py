@@ -180,8 +180,7 @@ class Policy:
         if not self.group_features and len(features) > 1:
             raise InputError(
                 "{@groups} has the columns {features!l}, but the policy was fitted on one unnamed "
-                "column. Pass that column alone.",
-                features=features,
+                "column. Pass that column alone."
             )
 
     def predict(self, scores: ArrayLike, groups: ArrayLike) -> Floats:
@@ -353,8 +352,7 @@ def check_policy(policy: Any) -> None:
     if not isinstance(policy, Policy):
         raise InputError(
             "{@policy} must be an rto_tf.Policy; got {policy!r}. Get one from `rto_tf.fit`, "
-            "`rto_tf.Policy.load(path)` or `layer.to_policy()`.",
-            policy=policy,
+            "`rto_tf.Policy.load(path)` or `layer.to_policy()`."
         )
 
 
@@ -368,7 +366,6 @@ def _by_group(given: Mapping[str, Any], arity: int) -> tuple[list[Group], dict[s
                 "{name!a} is no option, so it must map groups to their values, and the same groups "
                 "as any other part of the rule; got {values!r}.",
                 name=name,
-                values=values,
             )
     check_group_count(len(groups))
     for group in groups:
@@ -383,7 +380,5 @@ def _checked_dtypes(given: Any, arity: int) -> tuple[str, ...]:
             "{@feature_dtypes} must be one of {choices!l} for each of {arity} group features; got "
             "{given!r}.",
             choices=FEATURE_DTYPES,
-            arity=arity,
-            given=given,
         )
     return dtypes

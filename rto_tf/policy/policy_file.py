@@ -140,7 +140,7 @@ def _parameters(entries: Any) -> dict[str, dict[Group, Any]]:
     for entry in entries:
         is_entry = isinstance(entry, Mapping) and {"group"} < entry.keys()
         if not is_entry or not isinstance(entry["group"], list):
-            raise InputError('{entry!r} is not {{"group": [...], "threshold": ...}}', entry=entry)
+            raise InputError('{entry!r} is not {{"group": [...], "threshold": ...}}')
         for field in entry.keys() - {"group"}:
             keywords.setdefault(f"{field}s", {})[group_of(entry["group"])] = entry[field]
     if any(len(values) < len(entries) for values in keywords.values()):

@@ -27,8 +27,7 @@ def check_prefix(prefix: Any) -> str:
     if not isinstance(prefix, str) or not re.fullmatch("[a-z][a-z0-9_]{0,63}", prefix):
         raise InputError(
             "{@prefix} must be up to 64 lower-case letters, digits and underscores, starting with "
-            'a letter, such as "approve"; got {prefix!r}.',
-            prefix=prefix,
+            'a letter, such as "approve"; got {prefix!r}.'
         )
     return prefix
 
@@ -64,8 +63,6 @@ def policy_file_at(path: files.PathLike, prefix: str | None) -> str:
                 "{path} holds policies under the prefixes: {prefixes!l}. {@prefix} must name one "
                 "of them, and is left out for a policy file; got {prefix!r}.",
                 path=os.fspath(path),
-                prefixes=prefixes,
-                prefix=prefix,
             )
         prefixes = [prefix]
     if prefixes:

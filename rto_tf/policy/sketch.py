@@ -126,7 +126,6 @@ class Sketch:
             raise InputError(
                 "`other` is {other!r}, which does not add to {sketch!r}. Make both with the same "
                 "score_type, score_range, buckets, regroup and missing_values.",
-                other=other,
                 sketch=self,
             )
         return Sketch._holding(tally.add(self._tally, other._tally))
@@ -233,6 +232,4 @@ Sketch.__module__ = "rto_tf"
 def check_sketch(sketch: Any, name: str = "sketch") -> None:
     """Refuses what is not a sketch, such as the path of one."""
     if not isinstance(sketch, Sketch):
-        raise InputError(
-            "{name!a} must be an rto_tf.Sketch; got {sketch!r}.", name=name, sketch=sketch
-        )
+        raise InputError("{name!a} must be an rto_tf.Sketch; got {sketch!r}.")

@@ -69,7 +69,6 @@ def validate_audit(sample: Sample, policy: Policy, labels_stated: bool = False) 
         raise InputError(
             "No row has a group that the policy knows: {@groups} holds {unseen!l}, and the policy "
             "knows {known!l}. Pass the column that the policy was fitted on.",
-            unseen=unseen,
             known=policy.groups,
         )
     policy.options.fairness.require_labels(sample)
@@ -79,7 +78,6 @@ def validate_audit(sample: Sample, policy: Policy, labels_stated: bool = False) 
             UnknownGroupWarning(
                 "The policy does not know {unseen!l}, so the audit counts those rows unadjusted. "
                 "It knows {known!l}.",
-                unseen=unseen,
                 known=policy.groups,
             )
         )
@@ -169,7 +167,6 @@ def warn_of_unused_merges(sample: Sample, options: Options) -> None:
                 "{@regroup} renames {unused!l} of {feature!r}, which no row has. Its groups are "
                 "{found!l}. Check the spelling.",
                 unused=unused,
-                feature=feature,
                 found=sorted({parts_of(group)[place] for group in sample.groups}),
             )
 
@@ -233,7 +230,6 @@ def warn_of_the_cutoff(sample: Sample, options: Options) -> None:
             "{widest:g}.",
             gamma=options.gamma,
             cutoff=options.cutoff,
-            widest=widest,
         )
     warn_of_ties(sample, options)
 

@@ -18,8 +18,7 @@ def check_changes(changes: Any, result: Audit | Measurement, limit: float | None
     if (changes is not None or limit is not None) and not isinstance(changes, Changes):
         raise InputError(
             "{@changes} must be the result of rto_tf.compare, which {@max_changed_share} needs "
-            "too; got {changes!r}.",
-            changes=changes,
+            "too; got {changes!r}."
         )
     if changes and isinstance(result, Audit) and changes.new.id != result.policy.id:
         raise InputError(

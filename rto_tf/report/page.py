@@ -61,8 +61,7 @@ class Report:
     ) -> None:
         if not isinstance(audit, Audit | Measurement):
             raise InputError(
-                "`audit` must be the result of rto_tf.audit or rto_tf.measure; got {audit!r}.",
-                audit=audit,
+                "`audit` must be the result of rto_tf.audit or rto_tf.measure; got {audit!r}."
             )
         if frontier is not None:
             _check_frontier(frontier, audit)
@@ -116,9 +115,7 @@ def framed(page: str) -> str:
 
 def _check_frontier(frontier: Any, audit: Audit | Measurement) -> None:
     if not isinstance(frontier, Frontier):
-        raise InputError(
-            "`frontier` must be the result of rto_tf.frontier; got {frontier!r}.", frontier=frontier
-        )
+        raise InputError("`frontier` must be the result of rto_tf.frontier; got {frontier!r}.")
     if not isinstance(audit, Audit):
         raise InputError("A measurement has no policy to place on a `frontier`. Leave it out.")
     for name in (name for name in OPTION_NAMES if name not in FRONTIER_VARIES):
@@ -126,8 +123,5 @@ def _check_frontier(frontier: Any, audit: Audit | Measurement) -> None:
         if theirs != ours:
             raise InputError(
                 "`frontier` has {name}={theirs!r}, but the audited policy has {ours!r}, so the "
-                "policy is not on it. Give rto_tf.frontier the options of the fit.",
-                name=name,
-                theirs=theirs,
-                ours=ours,
+                "policy is not on it. Give rto_tf.frontier the options of the fit."
             )

@@ -149,8 +149,7 @@ def sums_by(
     if not is_table(by) and not isinstance(getattr(by, "name", None), str):
         raise InputError(
             '{@by} must be a dict of named columns, such as {{"race": column}}, or a DataFrame; '
-            "got {by!r}.",
-            by=by,
+            "got {by!r}."
         )
     (scores, groups, labels, weights, keys), scale = rows, policy.options.scale
     values, encoded = read_scores(scores, scale), policy.read_groups(groups)
@@ -164,7 +163,7 @@ def sums_by(
             sample = read_sample(scores, own, scale, labels, weights, positive_label, True, keys)
             check_not_ids(len(sample.groups), sample.rows.sum())
         except InputError as error:
-            raise InputError("In {@by}, {name!r}: {error}", name=name, error=error) from None
+            raise InputError("In {@by}, {name!r}: {error}", error=error) from None
         kept = kept_rows(own, weights)
         sides = Outcomes.of_base(sample, scale), Outcomes(sample, scale, h[kept])
         found |= paired_sums(*sides, name, is_batch=True)
@@ -287,9 +286,8 @@ def _report_fault(policy: Policy, after: Measurement, fault: str) -> None:
             "{@criterion:{name}} cannot be audited, as {fault}. Pass {@labels} for some rows of "
             "each group and decision.",
             name=policy.criterion,
-            fault=fault,
         )
-    warn("The audit has no accuracy, and lacks some error rates, as {fault}.", fault=fault)
+    warn("The audit has no accuracy, and lacks some error rates, as {fault}.")
 
 
 def _doubts(

@@ -76,7 +76,6 @@ def check_comparable(old: Any, new: Any, has_new_scores: bool) -> None:
                 "{name!a} must be an rto_tf.Policy; got {policy!r}. Get one from `rto_tf.fit` or "
                 "`rto_tf.Policy.load(path)`.",
                 name=name,
-                policy=policy,
             )
     decides = new.options.scale.decides
     _check_outcomes(old, new)
@@ -101,8 +100,7 @@ def check_comparable(old: Any, new: Any, has_new_scores: bool) -> None:
     if not fewer and len(more) > 1:
         raise InputError(
             "One policy's groups are by {more!l}, and the other does not name its group column. "
-            "Name it, in Python with `policy.replace(group_features=[name])`.",
-            more=more,
+            "Name it, in Python with `policy.replace(group_features=[name])`."
         )
 
 

@@ -52,7 +52,6 @@ def doubt_of_ungrouped(
                     "groups, or lower {@min_compared_share} if you accept the risk.",
                     title=f"{rates.title if rates.name != 'rate' else rates.terms.rate_word} "
                     f"{rates.terms.part}".rstrip(),
-                    value=value,
                     group=groups[k],
                     what="ratio" if is_ratio else "gap",
                     figure=(then.ratio or 0) if is_ratio else then.gap,

@@ -70,8 +70,7 @@ def frontier(
     settings = _settings(options).for_scores(scores)
     if test is not None and not (isinstance(test, tuple | list) and len(test) in (3, 4)):
         raise InputError(
-            "`test` must be (scores, groups, labels), or those and weights; got {test!r}.",
-            test=test,
+            "`test` must be (scores, groups, labels), or those and weights; got {test!r}."
         )
     scale, features = settings.scale, read_feature_names(group_features)
     encoded = read_groups(groups, features, settings.regrouping, fitting=True)
@@ -206,7 +205,6 @@ def _cross_validated(
         raise InputError(
             "{@folds=}{folds} needs all rows in memory, and at least that many in each group; the "
             "smallest group has {rows:,.0f}. Merge small groups, or pass {@test} rows instead.",
-            folds=folds,
             rows=sample.rows.min(),
         )
     # Dealt out in turn, so that each fold has its share of the rows behind every rate. For plain

@@ -222,8 +222,7 @@ def check_min_share(value: Any) -> float:
     if not 0 <= (share := check_number("min_share", value)) < 1:
         raise InputError(
             "{@min_share} is a share of the rows, from 0 to under 1; got {share:g}. For 2%, pass "
-            "0.02.",
-            share=share,
+            "0.02."
         )
     return share
 
@@ -356,9 +355,7 @@ def _reversal(sums: Sums) -> Message | None:
         "{on_ones:.0%} of the rows with the positive label, and for {on_zeros:.0%} of the others. "
         "Most likely a yes means one thing, such as approved, and that label the opposite, such as "
         "defaulted. Set {@positive_label} and {@positive_decision} so that a yes predicts that "
-        "label.",
-        on_ones=on_ones,
-        on_zeros=on_zeros,
+        "label."
     )
 
 

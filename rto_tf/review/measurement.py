@@ -318,7 +318,7 @@ class Measurement:
         elif not all(n in self.comparisons and self.comparisons[n].has_gap for n in names):
             cause = cause or next(filter(None, (self.reasons.get(f"{n}_gap") for n in names)))
         if cause:
-            why = Message("That is because {cause}.", cause=cause)
+            why = Message("That is because {cause}.")
             what = f"The {'gap' if name == 'max_gap' else 'ratio'} by {by}"
             own = weighed(name, limit, what, (None, None, None), {"undecided": why})
         elif name == "max_gap":

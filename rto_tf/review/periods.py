@@ -287,10 +287,7 @@ def _spans(
     if (last - first).days / _LONGEST[every] > _MOST_PERIODS:
         raise InputError(
             "The log runs from {first} to {last}, which is too long for {@every:{every}}. Correct "
-            "those dates if they are wrong, or choose a longer period.",
-            first=first,
-            last=last,
-            every=every,
+            "those dates if they are wrong, or choose a longer period."
         )
     spans = [_span_of(first, every)]
     while spans[-1][1] < last:

@@ -26,7 +26,6 @@ def class_names(outcomes: ArrayLike, labels: ArrayLike | None = None) -> tuple[s
             "Predicted classes must be from 2 to {most:,} whole numbers or names; got {names!l}. "
             "List the classes in {@outcome_names}. For scores, pass a column for each class.",
             most=MOST_OUTCOMES,
-            names=names,
         )
     if (known and not known & predicted) or len(set(map(appearance, names))) < len(names):
         raise InputError(
@@ -57,8 +56,7 @@ def check_class_labels(labels: Collection[str | None], names: Sequence[str]) -> 
     if len(names) > 2 and {*labels} - {None, ""} == {"0", "1"} and "0" not in names:
         raise InputError(
             "{@labels} holds only 0 and 1, and the classes are {names!l}. If those are tiers, "
-            "pass {@ordered}. Otherwise, give the labels by name.",
-            names=names,
+            "pass {@ordered}. Otherwise, give the labels by name."
         )
 
 
@@ -81,7 +79,6 @@ def read_classes(outcomes: ArrayLike, names: Sequence[str]) -> Floats:
             "{@outcomes} holds {strays!l}, and the classes are {names!l}. Correct those rows, or "
             "list every class in {@outcome_names}.",
             strays=strays,
-            names=names,
         )
     values = np.array([known[text] for text in texts], dtype=np.float64)[column.codes]
     if (lacking := np.isnan(values)).any():

@@ -25,14 +25,12 @@ def with_reference(terms: Terms, reference: Any, sums: Sums, by: Mapping[str, Su
             raise InputError(
                 "{@reference} names the attribute {name!r}, and those that are compared are "
                 "{known!l}. Name one of those, or give the group alone.",
-                name=name,
                 known=list(filter(None, values)),
             )
         if value not in values[name]:
             raise InputError(
                 "{@reference} is {value!r}, which is no group of these rows. They have {known!l}. "
                 "Check the spelling, and that {@missing_values} and {@regroup} leave it a group.",
-                value=value,
                 known=sorted(values[name]),
             )
     terms = dataclasses.replace(terms, reference=tuple(named.items()))
@@ -62,6 +60,5 @@ def _named(reference: Any, features: list[str], values: Mapping[str, Any]) -> di
             "{@reference} is {given!r}, which is not a value of exactly one of {features!l}. Check "
             "the spelling, or name its attribute too.",
             given=reference,
-            features=features,
         )
     return {names[0]: text for names, text in zip(holders, texts, strict=True)}

@@ -121,7 +121,7 @@ class Limit:
 
     def lacking(self, need: Need) -> "Limit":
         """Returns the limit, which now says how many rows would settle it."""
-        message = Message("{message} {need}", message=self.message, need=need)
+        message = Message("{message} {need}", message=self.message)
         return dataclasses.replace(self, message=message, need=need)
 
     @property
@@ -294,44 +294,33 @@ def check_limits(
     for name, limit in given.items():
         if limit < 0:
             raise InputError(
-                "{name!a} must be 0 or more; got {limit:g}. Leave it out for no limit.",
-                name=name,
-                limit=limit,
+                "{name!a} must be 0 or more; got {limit:g}. Leave it out for no limit."
             )
         if name in RATIO_LIMITS and not options.scale.decides:
             raise InputError(
                 "{name!a} is a ratio between rates of decisions, and {@score_type:{kind}} makes "
                 "none. Leave it out, and use {@max_gap}.",
-                name=name,
                 kind=options.score_type,
             )
         if name in RATIO_LIMITS and options.scale.vector:
             raise InputError(
                 "{name!a} needs a favourable answer, and classes have no order. Use {@max_gap}, or "
-                "measure the one class that is favourable.",
-                name=name,
+                "measure the one class that is favourable."
             )
         if name in RATIO_LIMITS and not 0 < limit <= 1:
             raise InputError(
                 "{name!a} is a ratio, above 0 and at most 1; got {limit:g}. For the four-fifths "
-                "rule, pass 0.8.",
-                name=name,
-                limit=limit,
+                "rule, pass 0.8."
             )
         if name == wrong:
             raise InputError(
                 "{wrong!a} does not apply to {@score_type:{kind}}; got {limit:g}. Use {right!a}.",
-                wrong=wrong,
                 kind=options.score_type,
-                limit=limit,
-                right=right,
             )
         is_share = options.gap_is_a_share or name == "max_changed_share"
         if limit > 1 and is_share and name != "max_error_increase":
             raise InputError(
                 "{name!a} is a share between 0 and 1, so a limit of {limit:g} could never fail. "
-                "Divide percentage points by 100: 5 points is 0.05.",
-                name=name,
-                limit=limit,
+                "Divide percentage points by 100: 5 points is 0.05."
             )
     return given

@@ -118,5 +118,4 @@ def _checked_knots(value: Any) -> Knots:
         "Each of {@curves} must be (scores, values): up to {most:,} rising scores, and as many "
         "finite values that never fall; got {value!r}.",
         most=MOST_KNOTS,
-        value=value,
     )

@@ -149,8 +149,7 @@ class Ramp(Rule):
                 return dataclasses.replace(self, unknown=(float(threshold), float(width)))
         raise InputError(
             '{@unknown_rule} must be {{"threshold": t, "width": w}}, with w of 0 or more, and '
-            "0 under {@gamma=}0; got {given!r}.",
-            given=given,
+            "0 under {@gamma=}0; got {given!r}."
         )
 
     def _arrays(self) -> dict[str, Floats]:

@@ -55,7 +55,7 @@ class Rule(ABC):
     def with_unknown(self, given: Any) -> "Rule":
         """Undoes `unknown_parameters`."""
         if given is not None:
-            raise InputError("{@unknown_rule} does not apply here; got {given!r}.", given=given)
+            raise InputError("{@unknown_rule} does not apply here; got {given!r}.")
         return self
 
     # As arrays, for a graph and for a layer's weights.
@@ -120,9 +120,7 @@ def check_names(given: Parameters, needed: Sequence[str], optional: Sequence[str
     if not {*needed} <= given.keys() <= {*needed, *optional}:
         raise InputError(
             "This policy's criterion takes {needed!l}, each mapping the same groups to their "
-            "values; got {given!l}.",
-            needed=needed,
-            given=given,
+            "values; got {given!l}."
         )
 
 
@@ -139,10 +137,7 @@ def read_lists(name: str, lists: Sequence[Any], length: int) -> Floats:
     for each in lists:
         if not isinstance(each, list | tuple | np.ndarray) or len(each) != length:
             raise InputError(
-                "{name!a} must hold a list of {length} numbers for each group; got {each!r}.",
-                name=name,
-                length=length,
-                each=each,
+                "{name!a} must hold a list of {length} numbers for each group; got {each!r}."
             )
     return read_parameter(name, (value for each in lists for value in each)).reshape(-1, length)
 

@@ -157,15 +157,13 @@ def read_feature_dtypes(groups: Sequence[str], options: Options, key: Any, dtype
         if not isinstance(key, str) or not key or key in groups:
             raise InputError(
                 "{@key_feature} must name one feature that tells people apart, such as a customer "
-                "id, and not a group feature; got {key!r}.",
-                key=key,
+                "id, and not a group feature; got {key!r}."
             )
         if not options.scale.decides:
             raise InputError(
                 "{@key_feature} does not apply to {@score_type:{kind}}, which draws no "
                 "decisions; got {key!r}. Leave {@key_feature} out.",
                 kind=options.score_type,
-                key=key,
             )
     names = (*groups, key) if key else groups
     declared = {} if dtypes is None else dtypes
@@ -176,7 +174,6 @@ def read_feature_dtypes(groups: Sequence[str], options: Options, key: Any, dtype
     raise InputError(
         "{@feature_dtypes} must be a dict from the features {names!l} to one of {choices!l}; got "
         "{given!r}.",
-        names=names,
         choices=FEATURE_DTYPES,
         given=dtypes,
     )
@@ -202,7 +199,6 @@ def shown_dtype(name: str, declared: str | None, traffic: Sequence[Traffic]) -> 
                 "The feature {name!r} is {first_dtype} in {first}, but {dtype} in {source}. The "
                 "model can read only one type, and would fail every request with the other. "
                 "{remedy}",
-                name=name,
                 first=claims[0][0],
                 first_dtype=claims[0][1].name,
                 source=source,

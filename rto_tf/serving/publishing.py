@@ -79,9 +79,7 @@ def _copy(source: str, target: str) -> None:
         for name in names:
             path = gfile.join(target, name)
             if gfile.exists(path):
-                raise InputError(
-                    "{path} appeared while it was being written; it was left as is.", path=path
-                )
+                raise InputError("{path} appeared while it was being written; it was left as is.")
             _make_folders(os.path.dirname(path), undo)
             undo.callback(_remove, path)
             gfile.copy(gfile.join(source, name), path)
@@ -98,7 +96,6 @@ def _refuse_if_taken(target: str) -> None:
         remedy = Message("the next version, {path}", path=gfile.join(base, str(taken[-1] + 1)))
     raise InputError(
         "The destination {target} already exists, and is never overwritten. Pass {remedy}.",
-        target=target,
         remedy=remedy,
     )
 
@@ -138,9 +135,7 @@ def _make_folders(folder: str, undo: contextlib.ExitStack) -> None:
     if gfile.isdir(folder):
         return
     if gfile.exists(folder):
-        raise InputError(
-            "The destination cannot be made: {folder} is a file. Pass another path.", folder=folder
-        )
+        raise InputError("The destination cannot be made: {folder} is a file. Pass another path.")
     if "/" in parent.split("://")[-1] and parent != folder:
         _make_folders(parent, undo)
     gfile.makedirs(folder)

@@ -59,9 +59,7 @@ def read_score_outputs(score_output: Any, names: list[str]) -> dict[str, str | N
         return {name: score_output.get(name) for name in names}
     raise InputError(
         "{@score_output} must be the name of an output, or a dict from the wrapped signatures "
-        "({names!l}) to such names; got {score_output!r}.",
-        names=names,
-        score_output=score_output,
+        "({names!l}) to such names; got {score_output!r}."
     )
 
 
@@ -104,9 +102,9 @@ def find_score(
     if named is None:
         problem = Message("has no output that could be the score")
     elif named in specs:
-        problem = Message("cannot use {@score_output} {named!r} as the score", named=named)
+        problem = Message("cannot use {@score_output} {named!r} as the score")
     else:
-        problem = Message("has no {@score_output} {named!r}", named=named)
+        problem = Message("has no {@score_output} {named!r}")
     needed = Message(
         "A score is a float of shape (n,) or (n, 1), or (n, 2) for two classes. Name such an "
         "output, or pick one column of a wider one with {@score_column}."

@@ -96,7 +96,6 @@ class Session:
         if signature not in self.signatures:
             raise InputError(
                 "No signature is named {signature!r}: {available}.",
-                signature=signature,
                 available=sorted(self.signatures),
             )
         definition = self.signatures[signature]
@@ -104,7 +103,6 @@ class Session:
         if set(values) != set(definition.inputs):
             raise InputError(
                 "Signature {signature!r} takes {wanted}, not {given}.",
-                signature=signature,
                 wanted=sorted(definition.inputs),
                 given=sorted(inputs),
             )

@@ -70,7 +70,6 @@ def read_signature_names(source: Source, signatures: Any) -> list[str]:
             raise InputError(
                 "{@source} has no signature {name!r}; it has {available!L}. Name those to wrap "
                 "in {@signatures}, or export the model with the signature that you serve.",
-                name=name,
                 available=sorted(source.signatures),
             )
     return list(dict.fromkeys(named))
@@ -120,8 +119,6 @@ def _existing_input(signature: str, name: str, spec: tf.TensorSpec) -> Feature:
             "The input {name!r} of signature {signature!r} is {dtype} of shape {shape}, but a "
             "group or a key is one value per row, of shape (n,) or (n, 1). {rename}, and it is "
             "added as a new input.",
-            name=name,
-            signature=signature,
             dtype=dtype.name,
             shape=spec.shape,
             rename=_RENAME,
@@ -136,7 +133,6 @@ def _with_bands(signature: str, feature: Feature, bands: Bands | None) -> Featur
             "{signature!r} takes it as {dtype}. Name a numeric feature in {@group_features}, and "
             "check {@feature_dtypes}.",
             name=feature.name,
-            signature=signature,
             dtype=feature.dtype.name,
         )
     return dataclasses.replace(feature, bands=bands)
@@ -151,9 +147,7 @@ def _examples_input(
         raise InputError(
             "Signature {signature!r} takes tf.Examples in {holders!l}, so it is unclear which "
             "holds {name!r}. Export a signature that has {name!r} as an input.",
-            signature=signature,
             holders=sorted(holders),
-            name=name,
         )
     return holders[0]
 
@@ -163,18 +157,13 @@ def _parsed_dtype(signature: str, name: str, parsed: FeatureSpec, declared: str 
         raise InputError(
             "{@feature_dtypes} gives {name!r} as {declared}, but signature {signature!r} parses "
             "it as {dtype}, so every request would fail. Leave that entry out.",
-            name=name,
-            declared=declared,
-            signature=signature,
             dtype=parsed.dtype.name,
         )
     if parsed.size != 1:
         raise InputError(
             "Signature {signature!r} parses {size} values per row of {name!r}, but a group or a "
             "key is one value. {rename}.",
-            signature=signature,
             size=parsed.size,
-            name=name,
             rename=_RENAME,
         )
     return parsed.dtype
@@ -188,18 +177,14 @@ def _check_new_input(signature: str, name: str, inputs: list[str]) -> None:
         raise InputError(
             "Signature {signature!r} has no input {name!r}, and cannot have one beside {twin!r}. "
             "{rename}. Its inputs are {inputs!L}.",
-            signature=signature,
-            name=name,
             twin=twins[0],
             rename=_RENAME,
-            inputs=inputs,
         )
     is_reserved = keyword.iskeyword(name.lower()) or name.lower() == "self"
     if is_reserved or not re.fullmatch(r"[A-Za-z][\w./-]*", name, re.ASCII):
         raise InputError(
             "TensorFlow does not allow {name!r} as the name of an input: it must be ASCII, begin "
             "with a letter, have no spaces, and not be a Python keyword. {rename}.",
-            name=name,
             rename=_RENAME,
         )
 
@@ -212,9 +197,7 @@ def _known_values(signature: str, features: Sequence[Feature], policy: Policy) -
     if lost := [group for group, parts in values.items() if not all(parts)]:
         fact = Message(
             "Signature {signature!r} takes {types}, so no request can name {lost!l}.",
-            signature=signature,
             types=", ".join(f"{feature.name!r} as {feature.dtype.name}" for feature in features),
-            lost=lost,
         )
         remedy = Message("Fit on the values that requests hold, or check {@feature_dtypes}.")
         if len(lost) == len(values):

@@ -75,7 +75,6 @@ class Source:
                 "{@prefix} {prefix!r}. A second policy on one score would undo the first one's "
                 "parity, so pass the original model. For another score, pass another {@prefix}.",
                 folder=self.folder,
-                prefix=prefix,
             )
 
     def load(self) -> Any:
@@ -90,14 +89,12 @@ class Source:
                 "{@source} {folder} does not load. A Keras 2 model that was saved with its "
                 "optimizer needs the tf_keras package: install that. Cause: {error}",
                 folder=self.folder,
-                error=error,
             ) from error
         except (tf.errors.OpError, OSError, RuntimeError) as error:
             raise InputError(
                 "{@source} {folder} does not load. If it uses ops from another package, such as "
                 "tensorflow_text, import that first; otherwise export it again. Cause: {error}",
                 folder=self.folder,
-                error=error,
             ) from error
 
     def save_copy(self, model: Any, signatures: dict[str, Any], folder: str) -> None:
@@ -124,8 +121,7 @@ def open_source(folder: str) -> Source:
         raise InputError(
             "{@source} {folder} is a TensorFlow 1 or Estimator export, which is not supported. "
             "Export the model from TensorFlow 2, or apply the policy to its scores with "
-            "Policy.predict.",
-            folder=folder,
+            "Policy.predict."
         )
     signatures = callable_signatures(meta_graphs[0])
     attributes = [child.local_name for child in meta_graphs[0].object_graph_def.nodes[0].children]
@@ -141,15 +137,12 @@ def read_saved_model(folder: str) -> Any:
     path = gfile.join(folder, GRAPH_FILE)
     if not gfile.exists(path):
         raise InputError(
-            "{@source} {folder} is not a SavedModel: {found}",
-            folder=folder,
-            found=_what_is_at(folder),
+            "{@source} {folder} is not a SavedModel: {found}", found=_what_is_at(folder)
         )
     with gfile.GFile(path, "rb") as file:
         content = file.read()
     damaged = InputError(
         "{@source} {folder} has a damaged {graph_file}. Export the model again.",
-        folder=folder,
         graph_file=GRAPH_FILE,
     )
     try:

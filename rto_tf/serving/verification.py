@@ -182,7 +182,6 @@ def _warn_of_unknown_groups(signature: Signature, where: Message, requests: list
         "fitted on bands or codes of a raw feature, fit it again on what requests hold, or have "
         "clients send the coded feature under a name of its own and pass that in "
         "{@group_features}.",
-        where=where,
         count=is_unseen.sum(),
         rows=is_sent.sum(),
         features=[feature.name for feature in signature.groups],
@@ -201,7 +200,6 @@ def _warn_of_poor_keys(key: Feature, where: Message, requests: list[Tensors]) ->
             "In the requests for {where}, {@key_feature} {key!r} holds {values!l}. A key is one "
             "text or whole number, so such rows do not get the decision of Policy.decide. Pass "
             "an id.",
-            where=where,
             key=key.name,
             values=unusable,
         )
@@ -219,7 +217,6 @@ def _warn_of_poor_keys(key: Feature, where: Message, requests: list[Tensors]) ->
             "In the requests for {where}, {@key_feature} {key!r} has only {values:,} different "
             "values in {rows:,} rows. Rows with one key share one draw, so the decisions will "
             "not have the fitted rates. Pass a feature that tells people apart.",
-            where=where,
             key=key.name,
             values=len(set(keys)),
             rows=len(keys),
@@ -246,6 +243,5 @@ def _failure(signature: str, fault: str, /, **fields: Any) -> InputError:
         "The appended signature {signature!r} failed verification, so nothing was published: "
         "{fault}. Check that the source loads with tf.saved_model.load and gives one score per "
         "row.",
-        signature=signature,
         fault=Message(fault, **fields),
     )

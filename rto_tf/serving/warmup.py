@@ -65,9 +65,7 @@ def read_warmup(folder: str) -> Warmup:
     except REFUSALS as error:
         raise InputError(
             "{path} is not a TFRecord file of PredictionLog messages, so no server would load the "
-            "model. Write it again, or delete it. Cause: {error}",
-            path=path,
-            error=error,
+            "model. Write it again, or delete it. Cause: {error}"
         ) from error
 
 
@@ -95,7 +93,6 @@ def write_warmup(
                 "would load the model. Correct that record, or delete the file. Cause: {error}",
                 number=number,
                 warmup_file=WARMUP_FILE,
-                error=error,
             ) from error
         called.update(request.signature for request in requests)
     for name, signature in signatures.items():
@@ -165,7 +162,7 @@ def _replayable(
                 if (signature.positions(inputs) < 0).any():
                     continue
         if name not in session.signatures:
-            raise InputError("The model has no signature {name!r}.", name=name)
+            raise InputError("The model has no signature {name!r}.")
         dense = dense_specs(session.signatures[name].outputs)
         filled = Request(
             name, inputs, request.output_filter or _output_filter(session, name, dense)

@@ -63,7 +63,6 @@ class ServedPolicy:
                 "The output {output!r} is {dtype}, which is too coarse to hold a score for each "
                 "outcome. Pass {@mode:add}.",
                 output=self.score.output,
-                dtype=dtype,
             )
         return np.vstack([np.full_like(rows[:1], np.nan), rows])
 

@@ -207,9 +207,7 @@ class RTOClassifier(ClassifierMixin, Adjusted):
         if yes not in names:
             raise InputError(
                 "{@positive_label} must be one of the classes {names!l}; got {yes!r}. Stacking, "
-                "voting and `cross_val_predict` may recode {@y}; for those, pass it as 0 and 1.",
-                names=names,
-                yes=yes,
+                "voting and `cross_val_predict` may recode {@y}; for those, pass it as 0 and 1."
             )
         positive = names.index(yes)
         scores = classifiers.scores_of(model, X, score_type, positive)

@@ -115,8 +115,7 @@ class Adjusted(MetaEstimatorMixin, BaseEstimator):
         if inner and params.get("prefit", self.prefit):
             raise InputError(
                 "With {@prefit=}True the estimator is never changed or trained, so {inner!l} "
-                "cannot be set. To tune it, pass {@prefit=}False.",
-                inner=inner,
+                "cannot be set. To tune it, pass {@prefit=}False."
             )
         if inner and self.prefit:
             # Until now the estimator was the user's own model, which clones share.
@@ -189,7 +188,6 @@ class Adjusted(MetaEstimatorMixin, BaseEstimator):
             raise InputError(
                 "{@group_features} names {names!l}, but {@sensitive_features} has {count} "
                 "columns. Give one name for each.",
-                names=names,
                 count=len(array),
             )
         return dict(zip(names, array, strict=True))

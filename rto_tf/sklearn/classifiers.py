@@ -22,7 +22,6 @@ def classes_of(model: Any, y: np.ndarray) -> np.ndarray:
             "same two or more. Stacking, voting and `cross_val_predict` may recode {@y} as 0, 1 "
             "and so on; for those, train the estimator on such numbers.",
             found=np.unique(y),
-            classes=classes,
         )
     return classes
 
@@ -38,8 +37,7 @@ def score_type_of(model: Any) -> ScoreType:
         return "probability"
     raise InputError(
         "{@estimator} must have `predict_proba` or `decision_function`; got {model!r}. For a "
-        "regressor, use RTORegressor.",
-        model=model,
+        "regressor, use RTORegressor."
     )
 
 
@@ -69,11 +67,7 @@ def cutoff_of(model: Any, X: Any, chances: Floats, yes: Any, no: Any) -> float |
     if low > high + ROUNDING:
         raise InputError(
             "The estimator's `predict` follows no cutoff on its scores: it says {no!r} where the "
-            "chance of {yes!r} is {low:.3g}, and {yes!r} where it is {high:.3g}. Pass {@cutoff}.",
-            no=no,
-            yes=yes,
-            low=low,
-            high=high,
+            "chance of {yes!r} is {low:.3g}, and {yes!r} where it is {high:.3g}. Pass {@cutoff}."
         )
     # A stated threshold may be for either class, and a probability or a logit.
     stated = [c for t in _thresholds(model) for c in (t, 1 - t, expit(t), expit(-t)) if 0 < c < 1]
@@ -92,8 +86,7 @@ def require_the_likeliest(model: Any, X: Any, scores: Floats, classes: np.ndarra
         raise InputError(
             "The estimator's `predict` does not give the class with the highest score in "
             "{share:.0%} of the rows, so a policy would change those answers for no reason of "
-            "fairness. Use a model whose scores decide, such as one in a CalibratedClassifierCV.",
-            share=share,
+            "fairness. Use a model whose scores decide, such as one in a CalibratedClassifierCV."
         )
 
 

@@ -96,9 +96,7 @@ def solve_classes(
         raise InputError(
             "The fit did not converge with {@gamma=}{gamma:g}: after {passes:,} passes a rate was "
             "still {error:.2g} from its target. Use a larger {@gamma}, or merge small groups.",
-            gamma=gamma,
             passes=MOST_PASSES,
-            error=error,
         )
     thresholds[present] = t - t.mean(axis=1, keepdims=True)
     return thresholds

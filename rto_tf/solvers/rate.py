@@ -74,7 +74,6 @@ def base_rate(sample: Sample, scale: Scale) -> float:
         raise InputError(
             "{@rho:preserve} is out of reach: the mean score, {rate:g}, lies outside "
             "{@output_range} {output_range}. Widen the range, or pass {@rho:optimal}.",
-            rate=rate,
             output_range=scale.settings["output_range"],
         )
     return rate

@@ -213,8 +213,6 @@ def _check_resolution(step: float, least: float, most: float, ramp: Ramp) -> Non
         raise InputError(
             "{@scores} run from {least:g} to {most:g}, too far beyond {@output_range} ({low:g}, "
             "{high:g}) to solve in float64. Clip the outliers first.",
-            least=least,
-            most=most,
             low=ramp.scale.low,
             high=ramp.scale.high,
         )

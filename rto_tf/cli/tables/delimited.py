@@ -99,10 +99,7 @@ class Delimited(Table):
                     "Complete the row or remove it, and put quotes around any value that contains "
                     "{delimiter!r}.",
                     file=self.name,
-                    line=line,
                     count=len(cells),
-                    width=width,
-                    cells=cells,
                     delimiter=self.delimiter,
                 )
         copy = self.space.copy(self._lines())
@@ -138,5 +135,4 @@ class Delimited(Table):
                 "over 8 MB. Close the quote, and double any quote inside the value. For such long "
                 "rows, save the file as Parquet.",
                 file=self.name,
-                line=line,
             ) from None

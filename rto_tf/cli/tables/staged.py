@@ -307,7 +307,7 @@ class Staged:
                 unfit += f" AND lower({field}_text) <> lower({text(value.strip())})"
             if bad := self._first(unfit, f"{field}_text"):
                 row, cell, count = bad
-                what = Message("{cell!r} is not a number", cell=cell)
+                what = Message("{cell!r} is not a number")
                 raise InputError(
                     "{at}: {what}. {flag} needs a finite number {where}; correct or remove the "
                     "{count:,} row(s) without one.",

@@ -109,7 +109,7 @@ class Table(ABC):
 
     def refusal(self, cause: str) -> InputError:
         """Returns the error for a tidy table that cannot be read."""
-        return InputError("{file} could not be read: {cause}", file=self.name, cause=cause)
+        return InputError("{file} could not be read: {cause}", file=self.name)
 
     def scan(self, statement: Callable[[str], str], task: str) -> None:
         """Runs a statement on the relation: where the file is if it can, and else on a copy."""
@@ -135,8 +135,6 @@ class Table(ABC):
             raise InputError(
                 "{file} has no column {name!r} ({flag}). {hint}Its columns are: {names}.",
                 file=self.name,
-                name=name,
-                flag=flag,
                 hint=Message("Did you mean {name!r}? ", name=close[0]) if close else "",
                 names=listing(names, most=200),
             )
