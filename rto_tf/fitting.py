@@ -7,8 +7,9 @@ from rto_tf.base.checks import check_seed
 from rto_tf.base.messages import Message
 from rto_tf.base.types import ArrayLike
 from rto_tf.data.groups import read_feature_names, read_groups
+from rto_tf.data.outcomes import Favourable
 from rto_tf.data.sample import Sample, read_sample, require_rows
-from rto_tf.data.scales import Favourable, ScoreType
+from rto_tf.data.scales import ScoreType
 from rto_tf.policy.batches import with_people
 from rto_tf.policy.fitter import policy_for, warn_if_coarse
 from rto_tf.policy.options import (
@@ -124,7 +125,9 @@ def fit(
         groups, read_feature_names(group_features), options.regrouping, fitting=True
     )
     columns = labels, sample_weight, positive_label
-    sample = read_sample(scores, encoded, options.scale, *columns, not options.fits_on_labels, keys)
+    sample = read_sample(
+        scores, encoded, options.outcome, *columns, not options.fits_on_labels, keys
+    )
     if keys is not None:
         require_rows(sample)
         sample = with_people(sample, [sample], options)
@@ -152,7 +155,7 @@ def fit_sketch(
     check_sketch(sketch)
     settings = options_named({**sketch.implied_options(), **options})
     sample = sketch.as_sample(
-        settings.scale, read_feature_names(group_features), settings.regrouping
+        settings.outcome, read_feature_names(group_features), settings.regrouping
     )
     policy = fit_sample(sample, settings, solver, seed)
     warn_if_coarse(

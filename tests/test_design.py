@@ -125,7 +125,7 @@ INTERNAL = {
     "Changes": "added_to judge",
     "GroupMeasurement": "columns",
     "Measurement": "all_rows calibration clearest_pair compare comparisons doubting "
-    "doubting_labels doubts graded held_to judge label_doubt terms verdict_of",
+    "doubting_labels doubts graded held_to judge label_doubt settings verdict_of",
     "Verdict": "describe with_fault",
     "Policy": "check_features describe positions read_groups replace rule_for options rule "
     "input_dtypes of cuts",

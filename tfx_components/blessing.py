@@ -77,7 +77,7 @@ def verdict_on(audits: Audits, limits: Mapping[str, float], faults: Mapping[str,
 def _completeness(audit: Audit, min_compared_share: float) -> tuple[str, Limit]:
     """Asks that enough rows be compared, and that they do not all get one answer."""
     name = "held_out_rows" if audit.held_out else "fit_rows"
-    is_sampled = audit.policy.options.scale.vector
+    is_sampled = audit.policy.options.outcome.scale.needs_all_rows
     fitted = "the fit rows" if is_sampled else "the rows that the Evaluator read"
     rows = "the held-out rows" if audit.held_out else fitted
     met = Limit(status="met", message=Message("This is about {rows}.", rows=rows))

@@ -15,7 +15,8 @@ from tfx.orchestration.data_types import RuntimeParameter
 from rto_tf.base.checks import check_choice, check_seed
 from rto_tf.base.messages import InputError
 from rto_tf.data.groups import check_within
-from rto_tf.data.scales import Favourable, ScoreType, reading_scale
+from rto_tf.data.outcomes import Favourable, reading_outcome
+from rto_tf.data.scales import ScoreType
 from rto_tf.policy.attachments import read_score_column
 from rto_tf.policy.options import Note, Options, Solver, UnknownGroup, check_solver, options_among
 from rto_tf.policy.prefixes import DEFAULT_PREFIX, check_prefix
@@ -140,7 +141,10 @@ class RandomizedThresholdOptimizer(BaseBeamComponent):
         evaluated, of_evaluator = _evaluator_of(evaluation)
         held_out = None if examples is None else examples_split
         has_rows = evaluated is not None or held_out is not None
-        if not spec.is_deferred(score_type) and reading_scale(score_type, (0, 1)).vector:
+        if (
+            not spec.is_deferred(score_type)
+            and reading_outcome(score_type, (0, 1)).scale.needs_all_rows
+        ):
             has_rows = evaluated is not None or examples is not None
             _check_fit_split(fit_split, held_out, has_rows)
         elif fit_split != spec.FIT_SPLIT and not spec.is_deferred(score_type):

@@ -11,7 +11,8 @@ import tensorflow_model_analysis as tfma
 
 from rto_tf.base.messages import InputError
 from rto_tf.data.groups import read_feature_names
-from rto_tf.data.scales import ScoreType, reading_scale
+from rto_tf.data.outcomes import reading_outcome
+from rto_tf.data.scales import ScoreType
 from rto_tf.policy.attachments import read_score_column
 from rto_tf.policy.options import Options
 from rto_tf.policy.sketch import Sketch
@@ -64,15 +65,15 @@ def with_rto_histograms(
             "{@eval_config} must be a tfma.EvalConfig, not {kind}.", kind=type(eval_config).__name__
         )
     features = feature_names(group_features)
-    scale, config = reading_scale(score_type, score_range), tfma.EvalConfig()
+    outcome, config = reading_outcome(score_type, score_range), tfma.EvalConfig()
     config.CopyFrom(eval_config)
     _add_slices(config, [tfma.SlicingSpec(), tfma.SlicingSpec(feature_keys=features)])
-    if scale.vector:
+    if outcome.scale.needs_all_rows:
         return config
     left, right = Sketch(score_type, score_range).score_range
-    if not scale.decides and (left, right) == PROBABILITY_RANGE:
+    if not outcome.decides and (left, right) == PROBABILITY_RANGE:
         right += 1e-9
-    if two_columns and (scale.domain != PROBABILITY_RANGE or 2 not in scale.widths):
+    if two_columns and (outcome.scale.domain != PROBABILITY_RANGE or 2 not in outcome.scale.widths):
         raise InputError(
             '{@two_columns} needs {@score_type:probability}, not "{score_type}": the Evaluator '
             "cannot take the difference of two columns. Give the model a one-column output."

@@ -55,13 +55,13 @@ def read_evaluation(
     will not do, it raises ValueError with the cause and the line of config that is needed.
     """
     kind = None if options.score_type == Options.score_type else options.score_type
-    ends = options.score_range or (None if options.scale.usual_range else ...)
+    ends = options.score_range or (None if options.outcome.scale.usual_range else ...)
     line = ConfigLine(features, {"score_type": kind, "score_range": ends, "score_column": column})
     path = os.path.join(folder, "eval_config.json")
     with _readable(folder), tf.io.gfile.GFile(path, "rb") as file:
         run = json_format.Parse(file.read(), config_pb2.EvalRun(), ignore_unknown_fields=True)
     spec = _candidate(run, model_path)
-    if options.scale.vector:
+    if options.outcome.scale.needs_all_rows:
         output = next(filter(None, outputs), "")
         return Evaluation(None, spec, PlotKey("", output, True, None))
     _check_config(run.eval_config, line)

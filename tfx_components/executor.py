@@ -69,7 +69,7 @@ class Executor(EvaluatorExecutor):
         split = options.get("examples_split", "")
         held_out = _rows(inputs.get("examples") if split else None, [split])
         evaluated = _rows(inputs.get("evaluated_examples"), options.get("evaluated_splits", []))
-        if settings.scale.vector:
+        if settings.outcome.scale.needs_all_rows:
             evaluated = _rows_to_sample(inputs, options.get("fit_split", spec.FIT_SPLIT))
         single = {n: get_single_instance(a) for n, a in inputs.items() if a and "examples" not in n}
         base, schema = single["base_model"], single.get("schema")

@@ -10,8 +10,9 @@ import numpy as np
 from rto_tf.base.messages import InputError, Message, shown, warn
 from rto_tf.base.types import Floats, Group
 from rto_tf.data.groups import Groups, parts_of, read_groups
+from rto_tf.data.outcomes import Outcome
 from rto_tf.data.regrouping import Regrouping
-from rto_tf.data.scales import ROUNDING, Scale
+from rto_tf.data.scales import ROUNDING
 from rto_tf.policy.options import Options
 from rto_tf.policy.sketch import Histogram, Sketch
 from tfx_components import eval_config
@@ -35,13 +36,13 @@ class SliceReader:
 
     def sketch(self, overall: Slice, slices: list[Slice]) -> Sketch:
         """Returns the sketch of the slices on the group features, which are of raw values."""
-        scale, regrouping = self.options.scale, self.options.regrouping
+        outcome, regrouping = self.options.outcome, self.options.regrouping
         dtypes = _encoded(slices, self.line.features, regrouping.bands_alone()).dtypes
         slices = self._without_repeats(slices)
         for group, members in self._by_group(slices, regrouping).items():
             pairs = zip(self.line.features, parts_of(group), strict=True)
             name = ", ".join(f"{feature}={shown(value)}" for feature, value in pairs)
-            _check_plot(self._plot_of(members), scale, name, self.line)
+            _check_plot(self._plot_of(members), outcome, name, self.line)
         # A sketch holds bands, and leaves the merging of names until it is read.
         histograms = {
             group: self._histogram_of(members)
@@ -54,7 +55,7 @@ class SliceReader:
                 features=self.line.features,
             )
         missing = self._missing(overall, slices)
-        empty = _empty_sketch(slices[0].plots[self.plot], scale, regrouping)
+        empty = _empty_sketch(slices[0].plots[self.plot], outcome, regrouping)
         return empty.with_histograms(histograms, self.line.features, dtypes, *missing)
 
     def _by_group(self, slices: list[Slice], regrouping: Regrouping) -> dict[Group, list[Slice]]:
@@ -76,9 +77,9 @@ class SliceReader:
 
     def _histogram_of(self, slices: list[Slice]) -> Histogram:
         rows, weight_squares = np.sum([self._sizes(found) for found in slices], axis=0)
-        plot, scale = self._plot_of(slices), self.options.scale
-        scores = np.clip(plot.scores, *scale.domain)
-        labels = np.clip(plot.labels, 0, 1) if scale.decides else plot.labels
+        plot, outcome = self._plot_of(slices), self.options.outcome
+        scores = np.clip(plot.scores, *outcome.scale.domain)
+        labels = np.clip(plot.labels, 0, 1) if outcome.decides else plot.labels
         return Histogram(plot.weights, scores, labels, rows, weight_squares)
 
     def _without_repeats(self, slices: list[Slice]) -> list[Slice]:
@@ -154,55 +155,55 @@ def _spelled(value: Any) -> str | None:
     return None if value is None else str(int(value) if is_whole else value)
 
 
-def _empty_sketch(plot: Plot, scale: Scale, regrouping: Regrouping) -> Sketch:
+def _empty_sketch(plot: Plot, outcome: Outcome, regrouping: Regrouping) -> Sketch:
     """Returns a sketch whose buckets are as wide as a plot's, so that it knows how exact it is."""
     count, ends = min(plot.count, BUCKETS), (plot.left, plot.right)
-    if scale.bounded:
-        low, high = ends = scale.domain
+    if outcome.scale.bounded:
+        low, high = ends = outcome.scale.domain
         count = max(round(min(count * (high - low) / (plot.right - plot.left), BUCKETS)), 1)
     missing = regrouping.missing_values
-    return Sketch(scale.name, ends, count, regroup=regrouping, missing_values=missing)
+    return Sketch(outcome.scale.name, ends, count, regroup=regrouping, missing_values=missing)
 
 
-def _check_plot(plot: Plot, scale: Scale, group: str, line: ConfigLine) -> None:
+def _check_plot(plot: Plot, outcome: Outcome, group: str, line: ConfigLine) -> None:
     """Refuses scores or labels that do not suit the scale, or that the buckets do not resolve."""
     least, most = plot.scores.min(), plot.scores.max()
-    if least < scale.accepted[0] or most > scale.accepted[1]:
-        likelier = scale.likelier_kind(least, most)
+    if least < outcome.scale.accepted[0] or most > outcome.scale.accepted[1]:
+        likelier = outcome.scale.likelier_kind(least, most)
         line = line.replace(score_type=likelier.name, score_range=... if likelier.ranged else None)
         raise InputError(
             "Scores must lie in [{ends[0]:g}, {ends[1]:g}] for {@score_type:{kind}}, but buckets "
             "of {group} average from {least:.4g} to {most:.4g}. {advice} Tell the Evaluator too: "
             "{line}.",
-            ends=scale.domain,
-            kind=scale.name,
-            advice=scale.advice(least, most),
+            ends=outcome.scale.domain,
+            kind=outcome.scale.name,
+            advice=outcome.scale.advice(least, most),
         )
-    needs_another_range = scale.usual_range not in (None, PROBABILITY_RANGE)
+    needs_another_range = outcome.scale.usual_range not in (None, PROBABILITY_RANGE)
     if needs_another_range and (plot.left, plot.right) == PROBABILITY_RANGE:
         raise InputError(
             "The histogram covers [0, 1], as for probabilities, so with {@score_type:{kind}} the "
             "scores pile into its overflow buckets. Give the Evaluator {line}.",
-            kind=scale.name,
+            kind=outcome.scale.name,
         )
-    if scale.decides and (abs(plot.labels - 0.5) > 0.5 + ROUNDING).any():
+    if outcome.decides and (abs(plot.labels - 0.5) > 0.5 + ROUNDING).any():
         raise InputError(
             "Labels must be 0 or 1, but buckets of {group} average from {least:.4g} to {most:.4g}. "
             "Point the ModelSpec's `label_key` at a 0/1 feature, or pass {@score_type:regression}.",
             least=plot.labels.min(),
             most=plot.labels.max(),
         )
-    _check_overflow(plot, scale, group, line)
+    _check_overflow(plot, outcome, group, line)
 
 
-def _check_overflow(plot: Plot, scale: Scale, group: str, line: ConfigLine) -> None:
-    low, high = (-CERTAIN_LOGIT, CERTAIN_LOGIT) if scale.logistic else scale.domain
+def _check_overflow(plot: Plot, outcome: Outcome, group: str, line: ConfigLine) -> None:
+    low, high = (-CERTAIN_LOGIT, CERTAIN_LOGIT) if outcome.scale.logistic else outcome.scale.domain
     below = (plot.numbers == 0) & (plot.left > low)
     above = (plot.numbers == plot.count + 1) & (plot.right < high)
     share = plot.weights[below | above].sum() / plot.total
     if not share:
         return
-    if scale.usual_range is None:
+    if outcome.scale.usual_range is None:
         least, most = plot.scores.min(), plot.scores.max()
         margin = (max(most, plot.right) - min(least, plot.left)) / 2
         # Rounded finely enough to keep the margin, however far from 0 the scores lie.

@@ -84,7 +84,7 @@ class Reading:
         """Reads examples as the Evaluator did. `given` holds the component's arguments."""
         source, features = open_source(base_path), tuple(given["group_features"])
         definition, key = source.signatures.get(evaluation.signature), given.get("key_feature")
-        if options.scale.vector and evaluated_output(source, evaluation) is None:
+        if options.outcome.scale.needs_all_rows and evaluated_output(source, evaluation) is None:
             raise InputError(
                 "The signature {signature!r} has the outputs {outputs!l}. Pass the one with the "
                 "classes' scores as {@score_output}.",
@@ -102,7 +102,7 @@ class Reading:
         _, scores = prepare_labels_and_predictions(None, own, self.prediction_key)
         if self.column is not None:
             scores = scores.reshape(len(scores), -1)[:, self.column]
-        return read_scores(scores, self.options.scale)
+        return read_scores(scores, self.options.outcome)
 
     def weights_in(self, extracts: Mapping[str, Any], rows: int) -> Floats:
         """Returns each row's weight in the evaluation."""
@@ -114,7 +114,7 @@ class Reading:
     def labels_in(self, extracts: Mapping[str, Any], scores: Floats) -> Any:
         """Returns each row's label. A class is given by its number or its name, or one-hot."""
         values, rows = _of_output(extracts.get(constants.LABELS_KEY), self.plot), len(scores)
-        if self.options.scale.vector and isinstance(values, np.ndarray):
+        if self.options.outcome.scale.needs_all_rows and isinstance(values, np.ndarray):
             if values.shape == scores.shape:
                 # A row that marks no class, or several, is refused as a missing label.
                 is_one_hot = ((values == 1).sum(axis=1) == 1) & ((values != 0).sum(axis=1) == 1)
@@ -140,7 +140,7 @@ class Scorer:
     def sample_of(self, sketch: Sketch) -> Sample:
         """Returns a sketch's buckets in the groups of the policy."""
         options, features = self.reading.options, self.reading.group_features
-        return sketch.as_sample(options.scale, features, options.regrouping)
+        return sketch.as_sample(options.outcome, features, options.regrouping)
 
     def score(self, rows: Rows, *, with_labels: bool, export: Export | None = None) -> Scored:
         """Runs the base model on some rows, and the exported one too if it is given."""
@@ -272,16 +272,18 @@ def _finish(
     labels = reading.labels_in(extracts, scores) if with_labels else zeros
     groups = {name: raw[name] for name in reading.group_features}
     encoded = read_groups(groups, reading.group_features, options.regrouping)
-    if options.scale.vector:
+    if options.outcome.scale.needs_all_rows:
         reservoir = Reservoir()
-        reservoir.add(read_sample(scores, encoded, options.scale, labels, weights))
+        reservoir.add(read_sample(scores, encoded, options.outcome, labels, weights))
         yield reservoir
     else:
         yield pa.RecordBatch.from_pydict(
             {_SCORE: scores, _LABEL: labels, _WEIGHT: weights, **groups}
         )
     if key:
-        yield from _people(encoded, raw[key], weights, zeros if options.scale.vector else labels)
+        yield from _people(
+            encoded, raw[key], weights, zeros if options.outcome.scale.needs_all_rows else labels
+        )
     if export:
         served, answers = export.served, extracts[_ANSWERS]
         # TFMA drops the name of a lone output.

@@ -99,8 +99,8 @@ class RowBuckets:
     """A set of buckets for each group or, `by_label`, for each group and label. Some are open."""
 
     def __init__(self, sample: Sample, ramp: Ramp, by_label: bool, fewest: int = 0):
-        self._sample, self._scale, self._kinds = sample, ramp.scale, 1 + by_label
-        x, weights, count = ramp.scale.x(sample.scores), sample.weights, len(sample.groups)
+        self._sample, self._outcome, self._kinds = sample, ramp.outcome, 1 + by_label
+        x, weights, count = ramp.outcome.scale.x(sample.scores), sample.weights, len(sample.groups)
         sets, count = sample.codes, count * self._kinds
         if by_label and sample.labels is not None:
             sets = sets.astype(np.min_scalar_type(count))
@@ -110,7 +110,7 @@ class RowBuckets:
         least, most = float(x.min()), float(x.max())
         self._width = max(most - least, 1e-290) / (inner - 0.5)
         # A bucket ends at the cutoff, so the buckets give the base model's rates exactly.
-        self._pivot = min(max(ramp.scale.cutoff, least), most)
+        self._pivot = min(max(ramp.outcome.cutoff, least), most)
         self._lowest = math.ceil((least - self._pivot) * (1 / self._width))
         self._size = size = inner + 1
         self._row_cells = np.empty(len(x), dtype=np.min_scalar_type(size * count))
@@ -136,7 +136,7 @@ class RowBuckets:
         self._totals = totals[self._cells]
         position = self._cells % size + self._lowest + offsets[self._cells] / self._totals
         means = np.clip(self._pivot + self._width * position, least, most)
-        self._means = ramp.scale.score_at(means)
+        self._means = ramp.outcome.scale.score_at(means)
         self._is_open: Bools = np.zeros(size * count, dtype=bool)
         if by_label:
             own = self._cells // size
@@ -170,7 +170,7 @@ class RowBuckets:
 
     def open_at(self, bends: tuple[Floats, Floats], attempt: int) -> bool:
         """Opens the buckets at the ends of each group's ramp, and says whether any was closed."""
-        x = np.repeat(self._scale.x(np.array(bends)), self._kinds, axis=1)
+        x = np.repeat(self._outcome.scale.x(np.array(bends)), self._kinds, axis=1)
         places = (np.ceil((x - self._pivot) / self._width) - self._lowest).clip(0, self._size - 1)
         start_cell, end_cell = places.astype(np.int64) + np.arange(x.shape[1]) * self._size
         # An end in an empty bucket takes the next one outwards: it bounds the gap in the scores.

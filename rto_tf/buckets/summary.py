@@ -9,8 +9,9 @@ from rto_tf.base.messages import InputError
 from rto_tf.base.types import Floats, Group, Ints
 from rto_tf.buckets.cells import Cells, cell_keys, groups_of
 from rto_tf.data.groups import check_group_count, group_order
+from rto_tf.data.outcomes import Outcome
 from rto_tf.data.sample import MODULUS, Bucketing, Sample, checksum_of
-from rto_tf.data.scales import LARGEST_LOGIT, Scale
+from rto_tf.data.scales import LARGEST_LOGIT
 from rto_tf.data.values import common_dtypes
 
 # The most cells in all, or for each group if that is more.
@@ -37,10 +38,10 @@ class Summary:
     cells, for work that needs no detail inside a piece, or that can read the rows again.
     """
 
-    def __init__(self, scale: Scale, pieces: Pieces | None = None, lean: bool = False) -> None:
-        if scale.vector:
-            scale.require_two_outcomes("A histogram")
-        self._scale, self._pieces, self._is_lean = scale, pieces, lean
+    def __init__(self, outcome: Outcome, pieces: Pieces | None = None, lean: bool = False) -> None:
+        if outcome.scale.needs_all_rows:
+            outcome.require_two_outcomes("A histogram")
+        self._outcome, self._pieces, self._is_lean = outcome, pieces, lean
         self._cells = Cells(_SUMS)
         self._numbers: dict[Group, int] = {}
         # For each group, its rows and its Σ weight·(score - label)².
@@ -62,7 +63,7 @@ class Summary:
             added = len(self._numbers) - self._group_sums.shape[1]
             self._group_sums = np.pad(self._group_sums, [(0, 0), (0, added)])
             self._group_sums[0, numbers] += batch.rows
-            if batch.labels is not None and not self._scale.decides:
+            if batch.labels is not None and not self._outcome.decides:
                 errors = (batch.scores - batch.labels) ** 2
                 errors = batch.group_means(
                     errors if batch.labelled is None else errors * batch.labelled
@@ -131,22 +132,22 @@ class Summary:
     def _places(self, batch: Sample) -> tuple[Ints, Floats]:
         """Returns the number of each row's group, and its score."""
         numbers = np.array([self._numbers[group] for group in batch.groups]).take(batch.codes)
-        if self._scale.logistic:
+        if self._outcome.scale.logistic:
             return numbers, np.clip(batch.scores, -LARGEST_LOGIT, LARGEST_LOGIT)
         return numbers, batch.scores
 
     def _entries(self, batch: Sample) -> tuple[Ints, Floats, list[Floats | float]]:
         """Returns each row's key, its score, and what it adds to each sum."""
-        scale, weights, (numbers, scores) = self._scale, batch.weights, self._places(batch)
+        outcome, weights, (numbers, scores) = self._outcome, batch.weights, self._places(batch)
         tags = 0 if self._pieces is None else self._pieces(batch) << 2
-        if scale.decides:
+        if outcome.decides:
             # For tiers, one bit is enough to tell each from the next.
-            tags = tags + (scale.base(scores).astype(np.int64) & 1)
+            tags = tags + (outcome.base(scores).astype(np.int64) & 1)
             tags = tags if batch.labels is None else tags + (2 * batch.labels).astype(np.int64)
         labels = 0.0 if batch.labels is None else batch.labels
         unlabelled = 0.0 if batch.labelled is None else 1 - batch.labelled
         each = 1.0 if weights is None else weights / (1 if batch.counts is None else batch.counts)
-        sums: list[Floats | float] = [1.0, scale.x(scores), labels, each, unlabelled]
+        sums: list[Floats | float] = [1.0, outcome.scale.x(scores), labels, each, unlabelled]
         sums = sums if weights is None else [weights * factor for factor in sums]
         return cell_keys(numbers, scores, tags), scores, sums
 
@@ -163,7 +164,7 @@ class Summary:
             base_error = float(errors.sum() / labelled.sum()) if self._labelled else np.nan
         return Sample(
             # A rule is straight in x, so a bucket stands at the mean of x.
-            scores=np.clip(self._scale.score_at(x / weights), least, most),
+            scores=np.clip(self._outcome.scale.score_at(x / weights), least, most),
             codes=codes,
             weights=weights,
             labels=labels / np.where(labelled > 0, labelled, 1) if self._labelled else None,
@@ -194,8 +195,8 @@ class Reread:
     `read` yields the same batches each time.
     """
 
-    def __init__(self, read: Callable[[], Iterable[Sample]], scale: Scale) -> None:
-        self._read, self._summary = read, Summary(scale, lean=scale.decides)
+    def __init__(self, read: Callable[[], Iterable[Sample]], outcome: Outcome) -> None:
+        self._read, self._summary = read, Summary(outcome, lean=outcome.decides)
         for batch in read():
             self._summary.add(batch)
         self._sample, self._opened = self._summary.as_sample(), np.zeros(0, dtype=np.int64)

@@ -10,9 +10,10 @@ from rto_tf.base.checks import check_range, check_whole
 from rto_tf.base.messages import InputError, listing
 from rto_tf.base.types import Floats, Group, Ints
 from rto_tf.data.groups import MAX_GROUPS, check_group_count, group_of, group_order, parts_of
+from rto_tf.data.outcomes import Outcome, reading_outcome
 from rto_tf.data.regrouping import NO_REGROUPING, Bands, Regrouping
 from rto_tf.data.sample import MODULUS, Bucketing, Sample, checksums_by_group
-from rto_tf.data.scales import LARGEST_LOGIT, Scale, ScoreType, reading_scale
+from rto_tf.data.scales import LARGEST_LOGIT, ScoreType
 from rto_tf.data.values import common_dtypes
 
 MAX_BUCKETS = 1_000_000
@@ -29,9 +30,9 @@ class Layout:
     buckets: int
 
     @property
-    def scale(self) -> Scale:
+    def outcome(self) -> Outcome:
         """The type of the scores, as far as reading them goes. A sketch has no cutoff."""
-        return reading_scale(self.score_type, (self.low, self.high))
+        return reading_outcome(self.score_type, (self.low, self.high))
 
     @property
     def slots(self) -> int:
@@ -41,7 +42,7 @@ class Layout:
     @property
     def rounding(self) -> float:
         """How far rounding in its sums may move a bucket's mean score."""
-        return 1e-9 * (max(-self.low, self.high) if self.scale.bounded else 1)
+        return 1e-9 * (max(-self.low, self.high) if self.outcome.scale.bounded else 1)
 
     def bucket_of(self, scores: Floats) -> Ints:
         """Returns each score's bucket."""
@@ -49,7 +50,7 @@ class Layout:
         position -= self.low
         position *= self.buckets / (self.high - self.low)
         buckets = np.minimum(position.astype(np.int64) + 1, self.buckets)
-        if not self.scale.bounded:
+        if not self.outcome.scale.bounded:
             buckets -= scores < self.low
             buckets += scores > self.high
         return buckets
@@ -63,26 +64,30 @@ class Layout:
 
 def layout_for(score_type: Any, score_range: Any, buckets: Any) -> Layout:
     """Checks a sketch's arguments, and fills in the range that goes with the type of score."""
-    scale = reading_scale(score_type, score_range)
-    if scale.vector:
+    outcome = reading_outcome(score_type, score_range)
+    if outcome.scale.needs_all_rows:
         raise InputError(
             "A sketch or a histogram holds one score per row, so it cannot hold "
             "{@score_type:{kind}}. Pass the rows, or a random sample of them, to `rto_tf.fit`.",
             kind=score_type,
         )
     buckets = check_whole("buckets", buckets, 1, MAX_BUCKETS)
-    ends = scale.usual_range if score_range is None else check_range("score_range", score_range)
+    ends = (
+        outcome.scale.usual_range
+        if score_range is None
+        else check_range("score_range", score_range)
+    )
     if ends is None:
         raise InputError(
             "{@score_range} is needed for {@score_type:{kind}}, and none came. Pass (low, high) "
             "that covers the scores.",
             kind=score_type,
         )
-    if scale.bounded and ends != scale.domain:
+    if outcome.scale.bounded and ends != outcome.scale.domain:
         raise InputError(
             "{@score_range} is always {domain} for {@score_type:{kind}}; got {given!r}. Leave it "
             "out.",
-            domain=scale.domain,
+            domain=outcome.scale.domain,
             kind=score_type,
             given=score_range,
         )
@@ -114,7 +119,7 @@ class Tally:
 def tally_of(sample: Sample, layout: Layout, regrouping: Regrouping) -> Tally:
     """Returns the sums over a sample."""
     scores, labels, weights = sample.scores, sample.labels, sample.weights
-    if layout.scale.logistic:
+    if layout.outcome.scale.logistic:
         scores = np.clip(scores, -LARGEST_LOGIT, LARGEST_LOGIT)
     cells = sample.codes * layout.slots + layout.bucket_of(scores)
     columns = [np.ones(len(scores)), scores, np.zeros(len(scores)) if labels is None else labels]
@@ -122,7 +127,7 @@ def tally_of(sample: Sample, layout: Layout, regrouping: Regrouping) -> Tally:
         columns = [column * weights for column in columns]
     cells, cell_sums = _sum_by(cells, columns, len(sample.groups) * layout.slots)
     errors = np.full(len(sample.groups), np.nan)
-    if not layout.scale.decides and labels is not None and sample.bucketing is None:
+    if not layout.outcome.decides and labels is not None and sample.bucketing is None:
         errors = sample.group_means((scores - labels) ** 2) * sample.totals
     squares = sample.totals**2 / sample.effective_rows
     return Tally(

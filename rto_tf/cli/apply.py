@@ -9,15 +9,14 @@ import numpy as np
 
 from rto_tf.base.messages import InputError, Message, silenced, warn
 from rto_tf.cli import flags
-from rto_tf.cli.roles import Reading, Roles
-from rto_tf.cli.scored import Batch, Scored, open_scored
+from rto_tf.cli.roles import ColumnFlags, Roles
+from rto_tf.cli.scored import Batch, ScoredFile, open_scored
 from rto_tf.cli.tables import writer
 from rto_tf.cli.tables.arrow import Columns
 from rto_tf.cli.written_gap import WrittenGap
 from rto_tf.data.columns import Coded
 from rto_tf.data.display import group_label
-from rto_tf.data.outcomes import numbered
-from rto_tf.data.scales import Scale
+from rto_tf.data.outcomes import Outcome, numbered
 from rto_tf.policy.policy import Policy, UnknownGroupWarning
 from rto_tf.policy.prefixes import DEFAULT_PREFIX, check_prefix
 from rto_tf.rules.draws import before_the_draw, decisions
@@ -74,7 +73,7 @@ def apply(
     policy = flags.policy_for_prefix(policy_path, prefix)
     prefix = check_prefix(DEFAULT_PREFIX if prefix is None else prefix)
     types = {f"{prefix}_{name}": kind for name, kind in _types(policy, explain).items()}
-    reading = Reading.take(given, labels_may_lack=True)
+    reading = ColumnFlags.take(given, labels_may_lack=True)
     with open_scored(file, reading, policy.options, policy, streams=True) as scored:
         gap = WrittenGap(policy, scored, Roles.of(reading, policy.options, policy).key)
         batches = (
@@ -88,42 +87,46 @@ def apply(
 
 def _types(policy: Policy, explain: bool) -> dict[str, str]:
     """Returns each new column, without its prefix, and its type."""
-    scale = policy.options.scale
-    answer = "VARCHAR" if _is_named(scale) else "BIGINT"
-    types = dict.fromkeys(_names("prediction", scale), "DOUBLE")
-    types |= {"decision": answer} if scale.decides else {}
+    outcome = policy.options.outcome
+    answer = "VARCHAR" if _is_named(outcome) else "BIGINT"
+    types = dict.fromkeys(_names("prediction", outcome), "DOUBLE")
+    types |= {"decision": answer} if outcome.decides else {}
     types["known_group"] = "BOOLEAN"
     if explain:
-        types |= {"group": "VARCHAR", "base": answer if scale.several else "DOUBLE"}
-    if explain and scale.decides:
-        ends = () if scale.vector else (*_names("ramp_start", scale), *_names("ramp_end", scale))
+        types |= {"group": "VARCHAR", "base": answer if outcome.several else "DOUBLE"}
+    if explain and outcome.decides:
+        ends = (
+            ()
+            if outcome.unordered
+            else (*_names("ramp_start", outcome), *_names("ramp_end", outcome))
+        )
         types |= dict.fromkeys([*ends, "draw"], "DOUBLE")
     return types
 
 
-def _is_named(scale: Scale) -> bool:
-    return scale.names != numbered(scale.count)
+def _is_named(outcome: Outcome) -> bool:
+    return outcome.names != numbered(outcome.count)
 
 
-def _names(column: str, scale: Scale) -> list[str]:
+def _names(column: str, outcome: Outcome) -> list[str]:
     """Returns a name for each tier or class. A ramp goes by the tier that it leads into."""
-    outcomes = scale.names if column == "prediction" else scale.names[1:]
+    outcomes = outcome.names if column == "prediction" else outcome.names[1:]
     return [f"{column}_{outcome}" for outcome in outcomes] or [column]
 
 
-def _spread(column: str, values: np.ndarray, scale: Scale) -> dict[str, Any]:
-    return dict(zip(_names(column, scale), np.atleast_2d(values.T), strict=True))
+def _spread(column: str, values: np.ndarray, outcome: Outcome) -> dict[str, Any]:
+    return dict(zip(_names(column, outcome), np.atleast_2d(values.T), strict=True))
 
 
-def _by_name(answers: np.ndarray, scale: Scale) -> Coded | np.ndarray:
-    return Coded(answers.astype(np.int64), scale.names) if _is_named(scale) else answers
+def _by_name(answers: np.ndarray, outcome: Outcome) -> Coded | np.ndarray:
+    return Coded(answers.astype(np.int64), outcome.names) if _is_named(outcome) else answers
 
 
 def _outputs(
-    policy: Policy, scored: Scored, explain: bool, prefix: str, gap: WrittenGap
+    policy: Policy, scored: ScoredFile, explain: bool, prefix: str, gap: WrittenGap
 ) -> Iterator[Columns]:
     """Yields each batch's new columns. What calls for a warning is counted over the whole file."""
-    lenient, scale = policy.replace(unknown_group="unadjusted"), policy.options.scale
+    lenient, outcome = policy.replace(unknown_group="unadjusted"), policy.options.outcome
     unknown, unkeyed, first, answers = 0, 0, None, set[int]()
     for batch in scored.batches("Applying"):
         known = policy.known(batch.groups)
@@ -136,12 +139,12 @@ def _outputs(
         unknown += int(np.count_nonzero(~known))
         with silenced(UnknownGroupWarning):
             written = h = lenient.predict(batch.scores, batch.groups)
-            columns = _spread("prediction", h, scale) | (
+            columns = _spread("prediction", h, outcome) | (
                 _reasons(lenient, batch) if explain else {}
             )
-        if scale.decides:
+        if outcome.decides:
             written, drawn = _decisions(policy, h, batch)
-            columns["decision"] = _by_name(written, scale)
+            columns["decision"] = _by_name(written, outcome)
             unkeyed += drawn if batch.keys is None else 0
             answers |= {int(written.min()), int(written.max())}
         gap.add(batch, written)
@@ -162,9 +165,9 @@ def _outputs(
             "Every row got the decision {answer}. The scores run from {extent[0]:.4g} to "
             "{extent[1]:.4g}; check that {@scores} names the right column, and that its scores are "
             "on the scale that the policy was fitted for ({@score_type:{kind}}).",
-            answer=repr(scale.names[min(answers)]) if _is_named(scale) else min(answers),
+            answer=repr(outcome.names[min(answers)]) if _is_named(outcome) else min(answers),
             extent=scored.extent,
-            kind=scale.name,
+            kind=outcome.scale.name,
         )
 
 
@@ -173,26 +176,26 @@ def _decisions(policy: Policy, h: np.ndarray, batch: Batch) -> tuple[np.ndarray,
     decided, drawn = before_the_draw(h)
     # Only those rows need their keys, which are slow to hand to Python.
     keys = None if batch.keys is None else batch.keys[drawn]
-    decided[drawn] = decisions(h[drawn], keys, policy.decision_seed, policy.options.scale)
+    decided[drawn] = decisions(h[drawn], keys, policy.decision_seed, policy.options.outcome)
     return decided, len(drawn)
 
 
 def _reasons(policy: Policy, batch: Batch) -> dict[str, Any]:
-    found, scale = policy.explain(batch.scores, batch.groups, batch.keys), policy.options.scale
+    found, outcome = policy.explain(batch.scores, batch.groups, batch.keys), policy.options.outcome
     groups = policy.read_groups(batch.groups)
     columns = {
         "group": Coded(groups.codes, [group and group_label(group) for group in groups.levels]),
-        "base": _by_name(found.base, scale),
+        "base": _by_name(found.base, outcome),
         "draw": found.draw,
     }
     for name, ends in (("ramp_start", found.ramp_start), ("ramp_end", found.ramp_end)):
         if ends is not None:
             # JSON has no infinity, so an end that no score reaches is written as an empty cell.
-            columns |= _spread(name, np.where(np.isinf(ends), np.nan, ends), scale)
+            columns |= _spread(name, np.where(np.isinf(ends), np.nan, ends), outcome)
     return columns
 
 
-def _describe_unknown(policy: Policy, scored: Scored, batch: Batch, row: int) -> Message:
+def _describe_unknown(policy: Policy, scored: ScoredFile, batch: Batch, row: int) -> Message:
     encoded = policy.read_groups({name: values[[row]] for name, values in batch.groups.items()})
     group = encoded.levels[encoded.codes[0]]
     return Message(

@@ -9,8 +9,8 @@ from rto_tf.base.checks import check_confidence
 from rto_tf.base.messages import InputError, warn
 from rto_tf.cli import flags, verdicts
 from rto_tf.cli.evidence import Recorded, command_line, evidence_of, file_in_words, print_answers
-from rto_tf.cli.roles import Reading, Roles
-from rto_tf.cli.scored import Scored, open_scored
+from rto_tf.cli.roles import ColumnFlags, Roles
+from rto_tf.cli.scored import ScoredFile, open_scored
 from rto_tf.data.regrouping import Regrouping
 from rto_tf.policy.policy import Policy
 from rto_tf.review.audit import audit_sample, sums_by
@@ -19,7 +19,7 @@ from rto_tf.review.changes import PairedSums, outcomes_under, paired_sums
 from rto_tf.review.frontier import frontier_around
 from rto_tf.review.measure import added
 from rto_tf.review.verdict import check_limits
-from rto_tf.stats.sums import Outcomes
+from rto_tf.stats.sums import Predictions
 
 _LIMITS = ("max_gap", "min_ratio", "max_accuracy_drop", "max_error_increase", "min_compared_share")
 
@@ -75,7 +75,7 @@ def audit(
     """
     policy, output = Policy.load(policy_path, prefix), verdicts.Output.take(given)
     regrouping = _regrouping_by(given["by"], given.pop("bands"), given.pop("merge"), policy)
-    reading = Reading.take(given, by_regrouping=regrouping, labels_may_lack=True)
+    reading = ColumnFlags.take(given, by_regrouping=regrouping, labels_may_lack=True)
     wanted = {name: given.pop(name) for name in _LIMITS}
     check_limits(policy.options, **wanted)
     check_confidence(given["confidence"])
@@ -124,7 +124,7 @@ def _regrouping_by(
     return Regrouping({**policy.options.regrouping, **regroup}, policy.missing_values)
 
 
-def _sums_by(scored: Scored, policy: Policy, regrouping: Regrouping) -> PairedSums:
+def _sums_by(scored: ScoredFile, policy: Policy, regrouping: Regrouping) -> PairedSums:
     sums: PairedSums = {}
     for batch in scored.batches("Measuring"):
         rows = batch.scores, batch.groups, batch.labels, batch.weights, batch.keys
@@ -132,16 +132,16 @@ def _sums_by(scored: Scored, policy: Policy, regrouping: Regrouping) -> PairedSu
     return sums
 
 
-def _own_sums(scored: Scored, policy: Policy) -> PairedSums:
+def _own_sums(scored: ScoredFile, policy: Policy) -> PairedSums:
     """Sums by the policy's groups. Buckets lose keys, blank labels and the rows with no group."""
     sums: PairedSums = {}
     for batch in scored.samples():
-        old = Outcomes.of_base(batch, policy.options.scale)
+        old = Predictions.of_base(batch, policy.options.outcome)
         sums = added(sums, paired_sums(old, outcomes_under(policy, batch), is_batch=True))
     return sums
 
 
-def _warn_of_gaps_in_coverage(result: Audit, scored: Scored) -> None:
+def _warn_of_gaps_in_coverage(result: Audit, scored: ScoredFile) -> None:
     if where := scored.first_without_group():
         warn("{at}: the first row with no group. No figure counts such rows.", at=where)
     if absent := [group for group in result.policy.groups if group not in result.groups]:

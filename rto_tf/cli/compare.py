@@ -11,8 +11,8 @@ from rto_tf.base.checks import check_confidence
 from rto_tf.base.messages import InputError
 from rto_tf.cli import flags, verdicts
 from rto_tf.cli.keys import check_keys
-from rto_tf.cli.roles import Reading, Roles
-from rto_tf.cli.scored import Scored, open_scored
+from rto_tf.cli.roles import ColumnFlags, Roles
+from rto_tf.cli.scored import ScoredFile, open_scored
 from rto_tf.policy.policy import Policy
 from rto_tf.review.compare import (
     ChangeSums,
@@ -72,7 +72,7 @@ def compare(
     old, new = (flags.policy_for_prefix(path, given["prefix"]) for path in (old_path, new_path))
     check_comparable(old, new, bool(new_score))
     # A key is a person too, so all of its rows come in one batch.
-    output, reading = verdicts.Output.take(given), Reading.take(given, person=given["key"])
+    output, reading = verdicts.Output.take(given), ColumnFlags.take(given, person=given["key"])
     limits = {name: given[name] for name in ("max_changed_share", "min_compared_share")}
     check_limits(new.options, **limits)
     check_confidence(given["confidence"])
@@ -95,7 +95,7 @@ def compare(
     output.finish(changes, changes.judge(**limits), reading.name_of(file))
 
 
-def _with_groups_of_both(reading: Reading, old: Policy, new: Policy) -> Reading:
+def _with_groups_of_both(reading: ColumnFlags, old: Policy, new: Policy) -> ColumnFlags:
     """A policy that does not name its group column takes the other's."""
     if not (old.group_features and new.group_features):
         named = reading.groups or old.group_features or new.group_features
@@ -110,7 +110,7 @@ def _with_groups_of_both(reading: Reading, old: Policy, new: Policy) -> Reading:
     return reading
 
 
-def _sums(old: Policy, new: Policy, before: Scored, after: Scored) -> Iterator[ChangeSums]:
+def _sums(old: Policy, new: Policy, before: ScoredFile, after: ScoredFile) -> Iterator[ChangeSums]:
     for was, now in zip(before.batches("Reading"), after.batches("Comparing"), strict=True):
         groups = old.read_groups(was.groups), new.read_groups(now.groups)
         yield change_sums(old, new, was.scores, groups, now.keys, now.scores, now.weights)

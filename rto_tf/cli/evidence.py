@@ -9,8 +9,8 @@ import click
 
 from rto_tf.base.messages import listing
 from rto_tf.cli.names import yes_or_no
-from rto_tf.cli.roles import Reading, Roles
-from rto_tf.cli.scored import Scored
+from rto_tf.cli.roles import ColumnFlags, Roles
+from rto_tf.cli.scored import ScoredFile
 
 _ARGUMENTS = "rto_tf.arguments"
 
@@ -43,7 +43,7 @@ def file_in_words(path: Path) -> str:
 
 
 def evidence_of(
-    path: Path, scored: Scored, roles: Roles, reading: Reading, weightless: int
+    path: Path, scored: ScoredFile, roles: Roles, reading: ColumnFlags, weightless: int
 ) -> dict[str, str]:
     """Returns the report's facts on a file, of whose rows `weightless` have a weight of 0."""
     rows = scored.rows
@@ -60,7 +60,7 @@ def evidence_of(
     return facts
 
 
-def print_answers(scored: Scored, roles: Roles, reading: Reading) -> None:
+def print_answers(scored: ScoredFile, roles: Roles, reading: ColumnFlags) -> None:
     """Says what counts as a no where, beside several yeses, any other value does."""
     several = {"Decisions": reading.positive_decision[1:], "Labels": reading.positive_label[1:]}
     for title, text in _answers(scored, roles, reading) if any(several.values()) else ():
@@ -68,12 +68,12 @@ def print_answers(scored: Scored, roles: Roles, reading: Reading) -> None:
             click.echo(f"{title}. {text}", err=True)
 
 
-def _answers(scored: Scored, roles: Roles, reading: Reading) -> Iterator[tuple[str, str]]:
+def _answers(scored: ScoredFile, roles: Roles, reading: ColumnFlags) -> Iterator[tuple[str, str]]:
     """Yields which values of the decisions and of the labels count as 1, and which as 0."""
-    rows, scale = scored.rows, scored.options.scale
+    rows, outcome = scored.rows, scored.options.outcome
     for title, column, positives in (
-        ("Decisions", None if scale.several else roles.outcomes[0], reading.positive_decision),
-        ("Labels", None if scale.vector else roles.label, reading.positive_label),
+        ("Decisions", None if outcome.several else roles.outcomes[0], reading.positive_decision),
+        ("Labels", None if outcome.unordered else roles.label, reading.positive_label),
     ):
         if column and column.kind == "name":
             pairs = list(zip(rows.names[column], yes_or_no(rows, column, positives), strict=True))

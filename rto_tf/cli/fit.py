@@ -7,7 +7,7 @@ import click
 
 from rto_tf.base.messages import Message, warn
 from rto_tf.cli import flags, verdicts
-from rto_tf.cli.roles import Reading
+from rto_tf.cli.roles import ColumnFlags
 from rto_tf.cli.scored import open_scored
 from rto_tf.fitting import fit_sample
 from rto_tf.policy.batches import with_people
@@ -44,7 +44,7 @@ def fit(file: Path, output: Path, solver: Solver, seed: int, **given: Any) -> No
       rto-tf fit scores.csv --score score --group sex --epsilon 0.02 -o policy.json
     """
     options = flags.take(given)
-    reading = Reading.take(given, labels_may_lack=not options.fits_on_labels)
+    reading = ColumnFlags.take(given, labels_may_lack=not options.fits_on_labels)
     check_solver(solver, options)
     flags.check_distinct(output, "-o", file)
     with open_scored(file, reading, options) as scored:

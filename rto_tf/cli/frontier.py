@@ -8,7 +8,7 @@ import click
 
 from rto_tf.base.messages import InputError
 from rto_tf.cli import flags
-from rto_tf.cli.roles import Reading
+from rto_tf.cli.roles import ColumnFlags
 from rto_tf.cli.scored import open_scored
 from rto_tf.data.sample import Sample
 from rto_tf.policy.options import FRONTIER_VARIES
@@ -48,7 +48,7 @@ def frontier(
     Example:
       rto-tf frontier scores.csv --score score --group sex --label y --folds 5
     """
-    options, reading = flags.take(given), Reading.take(given)
+    options, reading = flags.take(given), ColumnFlags.take(given)
     if test and test.samefile(file):
         raise InputError("{@test} is FILE itself, so it is not held out. Use {@folds} instead.")
 

@@ -1,7 +1,7 @@
 """Warns of keys that would not give each row a repeatable draw of its own."""
 
 from rto_tf.base.messages import warn
-from rto_tf.cli.tables.columns import MISSING_MARKS, Wanted
+from rto_tf.cli.tables.columns import MISSING_MARKS, ColumnSpec
 from rto_tf.cli.tables.staged import Staged
 
 # So few keys, over so many rows each, are a category and no id.
@@ -9,7 +9,7 @@ _FEW_KEYS = 10
 _MANY_ROWS = 100
 
 
-def check_keys(rows: Staged, column: Wanted) -> None:
+def check_keys(rows: Staged, column: ColumnSpec) -> None:
     """Warns of keys that are absent, rewritten, or shared by many rows."""
     if empty := rows.holding(column, [""]):
         warn(

@@ -15,14 +15,14 @@ from rto_tf.base.types import Floats
 from rto_tf.buckets.summary import Summary
 from rto_tf.cli import flags, verdicts
 from rto_tf.cli.evidence import Recorded, command_line, evidence_of, print_answers
-from rto_tf.cli.roles import Reading, Roles
-from rto_tf.cli.scored import MAX_EXACT_ROWS, Batch, Scored, open_scored
+from rto_tf.cli.roles import ColumnFlags, Roles
+from rto_tf.cli.scored import MAX_EXACT_ROWS, Batch, ScoredFile, open_scored
 from rto_tf.data.inputs import are_counts
 from rto_tf.data.sample import Sample, members_of
 from rto_tf.data.scales import LARGEST
 from rto_tf.policy.criteria import CRITERIA
 from rto_tf.policy.options import DECLARATIONS, Options
-from rto_tf.review.measure import Meter, Tallies, added, at_the_median, decisions_by, terms_for
+from rto_tf.review.measure import Meter, Tallies, added, at_the_median, decisions_by, settings_for
 from rto_tf.review.measurement import Measurement
 from rto_tf.review.periods import Every, Log, start_of
 from rto_tf.review.predicted import in_order
@@ -134,12 +134,12 @@ def measure(
     is_median = given["cutoff"] == ("median",)
     stated = dict(given)
     options = flags.take({**given, **(_ANY_SCORE if is_median else {})})
-    reading = Reading.take(given, labels_may_lack=True)
+    reading = ColumnFlags.take(given, labels_may_lack=True)
     check_limits(options, **limits)
     flags.check_distinct(output.html, "--html", file)
     roles, evidence = Roles.of(reading, options, None), {}
     settings = confidence, min_share, is_median, roles.reference(given["reference"])
-    terms_for(options, True, confidence, min_share)
+    settings_for(options, True, confidence, min_share)
     with open_scored(file, reading, options) as scored:
         scored.require_rows()
         print_answers(scored, roles, reading)
@@ -190,23 +190,23 @@ def _check_flags(given: dict[str, Any], every: Every | None, max_gap: float | No
 
 def _meter(
     options: Options,
-    reading: Reading,
+    reading: ColumnFlags,
     confidence: float,
     min_share: float,
     is_median: bool,
     reference: Any,
 ) -> Meter:
     are_scores = reading.decision is None
-    terms = terms_for(options, are_scores, confidence, min_share, is_median)
-    if not are_scores and not options.scale.several:
+    settings = settings_for(options, are_scores, confidence, min_share, is_median)
+    if not are_scores and not options.outcome.several:
         yeses = " or ".join(dict.fromkeys(reading.positive_decision)) or 1
         subject = decisions_by(f"{reading.decision} = {yeses}", options)
-        terms = dataclasses.replace(terms, subject=subject)
+        settings = dataclasses.replace(settings, subject=subject)
     is_stated = bool(reading.positive_label and (are_scores or reading.positive_decision))
-    return Meter(options, terms, are_scores, is_stated, True, reference, is_median)
+    return Meter(options, settings, are_scores, is_stated, True, reference, is_median)
 
 
-def _batches(scored: Scored, roles: Roles, task: str) -> Iterator[Batch]:
+def _batches(scored: ScoredFile, roles: Roles, task: str) -> Iterator[Batch]:
     """Yields the rows, and names the line of a count that is no number of people."""
     for batch in scored.batches(task):
         if (
@@ -224,7 +224,7 @@ def _batches(scored: Scored, roles: Roles, task: str) -> Iterator[Batch]:
 
 
 def _median(
-    scored: Scored, roles: Roles, score_type: str | None, as_of: datetime.datetime | None
+    scored: ScoredFile, roles: Roles, score_type: str | None, as_of: datetime.datetime | None
 ) -> dict[str, Any]:
     """Returns the options that put the cutoff at the median. A long file is read several times."""
 
@@ -241,13 +241,13 @@ def _median(
 
 
 def _measured(
-    scored: Scored, roles: Roles, meter: Meter, every: Every | None, as_of: datetime.date | None
+    scored: ScoredFile, roles: Roles, meter: Meter, every: Every | None, as_of: datetime.date | None
 ) -> tuple[Measurement | Log, int]:
     """Reads the rows once, a batch at a time. It also returns how many they stand for."""
     whole: Tallies = {}
     periods: dict[datetime.date, Tallies] = defaultdict(dict)
     summary, days = (
-        Summary(meter.sample_scale, lean=meter.sample_scale.decides),
+        Summary(meter.sample_outcome, lean=meter.sample_outcome.decides),
         set[datetime.date](),
     )
     today, total = as_of or datetime.date.today(), 0

@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from rto_tf.base.messages import InputError, Message, warn
-from rto_tf.cli.tables.columns import MISSING_MARKS, Spelling, Wanted
+from rto_tf.cli.tables.columns import MISSING_MARKS, ColumnSpec, Spelling
 from rto_tf.cli.tables.numbers import is_real
 from rto_tf.cli.tables.staged import Staged
 from rto_tf.data.inputs import check_positives, is_not_known
@@ -19,7 +19,7 @@ _BOOLEANS = {"true": "1", "false": "0", "": ""}
 
 
 def group_values(
-    rows: Staged, column: Wanted, known: Collection[str], *, case_sensitive: bool
+    rows: Staged, column: ColumnSpec, known: Collection[str], *, case_sensitive: bool
 ) -> list[str]:
     """Returns the group that each spelling stands for, given the values that a policy knows."""
     names = rows.names[column]
@@ -64,7 +64,7 @@ def group_values(
     return values
 
 
-def feature_dtype(rows: Staged, column: Wanted) -> str:
+def feature_dtype(rows: Staged, column: ColumnSpec) -> str:
     """Returns the type that a group feature has in the file, or that its text plainly has."""
     declared = rows.sql_type(column)
     if column.kind == "number":
@@ -79,7 +79,7 @@ def feature_dtype(rows: Staged, column: Wanted) -> str:
     return "int64" if re.fullmatch(r"U?(TINY|SMALL|BIG)?INT(EGER)?", declared) else "string"
 
 
-def yes_or_no(rows: Staged, column: Wanted, positives: Sequence[str]) -> np.ndarray:
+def yes_or_no(rows: Staged, column: ColumnSpec, positives: Sequence[str]) -> np.ndarray:
     """Returns 1 or 0 for each spelling of a label or a decision, and NaN for one that may lack.
 
     Beside several `positives`, every other value is a no. Beside one, only one other may be.
@@ -138,7 +138,7 @@ def yes_or_no(rows: Staged, column: Wanted, positives: Sequence[str]) -> np.ndar
     return np.array([value in yeses if value else np.nan for value in values], dtype=np.float64)
 
 
-def class_values(rows: Staged, column: Wanted, classes: Sequence[str]) -> list[str]:
+def class_values(rows: Staged, column: ColumnSpec, classes: Sequence[str]) -> list[str]:
     """Returns the name of the class that each spelling stands for, and "" for one that lacks."""
     numbers, values = classes_of((), classes), []
     for name in rows.names[column]:
@@ -156,7 +156,7 @@ def class_values(rows: Staged, column: Wanted, classes: Sequence[str]) -> list[s
     return values
 
 
-def _remedy(distinct: int, column: Wanted) -> str:
+def _remedy(distinct: int, column: ColumnSpec) -> str:
     if distinct > 10 and column.flag == "--decision":
         return " If these are scores, pass the column as --score."
     if distinct > 2:
@@ -185,7 +185,9 @@ def _ungarbled(value: str) -> str:
         return value
 
 
-def _warn_of_respelling(rows: Staged, column: Wanted, values: list[str], is_served: bool) -> None:
+def _warn_of_respelling(
+    rows: Staged, column: ColumnSpec, values: list[str], is_served: bool
+) -> None:
     """Warns of rows that the command puts in a group, and that Python would not."""
     # Spaces around a cell are layout in a text table, unless the same group is there without them.
     is_layout = rows.table.delimiter and not (
@@ -211,13 +213,13 @@ def _warn_of_respelling(rows: Staged, column: Wanted, values: list[str], is_serv
         )
 
 
-def _are_booleans(rows: Staged, column: Wanted) -> bool:
+def _are_booleans(rows: Staged, column: ColumnSpec) -> bool:
     spelled = all(name.value.casefold() in _BOOLEANS for name in rows.names[column])
     return spelled and rows.sql_type(column) in (None, "BOOLEAN")
 
 
 def _refuse_lookalikes(
-    rows: Staged, column: Wanted, values: list[str], known: Collection[str]
+    rows: Staged, column: ColumnSpec, values: list[str], known: Collection[str]
 ) -> None:
     """Refuses a value that the policy lacks and that looks like another."""
     seen: dict[str, tuple[str, int | None]] = {appearance(v): (v, None) for v in known}

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rto_tf.base.messages import InputError, Message
-from rto_tf.cli.tables.columns import Wanted
+from rto_tf.cli.tables.columns import ColumnSpec
 from rto_tf.cli.tables.table import fold
 from rto_tf.data.regrouping import NO_REGROUPING, Regrouping
 from rto_tf.policy.options import Options
@@ -17,7 +17,7 @@ _WORD = re.compile(r"[^\W\d]+|\d+")
 
 
 @dataclasses.dataclass(frozen=True)
-class Reading:
+class ColumnFlags:
     """The flags that say what to read from a file, and how.
 
     Attributes:
@@ -47,7 +47,7 @@ class Reading:
     case_sensitive: bool = False
 
     @classmethod
-    def take(cls, flags: dict[str, Any], **others: Any) -> "Reading":
+    def take(cls, flags: dict[str, Any], **others: Any) -> "ColumnFlags":
         """Removes these flags from a command's arguments, and returns them."""
         names = [field.name for field in dataclasses.fields(cls) if field.name in flags]
         return cls(**{name: flags.pop(name) for name in names}, **others)
@@ -56,7 +56,7 @@ class Reading:
         """Returns what a report calls the rows."""
         return file.name if self.sheet is None else f"{file.name}, sheet {self.sheet}"
 
-    def for_fit_rows(self) -> "Reading":
+    def for_fit_rows(self) -> "ColumnFlags":
         """Returns the flags for a file that need not have the other attributes, or any ids."""
         return dataclasses.replace(self, by=(), person=None)
 
@@ -65,20 +65,22 @@ class Reading:
 class Roles:
     """The column that plays each part. `outcomes` hold scores or decisions."""
 
-    outcomes: tuple[Wanted, ...]
-    groups: dict[str, Wanted]
-    by: dict[str, Wanted]
-    label: Wanted | None
-    weight: Wanted | None
-    key: Wanted | None
-    day: Wanted | None
-    count: Wanted | None
+    outcomes: tuple[ColumnSpec, ...]
+    groups: dict[str, ColumnSpec]
+    by: dict[str, ColumnSpec]
+    label: ColumnSpec | None
+    weight: ColumnSpec | None
+    key: ColumnSpec | None
+    day: ColumnSpec | None
+    count: ColumnSpec | None
 
     @classmethod
-    def of(cls, reading: Reading, options: Options, policy: Policy | None) -> "Roles":
+    def of(cls, reading: ColumnFlags, options: Options, policy: Policy | None) -> "Roles":
         """Checks that the flags go together, and returns the columns that they name."""
-        regression = not options.scale.decides
-        if reading.positive_label and (regression or options.scale.vector or not reading.label):
+        regression = not options.outcome.decides
+        if reading.positive_label and (
+            regression or options.outcome.unordered or not reading.label
+        ):
             raise InputError(
                 "{@positive_label} needs {@labels}, and scores of a classifier that says yes or no."
             )
@@ -89,23 +91,23 @@ class Roles:
         features = _features(reading, policy)
         options.regrouping.features_among(tuple(features))
 
-        def column(name: str | None, flag: str, kind: Any, **more: Any) -> Wanted | None:
-            return None if name is None else Wanted(name, flag, kind, **more)
+        def column(name: str | None, flag: str, kind: Any, **more: Any) -> ColumnSpec | None:
+            return None if name is None else ColumnSpec(name, flag, kind, **more)
 
         def attributes(names: dict[str, str], flag: str, regrouping: Regrouping) -> Any:
             return {
-                feature: Wanted(
+                feature: ColumnSpec(
                     name, flag, "number", may_lack=True, regrouping=regrouping.of(feature)
                 )
                 if feature in regrouping.bands
-                else Wanted(name, flag, "name", regrouping=regrouping.of(feature))
+                else ColumnSpec(name, flag, "name", regrouping=regrouping.of(feature))
                 for feature, name in names.items()
             }
 
         label_kind = "number" if regression else "name"
-        scores = tuple(Wanted(name, "--score", "number") for name in reading.score)
+        scores = tuple(ColumnSpec(name, "--score", "number") for name in reading.score)
         return cls(
-            scores or (Wanted(reading.decision or "", "--decision", "name"),),
+            scores or (ColumnSpec(reading.decision or "", "--decision", "name"),),
             attributes(features, "--group", options.regrouping),
             attributes({name: name for name in reading.by}, "--by", reading.by_regrouping),
             column(reading.label, "--label", label_kind, may_lack=reading.labels_may_lack),
@@ -116,7 +118,7 @@ class Roles:
         )
 
     @property
-    def columns(self) -> list[Wanted]:
+    def columns(self) -> list[ColumnSpec]:
         """Every column that is read."""
         optional = self.label, self.weight, self.key, self.day, self.count
         return [*self.outcomes, *self.groups.values(), *self.by.values(), *filter(None, optional)]
@@ -141,12 +143,12 @@ class Roles:
 
 def check_score_count(columns: Sequence[str], options: Options, is_fitted: bool = False) -> None:
     """Refuses columns of scores that are not one for each class, in order, or else just one."""
-    scale = options.scale
-    if not scale.vector:
+    outcome = options.outcome
+    if not outcome.unordered:
         if len(columns) > 1:
             raise InputError(
                 "{@scores} names {columns!l}, and {@score_type:{kind}} takes one column. {remedy}",
-                kind=scale.name,
+                kind=outcome.scale.name,
                 remedy=Message(
                     "Give the one that the policy was fitted for."
                     if is_fitted
@@ -158,28 +160,28 @@ def check_score_count(columns: Sequence[str], options: Options, is_fitted: bool 
         not 2
         <= len({name.strip() for name in columns})
         == len(columns)
-        == (scale.count or len(columns))
+        == (outcome.count or len(columns))
     ):
         raise InputError(
             "Give {@scores} once for each of {classes}, with another column each time; got "
             "{columns!l}.",
-            classes=Message("the classes {names!l}", names=scale.names)
-            if scale.names
+            classes=Message("the classes {names!l}", names=outcome.names)
+            if outcome.names
             else "two or more classes",
         )
     # Columns such as p_cat and p_dog show which class they hold. The longest name that fits wins.
-    places = {fold(name): place for place, name in enumerate(scale.names)}
+    places = {fold(name): place for place, name in enumerate(outcome.names)}
     endings = ((fold(c)[m.start() :] for m in _WORD.finditer(fold(c))) for c in columns)
     order = [next((places[end] for end in ends if end in places), -1) for ends in endings]
     if order != sorted(order) == list(range(len(columns))):
         raise InputError(
             "{@scores} names {columns!l}, but the classes are in the order {names!l}. Give the "
             "columns in that order.",
-            names=scale.names,
+            names=outcome.names,
         )
 
 
-def _features(reading: Reading, policy: Policy | None) -> dict[str, str]:
+def _features(reading: ColumnFlags, policy: Policy | None) -> dict[str, str]:
     """Returns the file's column for each group feature."""
     given = list(reading.groups)
     if len(set(given)) < len(given):

@@ -13,9 +13,9 @@ import numpy as np
 from rto_tf.base.messages import InputError, Message
 from rto_tf.cli.keys import check_keys
 from rto_tf.cli.names import class_values, feature_dtype, group_values, yes_or_no
-from rto_tf.cli.roles import Reading, Roles
+from rto_tf.cli.roles import ColumnFlags, Roles
 from rto_tf.cli.tables import staged
-from rto_tf.cli.tables.columns import MISSING_MARKS, Wanted
+from rto_tf.cli.tables.columns import MISSING_MARKS, ColumnSpec
 from rto_tf.cli.tables.opening import open_table
 from rto_tf.cli.tables.spool import Keys
 from rto_tf.cli.tables.staged import Staged
@@ -50,15 +50,20 @@ class Batch:
     counts: np.ndarray | None
 
 
-class Scored:
+class ScoredFile:
     """The rows of a file, fit for `options`. A policy also supplies the groups' names."""
 
     def __init__(
-        self, rows: Staged, roles: Roles, reading: Reading, options: Options, policy: Policy | None
+        self,
+        rows: Staged,
+        roles: Roles,
+        reading: ColumnFlags,
+        options: Options,
+        policy: Policy | None,
     ) -> None:
         self.rows = rows
         self._roles = roles
-        if options.scale.vector and reading.decision and not options.outcome_names:
+        if options.outcome.scale.has_columns and reading.decision and not options.outcome_names:
             spelled = (
                 c and [n.value for n in rows.names[c]] for c in (*roles.outcomes, roles.label)
             )
@@ -75,17 +80,19 @@ class Scored:
             for column in (*roles.groups.values(), *roles.by.values())
             if column.kind == "name"
         }
-        if roles.label and options.scale.vector:
+        if roles.label and options.outcome.scale.has_columns:
             if reading.decision:
-                check_class_labels([n.value for n in rows.names[roles.label]], options.scale.names)
-            self._names[roles.label] = class_values(rows, roles.label, options.scale.names)
+                check_class_labels(
+                    [n.value for n in rows.names[roles.label]], options.outcome.names
+                )
+            self._names[roles.label] = class_values(rows, roles.label, options.outcome.names)
         elif roles.label and roles.label.kind == "name":
             answers = yes_or_no(rows, roles.label, reading.positive_label)
             self._names[roles.label] = ["" if np.isnan(each) else f"{each:g}" for each in answers]
         self._answers = {}
         for column in (each for each in roles.outcomes if each.kind == "name"):
-            if options.scale.several:
-                self._names[column] = class_values(rows, column, options.scale.names)
+            if options.outcome.several:
+                self._names[column] = class_values(rows, column, options.outcome.names)
             else:
                 self._answers[column] = yes_or_no(rows, column, reading.positive_decision)
         self._person = roles.key if reading.person else None
@@ -118,7 +125,7 @@ class Scored:
         """Yields every row: in order, or else with all of a person's rows in one batch."""
         roles, most = self._roles, MAX_EXACT_ROWS if self._person else staged.BATCH_ROWS
         # Many classes make a row large.
-        size = size or math.ceil(most / math.ceil(max(self.options.scale.count, 1) / 4))
+        size = size or math.ceil(most / math.ceil(max(self.options.outcome.count, 1) / 4))
         for start, columns in self.rows.batches(task, size, self._person):
             columns |= {c: values.take(columns[c]) for c, values in self._answers.items()}
             columns |= {
@@ -136,11 +143,11 @@ class Scored:
 
     def samples(self, size: int | None = None) -> Iterator[Sample]:
         """Yields each batch as checked rows."""
-        scale, regrouping = self.options.scale, self.options.regrouping
+        outcome, regrouping = self.options.outcome, self.options.regrouping
         for batch in self.batches("Loading", size):
             groups = read_groups(batch.groups, (), regrouping)
             columns = batch.labels, batch.weights, None, True, batch.keys
-            yield read_sample(batch.scores, groups, scale, *columns)
+            yield read_sample(batch.scores, groups, outcome, *columns)
 
     def sample(self) -> Sample:
         """Returns the rows or, past MAX_EXACT_ROWS, buckets that give the same result.
@@ -148,7 +155,7 @@ class Scored:
         With a policy that is the result of its audit, and without one that of a fit.
         """
         self.require_rows()
-        if self.rows.count <= MAX_EXACT_ROWS or self.options.scale.vector:
+        if self.rows.count <= MAX_EXACT_ROWS or self.options.outcome.scale.has_columns:
             (sample,) = self.samples(self.rows.count)
             return sample
         if self._policy is not None:
@@ -164,13 +171,15 @@ class Scored:
 
     def _check_ranges(self) -> None:
         """Finds in the whole file, by line, what the library would find in one batch, by index."""
-        scale, rows = self.options.scale, self.rows
-        for column in self._roles.outcomes if scale.bounded else ():
-            if column.kind == "number" and (outside := rows.outside(column, *scale.accepted)):
+        outcome, rows = self.options.outcome, self.rows
+        for column in self._roles.outcomes if outcome.scale.bounded else ():
+            if column.kind == "number" and (
+                outside := rows.outside(column, *outcome.scale.accepted)
+            ):
                 raise self._out_of_range(column, outside, self._advice(column, outside[2]))
         if (weight := self._roles.weight) and (outside := rows.outside(weight, 0, LARGEST)):
             raise self._out_of_range(weight, outside, "A weight is 0 or more.")
-        are_chances = len(self._roles.outcomes) > 1 and scale.bounded
+        are_chances = len(self._roles.outcomes) > 1 and outcome.scale.bounded
         for start, stop in rows.ranges() if are_chances else ():
             sums = functools.reduce(
                 np.add, (rows.read(c, start, stop) for c in self._roles.outcomes)
@@ -184,25 +193,25 @@ class Scored:
                     total=sums[is_off.argmax()],
                 )
 
-    def _advice(self, column: Wanted, outside: int) -> Message:
+    def _advice(self, column: ColumnSpec, outside: int) -> Message:
         """Says what to do about a column with so many scores out of range."""
-        scale, extent = self.options.scale, self.rows.extent(column)
+        outcome, extent = self.options.outcome, self.rows.extent(column)
         is_suspect = outside > self.rows.count / 10
         # A range that the user stated is likelier to be right than a column that is far from it.
-        advice = "" if is_suspect and scale.ranged else " {advice}{refit}"
+        advice = "" if is_suspect and outcome.scale.ranged else " {advice}{refit}"
         return Message(
             "With {@score_type:{name}}, scores lie in [{ends[0]:g}, {ends[1]:g}]."
             + " This column runs from {extent[0]:g} to {extent[1]:g}, so check first that "
             "{@scores} names the right one." * is_suspect + advice,
-            name=scale.name,
-            ends=scale.domain,
+            name=outcome.scale.name,
+            ends=outcome.scale.domain,
             extent=extent,
-            advice=scale.advice(*extent),
+            advice=outcome.scale.advice(*extent),
             refit=" Those are flags of `fit`, so fit the policy again." if self._policy else "",
         )
 
     def _out_of_range(
-        self, column: Wanted, outside: tuple[Any, ...], rule: Message | str
+        self, column: ColumnSpec, outside: tuple[Any, ...], rule: Message | str
     ) -> InputError:
         row, value, count = outside
         return InputError(
@@ -217,12 +226,12 @@ class Scored:
 @contextmanager
 def open_scored(
     path: Path,
-    reading: Reading,
+    reading: ColumnFlags,
     options: Options,
     policy: Policy | None = None,
     *,
     streams: bool = False,
-) -> Iterator[Scored]:
+) -> Iterator[ScoredFile]:
     """Reads and checks a file.
 
     Pass `policy` for rows that it will be applied to, and `streams` if `sample` will not be called.
@@ -230,17 +239,21 @@ def open_scored(
     roles = Roles.of(reading, options, policy)
 
     def check_size(rows: int) -> None:
-        if options.scale.vector and not streams and rows * options.scale.count > MAX_CLASS_SCORES:
+        if (
+            options.outcome.scale.has_columns
+            and not streams
+            and rows * options.outcome.count > MAX_CLASS_SCORES
+        ):
             raise InputError(
                 "{file} has over {most:,} rows, the most that can be held in memory for {count:,} "
                 "classes. Pass a random sample of the rows.",
                 file=path,
-                most=MAX_CLASS_SCORES // options.scale.count,
-                count=options.scale.count,
+                most=MAX_CLASS_SCORES // options.outcome.count,
+                count=options.outcome.count,
             )
 
     with workspace(path) as space:
         names = [column.name for column in roles.columns]
         table = open_table(path, names, space, reading.encoding, reading.sheet)
         rows = Staged(table, roles.columns, reading.decimal, check_size)
-        yield Scored(rows, roles, reading, options, policy)
+        yield ScoredFile(rows, roles, reading, options, policy)

@@ -6,8 +6,8 @@ import click
 import numpy as np
 
 from rto_tf.base.messages import Message, warn
-from rto_tf.cli.scored import Batch, Scored
-from rto_tf.cli.tables.columns import Wanted
+from rto_tf.cli.scored import Batch, ScoredFile
+from rto_tf.cli.tables.columns import ColumnSpec
 from rto_tf.cli.wording import in_flags
 from rto_tf.data.display import figure, group_label
 from rto_tf.data.sample import kept_rows, read_sample
@@ -17,19 +17,19 @@ from rto_tf.review.changes import outcomes_under
 from rto_tf.review.findings import fault_of_labels
 from rto_tf.review.measure import added
 from rto_tf.stats import gaps
-from rto_tf.stats.comparison import Comparison, Rates, Terms
-from rto_tf.stats.sums import Outcomes, Sums
+from rto_tf.stats.comparison import Comparison, MeasureSettings, Rates
+from rto_tf.stats.sums import Predictions, Sums
 
 
 class WrittenGap:
     """Sums the decisions, or a regression's values, batch by batch."""
 
-    def __init__(self, policy: Policy, scored: Scored, key: Wanted | None) -> None:
+    def __init__(self, policy: Policy, scored: ScoredFile, key: ColumnSpec | None) -> None:
         self._policy, self._scored = policy, scored
-        scale = policy.options.scale
+        outcome = policy.options.outcome
         # Passing a cutoff, or getting a class, is a yes or a no, with sums of its own.
-        plain = Options(favourable=scale.favourable).scale if scale.several else scale
-        self._terms = Terms(scale=plain, within=policy.options.goal.within)
+        plain = Options(favourable=outcome.favourable).outcome if outcome.several else outcome
+        self._settings = MeasureSettings(outcome=plain, within=policy.options.goal.within)
         self._sums: dict[int, Sums] = {}
         # How many people there are, if some have several rows. A count of many keys is rough.
         people = scored.rows.distinct(key) if key else 0
@@ -37,18 +37,20 @@ class WrittenGap:
 
     def add(self, batch: Batch, written: np.ndarray) -> None:
         """Takes in one batch, and what was written for each of its rows."""
-        policy, scale = self._policy, self._policy.options.scale
+        policy, outcome = self._policy, self._policy.options.outcome
         groups = policy.read_groups(batch.groups)
         # The rows of one key share a draw. Finding them is slow, so it is done only if they exist.
         keys = batch.keys[:] if self._people and batch.keys is not None else None
         keys = keys if keys is not None and any(keys) else None
         rates = policy.options.fairness.error_rates
         labels = batch.labels if rates else None
-        sample = read_sample(batch.scores, groups, scale, labels, batch.weights, None, True, keys)
+        sample = read_sample(batch.scores, groups, outcome, labels, batch.weights, None, True, keys)
         if len(sample.codes) < len(written):
             written = written[kept_rows(groups, batch.weights)]
-        answers = scale.compared(scale.certain(written)).T if scale.several else [written * 1.0]
-        outcomes = (Outcomes(sample, self._terms.scale, values) for values in answers)
+        answers = (
+            outcome.compared(outcome.certain(written)).T if outcome.several else [written * 1.0]
+        )
+        outcomes = (Predictions(sample, self._settings.outcome, values) for values in answers)
         sums = (Sums.of(each, rates, is_batch=True) for each in outcomes)
         self._sums = added(self._sums, dict(enumerate(sums)))
 
@@ -84,17 +86,17 @@ class WrittenGap:
 
     def _compared(self, sums: Sums) -> tuple[Comparison, ...] | Message:
         """Returns what the criterion compares, or why these rows cannot show it."""
-        terms, fairness = self._terms, self._policy.options.fairness
+        settings, fairness = self._settings, self._policy.options.fairness
         too_few = Message("the rows do not hold two groups that the policy compares")
         if len(sums.groups) < 2:
             return too_few
-        if fairness.error_rates and (fault := fault_of_labels(sums, terms)):
+        if fairness.error_rates and (fault := fault_of_labels(sums, settings)):
             template = "the policy compares error rates and {fault}. Name them with {@labels}"
             return Message(template, fault=fault)
         if fairness.rates:
-            strata = terms.strata(sums.groups, sums.features, np.zeros(len(sums.groups), bool))
+            strata = settings.strata(sums.groups, sums.features, np.zeros(len(sums.groups), bool))
             rates = (
-                Rates.of(name, each.corrected[name], strata, terms)
+                Rates.of(name, each.corrected[name], strata, settings)
                 for each in self._sums.values()
                 for name in fairness.rates
             )
@@ -102,7 +104,7 @@ class WrittenGap:
         else:
             # Distributions do not follow from sums, so the rows are read again.
             outcomes = outcomes_under(self._policy, self._scored.sample())
-            compared = gaps.compare_sums(sums, outcomes, terms, fairness.compares)
+            compared = gaps.compare_sums(sums, outcomes, settings, fairness.compares)
         return compared if all(each.has_gap for each in compared) else too_few
 
     def _of_people(self, rates: Rates, sums: Sums) -> Rates:
@@ -112,17 +114,17 @@ class WrittenGap:
         return dataclasses.replace(rates, **sizes)
 
     def _in_words(self, sums: Sums, compared: tuple[Comparison, ...]) -> str:
-        terms, scale = self._terms, self._policy.options.scale
-        names = dict.fromkeys(terms.rate_word if c.name == "rate" else c.name for c in compared)
+        settings, outcome = self._settings, self._policy.options.outcome
+        names = dict.fromkeys(settings.rate_word if c.name == "rate" else c.name for c in compared)
         what = " or ".join(f"{name.replace('_', ' ')}s" for name in names)
-        what += (" of any class" if scale.vector else " at any cutoff") * scale.several
-        what += f" within {group_label(terms.within)}" if terms.within else ""
-        name, value = "largest gap in" if scale.several else "gap in", gaps.gap_of(compared)
+        what += (" of any class" if outcome.unordered else " at any cutoff") * outcome.several
+        what += f" within {group_label(settings.within)}" if settings.within else ""
+        name, value = "largest gap in" if outcome.several else "gap in", gaps.gap_of(compared)
         lower: float | None = max(each.narrowest[0] for each in compared)
         upper = gaps.bound_of(compared)
         rates = [c for c in compared if isinstance(c, Rates) and c.ratio is not None]
         if self._policy.min_ratio != 1 and rates:
-            name = "lowest " * scale.several + "ratio of favourable"
+            name = "lowest " * outcome.several + "ratio of favourable"
             value = min(each.ratio or 0.0 for each in rates)
             lower = _least([each.ratio_bound for each in rates])
             upper = _least([each.ratio_at_most for each in rates])

@@ -10,8 +10,8 @@ import numpy as np
 from rto_tf.base.messages import InputError, Message, listing, offenders
 from rto_tf.base.types import ArrayLike, Bools, Floats
 from rto_tf.data.columns import factorize
-from rto_tf.data.outcomes import MOST_OUTCOMES, check_order, classes_of, numbered
-from rto_tf.data.scales import LARGEST, SUM_SLACK, Scale
+from rto_tf.data.outcomes import MOST_OUTCOMES, Outcome, check_order, classes_of, numbered
+from rto_tf.data.scales import LARGEST, SUM_SLACK
 from rto_tf.data.values import LARGEST_WHOLE_FLOAT, appearance, text_of
 
 # Declined people seldom have a label, so the labelled rows alone are no fair sample.
@@ -22,65 +22,67 @@ SOME_LABELS = Message(
 )
 
 
-def score_columns(shape: Sequence[int | None], scale: Scale) -> int:
+def score_columns(shape: Sequence[int | None], outcome: Outcome) -> int:
     """Returns how many columns scores of this shape have, and refuses a wrong shape."""
-    if scale.vector:
-        return _class_columns(shape, scale)
+    if outcome.scale.has_columns:
+        return _class_columns(shape, outcome)
     if len(shape) == 1:
         return 1
-    if len(shape) == 2 and shape[1] in scale.widths:
+    if len(shape) == 2 and shape[1] in outcome.scale.widths:
         return shape[1] or 1
     raise InputError(
         "{@scores} must have shape {allowed} for {@score_type:{kind}}; got {shape}. Pass one "
         "score per row: for several classes, the column of the class that counts as yes, or all "
         "of them with {@score_type:multiclass}.",
-        allowed="(n,), (n, 1) or (n, 2)" if 2 in scale.widths else "(n,) or (n, 1)",
-        kind=scale.name,
+        allowed="(n,), (n, 1) or (n, 2)" if 2 in outcome.scale.widths else "(n,) or (n, 1)",
+        kind=outcome.scale.name,
         shape=tuple(shape),
     )
 
 
-def _class_columns(shape: Sequence[int | None], scale: Scale) -> int:
-    count = (shape[1] or scale.count) if len(shape) == 2 else 0
+def _class_columns(shape: Sequence[int | None], outcome: Outcome) -> int:
+    count = (shape[1] or outcome.count) if len(shape) == 2 else 0
     if count > MOST_OUTCOMES:
         raise InputError(
             "{@scores} has {count:,} columns, and the limit is {most:,} classes. Pass a row for "
             "each person and a column for each class, and join rare classes.",
             most=MOST_OUTCOMES,
         )
-    if count < 2 or scale.count not in (0, count):
+    if count < 2 or outcome.count not in (0, count):
         raise InputError(
             "{@scores} must have shape (n, {count}) for {@score_type:{kind}}; got {shape}. Pass a "
             "column for each of {classes}.",
-            count=scale.count or "classes",
-            kind=scale.name,
+            count=outcome.count or "classes",
+            kind=outcome.scale.name,
             shape=tuple(shape),
-            classes=f"the classes {listing(scale.names)}" if scale.names else "two or more classes",
+            classes=f"the classes {listing(outcome.names)}"
+            if outcome.names
+            else "two or more classes",
         )
     return count
 
 
-def read_scores(scores: ArrayLike, scale: Scale) -> Floats:
+def read_scores(scores: ArrayLike, outcome: Outcome) -> Floats:
     """Returns a float64 score per row, or one per class, each finite and within its type."""
     values = read_numbers("scores", scores)
-    if scale.vector and nw.dependencies.is_into_dataframe(scores):
-        check_order("scores", list(map(str, nw.from_native(scores).columns)), scale.names)
-    if score_columns(values.shape, scale) == 2 and not scale.vector:
-        if scale.are_two_scores(values):
+    if outcome.scale.has_columns and nw.dependencies.is_into_dataframe(scores):
+        check_order("scores", list(map(str, nw.from_native(scores).columns)), outcome.names)
+    if score_columns(values.shape, outcome) == 2 and not outcome.scale.has_columns:
+        if outcome.scale.are_two_scores(values):
             raise InputError(
                 "{@scores} has two columns whose rows do not sum to 1, as from two sigmoids and "
                 "not one softmax. Which column is the score? Pass that one alone, such as "
                 "`scores[:, 1]`, or for a model pass {@score_column}."
             )
-        values = scale.of_two_columns(values)
-    values = values if scale.vector else values.reshape(-1)
-    low, high = scale.accepted
+        values = outcome.scale.of_two_columns(values)
+    values = values if outcome.scale.has_columns else values.reshape(-1)
+    low, high = outcome.scale.accepted
     if not len(values) or (values.min() >= low and values.max() <= high):
-        if scale.vector and not scale.logistic:
+        if outcome.scale.has_columns and not outcome.scale.logistic:
             _require_sums_of_1(values)
         return values
     least, most = values.min(), values.max()
-    if scale.vector:
+    if outcome.scale.has_columns:
         # Each row's worst score stands for it, so that the error counts rows.
         lowest = values.min(axis=1)
         values = np.where(lowest < low, lowest, values.max(axis=1))
@@ -88,10 +90,10 @@ def read_scores(scores: ArrayLike, scale: Scale) -> Floats:
     raise InputError(
         "{@scores} must lie in [{ends[0]:g}, {ends[1]:g}] for {@score_type:{kind}}, but "
         "{offenders}. {advice}",
-        ends=scale.domain if scale.bounded else scale.accepted,
-        kind=scale.name,
+        ends=outcome.scale.domain if outcome.scale.bounded else outcome.scale.accepted,
+        kind=outcome.scale.name,
         offenders=offenders(values, (values < low) | (values > high)),
-        advice=scale.advice(least, most),
+        advice=outcome.scale.advice(least, most),
     )
 
 
@@ -121,19 +123,23 @@ def read_weights(sample_weight: ArrayLike, rows: int) -> Floats:
 
 
 def read_labels(
-    labels: ArrayLike, rows: int, scale: Scale, positive_label: Any = None, may_lack: bool = False
+    labels: ArrayLike,
+    rows: int,
+    outcome: Outcome,
+    positive_label: Any = None,
+    may_lack: bool = False,
 ) -> Floats:
     """Returns labels as 0 or 1, as the numbers of classes, or as a regression's values.
 
     Nothing is recoded unasked. With `may_lack`, a row that has no label gets NaN.
     """
-    if positive_label is not None and (scale.vector or not scale.decides):
+    if positive_label is not None and (outcome.scale.has_columns or not outcome.decides):
         raise InputError(
             "{@positive_label} does not apply to {kind}; got {positive_label!r}. Leave it out.",
-            kind="classes" if scale.vector else "regression",
+            kind="classes" if outcome.scale.has_columns else "regression",
         )
-    if scale.decides:
-        values = _named_labels(labels, rows, scale, positive_label)
+    if outcome.decides:
+        values = _named_labels(labels, rows, outcome, positive_label)
     else:
         values = _column("labels", labels, rows, may_lack=True)
     if not may_lack and (missing := np.isnan(values)).any():
@@ -142,18 +148,18 @@ def read_labels(
             "(first: row {first}). {remedy}",
             missing=np.count_nonzero(missing),
             first=np.argmax(missing),
-            remedy=SOME_LABELS if scale.decides else Message("Leave {@labels} out to fit."),
+            remedy=SOME_LABELS if outcome.decides else Message("Leave {@labels} out to fit."),
         )
     return values
 
 
-def _named_labels(labels: ArrayLike, rows: int, scale: Scale, positive_label: Any) -> Floats:
+def _named_labels(labels: ArrayLike, rows: int, outcome: Outcome, positive_label: Any) -> Floats:
     column = factorize("labels", labels).used()
     check_length("labels", len(column.codes), rows)
     texts = [text_of("labels", level) for level in column.levels]
     found = sorted({text for text in texts if text is not None})
-    if scale.vector:
-        known = classes_of(found, scale.names or numbered(MOST_OUTCOMES))
+    if outcome.scale.has_columns:
+        known = classes_of(found, outcome.names or numbered(MOST_OUTCOMES))
         return np.array([np.nan if t is None else float(known[t]) for t in texts])[column.codes]
     if positive_label is None:
         positive: str | None = "1"

@@ -13,7 +13,7 @@ from rto_tf.data import inputs
 from rto_tf.data.columns import check_aligned, factorize
 from rto_tf.data.groups import Groups, group_order, strata_of
 from rto_tf.data.inputs import are_several, read_answers, read_counts
-from rto_tf.data.scales import Scale
+from rto_tf.data.outcomes import Outcome
 from rto_tf.data.values import text_of
 
 # A group's mean prediction over all of its rows, over those with label 1, and those with label 0.
@@ -89,12 +89,12 @@ class Sample:
         """π: each group's share of the weight."""
         return self.totals / self.totals.sum()
 
-    def base(self, scale: Scale) -> Floats:
+    def base(self, outcome: Outcome) -> Floats:
         """Returns the base model's decision, or for regression its score, at each point."""
-        if self.bucketing is None or not scale.decides:
-            return scale.base(self.scores)
+        if self.bucketing is None or not outcome.decides:
+            return outcome.base(self.scores)
         # Rounding must not lift scores that tie at the cutoff above it.
-        return scale.base(self.scores - self.bucketing.rounding)
+        return outcome.base(self.scores - self.bucketing.rounding)
 
     def rate_of(self, rate: MeanName, values: Floats) -> Floats:
         """Returns each group's mean over the rows that count toward a rate; NaN if it has none."""
@@ -193,23 +193,23 @@ class Sample:
             bucketing=bucketing,
         )
 
-    def rows_at(self, points: Ints | Bools, scale: Scale) -> "Sample":
+    def rows_at(self, points: Ints | Bools, outcome: Outcome) -> "Sample":
         """Returns the sample of some of the rows, every one of which has a label or none has."""
         groups = Groups(self.codes[points], list(self.groups), self.features, self.dtypes)
         labels, weights = (None if c is None else c[points] for c in (self.labels, self.weights))
-        return read_sample(self.scores[points], groups, scale, labels, weights)
+        return read_sample(self.scores[points], groups, outcome, labels, weights)
 
-    def has_one_answer(self, scale: Scale) -> bool:
+    def has_one_answer(self, outcome: Outcome) -> bool:
         """Says whether the base model answers the same for every row."""
         # The first rows nearly always settle it.
-        if np.ptp(scale.base(self.scores[:1000])) and self.bucketing is None:
+        if np.ptp(outcome.base(self.scores[:1000])) and self.bucketing is None:
             return False
         spans_values = (
             self.bucketing
-            and not scale.decides
+            and not outcome.decides
             and (self.bucketing.most > self.bucketing.least).any()
         )
-        return not spans_values and not np.ptp(self.base(scale))
+        return not spans_values and not np.ptp(self.base(outcome))
 
     def _count(self, rate: MeanName) -> "_Counting":
         if rate not in self._counting:
@@ -257,7 +257,7 @@ def members_of(codes: Ints, count: int) -> list[Ints]:
 def read_sample(
     scores: ArrayLike,
     groups: Groups,
-    scale: Scale,
+    outcome: Outcome,
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
     positive_label: Any = None,
@@ -266,7 +266,7 @@ def read_sample(
     counts: ArrayLike | None = None,
 ) -> Sample:
     """Checks a user's columns, and keeps the rows that have a group and a weight above 0."""
-    values = inputs.read_scores(scores, scale)
+    values = inputs.read_scores(scores, outcome)
     check_aligned(
         *groups.columns,
         scores=scores,
@@ -286,11 +286,11 @@ def read_sample(
             )
         counts = read_counts(counts, count)
         weights = counts if weights is None else weights * counts
-    if labels is not None and are_several(positive_label) and scale.decides:
+    if labels is not None and are_several(positive_label) and outcome.decides:
         labels = read_answers("labels", labels, "positive_label", positive_label)
         positive_label = None
     if labels is not None:
-        labels = inputs.read_labels(labels, count, scale, positive_label, labels_may_lack)
+        labels = inputs.read_labels(labels, count, outcome, positive_label, labels_may_lack)
     persons = None if keys is None else read_persons(keys, count)
 
     levels, codes = groups.levels, groups.codes

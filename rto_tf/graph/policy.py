@@ -55,8 +55,8 @@ class GraphPolicy:
         self, scores: tf.Tensor, columns: Sequence[tf.Tensor]
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """Returns the score column, and each row's group as text and as a number."""
-        scores = rules.score_column(scores, self.options.scale)
-        rows = rules.one_per_row(scores, self.options.scale)
+        scores = rules.score_column(scores, self.options.outcome)
+        rows = rules.one_per_row(scores, self.options.outcome)
         columns = [groups.shaped_like("groups", column, rows) for column in columns]
         regrouping = self.options.regrouping
         text = self.lookup.text(columns, regrouping.features_among(self.features), regrouping)
@@ -64,7 +64,7 @@ class GraphPolicy:
 
     def predictions(self, scores: tf.Tensor, codes: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns h, and which rows have a valid score."""
-        valid = rules.is_valid(scores, self.options.scale)
+        valid = rules.is_valid(scores, self.options.outcome)
         if tf.is_tensor(self.known):
             # In a layer's weights, the place of a group that is not fitted may hold anything.
             codes = tf.where(rules.gather(self.known, codes), codes, self.known.shape[0] - 1)
@@ -84,9 +84,9 @@ class GraphPolicy:
             with tf.control_dependencies(groups.require_known(known, text)):
                 codes = tf.identity(codes)
         h, valid = self.predictions(scores, codes)
-        if not decide or not self.options.scale.decides:
+        if not decide or not self.options.outcome.decides:
             return Answers(h, None, known)
         if keys is not None:
             keys = groups.text_of(groups.shaped_like("keys", keys, valid))
-        seed, scale = self.options.decision_seed, self.options.scale
-        return Answers(h, rules.decisions(h, keys, seed, valid, scale), known)
+        seed, outcome = self.options.decision_seed, self.options.outcome
+        return Answers(h, rules.decisions(h, keys, seed, valid, outcome), known)

@@ -13,31 +13,32 @@ import tensorflow as tf
 
 from rto_tf.base.types import Floats
 from rto_tf.data.inputs import score_columns
-from rto_tf.data.scales import SUM_SLACK, Scale
+from rto_tf.data.outcomes import Outcome
+from rto_tf.data.scales import SUM_SLACK
 from rto_tf.graph.groups import shape_of
 from rto_tf.rules.curve import MOST_KNOTS, Curve
 from rto_tf.rules.draws import STEPS
 from rto_tf.rules.ramp import STEEPEST, Ramp
 from rto_tf.rules.rule import Rule
 from rto_tf.rules.simplex import Simplex
-from rto_tf.rules.tiers import Tiers
+from rto_tf.rules.tiers import TierRamps
 
 Arrays: TypeAlias = Mapping[str, Any]
 
 
 def arrays_of(rule: Rule) -> dict[str, Floats]:
     """Returns `Rule.arrays`, and what its twin cannot work out from them to the last digit."""
-    if isinstance(rule, Tiers):
+    if isinstance(rule, TierRamps):
         each = [arrays_of(ramp) for ramp in rule.ramps]
         return {name: np.stack([arrays[name] for arrays in each]) for name in each[0]}
     arrays = rule.arrays()
-    if isinstance(rule, Ramp) and rule.scale.logistic and not rule.logistic:
+    if isinstance(rule, Ramp) and rule.outcome.scale.logistic and not rule.logistic:
         # TensorFlow's logarithm rounds otherwise than NumPy's.
         arrays["starts"] = rule.at(arrays["thresholds"]).lines()[0]
     return arrays
 
 
-def score_column(scores: tf.Tensor, scale: Scale) -> tf.Tensor:
+def score_column(scores: tf.Tensor, outcome: Outcome) -> tf.Tensor:
     """Returns one float64 score per row, of shape (n,) or (n, 1) as the rank of `scores` is.
 
     For tiers the shape is always (n,). For classes it is (n, C).
@@ -45,49 +46,49 @@ def score_column(scores: tf.Tensor, scale: Scale) -> tf.Tensor:
     if scores.shape.rank is None or scores.shape[1:].as_list() == [None]:
         # A width that is not known while tracing counts as the one that is needed.
         # If it is another, there are not as many scores as groups, and the rule fails.
-        scores = tf.reshape(scores, [-1, scale.count if scale.vector else 1])
-    columns = score_columns(scores.shape.as_list(), scale)
+        scores = tf.reshape(scores, [-1, outcome.count if outcome.scale.has_columns else 1])
+    columns = score_columns(scores.shape.as_list(), outcome)
     scores = tf.cast(scores, tf.float64)
-    if scale.vector:
+    if outcome.scale.has_columns:
         return scores
     if columns == 2:
-        scores = scores[:, 1:] - scores[:, :1] if scale.logistic else scores[:, 1:]
-    return tf.reshape(scores, [-1]) if scale.several else scores
+        scores = scores[:, 1:] - scores[:, :1] if outcome.scale.logistic else scores[:, 1:]
+    return tf.reshape(scores, [-1]) if outcome.several else scores
 
 
-def one_per_row(scores: tf.Tensor, scale: Scale) -> tf.Tensor:
+def one_per_row(scores: tf.Tensor, outcome: Outcome) -> tf.Tensor:
     """Returns a tensor of the shape that groups, keys and weights must have beside these scores."""
-    return scores[:, 0] if scale.vector else scores
+    return scores[:, 0] if outcome.scale.has_columns else scores
 
 
-def is_valid(scores: tf.Tensor, scale: Scale) -> tf.Tensor:
+def is_valid(scores: tf.Tensor, outcome: Outcome) -> tf.Tensor:
     """Says for each row whether its scores are finite and within their type."""
-    valid = tf.equal(clip(scores, *scale.accepted), scores)
-    if not scale.vector:
+    valid = tf.equal(clip(scores, *outcome.scale.accepted), scores)
+    if not outcome.scale.has_columns:
         return valid
     valid = tf.reduce_all(valid, 1)
-    if scale.logistic:
+    if outcome.scale.logistic:
         return valid
     return valid & (tf.abs(tf.reduce_sum(scores, 1) - 1) <= constant(SUM_SLACK))
 
 
-def x_of(scores: tf.Tensor, scale: Scale) -> tf.Tensor:
+def x_of(scores: tf.Tensor, outcome: Outcome) -> tf.Tensor:
     """The twin of `Scale.x`."""
-    if not scale.logistic:
+    if not outcome.scale.logistic:
         return scores
-    return tf.nn.softmax(scores) if scale.vector else tf.sigmoid(scores)
+    return tf.nn.softmax(scores) if outcome.scale.has_columns else tf.sigmoid(scores)
 
 
 def f_of(scores: tf.Tensor, ramp: Ramp) -> tf.Tensor:
     """Returns f, the scale on which thresholds live."""
-    return x_of(scores, ramp.scale) * constant(ramp.scale.gain) + constant(ramp.offset)
+    return x_of(scores, ramp.outcome) * constant(ramp.outcome.scale.gain) + constant(ramp.offset)
 
 
-def base_of(scores: tf.Tensor, scale: Scale) -> tf.Tensor:
+def base_of(scores: tf.Tensor, outcome: Outcome) -> tf.Tensor:
     """Returns the base model's decisions as 0 or 1; for regression, its scores."""
-    if not scale.decides:
+    if not outcome.decides:
         return scores
-    return tf.cast(x_of(scores, scale) > constant(scale.cutoff), tf.float64)
+    return tf.cast(x_of(scores, outcome) > constant(outcome.cutoff), tf.float64)
 
 
 def predictions(
@@ -95,8 +96,8 @@ def predictions(
 ) -> tf.Tensor:
     """The twin of `kind.with_arrays(arrays).predict`. It is NaN in each row that is not valid."""
     h = _TWINS[type(kind)](kind, arrays, scores, codes, valid)
-    valid = valid[:, None] if kind.scale.several else valid
-    return tf.where(valid, clip(h, kind.scale.low, kind.scale.high), constant(math.nan))
+    valid = valid[:, None] if kind.outcome.several else valid
+    return tf.where(valid, clip(h, kind.outcome.low, kind.outcome.high), constant(math.nan))
 
 
 def _ramp(
@@ -107,12 +108,12 @@ def _ramp(
 
 def _lines(ramp: Ramp, arrays: Arrays) -> tuple[Any, Any]:
     """The twin of `Ramp.lines`."""
-    scale, thresholds, widths = ramp.scale, arrays["thresholds"], arrays["widths"]
+    outcome, thresholds, widths = ramp.outcome, arrays["thresholds"], arrays["widths"]
     if not tf.is_tensor(thresholds):
         return ramp.at(thresholds, widths).lines()
     # Grappler would turn `/` into a product that rounds otherwise.
-    divide, gain = tf.math.divide_no_nan, constant(scale.gain)
-    steps = constant(scale.cutoff) + divide(thresholds, gain)
+    divide, gain = tf.math.divide_no_nan, constant(outcome.scale.gain)
+    steps = constant(outcome.cutoff) + divide(thresholds, gain)
     starts = tf.where(widths > 0, divide(thresholds - constant(ramp.offset), gain), steps)
     slopes = tf.where(widths > 0, divide(gain, widths), constant(STEEPEST))
     return arrays.get("starts", starts), slopes
@@ -136,7 +137,7 @@ def _less_own(x: tf.Tensor, by_group: Any, codes: tf.Tensor) -> tf.Tensor:
 
 
 def _tiers(
-    tiers: Tiers, arrays: Arrays, scores: tf.Tensor, codes: tf.Tensor, valid: tf.Tensor
+    tiers: TierRamps, arrays: Arrays, scores: tf.Tensor, codes: tf.Tensor, valid: tf.Tensor
 ) -> tf.Tensor:
     ramps, stack = tiers.ramps, tf.stack if tf.is_tensor(arrays["thresholds"]) else np.stack
     lines = [_lines(ramp, {n: a[j] for n, a in arrays.items()}) for j, ramp in enumerate(ramps)]
@@ -158,8 +159,8 @@ def _simplex(
     rule: Simplex, arrays: Arrays, scores: tf.Tensor, codes: tf.Tensor, valid: tf.Tensor
 ) -> tf.Tensor:
     # A sort must not meet a NaN.
-    scores, count = tf.where(valid[:, None], scores, constant(0)), rule.scale.count
-    merits = _less_own(x_of(scores, rule.scale), tf.transpose(arrays["thresholds"]), codes)
+    scores, count = tf.where(valid[:, None], scores, constant(0)), rule.outcome.count
+    merits = _less_own(x_of(scores, rule.outcome), tf.transpose(arrays["thresholds"]), codes)
     base = tf.one_hot(tf.argmax(scores, 1), count, dtype=tf.float64)
     is_adjusted = gather(arrays["widths"] > 0, codes)[:, None]
     return tf.where(is_adjusted, project(merits * constant(count / rule.gamma)), base)
@@ -196,13 +197,13 @@ def _curve(
 _TWINS: dict[type[Rule], Callable[..., tf.Tensor]] = {
     Ramp: _ramp,
     Curve: _curve,
-    Tiers: _tiers,
+    TierRamps: _tiers,
     Simplex: _simplex,
 }
 
 
 def decisions(
-    h: tf.Tensor, keys: tf.Tensor | None, seed: int, valid: tf.Tensor, scale: Scale
+    h: tf.Tensor, keys: tf.Tensor | None, seed: int, valid: tf.Tensor, outcome: Outcome
 ) -> tf.Tensor:
     """Returns the outcome that each row draws, and -1 in each that is not valid. `keys` is text."""
     # A global seed would make every replica repeat the same draws, and op determinism refuses an
@@ -212,14 +213,14 @@ def decisions(
     if keys is not None:
         hashed = tf.cast(tf.strings.to_hash_bucket_strong(keys, STEPS, [seed, 0]), tf.float64)
         u = select(tf.equal(keys, ""), u, hashed * constant(1 / STEPS))
-    return tf.where(valid, _pick(h, u, scale), tf.constant(-1, tf.int64))
+    return tf.where(valid, _pick(h, u, outcome), tf.constant(-1, tf.int64))
 
 
-def _pick(h: tf.Tensor, u: tf.Tensor, scale: Scale) -> tf.Tensor:
-    """The twin of `Scale.pick`."""
-    if not scale.several:
+def _pick(h: tf.Tensor, u: tf.Tensor, outcome: Outcome) -> tf.Tensor:
+    """The twin of `Outcome.pick`."""
+    if not outcome.several:
         return tf.cast(u < h, tf.int64)
-    if scale.vector:
+    if outcome.scale.has_columns:
         passed = tf.cumsum(h[:, :-1], axis=1) <= u[:, None]
     else:
         passed = u[:, None] < tf.cumsum(h[:, 1:], axis=1, reverse=True)

@@ -10,8 +10,8 @@ from rto_tf.base.messages import InputError
 from rto_tf.data import inputs
 from rto_tf.data.columns import is_table
 from rto_tf.data.groups import read_groups
+from rto_tf.data.outcomes import Outcome
 from rto_tf.data.sample import Sample, read_sample
-from rto_tf.data.scales import Scale
 from rto_tf.graph.groups import shaped_like
 from rto_tf.graph.rules import is_valid, one_per_row, select
 from rto_tf.layers.columns import group_columns, score_tensor
@@ -47,7 +47,7 @@ class Batch(NamedTuple):
                 )
             groups = dict(zip(features, parts, strict=True)) if features else parts[0]
         encoded = read_groups(groups, features, options.regrouping, fitting=True)
-        columns = self.scores, encoded, options.scale, self.labels, self.sample_weight
+        columns = self.scores, encoded, options.outcome, self.labels, self.sample_weight
         return read_sample(*columns, labels_may_lack=not options.fits_on_labels)
 
 
@@ -99,13 +99,13 @@ def step_columns(
             name=options.criterion,
         )
     if tf.executing_eagerly():
-        rows = len(inputs.read_scores(given.scores, options.scale))
+        rows = len(inputs.read_scores(given.scores, options.outcome))
         if given.sample_weight is not None:
             inputs.read_weights(given.sample_weight, rows)
         if labels is not None:
-            labels = inputs.read_labels(labels, rows, options.scale)
+            labels = inputs.read_labels(labels, rows, options.outcome)
 
-    each_row = one_per_row(scores, options.scale)
+    each_row = one_per_row(scores, options.outcome)
 
     def column(name: str, values: Any) -> tf.Tensor:
         if values is None:
@@ -113,7 +113,7 @@ def step_columns(
         return shaped_like(name, tf.cast(score_tensor(values), tf.float64), each_row)
 
     weights, labels = column("sample_weight", given.sample_weight), column("labels", labels)
-    usable = is_valid(scores, options.scale) & (slots < count) & (labels >= 0) & (labels <= 1)
+    usable = is_valid(scores, options.outcome) & (slots < count) & (labels >= 0) & (labels <= 1)
     usable &= (weights > 0) & tf.math.is_finite(weights)
     scores, slots, weights, labels = (
         tf.reshape(select(usable, each, tf.zeros_like(each)), [-1, *each.shape[usable.ndim :]])
@@ -122,8 +122,8 @@ def step_columns(
     return scores, slots, weights, labels
 
 
-def step_specs(scale: Scale) -> tuple[tf.TensorSpec, ...]:
+def step_specs(outcome: Outcome) -> tuple[tf.TensorSpec, ...]:
     """Returns the types of `step_columns`. The number of classes need not be known yet."""
     column = tf.TensorSpec([None], tf.float64)
-    scores = tf.TensorSpec([None, None], tf.float64) if scale.vector else column
+    scores = tf.TensorSpec([None, None], tf.float64) if outcome.scale.has_columns else column
     return scores, tf.TensorSpec([None], tf.int32), column, column

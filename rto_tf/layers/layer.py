@@ -15,8 +15,9 @@ from rto_tf.base.types import ArrayLike, Floats, Group
 from rto_tf.data import inputs as checks
 from rto_tf.data.columns import is_table, named_columns
 from rto_tf.data.groups import read_feature_names
+from rto_tf.data.outcomes import Favourable
 from rto_tf.data.sample import Sample
-from rto_tf.data.scales import Favourable, ScoreType
+from rto_tf.data.scales import ScoreType
 from rto_tf.graph.groups import GroupLookup
 from rto_tf.graph.policy import Answers, GraphPolicy
 from rto_tf.graph.rules import arrays_of
@@ -122,7 +123,7 @@ class RTOLayer(keras.layers.Layer):
         self._has_rho = rho is not None
         self._is_constant = self._is_being_loaded = False
         # A tf.function that was an attribute would be traced into every export.
-        signature = (*step_specs(options.scale)[:3], tf.TensorSpec([], tf.bool))
+        signature = (*step_specs(options.outcome)[:3], tf.TensorSpec([], tf.bool))
         step = tf.function(self._step, input_signature=signature, autograph=False)
         self._train_step = StepFunction(self._step_arguments, step)
         if vocabulary is not None:
@@ -148,11 +149,11 @@ class RTOLayer(keras.layers.Layer):
     def count_classes(self, shape: Sequence[int | None]) -> None:
         """Takes the number of classes from the shape of scores, unless that number is known."""
         if self._lacks_classes and shape[1:] != (None,):
-            self._take(self._options.with_count(checks.score_columns(shape, self._options.scale)))
+            self._take(self._options.with_count(checks.score_columns(shape, self._options.outcome)))
 
     @property
     def _lacks_classes(self) -> bool:
-        return self._options.scale.vector and not self._options.scale.count
+        return self._options.outcome.scale.has_columns and not self._options.outcome.count
 
     def _take(self, options: Options) -> None:
         """Takes options that name the classes, and makes any weights that waited for them."""
@@ -305,7 +306,7 @@ class RTOLayer(keras.layers.Layer):
 
     @property
     def _prefers_sgd(self) -> bool:
-        return self._options.trains_by_sgd and not self._options.scale.vector
+        return self._options.trains_by_sgd and not self._options.outcome.scale.has_columns
 
     def adapt_to(
         self,
@@ -340,8 +341,8 @@ class RTOLayer(keras.layers.Layer):
         options, policy = self._options, None
         validate_fit(sample, options)
         options = options.with_count(sample.scores.shape[-1])
-        if options.rho == "preserve" and not options.scale.decides:
-            base_rate(sample, options.scale)
+        if options.rho == "preserve" and not options.outcome.decides:
+            base_rate(sample, options.outcome)
         if self._vocabulary.groups:
             self._vocabulary.required_slots(sample.groups)
         if exactly:
@@ -517,16 +518,18 @@ class RTOLayer(keras.layers.Layer):
 
     def compute_output_shape(self, input_shape: Any) -> tuple[int | None, ...]:
         """Returns the shape of h, given those of the scores and the groups."""
-        scale, shape = self._options.scale, input_shape[0]
-        count = checks.score_columns(shape, scale)
-        return (shape[0], scale.count or count) if scale.several else (shape[0], 1)[: len(shape)]
+        outcome, shape = self._options.outcome, input_shape[0]
+        count = checks.score_columns(shape, outcome)
+        return (
+            (shape[0], outcome.count or count) if outcome.several else (shape[0], 1)[: len(shape)]
+        )
 
     def compute_output_spec(self, inputs: Any, keys: Any = None, served: bool = False) -> Any:
         """Returns the shape and type of `call`, so that a model can be built before the fit."""
-        scale, shape = self._options.scale, self.compute_output_shape([inputs[0].shape])
-        h, rows = keras.KerasTensor(shape, "float64"), shape[:1] if scale.several else shape
+        outcome, shape = self._options.outcome, self.compute_output_shape([inputs[0].shape])
+        h, rows = keras.KerasTensor(shape, "float64"), shape[:1] if outcome.several else shape
         decision, known = keras.KerasTensor(rows, "int64"), keras.KerasTensor(rows, "bool")
-        return Answers(h, decision if scale.decides else None, known).named() if served else h
+        return Answers(h, decision if outcome.decides else None, known).named() if served else h
 
     def _tensors(self, scores: Any, groups: Any) -> tuple[Any, list[Any]]:
         """Returns the scores, and a column for each group feature, as tensors."""
@@ -590,7 +593,7 @@ class RTOLayer(keras.layers.Layer):
             ):
                 self._options = dataclasses.replace(self._options, rho="optimal")
             ours = self._options
-            if self._lacks_classes and options.scale.vector:
+            if self._lacks_classes and options.outcome.scale.has_columns:
                 ours = dataclasses.replace(ours, outcome_names=options.outcome_names)
             weights.check_options(options, ours.keeping(saved.groups))
             weights.check_groups(saved, arrays[2], self._vocabulary)

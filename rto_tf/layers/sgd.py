@@ -86,17 +86,17 @@ def step(
 
     `stacked` is a `State`. `batch` holds scores, groups' numbers and weights.
     """
-    scale, (scores, codes, weights) = options.scale, map(padded, batch)
+    outcome, (scores, codes, weights) = options.outcome, map(padded, batch)
     state, kept = State(*tf.unstack(stacked)), 1 - tf.cast(forget, tf.float64)
     state = state._replace(seen=state.seen * kept, base=state.base * kept)
-    if scale.vector:
-        width = options.goal.ramp.gamma / scale.count
-        p = x_of(tf.ensure_shape(scores, [None, scale.count]), scale)
+    if outcome.scale.has_columns:
+        width = options.goal.ramp.gamma / outcome.count
+        p = x_of(tf.ensure_shape(scores, [None, outcome.count]), outcome)
         sums = class_sums(p, codes, weights, thresholds, state.move, constant(width))
     else:
         ramp = options.goal.ramp
-        width, shape = ramp.gamma, constant([ramp.gamma, scale.low, scale.high])
-        f, base = f_of(scores, ramp), base_of(scores, ramp.scale)
+        width, shape = ramp.gamma, constant([ramp.gamma, outcome.low, outcome.high])
+        f, base = f_of(scores, ramp), base_of(scores, ramp.outcome)
         sums = batch_sums(f, base, codes, weights, thresholds, state.move, shape)
 
     learns = isinstance(options.rho, str) and not options.fairness.error_rates

@@ -31,7 +31,7 @@ def band_of(options: Options, sample: Sample | None = None) -> dict[str, Floats]
     Where the labels place the band, only the exact search on a `sample` can give them. Until then
     ν is NaN.
     """
-    rho, nu = 0.0, 0.0 if options.scale.several else options.goal.neutral
+    rho, nu = 0.0, 0.0 if options.outcome.several else options.goal.neutral
     if options.trains_by_sgd and isinstance(options.rho, str) and options.fits_on_labels:
         rho, nu = (0.0, math.nan) if sample is None else _searched(sample, options)
     return {"rho": np.array(rho), "nu": np.array(nu)}
@@ -109,9 +109,9 @@ def _rates_of(h: Floats, sample: Sample, options: Options) -> Floats:
 
 def _size_of_rates(sample: Sample, options: Options) -> float:
     """Returns the least of what rates are judged against: their size, their spread, 1,000 ε."""
-    scale, part = options.scale, sample.scores[:: 1 + len(sample.scores) // 2**16]
-    base = scale.certain(scale.base(part)) if scale.several else scale.base(part)
-    base = base.clip(scale.low, scale.high)
+    outcome, part = options.outcome, sample.scores[:: 1 + len(sample.scores) // 2**16]
+    base = outcome.certain(outcome.base(part)) if outcome.several else outcome.base(part)
+    base = base.clip(outcome.low, outcome.high)
     spread = max(float(np.ptp(base)), 1e-6 * float(abs(base).max()))
     sizes = (float(abs(base).mean()), spread, 1000 * options.epsilon)
     return min((size for size in sizes if 0 < size < math.inf), default=1.0)

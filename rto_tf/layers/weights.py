@@ -48,7 +48,7 @@ def of_rule(rule: Rule, hashes: Floats) -> Weights:
         "mu": np.maximum(-every[..., :-1], 0),
         "fitted": np.append(hashes, VERSION),
         "sgd_state": np.zeros((len(State._fields), *every[..., :-1].shape)),
-        "fitted_on": np.full(len(hashes) + 3 + 2 * (rule.scale.count or 1), -1.0),
+        "fitted_on": np.full(len(hashes) + 3 + 2 * (rule.outcome.count or 1), -1.0),
         **arrays,
     }
 
@@ -59,7 +59,7 @@ def of_policy(policy: Policy, vocabulary: Vocabulary) -> Weights:
     if record := policy.fitted_on:
         numbers = *map(record.rows.get, policy.groups), record.gap_before, record.gap
         known = np.nan_to_num(np.array([*numbers, record.checksum], float), nan=-1)
-        rates = np.empty((2, policy.options.scale.count or 1))
+        rates = np.empty((2, policy.options.outcome.count or 1))
         rates[0], rates[1] = record.rate_before, record.rate
         weights["fitted_on"] = np.append(known, rates)
     return in_order(weights, vocabulary)
@@ -157,12 +157,16 @@ def upgraded(weights: Weights, vocabulary: Vocabulary, options: Options, is_sure
 
 def check_options(saved: Options, options: Options) -> None:
     """Refuses a file's rule if it would give other answers here, and warns of other options."""
-    if saved.scale.vector and options.scale.vector and saved.scale.count != options.scale.count:
+    if (
+        saved.outcome.scale.has_columns
+        and options.outcome.scale.has_columns
+        and saved.outcome.count != options.outcome.count
+    ):
         raise InputError(
             "The file has thresholds for {theirs} classes, and the layer has {ours} classes. Load "
             "it into a model like the one that was saved.",
-            theirs=saved.scale.count,
-            ours=options.scale.count,
+            theirs=saved.outcome.count,
+            ours=options.outcome.count,
         )
     theirs, ours = option_values(saved), option_values(options)
     if names := [n for n in ours if theirs[n] != ours[n] and n not in SERVING_OPTIONS]:
@@ -174,7 +178,7 @@ def check_options(saved: Options, options: Options) -> None:
         )
         read, applied = (
             (
-                each.scale,
+                each.outcome,
                 each.gamma,
                 each.regroup,
                 each.regrouping.bands,

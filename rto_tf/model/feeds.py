@@ -16,8 +16,8 @@ from rto_tf.base.types import Ints
 from rto_tf.buckets.reservoir import Reservoir
 from rto_tf.buckets.summary import Summary
 from rto_tf.data.columns import is_table
+from rto_tf.data.outcomes import Outcome
 from rto_tf.data.sample import Sample
-from rto_tf.data.scales import Scale
 
 # The same rows as each of a model's policies reads them.
 Samples = Sequence[Sample]
@@ -93,12 +93,14 @@ class ArrayFeed(Feed):
 class BatchFeed(Feed):
     """A dataset, a PyDataset or a generator. Its rows are kept in summaries of bounded size."""
 
-    def __init__(self, source: Any, read: Read, scales: Sequence[Scale], steps: int | None) -> None:
+    def __init__(
+        self, source: Any, read: Read, outcomes: Sequence[Outcome], steps: int | None
+    ) -> None:
         length = _length_of(source, steps)
         super().__init__(steps, length)
-        self._source, self._read, self._scales = source, read, scales
+        self._source, self._read, self._outcomes = source, read, outcomes
         self._is_stream = length is None and steps is not None
-        self._summaries = list(map(_summary_for, scales))
+        self._summaries = list(map(_summary_for, outcomes))
 
     @property
     def may_repeat(self) -> bool:
@@ -107,7 +109,7 @@ class BatchFeed(Feed):
     def preview(self, epochs: int) -> Samples | None:
         if isinstance(self._source, Iterator):
             return None
-        summaries, rows, steps = list(map(_summary_for, self._scales)), 0, self.steps or 0
+        summaries, rows, steps = list(map(_summary_for, self._outcomes)), 0, self.steps or 0
         for count, samples in enumerate(self._samples(summaries), 1):
             rows += len(samples[0].scores)
             is_enough = count >= steps * epochs or (count >= steps and rows >= _SEARCHED_ROWS)
@@ -131,8 +133,8 @@ class BatchFeed(Feed):
             yield samples
 
 
-def _summary_for(scale: Scale) -> Summary | Reservoir:
-    return Reservoir() if scale.vector else Summary(scale)
+def _summary_for(outcome: Outcome) -> Summary | Reservoir:
+    return Reservoir() if outcome.scale.needs_all_rows else Summary(outcome)
 
 
 def is_batched(x: Any) -> bool:

@@ -29,7 +29,7 @@ class Gap:
     """
 
     def __init__(self, layer: RTOLayer, name: str) -> None:
-        self.layer, self.name, batch = layer, name, step_specs(layer.options.scale)
+        self.layer, self.name, batch = layer, name, step_specs(layer.options.outcome)
         self.measure = tf.function(self._measure, input_signature=batch, autograph=False)
         self.learn = tf.function(self._learn, input_signature=batch, autograph=False)
 
@@ -60,8 +60,8 @@ class Gap:
         return math.nan
 
     def _measure(self, scores: Any, slots: Any, weights: Any, labels: Any) -> tf.Tensor:
-        if (scale := self.layer.options.scale).vector:
-            scores = tf.ensure_shape(scores, [None, scale.count])
+        if (outcome := self.layer.options.outcome).unordered:
+            scores = tf.ensure_shape(scores, [None, outcome.count])
         h, _ = self.layer.graph_policy().predictions(scores, slots)
         self.metric.update_state(select(weights > 0, h, tf.zeros_like(h)), slots, weights, labels)
         return self.metric.result()
@@ -91,11 +91,11 @@ class GapMetric(keras.metrics.Metric):
     def __init__(self, layer: RTOLayer, name: str):
         super().__init__(name=name, dtype="float64")
         options, vocabulary = layer.options, layer.slots
-        fairness, self._scale = options.fairness, options.scale
+        fairness, self._outcome = options.fairness, options.outcome
         # For each rate or outcome, the label of the rows that count, or None if all do.
         self._labels: list[int | None] = [*fairness.error_rates.values()]
         if fairness.one_rate == "rate":
-            self._labels = [None] * (self._scale.count or 1)
+            self._labels = [None] * (self._outcome.count or 1)
         self._strata = strata_of(vocabulary.groups, vocabulary.features, options.goal.within)
         # For each rate, each group's Σ weight and Σ weight·h.
         shape = (len(self._labels), 2, len(vocabulary.groups))
@@ -116,8 +116,10 @@ class GapMetric(keras.metrics.Metric):
 
         def gap(sums: Floats) -> Floats:
             weights, totals = sums[:, 0], sums[:, 1]
-            if self._scale.several:
-                totals = self._scale.compared(totals.T).T
-            return np.array(gap_of_sums(weights[: len(totals)], totals, self._strata, self._scale))
+            if self._outcome.several:
+                totals = self._outcome.compared(totals.T).T
+            return np.array(
+                gap_of_sums(weights[: len(totals)], totals, self._strata, self._outcome)
+            )
 
         return tf.reshape(tf.numpy_function(gap, [tf.identity(self._sums.value)], tf.float64), ())

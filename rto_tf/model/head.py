@@ -80,7 +80,7 @@ class Head:
             )
         scores = outputs[self.name_in(outputs)]
         if tf.TensorShape(scores.shape).rank is not None:
-            check_column_of(tuple(scores.shape), self.column, self.layer.options.scale)
+            check_column_of(tuple(scores.shape), self.column, self.layer.options.outcome)
             self.layer.count_classes(scores.shape)
         return _column_of(scores, self.column)
 

@@ -92,7 +92,7 @@ class Scoring:
         def read(*batch: Any) -> Samples:
             return self._checked(self._scored(batch, None, is_fit))
 
-        return BatchFeed(data[0], read, [head.layer.options.scale for head in self.heads], steps)
+        return BatchFeed(data[0], read, [head.layer.options.outcome for head in self.heads], steps)
 
     def _checked(self, batches: Sequence[Batch]) -> Samples:
         pairs = zip(batches, (head.layer for head in self.heads), strict=True)

@@ -11,7 +11,7 @@ from rto_tf.base.files import parsing, read_header
 from rto_tf.base.messages import InputError, warn
 from rto_tf.data.groups import read_feature_names
 from rto_tf.data.inputs import score_columns
-from rto_tf.data.scales import Scale
+from rto_tf.data.outcomes import Outcome
 from rto_tf.policy.options import Options
 from rto_tf.policy.policy import Policy
 from rto_tf.policy.prefixes import attachment_in_saved_model, prefixes_in
@@ -73,7 +73,7 @@ class Attachment:
 
     @property
     def _draws(self) -> tuple[Any, ...]:
-        return self.key_feature, self.options.decision_seed, self.options.scale.decides
+        return self.key_feature, self.options.decision_seed, self.options.outcome.decides
 
 
 def attachments_in(folder: files.PathLike) -> list[tuple[Attachment, Policy]]:
@@ -104,29 +104,29 @@ def read_score_column(score_column: Any) -> int | None:
     return None if score_column is None else check_whole("score_column", score_column, 0, 2**31)
 
 
-def check_column_applies(column: int | None, scale: Scale) -> None:
+def check_column_applies(column: int | None, outcome: Outcome) -> None:
     """Refuses to pick one column for a policy that reads them all."""
-    if column is not None and scale.vector:
+    if column is not None and outcome.scale.has_columns:
         raise InputError(
             "{@score_column} does not apply to {@score_type:{kind}}, which reads a column for each "
             "class; got {column}. Leave it out.",
-            kind=scale.name,
+            kind=outcome.scale.name,
         )
 
 
-def check_column_of(shape: Sequence[int | None], column: int | None, scale: Scale) -> None:
+def check_column_of(shape: Sequence[int | None], column: int | None, outcome: Outcome) -> None:
     """Refuses a column that an output lacks, and a wide output of which none is chosen."""
     width = shape[1] if len(shape) == 2 else 1
-    check_column_applies(column, scale)
-    if scale.vector and width is not None:
-        score_columns(shape, scale)
+    check_column_applies(column, outcome)
+    if outcome.scale.has_columns and width is not None:
+        score_columns(shape, outcome)
         return
     if column is not None and (len(shape) > 2 or (width is not None and column >= width)):
         raise InputError(
             "{@score_column} is {column}, but the output has shape {shape}. Columns count from 0.",
             shape=tuple(shape),
         )
-    if column is None and width not in (None, *scale.widths):
+    if column is None and width not in (None, *outcome.scale.widths):
         raise InputError(
             "The output has shape {shape}, and a policy adjusts one score per row. Pass "
             "{@score_column}, from 0 to {last}, or for a softmax {@score_type:multiclass}.",

@@ -26,7 +26,7 @@ def sample_to_fit(read: Callable[[], Iterable[Sample]], options: Options) -> Sam
 
     `read` yields the same batches each time.
     """
-    buckets = Reread(read, options.scale)
+    buckets = Reread(read, options.outcome)
     # Its warnings, and its refusal of ε, come again with the fit itself.
     with silenced(), contextlib.suppress(OutOfReachError):
         validate_fit(buckets.sample(), options)
@@ -54,7 +54,7 @@ def sample_to_audit(batches: Iterable[Sample], policy: Policy) -> Sample:
     def pieces(batch: Sample) -> Ints:
         return policy.rule_for(batch.groups).pieces(batch.scores, batch.codes)
 
-    summary = Summary(policy.options.scale, pieces, lean=policy.options.scale.decides)
+    summary = Summary(policy.options.outcome, pieces, lean=policy.options.outcome.decides)
     for batch in batches:
         summary.add(batch)
     return summary.as_sample()

@@ -64,9 +64,9 @@ class Criterion:
         solver = self.stratum_solver
         if isinstance(blank := self.blank_rule(goal.ramp), Ramp):
             goal = dataclasses.replace(goal, ramp=blank)
-        if goal.ramp.scale.vector:
+        if goal.ramp.outcome.scale.has_columns:
             solver = ClassSolver
-        elif goal.ramp.scale.decides and goal.rho in ("optimal", "preserve"):
+        elif goal.ramp.outcome.decides and goal.rho in ("optimal", "preserve"):
             solver = functools.partial(LeavingAlone, rates=self.rates, solver=solver)
         if not goal.ramp.gamma:
             goal = dataclasses.replace(goal, leaving=np.full(len(sample.groups), Leaving.BY_STEP))
@@ -106,7 +106,7 @@ class _EqualizedOdds(Criterion):
 
     def validate(self, sample: Sample, goal: Goal) -> None:
         super().validate(sample, goal)
-        x = goal.ramp.scale.x(sample.scores)
+        x = goal.ramp.outcome.scale.x(sample.scores)
         advantages = sample.rate_of(TRUE, x) - sample.rate_of(FALSE, x)
         if np.isnan(advantages).all():
             raise InputError(
@@ -127,7 +127,7 @@ class _DistributionParity(Criterion):
     """The gap is the largest Kolmogorov–Smirnov distance between two groups."""
 
     def blank_rule(self, ramp: Ramp) -> Rule:
-        return Curve(ramp.scale)
+        return Curve(ramp.outcome)
 
     def validate(self, sample: Sample, goal: Goal) -> None:
         if len(sample.groups) > _MOST_CURVES:

@@ -61,7 +61,7 @@ class Explanation:
             if isinstance(values, np.ndarray) and values.ndim == 2:
                 # A ramp goes by the name of the tier that it leads into.
                 each = zip((self.outcome_names or ())[-values.shape[1] :], values.T, strict=True)
-                columns |= {f"{name}_{outcome}": column for outcome, column in each}
+                columns |= {f"{name}_{title}": column for title, column in each}
             elif isinstance(values, np.ndarray):
                 columns[name] = values
         return columns
@@ -79,14 +79,14 @@ def explained(
         score=scores,
         group=names[codes],
         known_group=known[codes],
-        base=rule.scale.base(scores),
+        base=rule.outcome.base(scores),
         prediction=h,
-        outcome_names=rule.scale.names or None,
+        outcome_names=rule.outcome.names or None,
     )
-    if not rule.scale.decides:
+    if not rule.outcome.decides:
         return found
-    start, end = (None if rule.scale.vector else ends[codes] for ends in rule.bends())
-    is_certain = h.max(axis=1) == 1 if rule.scale.several else (h == 0) | (h == 1)
-    picked = rule.scale.pick(h, np.nan_to_num(u, nan=0.5))
+    start, end = (None if rule.outcome.unordered else ends[codes] for ends in rule.bends())
+    is_certain = h.max(axis=1) == 1 if rule.outcome.several else (h == 0) | (h == 1)
+    picked = rule.outcome.pick(h, np.nan_to_num(u, nan=0.5))
     decisions = np.where(np.isnan(u) & ~is_certain, np.nan, picked)
     return dataclasses.replace(found, ramp_start=start, ramp_end=end, draw=u, decision=decisions)

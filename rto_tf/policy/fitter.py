@@ -19,7 +19,7 @@ from rto_tf.policy.validation import check_epsilon
 from rto_tf.rules.ramp import Ramp
 from rto_tf.rules.rule import Rule
 from rto_tf.rules.shares import base_shares, shares_under
-from rto_tf.rules.tiers import Tiers
+from rto_tf.rules.tiers import TierRamps
 from rto_tf.solvers.assurance import Assurance
 from rto_tf.solvers.classes import ClassSolver
 from rto_tf.solvers.operating_point import LeavingAlone
@@ -42,10 +42,10 @@ class Fitter:
         options = options.with_count(sample.scores.shape[-1])
         self._sample, self._options, self._buckets = sample, options, None
         # Two classes have one gap between them.
-        self._shared_by = options.scale.count if options.scale.count > 2 else shared_by
+        self._shared_by = options.outcome.count if options.outcome.count > 2 else shared_by
         # The points behind the latest solution. On them its rates are those on the rows.
         self.points = sample if options.fairness.rates else thinned(sample)
-        if options.fairness.rates and not options.scale.vector:
+        if options.fairness.rates and not options.outcome.scale.needs_all_rows:
             ramp = narrow_ramp(options.goal.ramp)
             self._buckets = buckets_for(sample, ramp, options.fits_on_labels)
         self._solver = self._solver_for(options.goal)
@@ -134,7 +134,7 @@ class _TierFitter(Fitter):
         strata = self._sample.strata(self._options.goal.within)
         ways = np.full((len(self._cuts), strata.max() + 1), Leaving.EITHER)
         ramps = [self._ramp(cut, epsilon) for cut in range(len(self._cuts))]
-        while (rule := Tiers(self._options.scale, tuple(ramps)).sorted()).crossings().any():
+        while (rule := TierRamps(self._options.outcome, tuple(ramps)).sorted()).crossings().any():
             groups, lower = np.nonzero(rule.crossings())
             is_step = rule.widths[groups, lower] == 0
             ramp, step, where = lower + is_step, lower + ~is_step, strata[groups]
@@ -152,7 +152,7 @@ class _TierFitter(Fitter):
             raise OutOfReachError(
                 "{error} That is at the cutoff {cutoff:g}.",
                 error=error,
-                cutoff=self._options.scale.cutoffs[cut],
+                cutoff=self._options.outcome.cutoffs[cut],
             ) from None
 
 
@@ -217,18 +217,18 @@ def policy_from(rule: Rule, sample: Sample, options: Options) -> Policy:
 
 def _completed(rule: Rule, points: Sample, options: Options) -> Rule:
     """Gives a rule its way for unknown groups."""
-    if options.scale.decides and options.rho not in ("optimal", "preserve"):
+    if options.outcome.decides and options.rho not in ("optimal", "preserve"):
         return with_unknown_step(rule, points, options.goal)
     return rule.with_unknown(options.blank_rule.unknown_parameters())
 
 
 def _policy(rule: Rule, sample: Sample, points: Sample, options: Options) -> Policy:
-    if rule.scale.several:
-        both = base_shares(points, rule.scale), shares_under(rule, points)[0]
+    if rule.outcome.several:
+        both = base_shares(points, rule.outcome), shares_under(rule, points)[0]
         gaps = [_gap_of_shares(shares, points, options) for shares in both]
         rates: list[Any] = [points.shares @ shares for shares in both]
     else:
-        both = points.base(options.scale), rule.predict(points.scores, points.codes)
+        both = points.base(options.outcome), rule.predict(points.scores, points.codes)
         gaps, rates = [_gap(h, points, options) for h in both], [*map(points.mean, both)]
     if not options.fairness.rates:
         # These points are only some of the rows, whose own mean an outlier can move.
@@ -239,25 +239,27 @@ def _policy(rule: Rule, sample: Sample, points: Sample, options: Options) -> Pol
 
 def gap_under(rule: Rule, sample: Sample, options: Options) -> float:
     """Returns the criterion's gap on a sample, whose groups the rule numbers alike."""
-    if rule.scale.several:
+    if rule.outcome.several:
         return _gap_of_shares(shares_under(rule, sample)[0], sample, options)
     return _gap(rule.predict(sample.scores, sample.codes), sample, options)
 
 
 def _gap(h: Floats, sample: Sample, options: Options) -> float:
-    return gap_of(compare(sample, options.scale, h, options.fairness.compares, options.goal.within))
+    return gap_of(
+        compare(sample, options.outcome, h, options.fairness.compares, options.goal.within)
+    )
 
 
 def _gap_of_shares(shares: Floats, sample: Sample, options: Options) -> float:
-    rates, strata = options.scale.compared(shares), sample.strata(options.goal.within)
+    rates, strata = options.outcome.compared(shares), sample.strata(options.goal.within)
     members = members_of(strata, strata.max() + 1)
     return max(float(np.ptp(rates[groups], axis=0).max()) for groups in members)
 
 
 def _warn_of_chance(policy: Policy, points: Sample) -> None:
-    if not policy.options.scale.decides:
+    if not policy.options.outcome.decides:
         return
-    if policy.options.scale.several:
+    if policy.options.outcome.several:
         share = shares_under(policy.rule, points)[1]
     else:
         h = policy.rule.predict(points.scores, points.codes)
@@ -295,7 +297,7 @@ def _warned_of_buckets(sample: Sample, policy: Policy, remedy: Message) -> bool:
     rule, epsilon, goal = policy.rule_for(sample.groups), policy.epsilon, policy.options.goal
     h = rule.predict(sample.scores, sample.codes)
     names, errors = policy.options.fairness.compares, rule.bucket_errors(sample)
-    compared = compare(sample, rule.scale, h, names, goal.within, errors)
+    compared = compare(sample, rule.outcome, h, names, goal.within, errors)
     rates = max(compared, key=lambda rates: rates.gap_at_most)
     # Nothing holds a gap to exactly 0, so that asks for less.
     allowed = rates.allowance or tolerance(sample, h, epsilon) * (1 if epsilon else 10)

@@ -18,15 +18,15 @@ from rto_tf.base.messages import InputError, listing
 from rto_tf.base.types import ArrayLike, FrozenMapping, Group
 from rto_tf.data.groups import parts_of, read_feature_names
 from rto_tf.data.inputs import read_numbers, score_columns
-from rto_tf.data.outcomes import numbered
+from rto_tf.data.outcomes import Favourable, Outcome, numbered, outcome_for
 from rto_tf.data.regrouping import MISSING_VALUES, Regrouping, read_missing_values
-from rto_tf.data.scales import Favourable, Scale, ScoreType, scale_for
+from rto_tf.data.scales import ScoreType
 from rto_tf.data.values import is_name
 from rto_tf.policy.criteria import CRITERIA, Criterion
 from rto_tf.rules.ramp import Ramp
 from rto_tf.rules.rule import Rule
 from rto_tf.rules.simplex import Simplex
-from rto_tf.rules.tiers import Tiers
+from rto_tf.rules.tiers import TierRamps
 from rto_tf.solvers.problem import Goal, RhoRule
 
 Note: TypeAlias = str | int | float | bool
@@ -128,14 +128,14 @@ class Options:
         "word or number",
         "The common rate, or how to choose it. Unless given it is preserve for points and for "
         "equalized odds, and otherwise optimal.",
-        lambda o: _rho(_usual_rho(o) if o.rho is None else o.rho, o.scale),
+        lambda o: _rho(_usual_rho(o) if o.rho is None else o.rho, o.outcome),
         words=get_args(RhoRule),
     )
     gamma: float | None = _option(
         None,
         "number",
         "The width of the ramp on which decisions are random; 0 for plain cutoffs.",
-        lambda o: o.scale.checked_gamma(o.gamma),
+        lambda o: o.outcome.checked_gamma(o.gamma),
     )
     score_type: ScoreType = _option(
         "probability", "word", "What the scores are.", words=get_args(ScoreType)
@@ -144,21 +144,21 @@ class Options:
         None,
         "range",
         "For points, the least and the greatest possible score.",
-        lambda o: o.scale.domain if o.scale.ranged else None,
+        lambda o: o.outcome.scale.domain if o.outcome.scale.ranged else None,
     )
     cutoff: float | Sequence[float] | None = _option(
         None,
         "number",
         "The base model says yes above this probability (0.5 unless given), or these points. "
         "Several cutoffs make tiers.",
-        lambda o: o.scale.settings["cutoff"],
+        lambda o: o.outcome.option_values["cutoff"],
         several=True,
     )
     outcome_names: Sequence[str] | None = _option(
         None,
         "list",
         "The name of each tier, from the lowest scores up, or of each class.",
-        lambda o: o.scale.names or None,
+        lambda o: o.outcome.names or None,
         metavar="NAME",
         affects_fit=False,
         in_id=False,
@@ -173,7 +173,7 @@ class Options:
         None,
         "range",
         "For regression, the limits of a prediction; -inf or inf for none.",
-        lambda o: None if o.output_range is None else o.scale.settings["output_range"],
+        lambda o: None if o.output_range is None else o.outcome.option_values["output_range"],
     )
     regroup: Mapping[str, Any] | None = _option(
         None, "mapping", "How raw values become groups.", lambda o: Regrouping(o.regroup) or None
@@ -222,9 +222,9 @@ class Options:
                 raise InputError(refusal, name=self.criterion, kind=self.score_type, rho=self.rho)
 
     @functools.cached_property
-    def scale(self) -> Scale:
+    def outcome(self) -> Outcome:
         """What the scores mean."""
-        return scale_for(
+        return outcome_for(
             self.score_type,
             self.cutoff,
             self.output_range,
@@ -236,16 +236,16 @@ class Options:
     @functools.cached_property
     def cuts(self) -> tuple["Options", ...]:
         """For tiers, the options of a yes or no at each cutoff."""
-        cutoffs = self.scale.cutoffs
+        cutoffs = self.outcome.cutoffs
         return tuple(dataclasses.replace(self, cutoff=c, outcome_names=None) for c in cutoffs)
 
     def with_count(self, count: int) -> "Options":
         """Returns the options for `count` columns of scores. Unnamed classes get numbers."""
-        if not self.scale.vector:
+        if not self.outcome.unordered:
             return self
-        score_columns((None, count), self.scale)
+        score_columns((None, count), self.outcome)
         return (
-            self if self.scale.names else dataclasses.replace(self, outcome_names=numbered(count))
+            self if self.outcome.names else dataclasses.replace(self, outcome_names=numbered(count))
         )
 
     def keeping(self, groups: Iterable[Group]) -> "Options":
@@ -258,9 +258,9 @@ class Options:
 
     def for_scores(self, scores: ArrayLike) -> "Options":
         """Returns `with_count` of the columns of these scores."""
-        if not self.scale.vector:
+        if not self.outcome.unordered:
             return self
-        return self.with_count(score_columns(read_numbers("scores", scores).shape, self.scale))
+        return self.with_count(score_columns(read_numbers("scores", scores).shape, self.outcome))
 
     @functools.cached_property
     def regrouping(self) -> Regrouping:
@@ -275,9 +275,9 @@ class Options:
     @functools.cached_property
     def goal(self) -> Goal:
         """What a solver needs to know, but for ε."""
-        ramp = Ramp(self.scale, 1.0 if self.gamma is None else self.gamma)
+        ramp = Ramp(self.outcome, 1.0 if self.gamma is None else self.gamma)
         neutral = ramp.neutral(self.level_up)
-        if self.scale.decides:
+        if self.outcome.decides:
             ramp = dataclasses.replace(ramp, unknown=(0.0, 0.0))
         assert self.rho is not None
         within = tuple(self.within or ())
@@ -286,18 +286,18 @@ class Options:
     @property
     def blank_rule(self) -> Rule:
         """The criterion's kind of rule, for no groups."""
-        if self.scale.vector:
+        if self.outcome.unordered:
             return Simplex(
-                self.scale, self.goal.ramp.gamma, np.zeros((0, self.scale.count)), np.zeros(0)
+                self.outcome, self.goal.ramp.gamma, np.zeros((0, self.outcome.count)), np.zeros(0)
             )
         if self.cuts:
-            return Tiers(self.scale, tuple(cut.goal.ramp for cut in self.cuts))
+            return TierRamps(self.outcome, tuple(cut.goal.ramp for cut in self.cuts))
         return self.fairness.blank_rule(self.goal.ramp)
 
     @property
     def gap_is_a_share(self) -> bool:
         """Whether the gap lies in [0, 1], and not in a regression's own units."""
-        return self.scale.decides or self.fairness.one_rate is None
+        return self.outcome.decides or self.fairness.one_rate is None
 
     @property
     def fits_on_labels(self) -> bool:
@@ -308,7 +308,7 @@ class Options:
     def trains_by_sgd(self) -> bool:
         """Whether projected SGD can fit this: one rate in one band, whose width is ε."""
         is_plain = self.min_ratio == 1 and not self.level_up and not self.within
-        is_plain &= self.gamma != 0 and not self.assurance and not self.scale.cutoffs
+        is_plain &= self.gamma != 0 and not self.assurance and not self.outcome.cutoffs
         return is_plain and self.fairness.one_rate is not None
 
 
@@ -328,32 +328,34 @@ _CHECKS: dict[Form, Callable[[str, Any], Any]] = {
 # Options that make no sense together, each with its refusal.
 _CLASHES: tuple[tuple[Callable[[Options], object], str], ...] = (
     (
-        lambda o: o.scale.several and o.criterion != "statistical_parity",
+        lambda o: o.outcome.several and o.criterion != "statistical_parity",
         "{@criterion:{name}} is for a yes or no. Tiers and classes take "
         "{@criterion:statistical_parity} alone, so leave {@criterion} out.",
     ),
     (
-        lambda o: o.scale.cutoffs and o.rho not in ("optimal", "preserve"),
+        lambda o: o.outcome.cutoffs and o.rho not in ("optimal", "preserve"),
         "{@rho=}{rho} would move every cutoff to the same place, so it does not apply to tiers. "
         "Pass {@rho:optimal} or {@rho:preserve}.",
     ),
     (
-        lambda o: o.scale.vector and o.rho != "optimal",
+        lambda o: o.outcome.unordered and o.rho != "optimal",
         "{@rho=}{rho} does not apply to classes, whose common rates are always those that change "
         "least. Leave {@rho} out.",
     ),
     (
-        lambda o: o.scale.vector and (o.min_ratio != 1 or o.level_up or o.favourable != "high"),
+        lambda o: (
+            o.outcome.unordered and (o.min_ratio != 1 or o.level_up or o.favourable != "high")
+        ),
         "{@min_ratio}, {@level_up} and {@favourable} need a favourable answer, and classes have "
         "no order. Leave them out, and set {@epsilon}.",
     ),
     (
-        lambda o: o.fairness.decides and not o.scale.decides,
+        lambda o: o.fairness.decides and not o.outcome.decides,
         "{@criterion:{name}} compares decisions, and {@score_type:{kind}} makes none. Pass "
         "{@criterion:statistical_parity} for equal means, or {@criterion:distribution_parity}.",
     ),
     (
-        lambda o: o.fairness.decides is False and o.scale.decides,
+        lambda o: o.fairness.decides is False and o.outcome.decides,
         "{@criterion:{name}} adjusts the scores themselves, so it needs {@score_type:regression}, "
         "not {@score_type:{kind}}. For probabilities, pass that with an {@output_range} of 0 to 1.",
     ),
@@ -368,7 +370,7 @@ _CLASHES: tuple[tuple[Callable[[Options], object], str], ...] = (
         "{@rho} out.",
     ),
     (
-        lambda o: o.min_ratio != 1 and (o.fairness.one_rate is None or not o.scale.decides),
+        lambda o: o.min_ratio != 1 and (o.fairness.one_rate is None or not o.outcome.decides),
         "{@min_ratio} compares one rate of decisions, so it does not apply to {@criterion:{name}} "
         "with {@score_type:{kind}}. Leave it out, and set {@epsilon}.",
     ),
@@ -469,11 +471,11 @@ def _assurance(value: Any) -> float:
 
 def _usual_rho(options: Options) -> RhoRule:
     # Distances between points mean nothing, so there is no least change to look for.
-    keeps_rate = options.scale.ranged or len(options.fairness.error_rates) > 1
+    keeps_rate = options.outcome.scale.ranged or len(options.fairness.error_rates) > 1
     return "preserve" if keeps_rate and not options.level_up else "optimal"
 
 
-def _rho(value: Any, scale: Scale) -> RhoRule | float:
+def _rho(value: Any, outcome: Outcome) -> RhoRule | float:
     if isinstance(value, str):
         if value not in get_args(RhoRule):
             raise InputError(
@@ -481,18 +483,18 @@ def _rho(value: Any, scale: Scale) -> RhoRule | float:
                 choices=get_args(RhoRule),
                 rho=value,
             )
-        if value == "labels" and not scale.decides:
+        if value == "labels" and not outcome.decides:
             raise InputError(
                 '{@rho:labels} is for classification. For regression pass "optimal", "preserve" '
                 "or the common mean that you want."
             )
         return cast(RhoRule, value)
     rho = check_number("rho", value)
-    if not scale.low <= rho <= scale.high:
+    if not outcome.low <= rho <= outcome.high:
         raise InputError(
             "{@rho} is out of reach: predictions lie in [{low:g}, {high:g}], so no group can "
             'average {rho}. Pass a number in that range, or "optimal".',
-            low=scale.low,
-            high=scale.high,
+            low=outcome.low,
+            high=outcome.high,
         )
     return rho

@@ -31,7 +31,7 @@ from rto_tf.policy.options import OPTION_NAMES, Options, option_values, options_
 from rto_tf.policy.prefixes import policy_file_at
 from rto_tf.rules.draws import decisions, draws
 from rto_tf.rules.rule import Rule
-from rto_tf.rules.tiers import Tiers
+from rto_tf.rules.tiers import TierRamps
 
 
 class UnknownGroupWarning(RTOWarning):
@@ -96,7 +96,7 @@ class Policy:
         fitted_on: FittedOn | None = None,
     ) -> "Policy":
         """Returns the policy that applies a rule to these groups, numbered in this order."""
-        options = options.with_count(rule.scale.count)
+        options = options.with_count(rule.outcome.count)
         features = options.regrouping.features_among(features)
         check_within(options.goal.within, features)
         # A value that the policy has a rule for is a group, whatever it looks like.
@@ -135,7 +135,7 @@ class Policy:
     @functools.cached_property
     def cuts(self) -> tuple["Policy", ...]:
         """For tiers, the policy that says yes to those who pass each cutoff; otherwise ()."""
-        ramps = self.rule.ramps if isinstance(self.rule, Tiers) else ()
+        ramps = self.rule.ramps if isinstance(self.rule, TierRamps) else ()
         return tuple(
             Policy.of(options, self.groups, ramp, self.group_features, self.feature_dtypes)
             for options, ramp in zip(self.options.cuts, ramps, strict=True)
@@ -199,14 +199,14 @@ class Policy:
         A row with a key, such as a customer id, gets the same draw every time, here and in an
         exported model. Without one, its draw is fresh.
         """
-        if not self.options.scale.decides:
+        if not self.options.outcome.decides:
             raise InputError(
                 "A policy with {@score_type:{kind}} makes no decisions. Call `predict` for the "
                 "adjusted values.",
                 kind=self.score_type,
             )
         h = self._predict(scores, groups, keys)
-        return decisions(h, keys, self.decision_seed, self.options.scale)
+        return decisions(h, keys, self.decision_seed, self.options.outcome)
 
     def explain(
         self, scores: ArrayLike, groups: ArrayLike, keys: ArrayLike | None = None
@@ -258,7 +258,7 @@ class Policy:
     def describe(self, most: int | None = MOST) -> str:
         """Returns the options, and the rule of the first `most` groups (None: of all)."""
         rule = printout.describe(self.options, self.group_features, self.groups, self.rule, most)
-        overall = "rate" if self.options.scale.decides else "mean"
+        overall = "rate" if self.options.outcome.decides else "mean"
         record = f"{self.fitted_on.in_words(overall)} " if self.fitted_on else ""
         text = f"{rule}\n{record}Its id is {self.id}."
         notes = ", ".join(f"{name!r}: {note!r}" for name, note in (self.metadata or {}).items())
@@ -307,7 +307,7 @@ class Policy:
         self, scores: ArrayLike, groups: ArrayLike, keys: ArrayLike
     ) -> tuple[Floats, Groups, Ints]:
         """Checks rows, and returns their scores, their groups, and each group's position."""
-        values = read_scores(scores, self.options.scale)
+        values = read_scores(scores, self.options.outcome)
         encoded = self.read_groups(groups)
         check_length("groups", len(encoded.codes), len(values))
         check_aligned(*encoded.columns, scores=scores, keys=keys)

@@ -95,11 +95,11 @@ def upgraded(keywords: Keywords, version: int) -> Keywords:
 
 def released_unknown_rule(options: Options) -> dict[str, Any] | None:
     """Returns what an unknown group gets in versions 1 and 2, which do not store it: a ramp."""
-    if options.scale.several:
+    if options.outcome.several:
         return None
     ramp = options.goal.ramp
     threshold = ramp.harmless if options.level_up else 0.0
-    return {"threshold": threshold, "width": ramp.gamma} if ramp.scale.decides else None
+    return {"threshold": threshold, "width": ramp.gamma} if ramp.outcome.decides else None
 
 
 def identity(keywords: Keywords, options: Options) -> str:

@@ -26,13 +26,13 @@ def describe(
         f"({', '.join(_settings(options))})",
         *table(("group", *rule.figures(0), "rule"), rows, len(groups), most),
     ]
-    if options.scale.decides and np.less(*rule.bends()).any():
+    if options.outcome.decides and np.less(*rule.bends()).any():
         chance = "a yes" if options.favourable == "high" else "being flagged"
         chance = "the higher tier" if options.cuts else chance
         lines.append(f"Between the two ends, the chance of {chance} rises from 0 to 1.")
     if options.cuts and options.favourable == "low":
         lines.append("Low scores, and so low tiers, are favourable.")
-    elif options.scale.decides and options.favourable == "low":
+    elif options.outcome.decides and options.favourable == "low":
         lines.append("Low scores are favourable: the decision 1 is a flag, and 0 is clear.")
     for feature, merge in options.regrouping.merges.items():
         renames = (f"{group_label(old)} counts as {group_label(new)}" for old, new in merge.items())

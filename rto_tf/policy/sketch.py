@@ -12,9 +12,10 @@ from rto_tf.base.messages import InputError
 from rto_tf.base.types import ArrayLike, Floats, Group
 from rto_tf.buckets import tally
 from rto_tf.data.groups import group_order, read_groups
+from rto_tf.data.outcomes import Outcome
 from rto_tf.data.regrouping import Regrouping
 from rto_tf.data.sample import Bucketing, Sample, read_sample
-from rto_tf.data.scales import Scale, ScoreType
+from rto_tf.data.scales import ScoreType
 from rto_tf.policy import sketch_file
 from rto_tf.policy.options import Options
 
@@ -97,7 +98,9 @@ class Sketch:
 
     def implied_options(self) -> dict[str, Any]:
         """Returns the options of a fit that follow from the sketch."""
-        ranged = {"score_range": self.score_range} if self._tally.layout.scale.ranged else {}
+        ranged = (
+            {"score_range": self.score_range} if self._tally.layout.outcome.scale.ranged else {}
+        )
         shared = ("score_type", "regroup", "missing_values")
         return {**{name: getattr(self, name) for name in shared}, **ranged}
 
@@ -113,7 +116,7 @@ class Sketch:
         encoded = read_groups(groups, self._sums.first.features, regrouping.bands_alone())
         features = regrouping.features_among(encoded.features)
         encoded = dataclasses.replace(encoded, features=features)
-        sample = read_sample(scores, encoded, layout.scale, labels, sample_weight)
+        sample = read_sample(scores, encoded, layout.outcome, labels, sample_weight)
         self._sums = self._sums.plus(tally.tally_of(sample, layout, regrouping))
 
     def merge(self, other: "Sketch") -> "Sketch":
@@ -131,26 +134,26 @@ class Sketch:
         return Sketch._holding(tally.add(self._tally, other._tally))
 
     def as_sample(
-        self, scale: Scale, features: tuple[str, ...] = (), regrouping: Regrouping | None = None
+        self, outcome: Outcome, features: tuple[str, ...] = (), regrouping: Regrouping | None = None
     ) -> Sample:
         """Returns each bucket as one point, for the rest of this package.
 
         It refuses scores of another scale. Given `features`, groups have them in that order.
         With no `regrouping`, the sketch's own applies.
         """
-        if self.score_type != scale.name:
+        if self.score_type != outcome.scale.name:
             raise InputError(
                 '{@sketch} holds scores of {@score_type:{held}}, not "{wanted}". Use the same '
                 "score_type throughout.",
                 held=self.score_type,
-                wanted=scale.name,
+                wanted=outcome.scale.name,
             )
-        if scale.ranged and self.score_range != scale.domain:
+        if outcome.scale.ranged and self.score_range != outcome.scale.domain:
             raise InputError(
                 "{@sketch} holds points in the range {held}, not {wanted}. Use the same "
                 "{@score_range} throughout.",
                 held=self.score_range,
-                wanted=scale.domain,
+                wanted=outcome.scale.domain,
             )
         sums, merged = tally.regrouped(
             tally.with_features(self._tally, features),

@@ -9,8 +9,8 @@ import numpy as np
 from rto_tf.base.messages import InputError, Message, listing, shown, warn
 from rto_tf.base.types import Bools, Floats, Group
 from rto_tf.data.groups import check_not_ids, parts_of
+from rto_tf.data.outcomes import Outcome
 from rto_tf.data.sample import FEW_ROWS, Sample, require_rows
-from rto_tf.data.scales import Scale
 from rto_tf.data.values import appearance
 from rto_tf.policy.options import Options
 from rto_tf.policy.policy import Policy, UnknownGroupWarning
@@ -50,10 +50,10 @@ def validate_fit(sample: Sample, options: Options) -> None:
     _warn_of_small_groups(sample, options)
     _warn_of_lone_groups(sample, options.goal.within)
     warn_of_unused_merges(sample, options)
-    if options.scale.decides and not options.scale.vector:
+    if options.outcome.decides and not options.outcome.unordered:
         for cut in options.cuts or [options]:
             warn_of_the_cutoff(sample, cut)
-    warn_of_misread_rows(sample, options.scale, refuse=options.fits_on_labels)
+    warn_of_misread_rows(sample, options.outcome, refuse=options.fits_on_labels)
 
 
 def validate_audit(sample: Sample, policy: Policy, labels_stated: bool = False) -> None:
@@ -89,7 +89,7 @@ def validate_audit(sample: Sample, policy: Policy, labels_stated: bool = False) 
                 amount=_missing_amount(sample),
             )
         )
-    warn_of_misread_rows(sample, policy.options.scale, refuse=not labels_stated)
+    warn_of_misread_rows(sample, policy.options.outcome, refuse=not labels_stated)
 
 
 def check_epsilon(options: Options) -> None:
@@ -132,7 +132,7 @@ def _warn_of_small_groups(sample: Sample, options: Options) -> None:
     if not len(small):
         return
     spread = 0.5
-    if not options.scale.decides:
+    if not options.outcome.decides:
         spread = math.sqrt(sample.mean((sample.scores - sample.mean(sample.scores)) ** 2))
 
     def describe(k: int) -> str:
@@ -171,25 +171,25 @@ def warn_of_unused_merges(sample: Sample, options: Options) -> None:
             )
 
 
-def warn_of_misread_rows(sample: Sample, scale: Scale, refuse: bool = False) -> None:
+def warn_of_misread_rows(sample: Sample, outcome: Outcome, refuse: bool = False) -> None:
     """Warns if the base model has one answer for all, or does far worse than chance.
 
     With `refuse`, the second is an error.
     """
-    if scale.vector:
-        if sample.has_one_answer(scale):
+    if outcome.unordered:
+        if sample.has_one_answer(outcome):
             warn("The base model gives every row the same class, so there is no gap to see.")
-    elif sample.has_one_answer(scale):
+    elif sample.has_one_answer(outcome):
         warn(
             "The base model gives every row the same answer, so there is no gap to see. The scores "
             "run from {least:.4g} to {most:.4g}; check that {@score_type:{kind}} and {@cutoff} "
             "describe them. A score such as a credit score needs {@score_type:points}.",
             least=sample.scores.min(),
             most=sample.scores.max(),
-            kind=scale.name,
+            kind=outcome.scale.name,
         )
-    elif sample.labels is not None and scale.decides:
-        middle = scale.cuts[len(scale.cuts) // 2] if scale.cutoffs else scale
+    elif sample.labels is not None and outcome.decides:
+        middle = outcome.cuts[len(outcome.cuts) // 2] if outcome.cutoffs else outcome
         fault = _reversed_labels(sample, sample.labels, sample.base(middle))
         if fault and refuse:
             raise InputError(fault)
@@ -221,8 +221,8 @@ def _reversed_labels(sample: Sample, labels: Floats, base: Floats) -> Message | 
 
 def warn_of_the_cutoff(sample: Sample, options: Options) -> None:
     """Warns of a ramp that is wider than the scores allow, and of ties at the cutoff."""
-    scale, ramp = options.scale, options.goal.ramp
-    widest = 4 * min(scale.break_even, 1 - scale.break_even)
+    outcome, ramp = options.outcome, options.goal.ramp
+    widest = 4 * min(outcome.break_even, 1 - outcome.break_even)
     if options.cutoff is not None and ramp.gamma > widest + 4e-12:
         warn(
             "{@gamma}={gamma:g} makes the ramp around {@cutoff=}{cutoff:g} reach past the lowest "
@@ -238,8 +238,8 @@ def warn_of_ties(
     sample: Sample, options: Options, has_ramp: bool = True, is_median: bool = False
 ) -> None:
     """Warns if many rows have a score exactly at the cutoff."""
-    scale = options.scale
-    cutoff = scale.cutoff_score
+    outcome = options.outcome
+    cutoff = outcome.cutoff_score
     rounding = sample.bucketing.rounding if sample.bucketing else 0.0
     least, most = cutoff - rounding, cutoff + rounding
     if not (
@@ -253,12 +253,16 @@ def warn_of_ties(
     if is_median:
         remedy = Message("The median hides how those rows differ, so try other cutoffs too.")
     elif isinstance(options.cutoff, int | float):
-        below = float(scale.x(lower.max(keepdims=True))[0]) if len(lower) else scale.domain[0]
+        below = (
+            float(outcome.scale.x(lower.max(keepdims=True))[0])
+            if len(lower)
+            else outcome.scale.domain[0]
+        )
         remedy = Message(
             "For {cutoff:g} or more, pass {@cutoff=}{lower:.6g}; for more than {cutoff:g}, pass "
             "one a little above it.",
             cutoff=options.cutoff,
-            lower=(max(below, 0 if scale.logistic else below) + options.cutoff) / 2,
+            lower=(max(below, 0 if outcome.scale.logistic else below) + options.cutoff) / 2,
         )
     warn(
         "{share:.1%} of the rows have a score exactly at the cutoff. The base model is taken to "

@@ -16,7 +16,7 @@ def calibration_plot(found: Measurement) -> Figure | None:
     """Draws a panel for each of the largest groups; None if none has enough labelled rows."""
     if (own := found.calibration) is None:
         return None
-    groups, scale = list(found.groups), found.terms.scale
+    groups, outcome = list(found.groups), found.settings.outcome
     largest = sorted(shown(found), key=lambda k: -np.nan_to_num(own.sizes[k]))[: drawing.MOST_NAMES]
     curves = {k: own.curve(k, found.confidence) for k in largest}
     drawn = [k for k in largest if len(curves[k][0])]
@@ -25,8 +25,8 @@ def calibration_plot(found: Measurement) -> Figure | None:
     drawn.sort(key=lambda k: reading_order(groups[k]))
     whole = Calibration(own.sums.sum(axis=1, keepdims=True), np.nansum(own.sizes, keepdims=True))
     all_x, (all_shares, *_) = whole.curve(0, found.confidence)
-    are_chances = scale.logistic or scale.name == "probability"
-    place = np.asarray if are_chances else scale.score_at
+    are_chances = outcome.scale.logistic or outcome.scale.name == "probability"
+    place = np.asarray if are_chances else outcome.scale.score_at
 
     columns = min(len(drawn), 3 if len(drawn) <= 9 else 5)
     rows = math.ceil(len(drawn) / columns)
@@ -48,7 +48,7 @@ def calibration_plot(found: Measurement) -> Figure | None:
     panels[0].locator_params(nbins=4)
     panels[0].set_ylim(bottom=0)
     drawing.in_percent(panels[0].yaxis)
-    figure.supxlabel("Score, as a probability" if scale.logistic else "Score", fontsize=9)
+    figure.supxlabel("Score, as a probability" if outcome.scale.logistic else "Score", fontsize=9)
     figure.supylabel("Share with the label 1", fontsize=9)
     drawing.add_legend(figure)
     return figure

@@ -10,7 +10,7 @@ from rto_tf.report.pages import Cover, render
 from rto_tf.review.audit_result import Audit
 from rto_tf.review.compare_result import Changes
 from rto_tf.review.measurement import Measurement
-from rto_tf.stats.comparison import Terms
+from rto_tf.stats.comparison import MeasureSettings
 
 
 def check_changes(changes: Any, result: Audit | Measurement, limit: float | None) -> None:
@@ -39,7 +39,7 @@ def changes_page(changes: Changes, cover: Cover) -> str:
         rows=changes.rows - missing,
         missing_rows=missing,
         confidence=changes.confidence,
-        terms=Terms(scale=changes.new.options.scale),
+        settings=MeasureSettings(outcome=changes.new.options.outcome),
     )
     units, cover = Units(False, 1), dataclasses.replace(cover, changes=changes)
     kind = "What a new version changes"

@@ -41,17 +41,17 @@ class Disparity:
         least, *pair = rates.narrowest
         if not isinstance(rates, Rates) or pair[0] == pair[1]:
             return None
-        measured = {each.terms.part: each for each in found.cuts or found.classes}
+        measured = {each.settings.part: each for each in found.cuts or found.classes}
         groups = list(found.groups)
-        figures = list(measured.get(rates.terms.part, found).groups.values())
+        figures = list(measured.get(rates.settings.part, found).groups.values())
         widest = max(found.graded or [rates], key=lambda each: each.gap)
         j, k = sorted(pair, key=lambda place: -rates.values[place])
         is_shown = rates.sizes[pair].min() > FEWEST_SHOWN - 0.5
         tested = [a for a, b in ((j, k), (k, j)) if rates.references[a] == b and is_shown]
         top, bottom = widest.pair
         return cls(
-            title=found.terms.rate_word if rates.name == "rate" else rates.title,
-            part=rates.terms.part,
+            title=found.settings.rate_word if rates.name == "rate" else rates.title,
+            part=rates.settings.part,
             groups=(groups[j], groups[k]),
             values=(float(rates.values[j]), float(rates.values[k])) if is_shown else None,
             least=least,

@@ -83,7 +83,7 @@ class Units:
         """Chooses enough decimals to show the differences between groups, or rare decisions."""
         means = [g.rate for each in found.classes or [found] for g in each.groups.values()] or [0.0]
         largest = max(map(abs, means))
-        if found.terms.scale.decides:
+        if found.settings.outcome.decides:
             return cls._for_shares(largest)
         spread = max(max(means) - min(means), largest * 1e-6) or 1.0
         return cls(True, max(2 - math.floor(math.log10(spread)), 0))
@@ -94,7 +94,7 @@ class Units:
         options, (first, *_) = audit.policy.options, audit.evidence.compared_before
         if options.fairness.one_rate == "rate":
             return cls.of_rates(audit.before)
-        return cls._for_shares(np.nan_to_num(first.typical).max() if options.scale.decides else 1)
+        return cls._for_shares(np.nan_to_num(first.typical).max() if options.outcome.decides else 1)
 
     @classmethod
     def _for_shares(cls, largest: float) -> "Units":
@@ -185,7 +185,7 @@ def _worse(audit: Audit) -> list[tuple[str, float, float]]:
     ]
     others += [
         (
-            f"{rate.replace('_', ' ')}s {new.terms.part}",
+            f"{rate.replace('_', ' ')}s {new.settings.part}",
             getattr(old, f"{rate}_gap"),
             getattr(new, f"{rate}_gap"),
         )
@@ -238,7 +238,7 @@ class Words:
     @classmethod
     def of(cls, options: Options, reference: str | None = None) -> "Words":
         """Returns the words for these options, and for the group that others are held against."""
-        is_high, decides = options.favourable == "high", options.scale.decides
+        is_high, decides = options.favourable == "high", options.outcome.decides
         rate = ("rate of yes" if is_high else "flagged share") if decides else "mean prediction"
         names = [name.replace("_", " ") for name in options.fairness.error_rates]
         gap = f"The gap between the highest and the lowest group's {(names or [rate])[0]}"
@@ -248,8 +248,8 @@ class Words:
             gap = (
                 "The largest difference between two groups in the share at or below any prediction"
             )
-        if options.scale.several:
-            part = "in any one class" if options.scale.vector else "that passes any one cutoff"
+        if options.outcome.several:
+            part = "in any one class" if options.outcome.unordered else "that passes any one cutoff"
             gap = f"The largest gap between groups in the share {part}"
         if reference:
             gap = gap.replace("The gap between the highest and the lowest", "The largest gap in a")

@@ -90,7 +90,7 @@ def audit_page(audit: Audit, cover: Cover, frontier: Frontier | None) -> str:
     policy, gap_units = audit.policy, figures.Units.of_gaps(audit)
     rule = policy.rule_for(list(audit.groups))
     shown, compared = figures.shown(audit.after), range(len(audit.evidence.compared))
-    several = rule.scale.several
+    several = rule.outcome.several
     with drawing.style():
         drawn = (
             shares_plot(audit.after, audit.before) if several else plots.compared_plot(audit, k)
@@ -125,7 +125,7 @@ def audit_page(audit: Audit, cover: Cover, frontier: Frontier | None) -> str:
         facts=figures.Facts.of(audit),
         panels=len(shown) <= MOST_PANELS,
         rules={group: rule.in_words(k) for k, group in enumerate(audit.groups)},
-        cutoff=None if several else rule.scale.cutoff_score,
+        cutoff=None if several else rule.outcome.cutoff_score,
         caption=rule.caption,
         options={
             name: value
@@ -172,7 +172,7 @@ def measurement_page(result: Measurement | Log, cover: Cover) -> str:
         in_true_positives=found.true_positive_rate_gap is not None
         and Disparity.of(found, found.compare(["true_positive_rate"])),
         settings=_settings(
-            found, favourable=found.terms.scale.favourable, criterion=cover.criterion
+            found, favourable=found.settings.outcome.favourable, criterion=cover.criterion
         ),
         plots=images,
         small=[g for g, own in found.groups.items() if round(own.effective_rows or 0) < FEW_ROWS],
@@ -184,23 +184,26 @@ def _wider(found: Measurement) -> dict[str, Measurement]:
     return {
         name: each
         for name, each in found.by.items()
-        if each.gap is not None and not found.terms.within
+        if each.gap is not None and not found.settings.within
         if each.gap > (found.gap or 0) or (each.ratio or 0) < (found.ratio or 0) - 1e-9
     }
 
 
 def _settings(found: Measurement, **others: Any) -> dict[str, Any]:
     """Returns the arguments that shaped a measurement, but for those that are not set."""
-    terms = found.terms
-    settings = {"confidence": terms.confidence, "min_share": terms.min_share, **others}
-    settings |= {"within": list(terms.within) or None, "reference": dict(terms.reference) or None}
-    if terms.reference and not found.group_features:
-        settings["reference"] = reference_of(found) or settings["reference"]
-    if (regrouping := terms.regrouping) is not None:
+    settings = found.settings
+    shown = {"confidence": settings.confidence, "min_share": settings.min_share, **others}
+    shown |= {
+        "within": list(settings.within) or None,
+        "reference": dict(settings.reference) or None,
+    }
+    if settings.reference and not found.group_features:
+        shown["reference"] = reference_of(found) or shown["reference"]
+    if (regrouping := settings.regrouping) is not None:
         merges = {name: dict(merge) for name, merge in regrouping.merges.items()}
-        settings["regroup"] = {**regrouping.bands, **merges} or None
-        settings["missing_values"] = list(regrouping.missing_values)
-    return {name: value for name, value in settings.items() if value is not None}
+        shown["regroup"] = {**regrouping.bands, **merges} or None
+        shown["missing_values"] = list(regrouping.missing_values)
+    return {name: value for name, value in shown.items() if value is not None}
 
 
 def render(
@@ -246,8 +249,8 @@ def render(
         cover=cover,
         measured=measured,
         regression=units.regression,
-        is_low=measured.terms.scale.favourable == "low",
-        rate_word=measured.terms.rate_word,
+        is_low=measured.settings.outcome.favourable == "low",
+        rate_word=measured.settings.rate_word,
         confidence=f"{measured.confidence * 100:g}%",
         today=datetime.date.today(),
         version=VERSION,

@@ -45,7 +45,7 @@ def compared_plot(audit: Audit, compared: int = 0) -> Figure:
 
 def measurement_plot(found: Measurement) -> Figure:
     """Draws each group's rate, beside that of all rows."""
-    return _rates_plot(found, found.comparisons["rate"], found.terms.rate_word.capitalize())
+    return _rates_plot(found, found.comparisons["rate"], found.settings.rate_word.capitalize())
 
 
 def _rates_plot(
@@ -79,7 +79,7 @@ def _rates_plot(
         axes.tick_params(axis="y", length=0)
     else:
         axes.set_ylabel(f"The {len(order):,} groups")
-    if found.terms.scale.decides:
+    if found.settings.outcome.decides:
         axes.set_xlim(-0.01 * axes.get_xlim()[1], None)
         drawing.in_percent(axes.xaxis)
     axes.grid()
@@ -121,12 +121,12 @@ def _distributions_plot(audit: Audit, old: Distances, new: Distances) -> Figure:
 
 def periods_plot(log: Log, limits: Mapping[str, Limit]) -> Figure:
     """Draws a point for each period, with a line from it to its bound, and any limit."""
-    decides = log.whole.terms.scale.decides
+    decides = log.whole.settings.outcome.decides
     found = [each.found for each in log.periods]
     figures = [log.figures_of(None if each is None or is_tiny(each) else each) for each in found]
     panels = [("gap", "max_gap", log.gap_title.capitalize() + ", in percentage points" * decides)]
     panels += [("ratio", "min_ratio", "Impact ratio")] * (
-        decides and not log.whole.terms.scale.vector
+        decides and not log.whole.settings.outcome.unordered
     )
     starts = date2num([period.start for period in log.periods])
     is_full = np.array([period.full for period in log.periods])
@@ -165,7 +165,7 @@ def frontier_plot(frontier: Frontier, audit: Audit) -> Figure:
     for axes, (name, title) in zip(panels, titles.items(), strict=True):
         _panel(axes, frontier, audit, name)
         axes.set(title=title, xlabel="ε, the gap allowed")
-        if options.gap_is_a_share if name == "gap" else options.scale.decides:
+        if options.gap_is_a_share if name == "gap" else options.outcome.decides:
             drawing.in_percent(axes.yaxis, "" if name == "gap" else "%")
     drawing.add_legend(figure)
     return figure

@@ -46,7 +46,7 @@ def _panels(audit: Audit, rule: Rule, heights: np.ndarray) -> Figure:
         axes.set_title(drawing.name(group, 84 // columns))
         axes.set(xlim=limits, ylim=(-0.03, 1.05), yticks=[])
         axes.locator_params(axis="x", nbins=5)
-        if not rule.scale.decides:
+        if not rule.outcome.decides:
             axes.axvline(found.rate_before, color=drawing.INK, linestyle=":", label="Mean before")
             axes.axvline(found.rate, color=drawing.ACCENT, label="Mean after")
             axes.spines["left"].set_visible(False)
@@ -74,7 +74,7 @@ def _rows(audit: Audit, rule: Rule, heights: np.ndarray) -> Figure:
     edges, count = audit.evidence.edges, len(audit.groups)
     # From the group that the rule lifts most to the one that it lowers most.
     lowered = [found.rate_before - found.rate for found in audit.groups.values()]
-    order = np.argsort(rule.bends()[0] if rule.scale.decides else lowered, kind="stable")
+    order = np.argsort(rule.bends()[0] if rule.outcome.decides else lowered, kind="stable")
     places = np.arange(1, count + 1)
     named = count <= drawing.MOST_NAMES
     figure = drawing.new_figure(1.1 + 0.19 * count if named else 5.2)
@@ -85,7 +85,7 @@ def _rows(audit: Audit, rule: Rule, heights: np.ndarray) -> Figure:
         interpolation="nearest",
     )  # fmt: skip
     many: dict[str, Any] = {"rasterized": count > drawing.MOST_VECTORS}
-    if not rule.scale.decides:
+    if not rule.outcome.decides:
         before, after = np.array([(g.rate_before, g.rate) for g in audit.groups.values()])[order].T
         size = {"markersize": 5 if named else 2.5, **many}
         axes.plot(before, places, label="Mean before", **{**drawing.BEFORE, **size})
@@ -100,7 +100,7 @@ def _rows(audit: Audit, rule: Rule, heights: np.ndarray) -> Figure:
             np.repeat(end, 2),
             color=drawing.ACCENT,
             linewidth=0.4,
-            label="Ramp: {} to its left, {} to its right".format(*rule.scale.answers),
+            label="Ramp: {} to its left, {} to its right".format(*rule.outcome.answers),
             **many,
         )
     axes.set(xlim=_limits(audit), ylim=extent[2:], xlabel=_units(audit))
@@ -115,17 +115,19 @@ def _rows(audit: Audit, rule: Rule, heights: np.ndarray) -> Figure:
 def _limits(audit: Audit) -> tuple[float, float]:
     """Returns the range of the scores, widened to take in a regression's new means."""
     low, high = audit.evidence.edges[[0, -1]]
-    if audit.policy.options.scale.decides:
+    if audit.policy.options.outcome.decides:
         return low, high
     means, margin = [found.rate for found in audit.groups.values()], (high - low) / 50
     return min(low, min(means) - margin), max(high, max(means) + margin)
 
 
 def _cutoff(axes: Axes, rule: Rule) -> None:
-    score = rule.scale.cutoff_score
+    score = rule.outcome.cutoff_score
     axes.axvline(score, color=drawing.INK, linestyle=":", linewidth=1.2, label="Cutoff, before")
 
 
 def _units(audit: Audit) -> str:
-    scale = audit.policy.options.scale
-    return f"The model's score ({scale.name})" if scale.decides else "The model's prediction"
+    outcome = audit.policy.options.outcome
+    return (
+        f"The model's score ({outcome.scale.name})" if outcome.decides else "The model's prediction"
+    )

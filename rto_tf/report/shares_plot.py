@@ -33,7 +33,7 @@ def shares_plot(found: Measurement, before: Measurement | None = None) -> Figure
         label = f"{found.confidence * 100:g}% interval" + ", after" * bool(before)
         colour = drawing.ACCENT if named else drawing.LIGHT
         axes.hlines(places, low, high, color=colour, label=label, zorder=1.5, rasterized=many)
-        axes.set_title(drawing.name(found.terms.scale.title(c), 72 // len(outcomes)))
+        axes.set_title(drawing.name(found.settings.outcome.title(c), 72 // len(outcomes)))
         axes.tick_params(axis="y", length=0)
         axes.grid()
     first = panels[0]

@@ -13,9 +13,9 @@ from rto_tf.base.types import ArrayLike, Floats, Group
 from rto_tf.data.columns import is_table, named_columns
 from rto_tf.data.groups import check_not_ids, read_groups
 from rto_tf.data.inputs import read_scores
+from rto_tf.data.outcomes import Outcome
 from rto_tf.data.regrouping import Regrouping
 from rto_tf.data.sample import FEW_ROWS, Sample, kept_rows, read_sample
-from rto_tf.data.scales import Scale
 from rto_tf.policy.policy import Policy, check_policy
 from rto_tf.policy.sketch import Sketch, check_sketch
 from rto_tf.policy.validation import validate_audit
@@ -40,10 +40,10 @@ from rto_tf.review.findings import (
 from rto_tf.review.measure import check_min_share
 from rto_tf.review.measurement import Measurement
 from rto_tf.review.reference import with_reference
-from rto_tf.stats.comparison import Terms
+from rto_tf.stats.comparison import MeasureSettings
 from rto_tf.stats.errors import Calibration
 from rto_tf.stats.gaps import bound_of, gap_of
-from rto_tf.stats.sums import ERROR_RATES, Outcomes, Sums
+from rto_tf.stats.sums import ERROR_RATES, Predictions, Sums
 
 _BINS = 40
 
@@ -89,8 +89,10 @@ def audit(
     True
     """
     check_policy(policy)
-    encoded, scale = policy.read_groups(groups), policy.options.scale
-    sample = read_sample(scores, encoded, scale, labels, sample_weight, positive_label, True, keys)
+    encoded, outcome = policy.read_groups(groups), policy.options.outcome
+    sample = read_sample(
+        scores, encoded, outcome, labels, sample_weight, positive_label, True, keys
+    )
     others: PairedSums = {}
     if by is not None:
         others = sums_by(policy, (scores, groups, labels, sample_weight, keys), by, positive_label)
@@ -125,7 +127,7 @@ def audit_sketch(
     check_policy(policy)
     check_sketch(sketch)
     sample = sketch.as_sample(
-        policy.options.scale, policy.group_features, policy.options.regrouping
+        policy.options.outcome, policy.group_features, policy.options.regrouping
     )
     policy.check_features(sample.features)
     return audit_sample(
@@ -151,8 +153,8 @@ def sums_by(
             '{@by} must be a dict of named columns, such as {{"race": column}}, or a DataFrame; '
             "got {by!r}."
         )
-    (scores, groups, labels, weights, keys), scale = rows, policy.options.scale
-    values, encoded = read_scores(scores, scale), policy.read_groups(groups)
+    (scores, groups, labels, weights, keys), outcome = rows, policy.options.outcome
+    values, encoded = read_scores(scores, outcome), policy.read_groups(groups)
     h = policy.rule_for(encoded.levels).predict(values, encoded.codes)
     found: dict[tuple[str | None, bool], Sums] = {}
     for name, column in zip(*named_columns(by, ()), strict=True):
@@ -160,12 +162,12 @@ def sums_by(
             own = read_groups(
                 {name: column}, (), (regrouping or policy.options.regrouping).of(name)
             )
-            sample = read_sample(scores, own, scale, labels, weights, positive_label, True, keys)
+            sample = read_sample(scores, own, outcome, labels, weights, positive_label, True, keys)
             check_not_ids(len(sample.groups), sample.rows.sum())
         except InputError as error:
             raise InputError("In {@by}, {name!r}: {error}", error=error) from None
         kept = kept_rows(own, weights)
-        sides = Outcomes.of_base(sample, scale), Outcomes(sample, scale, h[kept])
+        sides = Predictions.of_base(sample, outcome), Predictions(sample, outcome, h[kept])
         found |= paired_sums(*sides, name, is_batch=True)
     return found
 
@@ -188,21 +190,21 @@ def audit_sample(
     """
     if held_out not in (None, True, False):
         raise InputError("{@held_out} must be True, False or None; got {given!r}.", given=held_out)
-    options, scale = policy.options, policy.options.scale
-    terms = Terms(
-        scale=scale,
+    options, outcome = policy.options, policy.options.outcome
+    settings = MeasureSettings(
+        outcome=outcome,
         subject="the base model",
         confidence=check_confidence(confidence),
         within=options.goal.within,
         min_share=check_min_share(min_share),
     )
     validate_audit(sample, policy, labels_stated)
-    _check_groups_remain(sample, terms.min_share)
-    old, new = Outcomes.of_base(sample, scale), outcomes_under(policy, sample)
+    _check_groups_remain(sample, settings.min_share)
+    old, new = Predictions.of_base(sample, outcome), outcomes_under(policy, sample)
     if held_out:
         check_held_out(policy, sample)
-    doubts = doubts_of_bounds(new, terms, in_units=not options.gap_is_a_share)
-    label_doubt = doubt_of_labels(old, new, terms.left_out(sample.totals))
+    doubts = doubts_of_bounds(new, settings, in_units=not options.gap_is_a_share)
+    label_doubt = doubt_of_labels(old, new, settings.left_out(sample.totals))
     sums, compares = dict(others or {}), options.fairness.compares
     if (None, True) not in sums:
         sums |= paired_sums(old, new)
@@ -214,35 +216,40 @@ def audit_sample(
             name: each for (name, side), each in sums.items() if name and side == is_after
         }
 
-    def measured(outcomes: Outcomes, terms: Terms) -> Measurement:
+    def measured(outcomes: Predictions, settings: MeasureSettings) -> Measurement:
         distributed = outcomes if "distribution" in compares else None
-        found = measurement_of(sums[None, outcomes is new], terms, by(outcomes is new), distributed)
+        found = measurement_of(
+            sums[None, outcomes is new], settings, by(outcomes is new), distributed
+        )
         return found.doubting_labels(label_doubt)
 
-    terms = with_reference(terms, reference, sums[None, False], by(False))
-    calibration = Calibration.of(sample, scale, sums[None, False])
+    settings = with_reference(settings, reference, sums[None, False], by(False))
+    calibration = Calibration.of(sample, outcome, sums[None, False])
     # The base model was fixed before any rows were drawn, so for it all are held out.
-    before = dataclasses.replace(measured(old, terms).doubting(doubts), calibration=calibration)
-    fitted = dataclasses.replace(terms, held_out=bool(held_out), fitted_here=True)
+    before = dataclasses.replace(measured(old, settings).doubting(doubts), calibration=calibration)
+    fitted = dataclasses.replace(settings, held_out=bool(held_out), fitted_here=True)
     after = measured(new, dataclasses.replace(fitted, subject="the policy"))
-    one_answer = sample.has_one_answer(scale)
+    one_answer = sample.has_one_answer(outcome)
     after = after.doubting((*_doubts(policy, before, after, one_answer), *doubts))
-    sides, fault = (sums[None, False], sums[None, True]), fault_of_labels(sums[None, True], terms)
+    sides, fault = (
+        (sums[None, False], sums[None, True]),
+        fault_of_labels(sums[None, True], settings),
+    )
     if fault and sample.labels is not None:
         _report_fault(policy, after, fault)
     compared, compared_before = after.compare(compares), before.compare(compares)
-    changes = decision_shares(old, new) if scale.decides else {}
-    if after.unlabelled_share < 1 and not scale.decides:
+    changes = decision_shares(old, new) if outcome.decides else {}
+    if after.unlabelled_share < 1 and not outcome.decides:
         changes["error_increase"] = sides[1].corrected["cost"].values
     columns: dict[str, list[Any]] = {name: listed(values) for name, values in changes.items()}
-    columns |= {"moves": moves_of(old, new)} if scale.several else {}
-    cost_bounds = None if fault else bounds_on_cost(sample, *sides, terms)
+    columns |= {"moves": moves_of(old, new)} if outcome.several else {}
+    cost_bounds = None if fault else bounds_on_cost(sample, *sides, settings)
     return Audit(
         policy=policy,
         gap=gap_of(compared),
         gap_before=gap_of(compared_before),
         gap_bound=bound_of(compared),
-        confidence=terms.confidence,
+        confidence=settings.confidence,
         approximate=not options.gap_is_a_share
         or not np.allclose(sides[1].means["rate"].sizes, sample.rows, 1e-9)
         or bool(options.fairness.error_rates and after.label_correction),
@@ -253,7 +260,7 @@ def audit_sample(
         before=before,
         after=after,
         evidence=Evidence(
-            compared, compared_before, one_answer, cost_bounds, *_histograms(sample, scale)
+            compared, compared_before, one_answer, cost_bounds, *_histograms(sample, outcome)
         ),
         **({} if fault else costs(old, *sides)),
     )
@@ -305,7 +312,7 @@ def _doubts(
             "The base model gives every row the same answer, so these rows say nothing about its "
             "fairness. Check {@score_type} and {@cutoff}."
         )
-    elif policy.options.scale.decides and (answer := next(_emptied(before, after), None)):
+    elif policy.options.outcome.decides and (answer := next(_emptied(before, after), None)):
         yield Message(
             "The policy leaves under a hundredth of the base model's answers of {answer}, and no "
             "gap is left where nearly all get one answer. Check {@rho} and {@epsilon}.",
@@ -315,15 +322,15 @@ def _doubts(
 
 def _emptied(before: Measurement, after: Measurement) -> Iterator[str]:
     """Yields each answer of which a policy leaves under a hundredth."""
-    scale, old, new = after.terms.scale, before.rate or 0.0, after.rate or 0.0
-    if not scale.several:
-        yield from (scale.answers[:1] if 1 - new < 0.01 * (1 - old) else ())
-        yield from (scale.answers[1:] if new < 0.01 * old else ())
+    outcome, old, new = after.settings.outcome, before.rate or 0.0, after.rate or 0.0
+    if not outcome.several:
+        yield from (outcome.answers[:1] if 1 - new < 0.01 * (1 - old) else ())
+        yield from (outcome.answers[1:] if new < 0.01 * old else ())
     for c, (was, now) in enumerate(zip(before.classes, after.classes, strict=True)):
         # Of an outcome that a few rows get, none may be left by chance.
         old, new = was.rate or 0.0, now.rate or 0.0
         if old * (was.rows or math.inf) >= FEW_ROWS and new < 0.01 * old:
-            yield scale.title(c)
+            yield outcome.title(c)
 
 
 def _group_audits(
@@ -338,12 +345,16 @@ def _group_audits(
     return by_group(GroupAudit, after.groups, columns)
 
 
-def _histograms(sample: Sample, scale: Scale) -> tuple[Floats, Floats]:
-    if scale.vector:
+def _histograms(sample: Sample, outcome: Outcome) -> tuple[Floats, Floats]:
+    if outcome.unordered:
         return np.zeros(0), np.zeros((len(sample.groups), 0))
-    low, high = scale.domain if scale.bounded else (sample.scores.min(), sample.scores.max())
+    low, high = (
+        outcome.scale.domain
+        if outcome.scale.bounded
+        else (sample.scores.min(), sample.scores.max())
+    )
     edges = np.histogram_bin_edges([low, high], 1)
-    if not scale.bounded:
+    if not outcome.scale.bounded:
         # The least and the greatest score are somebody's own.
         step = 10.0 ** math.floor(math.log10(np.ptp(edges) / 4))
         edges = step * np.array([math.ceil(edges[0] / step) - 1, math.floor(edges[1] / step) + 1])

@@ -251,9 +251,9 @@ class Audit:
         if self.policy.min_ratio != 1 and self.policy.options.fairness.error_rates:
             lines.append(_ratios(self))
         if self.after.classes:
-            lines += ["Low tiers are favourable."] * self.after.terms.flags
+            lines += ["Low tiers are favourable."] * self.after.settings.flags
             lines += [*outcome_tables(self.after, self.before), "", *_moves(self)]
-        elif self.after.terms.flags:
+        elif self.after.settings.flags:
             lines.append("Low scores are favourable, so a rate is the share that is flagged.")
         for compared in zip(self.evidence.compared_before, self.evidence.compared, strict=True):
             lines += [] if self.after.classes else _table(self, *compared)
@@ -317,10 +317,10 @@ def _drift(audit: Audit, fit_audit: Audit) -> tuple[Message, Status] | None:
 
 
 def _gap_name(policy: Policy) -> str:
-    fairness, scale = policy.options.fairness, policy.options.scale
+    fairness, outcome = policy.options.fairness, policy.options.outcome
     name = "Gap" if fairness.one_rate == "rate" else f"Gap under {fairness.title.lower()}"
-    if scale.several:
-        name = f"Largest gap {'in any class' if scale.vector else 'at any cutoff'}"
+    if outcome.several:
+        name = f"Largest gap {'in any class' if outcome.unordered else 'at any cutoff'}"
     return f"{name} within {group_label(tuple(policy.within))}" if policy.within else name
 
 
@@ -334,8 +334,8 @@ def _ratios(audit: Audit) -> str:
 
 def _changes(before: Measurement, after: Measurement, with_gap: bool) -> Iterator[str]:
     """Yields a line for each figure of two measurements that both have."""
-    titles = {"gap": f"Gap in {after.terms.rate_word}s"} if with_gap else {}
-    compared = "favourable rate" if after.terms.scale.decides else "mean"
+    titles = {"gap": f"Gap in {after.settings.rate_word}s"} if with_gap else {}
+    compared = "favourable rate" if after.settings.outcome.decides else "mean"
     titles["ratio"] = f"Lowest {compared} over highest"
     if reference := reference_of(after):
         titles["ratio"] = f"Lowest ratio of {compared}s"
@@ -354,8 +354,8 @@ def _changes(before: Measurement, after: Measurement, with_gap: bool) -> Iterato
 
 def largest_moves(own: GroupAudit, policy: Policy) -> list[tuple[float, str, str]]:
     """Returns each share of a group that moves, and from where to where, from the largest."""
-    scale = policy.options.scale
-    titles = {name: scale.title(c) for c, name in enumerate(scale.names)}
+    outcome = policy.options.outcome
+    titles = {name: outcome.title(c) for c, name in enumerate(outcome.names)}
     moves = (own.moves or {}).items()
     each = ((share, titles[a], titles[b]) for a, to in moves for b, share in to.items())
     return sorted(each, key=lambda move: -move[0])

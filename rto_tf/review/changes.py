@@ -10,33 +10,33 @@ from rto_tf.base.types import Floats
 from rto_tf.data.sample import Sample
 from rto_tf.policy.policy import Policy
 from rto_tf.stats import bounds
-from rto_tf.stats.comparison import Terms
-from rto_tf.stats.sums import ERROR_RATES, Outcomes, Sums
+from rto_tf.stats.comparison import MeasureSettings
+from rto_tf.stats.sums import ERROR_RATES, Predictions, Sums
 
 # The sums under (an attribute's name, whether they are after the policy). None stands for the
 # policy's own groups.
 PairedSums = Mapping[tuple[str | None, bool], Sums]
 
 
-def outcomes_under(policy: Policy, sample: Sample) -> Outcomes:
+def outcomes_under(policy: Policy, sample: Sample) -> Predictions:
     """Returns a policy's predictions for a sample."""
     rule = policy.rule_for(sample.groups)
     errors = None if sample.bucketing is None else rule.bucket_errors(sample)
     h = rule.predict(sample.scores, sample.codes)
     ungrouped = outcomes_under(policy, sample.ungrouped) if sample.ungrouped else None
-    return Outcomes(sample, policy.options.scale, h, errors, rule.steepness, ungrouped)
+    return Predictions(sample, policy.options.outcome, h, errors, rule.steepness, ungrouped)
 
 
 def paired_sums(
-    old: Outcomes, new: Outcomes, name: str | None = None, is_batch: bool = False
+    old: Predictions, new: Predictions, name: str | None = None, is_batch: bool = False
 ) -> PairedSums:
     """Sums the base model's answers and a policy's, and what each row's change costs."""
     answers, was, now, extra = (old, new), old.scored, new.scored, {}
     if (labels := now.sample.labels) is not None and name is None:
         moves = (now.values - was.values) ** 2
-        cost = now.scale.quality(now.values, labels) - now.scale.quality(was.values, labels)
+        cost = now.outcome.quality(now.values, labels) - now.outcome.quality(was.values, labels)
         extra = {"cost": cost, "cost_squared": cost**2, "move_squared": moves}
-        if new.scale.decides:
+        if new.outcome.decides:
             extra |= {"cost": -cost, "cost_squared": moves}
     return {
         (name, False): Sums.of(old, ERROR_RATES, answers, is_batch),
@@ -44,10 +44,10 @@ def paired_sums(
     }
 
 
-def costs(base: Outcomes, before: Sums, after: Sums) -> dict[str, float]:
+def costs(base: Predictions, before: Sums, after: Sums) -> dict[str, float]:
     """Returns the accuracy or the error, before and after, under the names that `Audit` uses."""
     old, new = (side.corrected["quality"].overall for side in (before, after))
-    if base.scale.decides:
+    if base.outcome.decides:
         return {"accuracy_before": old, "accuracy": new}
     # A bucket hides the spread of its labels, which adds the same to both errors.
     bucketing = base.sample.bucketing
@@ -65,11 +65,11 @@ class CostBounds:
     variance: float
     size: float
     slack: float
-    terms: Terms
+    settings: MeasureSettings
 
     def ends(self, times: float = 1) -> tuple[float, float]:
         """Returns the two bounds, on so many `times` the rows."""
-        miss, is_share = 1 - self.terms.confidence, self.terms.scale.decides
+        miss, is_share = 1 - self.settings.confidence, self.settings.outcome.decides
         radius = bounds.cost_radius(self.variance, self.size * times, miss, is_share) + self.slack
         return self.cost - radius, self.cost + radius
 
@@ -79,7 +79,9 @@ class CostBounds:
         return not lower <= limit < upper
 
 
-def bounds_on_cost(sample: Sample, before: Sums, after: Sums, terms: Terms) -> CostBounds | None:
+def bounds_on_cost(
+    sample: Sample, before: Sums, after: Sums, settings: MeasureSettings
+) -> CostBounds | None:
     """Bounds the true loss of accuracy, or rise in error. It is the mean of each row's own."""
     cost, squared, moved = (after.corrected[n] for n in ("cost", "cost_squared", "move_squared"))
     variance, size = squared.overall - cost.overall**2, float(cost.whole.sizes[0])
@@ -92,14 +94,14 @@ def bounds_on_cost(sample: Sample, before: Sums, after: Sums, terms: Terms) -> C
         )
     slack = sum(float(side.means["rate"].whole.slack[0]) for side in (before, after))
     found = CostBounds(
-        cost.overall, max(variance, 0.0), size, slack if terms.scale.decides else 0, terms
+        cost.overall, max(variance, 0.0), size, slack if settings.outcome.decides else 0, settings
     )
     return found if math.isfinite(found.ends()[0]) else None
 
 
-def moves_of(before: Outcomes, after: Outcomes) -> list[dict[str, dict[str, float]]]:
+def moves_of(before: Predictions, after: Predictions) -> list[dict[str, dict[str, float]]]:
     """Returns, for each group, {tier or class: {another: the share that moves there}}."""
-    sample, names, was = after.sample, after.scale.names, before.answers
+    sample, names, was = after.sample, after.outcome.names, before.answers
     points, now = np.nonzero(after.values > 1e-12)
     points, now = points[was[points] != now], now[was[points] != now]
     shape = len(sample.groups), len(names), len(names)
@@ -112,18 +114,20 @@ def moves_of(before: Outcomes, after: Outcomes) -> list[dict[str, dict[str, floa
     return found
 
 
-def decision_shares(before: Outcomes, after: Outcomes) -> dict[str, Floats]:
+def decision_shares(before: Predictions, after: Predictions) -> dict[str, Floats]:
     """Returns each group's shares that are randomised, that change, that gain and that lose."""
-    sample, scale = after.sample, after.scale
-    if scale.several:
+    sample, outcome = after.sample, after.outcome
+    if outcome.several:
         h, was = after.values, before.answers
         chances = {"randomised": 1.0 * (h.max(axis=1) < 1 - 1e-9)}
         chances["changed"] = 1 - h[np.arange(len(h)), was]
-        if scale.cutoffs:
-            steps = (np.arange(scale.count) - was[:, None]) * (-1) ** (scale.favourable == "low")
+        if outcome.cutoffs:
+            steps = (np.arange(outcome.count) - was[:, None]) * (-1) ** (
+                outcome.favourable == "low"
+            )
             chances["gained"], chances["lost"] = (h.sum(1, where=s > 0) for s in (steps, -steps))
         return {name: sample.group_means(each) for name, each in chances.items()}
-    old, new = (after.scale.toward_favourable(each.values) for each in (before, after))
+    old, new = (after.outcome.toward_favourable(each.values) for each in (before, after))
     return {
         "randomised": sample.group_means(np.where(abs(new - 0.5) < 0.5 - 1e-9, 1.0, 0.0)),
         "changed": sample.group_means(abs(new - old)),

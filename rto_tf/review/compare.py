@@ -16,9 +16,8 @@ from rto_tf.data.columns import check_aligned, compact, is_table
 from rto_tf.data.display import group_label
 from rto_tf.data.groups import Groups, check_not_ids, group_order, parts_of, read_groups
 from rto_tf.data.inputs import check_length, read_scores, read_weights
-from rto_tf.data.outcomes import numbered
+from rto_tf.data.outcomes import Outcome, numbered
 from rto_tf.data.sample import read_persons
-from rto_tf.data.scales import Scale
 from rto_tf.policy.options import OPTION_NAMES, options_stored
 from rto_tf.policy.policy import Policy
 from rto_tf.review.compare_result import Changes, GroupChanges, name_of
@@ -77,9 +76,9 @@ def check_comparable(old: Any, new: Any, has_new_scores: bool) -> None:
                 "`rto_tf.Policy.load(path)`.",
                 name=name,
             )
-    decides = new.options.scale.decides
+    decides = new.options.outcome.decides
     _check_outcomes(old, new)
-    if old.options.scale.decides != decides:
+    if old.options.outcome.decides != decides:
         problem = "a decision cannot be compared with a value. Compare two policies of one kind"
         name = "score_type"
     elif old.favourable != new.favourable and not decides:
@@ -106,15 +105,15 @@ def check_comparable(old: Any, new: Any, has_new_scores: bool) -> None:
 
 def _check_outcomes(old: Policy, new: Policy) -> None:
     """Refuses tiers or classes that are not the same ones under both policies."""
-    was, now = old.options.scale, new.options.scale
+    was, now = old.options.outcome, new.options.outcome
     is_named = numbered(was.count) not in (was.names, now.names)
-    kinds = [(s.count, s.vector, s.favourable if s.several else "") for s in (was, now)]
+    kinds = [(s.count, s.unordered, s.favourable if s.several else "") for s in (was, now)]
     if kinds[0] != kinds[1] or (is_named and was.names != now.names):
         raise InputError(
             "The old policy has {was} and the new one {now}, so their answers cannot be compared. "
             "Give both the same {@outcome_names} and {@favourable}.",
             **{
-                name: f"the {'classes' if s.vector else 'tiers'} {listing(s.names)}"
+                name: f"the {'classes' if s.unordered else 'tiers'} {listing(s.names)}"
                 + ", with low ones favourable" * (s.favourable == "low")
                 if s.several
                 else "no tiers or classes"
@@ -136,16 +135,16 @@ def change_sums(
 
     A person's rows count as one within a batch.
     """
-    before = read_scores(scores, old.options.scale)
+    before = read_scores(scores, old.options.outcome)
     count, after = len(before), before
     if new_scores is not None:
         try:
-            after = read_scores(new_scores, new.options.scale)
+            after = read_scores(new_scores, new.options.outcome)
         except InputError as error:
             raise InputError("In {@new_scores}: {error}", error=error) from None
         check_length("new_scores", len(after), count)
-    elif old.options.scale != new.options.scale:
-        after = read_scores(scores, new.options.scale)
+    elif old.options.outcome != new.options.outcome:
+        after = read_scores(scores, new.options.outcome)
     was, now = groups
     for each in groups:
         check_length("groups", len(each.codes), count)
@@ -154,7 +153,7 @@ def change_sums(
     weights = np.ones(count) if sample_weight is None else read_weights(sample_weight, count)
 
     sides = _answers(old, before, was), _answers(new, after, now)
-    if new.options.scale.decides:
+    if new.options.outcome.decides:
         unkeyed, shares = _decision_changes(old, new, *sides, keys)
     elif keys is not None:
         raise InputError("A regression policy makes no decisions, so leave {@keys} out.")
@@ -223,11 +222,11 @@ def _decision_changes(
     seeds = {old.decision_seed, new.decision_seed}
     u = {seed: draws(len(before), keys, seed, fresh=False) for seed in seeds}
     unkeyed = np.isnan(u[new.decision_seed])
-    if new.options.scale.several:
+    if new.options.outcome.several:
         sides = ((old, before), (new, after))
-        chances = (_drawn(h, u[p.decision_seed], p.options.scale) for p, h in sides)
+        chances = (_drawn(h, u[p.decision_seed], p.options.outcome) for p, h in sides)
         is_one_draw = keys is None and len(seeds) == 1
-        shares = _outcome_changes(next(chances), next(chances), new.options.scale, is_one_draw)
+        shares = _outcome_changes(next(chances), next(chances), new.options.outcome, is_one_draw)
         return unkeyed & (keys is not None), shares
     # The decision is 1 where u < h. So under each policy, the favourable answer is a range of u.
     ranges = []
@@ -245,15 +244,15 @@ def _decision_changes(
     return unkeyed & (keys is not None), [changed, gained, lost]
 
 
-def _drawn(h: Floats, u: Floats, scale: Scale) -> Floats:
+def _drawn(h: Floats, u: Floats, outcome: Outcome) -> Floats:
     """Returns each row's chances, which are 0 or 1 given a draw, and all 0 if it is rejected."""
     has_draw = ~np.isnan(u + h[:, 0])
-    return np.where(has_draw[:, None], scale.certain(scale.pick(h, u)), np.nan_to_num(h))
+    return np.where(has_draw[:, None], outcome.certain(outcome.pick(h, u)), np.nan_to_num(h))
 
 
-def _outcome_changes(old: Floats, new: Floats, scale: Scale, is_one_draw: bool) -> list[Floats]:
+def _outcome_changes(old: Floats, new: Floats, outcome: Outcome, is_one_draw: bool) -> list[Floats]:
     """Returns each row's chance of another tier or class, of a better tier, and of a worse one."""
-    if scale.cutoffs and scale.favourable == "low":
+    if outcome.cutoffs and outcome.favourable == "low":
         old, new = old[:, ::-1], new[:, ::-1]
     # Each outcome has a range of the draws. With those from the worst tier up, one draw gives a
     # better tier under the new policy where it lies beyond the end of that tier's new range.
@@ -323,7 +322,10 @@ def _figures(sums: Floats, new: Policy) -> dict[str, Any]:
         "rows": round(own["rows"]),
         "effective_rows": size,
         "changed_share": own["changed"] / weight,
-        **{n: None if new.options.scale.vector else own[n] / weight for n in ("gained", "lost")},
+        **{
+            n: None if new.options.outcome.unordered else own[n] / weight
+            for n in ("gained", "lost")
+        },
         "mean_change": own["move"] / answered if answered else None,
         "mean_absolute_change": own["distance"] / answered if answered else None,
     }

@@ -108,7 +108,7 @@ class Changes(_Figures):
     @property
     def method(self) -> str:
         """How the draws behind the decisions were taken into account, in words."""
-        if not self.new.options.scale.decides:
+        if not self.new.options.outcome.decides:
             return "A value counts as changed however little it moves."
         if self.unkeyed_rows is None:
             return "With no keys given, these are the shares to expect if a key fixes each draw."
@@ -232,7 +232,7 @@ class Changes(_Figures):
 
     def _table(self, groups: Mapping[Group | None, GroupChanges]) -> list[str]:
         header = ["group", "rows", "changed", *["gained", "lost"] * (self.gained is not None)]
-        header += [] if self.new.options.scale.decides else ["mean change", "absolute"]
+        header += [] if self.new.options.outcome.decides else ["mean change", "absolute"]
 
         def cells(group: Group | None, own: GroupChanges) -> list[str]:
             # The list of rules has the whole of a long name.

@@ -14,7 +14,7 @@ from rto_tf.base.types import Bools, Floats, Group
 from rto_tf.data.display import group_label
 from rto_tf.review.verdict import MIN_COMPARED_SHARE, RATIO_LIMITS
 from rto_tf.stats.comparison import Comparison, Rates
-from rto_tf.stats.sums import Outcomes, cells_of
+from rto_tf.stats.sums import Predictions, cells_of
 
 # Chance alone should hardly ever raise a doubt.
 _SURE, _STANDARD_ERRORS = 0.999, 4.5
@@ -50,8 +50,8 @@ def doubt_of_ungrouped(
                     "The rows with no group are unlike every group: their {title} is {value:.4g}. "
                     "If they belong to {group!r}, the {what} is {figure:.4g}. Fill in their "
                     "groups, or lower {@min_compared_share} if you accept the risk.",
-                    title=f"{rates.title if rates.name != 'rate' else rates.terms.rate_word} "
-                    f"{rates.terms.part}".rstrip(),
+                    title=f"{rates.title if rates.name != 'rate' else rates.settings.rate_word} "
+                    f"{rates.settings.part}".rstrip(),
                     group=groups[k],
                     what="ratio" if is_ratio else "gap",
                     figure=(then.ratio or 0) if is_ratio else then.gap,
@@ -62,18 +62,20 @@ def doubt_of_ungrouped(
 def _are_unlike(rates: Rates) -> bool:
     if rates.ungrouped is None or not rates.has_gap:
         return False
-    terms = dataclasses.replace(rates.terms, confidence=_SURE, held_out=True)
-    (low,), (high,) = Rates.of(rates.name, rates.ungrouped, np.zeros(1, np.int64), terms).interval
+    settings = dataclasses.replace(rates.settings, confidence=_SURE, held_out=True)
+    (low,), (high,) = Rates.of(
+        rates.name, rates.ungrouped, np.zeros(1, np.int64), settings
+    ).interval
     values = rates.values[np.concatenate(rates.comparable(np.isfinite(rates.values)))]
     return bool(high < values.min() or low > values.max())
 
 
-def doubt_of_labels(base: Outcomes, new: Outcomes, left_out: Bools) -> Message | None:
+def doubt_of_labels(base: Predictions, new: Predictions, left_out: Bools) -> Message | None:
     """Says so if, among the rows of one group and answer, the score tells which have a label."""
-    sample, scale = base.sample, base.scale
-    if sample.labelled is None or not scale.decides or scale.vector:
+    sample, outcome = base.sample, base.outcome
+    if sample.labelled is None or not outcome.decides or outcome.unordered:
         return None
-    (places, cells), x = cells_of(base, new), scale.x(sample.scores)
+    (places, cells), x = cells_of(base, new), outcome.scale.x(sample.scores)
     rows_per_weight = (sample.sizes("rate") / sample.totals).repeat(cells)
 
     def moments(weights: Floats) -> tuple[Floats, ...]:
@@ -102,13 +104,13 @@ def doubt_of_labels(base: Outcomes, new: Outcomes, left_out: Bools) -> Message |
 
 def remarks_on(found: Any, parts: Iterable[str]) -> Iterator[str]:
     """Yields what a reader of the verdict alone could take for granted, and should not."""
-    if found.terms.subject.startswith("chances"):
-        yield f"It is about mean {found.terms.subject}, and not about decisions at a cutoff."
-    if found.terms.subject == "predicted classes":
+    if found.settings.subject.startswith("chances"):
+        yield f"It is about mean {found.settings.subject}, and not about decisions at a cutoff."
+    if found.settings.subject == "predicted classes":
         yield "It takes the classes to have no order, which can understate the gap between tiers."
     if found.left_out:
         yield f"It leaves out {listing(found.left_out, group_label)}, as too small a share."
-    if found.approximate and found.terms.scale.decides:
+    if found.approximate and found.settings.outcome.decides:
         yield "Sizes are effective numbers of rows, and shares go by any weights."
     own = [found, *(found.by[name] for name in parts)]
     rates = [each for one in own for each in one.compare(["rate"]) if each.chosen is not None]
@@ -138,9 +140,13 @@ def doubts_of(found: Any, min_compared_share: float) -> Iterator[Message]:
             parts=", and ".join(f"{v:.3g} {why}" for why, v in shares.items() if not v < 1e-9),
         )
     rates, groups = found.comparisons["rate"], tuple(found.groups)
-    if found.terms.within and rates.chosen is not None and min_compared_share >= MIN_COMPARED_SHARE:
+    if (
+        found.settings.within
+        and rates.chosen is not None
+        and min_compared_share >= MIN_COMPARED_SHARE
+    ):
         left_out = np.array([own.left_out for own in found.groups.values()])
-        strata = dataclasses.replace(found.terms, reference=()).strata(
+        strata = dataclasses.replace(found.settings, reference=()).strata(
             groups, found.group_features, left_out
         )
         each = dataclasses.replace(rates, strata=strata, chosen=None).comparable()

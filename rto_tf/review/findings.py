@@ -11,12 +11,12 @@ from rto_tf.base.messages import Message, listing, warn
 from rto_tf.base.types import Bools, Floats, Group
 from rto_tf.data.sample import FEW_ROWS, Sample
 from rto_tf.review.limits import no_ratio
-from rto_tf.review.measurement import Classes, GroupMeasurement, Measurement
-from rto_tf.stats.comparison import Comparison, Rates, Terms
+from rto_tf.review.measurement import GroupMeasurement, Measurement, OutcomeMeasurements
+from rto_tf.stats.comparison import Comparison, MeasureSettings, Rates
 from rto_tf.stats.errors import error_table
 from rto_tf.stats.gaps import Distances
 from rto_tf.stats.significance import against_reference
-from rto_tf.stats.sums import ERROR_RATES, Means, Outcomes, Sums
+from rto_tf.stats.sums import ERROR_RATES, Means, Predictions, Sums
 
 T = TypeVar("T")
 
@@ -31,45 +31,48 @@ _MOST_SKEW = 1 / 25
 
 
 def measurement_of(
-    sums: Sums, terms: Terms, by: Mapping[str, Sums] = {}, distributed: Outcomes | None = None
+    sums: Sums,
+    settings: MeasureSettings,
+    by: Mapping[str, Sums] = {},
+    distributed: Predictions | None = None,
 ) -> Measurement:
     """Returns the measurement of some sums, and of those `by` other attributes.
 
     Given `distributed`, the outcomes behind the sums, whole distributions are compared too.
     """
     if sums.classes:
-        return _of_several(sums, terms, by)
-    plain, decides = sums.means["rate"], terms.scale.decides
-    total, is_left_out = float(plain.weights.sum()), terms.left_out(plain.weights)
-    means, fault = dict(sums.corrected), fault_of_labels(sums, terms)
+        return _of_several(sums, settings, by)
+    plain, decides = sums.means["rate"], settings.outcome.decides
+    total, is_left_out = float(plain.weights.sum()), settings.left_out(plain.weights)
+    means, fault = dict(sums.corrected), fault_of_labels(sums, settings)
     labelled = float(sums.means["quality"].weights.sum()) if "quality" in means else 0.0
     if not labelled or sums.hides_error:
         means = {"rate": plain}
-    strata = terms.strata(sums.groups, sums.features, is_left_out)
-    chosen = terms.marks_reference(sums.groups, sums.features)
+    strata = settings.strata(sums.groups, sums.features, is_left_out)
+    chosen = settings.marks_reference(sums.groups, sums.features)
     ungrouped = sums.ungrouped.corrected if sums.ungrouped else {}
     rates: dict[str, Rates] = {
-        n: Rates.of(n, means[n], strata, terms, chosen, ungrouped.get(n))
+        n: Rates.of(n, means[n], strata, settings, chosen, ungrouped.get(n))
         for n in ("rate", *ERROR_RATES)
         if n in means
     }
     comparisons: dict[str, Comparison] = {each.name: each for each in rates.values()}
     if distributed:
-        own = Distances.of(distributed, strata, terms, chosen)
+        own = Distances.of(distributed, strata, settings, chosen)
         comparisons["distribution"] = dataclasses.replace(own, sizes=plain.sizes)
 
     found: dict[str, float | str] = dict.fromkeys(_NEED_LABELS, fault or "")
-    found |= _comparisons(sums, rates["rate"], terms, is_left_out)
+    found |= _comparisons(sums, rates["rate"], settings, is_left_out)
     found["rate"] = plain.overall if total else "no row has a group"
     if not fault:
         found |= {f"{n}_gap": _gap(rates[n], found["gap"]) for n in ERROR_RATES if n in rates}
         quality = means["quality"].overall if "quality" in means else "buckets hide a part of it"
-        found[terms.quality_name] = quality
+        found[settings.quality_name] = quality
     figures: dict[str, Any] = {n: None if isinstance(v, str) else v for n, v in found.items()}
     compared = sum(float(plain.weights[groups].sum()) for groups in rates["rate"].comparable())
     return Measurement(
         **figures,
-        confidence=terms.confidence,
+        confidence=settings.confidence,
         approximate=not decides or not np.allclose(plain.sizes, plain.rows, 1e-9),
         rows=_counts(plain.rows.sum(keepdims=True))[0],
         missing_rows=_counts(np.array([sums.missing_rows]))[0],
@@ -79,33 +82,36 @@ def measurement_of(
         unlabelled_share=round(1 - labelled / (total or 1), 12) + 0.0,
         label_correction=_CORRECTION if labelled and sums.corrected is not sums.means else None,
         group_features=sums.features,
-        groups=_groups(sums, means, rates, terms, is_left_out),
-        by=_by_feature(by, terms),
+        groups=_groups(sums, means, rates, settings, is_left_out),
+        by=_by_feature(by, settings),
         reasons={name: why for name, why in found.items() if why and isinstance(why, str)},
-        terms=terms,
+        settings=settings,
         comparisons=comparisons,
     )
 
 
-def _by_feature(by: Mapping[str, Sums], terms: Terms) -> dict[str, Measurement]:
+def _by_feature(by: Mapping[str, Sums], settings: MeasureSettings) -> dict[str, Measurement]:
     """Measures each feature of a cross alone. Strata and the fit belong to the cross."""
-    alone = dataclasses.replace(terms, within=(), fitted_here=False)
+    alone = dataclasses.replace(settings, within=(), fitted_here=False)
     return {name: measurement_of(each, alone) for name, each in by.items()}
 
 
-def _of_several(sums: Sums, terms: Terms, by: Mapping[str, Sums]) -> Measurement:
+def _of_several(sums: Sums, settings: MeasureSettings, by: Mapping[str, Sums]) -> Measurement:
     """Measures each tier, class and cutoff as a yes or no, and takes the worst of their figures."""
-    others = _by_feature(by, terms)
+    others = _by_feature(by, settings)
 
     def parts(kind: str) -> list[Measurement]:
-        found = map(measurement_of, getattr(sums, kind), getattr(terms, kind))
+        found = map(measurement_of, getattr(sums, kind), getattr(settings, kind))
         return [
             dataclasses.replace(each, by={n: getattr(o, kind)[c] for n, o in others.items()})
             for c, each in enumerate(found)
         ]
 
-    classes, cuts = Classes(terms.scale.names, parts("classes")), tuple(parts("cuts"))
-    whole = measurement_of(dataclasses.replace(sums, classes=(), cuts=()), terms)
+    classes, cuts = (
+        OutcomeMeasurements(settings.outcome.names, parts("classes")),
+        tuple(parts("cuts")),
+    )
+    whole = measurement_of(dataclasses.replace(sums, classes=(), cuts=()), settings)
     compared, figures = cuts or classes, dict[str, Any]()
     reasons = {n: why for n, why in whole.reasons.items() if n in ("accuracy", "error")}
     for name, worst in {"gap": max, "gap_bound": max, "ratio": min, "ratio_bound": min}.items():
@@ -114,7 +120,7 @@ def _of_several(sums: Sums, terms: Terms, by: Mapping[str, Sums]) -> Measurement
         if worst is min and not cuts:
             reasons[name] = "classes have no order, so each has a ratio of its own"
         elif lacking and (not known or name.endswith("bound")):
-            reasons[name] = lacking.reasons[name] + f" {lacking.terms.part}" * bool(known)
+            reasons[name] = lacking.reasons[name] + f" {lacking.settings.part}" * bool(known)
         figures[name] = None if name in reasons else worst(known)
     for name in ("rate", *_NEED_LABELS[:2]):
         figures[name], reasons[name] = None, "each outcome has its own"
@@ -144,39 +150,41 @@ def _of_several(sums: Sums, terms: Terms, by: Mapping[str, Sums]) -> Measurement
     )
 
 
-def fault_of_labels(sums: Sums, terms: Terms) -> str | None:
+def fault_of_labels(sums: Sums, settings: MeasureSettings) -> str | None:
     """Says why the labels cannot show the errors of every group that is compared, if that is so."""
     if "quality" not in sums.means:
         return "the rows have no labels"
     if not sums.means["quality"].weights.any():
         return "no row has a label"
-    cells = sums.unlabelled & ~terms.left_out(sums.means["rate"].weights)[:, None]
+    cells = sums.unlabelled & ~settings.left_out(sums.means["rate"].weights)[:, None]
     if not cells.any():
         return None
     cell = int(cells.any(axis=0).argmax())
     groups = listing([sums.groups[k] for k in np.flatnonzero(cells[:, cell])])
-    scale, (answer, is_changed) = terms.scale, divmod(cell, 2)
+    outcome, (answer, is_changed) = settings.outcome, divmod(cell, 2)
     rows = f" whose decision the policy turns to {1 - answer}"
     rows = rows if is_changed else f" with the decision {answer}"
-    if cells.shape[1] > 4 or scale.several:
-        name = scale.title(answer) if scale.several else f"outcome {answer}"
+    if cells.shape[1] > 4 or outcome.several:
+        name = outcome.title(answer) if outcome.several else f"outcome {answer}"
         rows = f" that the policy moves out of {name}" if is_changed else f" in {name}"
-    return f"in {groups} no row{rows * scale.decides} has a label"
+    return f"in {groups} no row{rows * outcome.decides} has a label"
 
 
-def _comparisons(sums: Sums, rates: Rates, terms: Terms, left_out: Bools) -> dict[str, float | str]:
+def _comparisons(
+    sums: Sums, rates: Rates, settings: MeasureSettings, left_out: Bools
+) -> dict[str, float | str]:
     """Returns the gap, the ratio and their bounds, each as a figure or as a reason."""
     if not rates.comparable():
         why = "no stratum holds two groups"
         if len(sums.groups) < 2:
             why = "the rows hold fewer than two groups"
         elif np.count_nonzero(~left_out) < 2:
-            why = f"fewer than two groups have {terms.min_share * 100:g}% of the rows or more"
+            why = f"fewer than two groups have {settings.min_share * 100:g}% of the rows or more"
         elif rates.chosen is not None:
             why = "no group can be compared with the reference"
         return dict.fromkeys(("gap", "gap_bound", "ratio", "ratio_bound"), why)
     ratio, no_bound = rates.ratio, ""
-    if not (terms.held_out or terms.fitted_here):
+    if not (settings.held_out or settings.fitted_here):
         no_bound = "the rows are not known to be held out"
     elif not rates.has_bound:
         lacking = listing([sums.groups[k] for k in np.flatnonzero(rates.lacking & ~left_out)])
@@ -207,19 +215,19 @@ def _groups(
     sums: Sums,
     means: Mapping[str, Means],
     compared: Mapping[str, Rates],
-    terms: Terms,
+    settings: MeasureSettings,
     left_out: Bools,
 ) -> dict[Group, GroupMeasurement]:
     if not sums.groups:
         return {}
-    plain, rates, scale = means["rate"], compared["rate"], terms.scale
-    has_intervals = terms.held_out or terms.fitted_here
+    plain, rates, outcome = means["rate"], compared["rate"], settings.outcome
+    has_intervals = settings.held_out or settings.fitted_here
     columns: dict[str, list[Any]] = {
         "rows": _counts(plain.rows),
         "effective_rows": listed(plain.sizes),
         "share": listed(plain.weights / plain.weights.sum()),
         "yeses": listed(
-            (plain.weights * plain.values).round(9) if scale.decides else plain.rows * np.nan
+            (plain.weights * plain.values).round(9) if outcome.decides else plain.rows * np.nan
         ),
         "ratio": listed(rates.ratios),
         "left_out": left_out.tolist(),
@@ -236,7 +244,7 @@ def _groups(
     columns["interval"] = ends["rate"]
     columns["intervals"] = list(by_group(dict, sums.groups, ends).values())
     if "quality" in means:
-        columns[terms.quality_name] = listed(means["quality"].values)
+        columns[settings.quality_name] = listed(means["quality"].values)
     return by_group(GroupMeasurement, sums.groups, columns)
 
 
@@ -263,7 +271,9 @@ def _counts(values: Floats) -> list[int | None]:
     return [None if value is None else round(value) for value in listed(values)]
 
 
-def doubts_of_bounds(outcomes: Outcomes, terms: Terms, in_units: bool) -> tuple[Message, ...]:
+def doubts_of_bounds(
+    outcomes: Predictions, settings: MeasureSettings, in_units: bool
+) -> tuple[Message, ...]:
     """Warns where a few rows dominate a group, by weight or, for a gap `in_units`, by value.
 
     The bounds then rest on an approximation that does not hold. It returns what it warned of.
@@ -273,7 +283,7 @@ def doubts_of_bounds(outcomes: Outcomes, terms: Terms, in_units: bool) -> tuple[
     if in_units:
         causes |= _faults_of_means(outcomes)
     for cause, found in causes.items():
-        if len(places := np.flatnonzero(found & ~terms.left_out(sample.totals))):
+        if len(places := np.flatnonzero(found & ~settings.left_out(sample.totals))):
             doubt = Message(
                 "The bound on the gap is unreliable here: in {groups!l}, {cause}, so the true gap "
                 "can exceed the bound more often than stated. Use more rows, or cap the largest "
@@ -296,7 +306,7 @@ def _has_heavy_weights(sample: Sample) -> Bools:
     return uneven & (cubes**2 > _MOST_SKEW * squares**3)
 
 
-def _faults_of_means(outcomes: Outcomes) -> dict[str, Bools]:
+def _faults_of_means(outcomes: Predictions) -> dict[str, Bools]:
     sample = outcomes.sample
     means = sample.group_means(outcomes.values)
     deviations: Floats = outcomes.values - means[sample.codes]

@@ -22,9 +22,9 @@ from rto_tf.review.changes import costs, outcomes_under
 from rto_tf.review.findings import fault_of_labels
 from rto_tf.review.frontier_result import Frontier, FrontierPoint
 from rto_tf.solvers.problem import OutOfReachError
-from rto_tf.stats.comparison import Comparison, Terms
+from rto_tf.stats.comparison import Comparison, MeasureSettings
 from rto_tf.stats.gaps import bound_of, compare, compare_sums, gap_of
-from rto_tf.stats.sums import Outcomes, Sums
+from rto_tf.stats.sums import Predictions, Sums
 
 # The default values of ε take at most this many round steps.
 _MOST_STEPS = 15
@@ -72,16 +72,16 @@ def frontier(
         raise InputError(
             "`test` must be (scores, groups, labels), or those and weights; got {test!r}."
         )
-    scale, features = settings.scale, read_feature_names(group_features)
+    outcome, features = settings.outcome, read_feature_names(group_features)
     encoded = read_groups(groups, features, settings.regrouping, fitting=True)
-    sample = read_sample(scores, encoded, scale, labels, sample_weight, positive_label)
+    sample = read_sample(scores, encoded, outcome, labels, sample_weight, positive_label)
 
     def read_test(policy: Policy) -> Sample:
         assert test is not None
         try:
             weights = test[3] if len(test) == 4 else None
             own = policy.read_groups(test[1])
-            return read_sample(test[0], own, scale, test[2], weights, positive_label)
+            return read_sample(test[0], own, outcome, test[2], weights, positive_label)
         except ValueError as error:
             raise InputError("In {@test}: {error}", error=error) from None
 
@@ -157,7 +157,7 @@ def frontier_around(audit: Audit, fit: Sample, test: Sample | None) -> Frontier 
             error=error,
         )
         return None
-    min_share = audit.after.terms.min_share
+    min_share = audit.after.settings.min_share
     found = _measure(policies, test or fit, test is not None, audit.confidence, 0, min_share)
     return _among(found, epsilons)
 
@@ -180,8 +180,8 @@ def _settings(options: dict[str, Any]) -> Options:
 
 def _epsilons(sample: Sample, options: Options, epsilons: Any) -> list[float]:
     if epsilons is None:
-        scale, compares = options.scale, options.fairness.compares
-        base = compare(sample, scale, sample.base(scale), compares, options.goal.within)
+        outcome, compares = options.outcome, options.fairness.compares
+        base = compare(sample, outcome, sample.base(outcome), compares, options.goal.within)
         epsilons = _round_steps(gap_of(base))
     if np.ndim(epsilons) != 1 or not len(epsilons):
         raise InputError("{@epsilons} must be a list of numbers; got {given!r}.", given=epsilons)
@@ -215,12 +215,12 @@ def _cross_validated(
     shuffled = np.random.default_rng([seed, folds]).random(len(labels))
     order = np.lexsort((shuffled, labels, sample.codes))
     fold_of = np.argsort(order) % folds
-    shape = (len(labels), options.scale.count)[: 1 + options.scale.several]
+    shape = (len(labels), options.outcome.count)[: 1 + options.outcome.several]
     predictions = {epsilon: np.full(shape, np.nan) for epsilon in epsilons}
     for fold in range(folds):
         inside = fold_of == fold
         with silenced():
-            rest = sample.rows_at(~inside, options.scale)
+            rest = sample.rows_at(~inside, options.outcome)
             validate_fit(rest, options)
             fitted = policies_for(rest, options, epsilons)
         for policy in fitted:
@@ -243,31 +243,31 @@ def _measure(
     out_of_fold: Mapping[float, Floats] | None = None,
 ) -> Frontier:
     options, compares = policies[0].options, policies[0].options.fairness.compares
-    base, points = Outcomes.of_base(sample, options.scale), []
-    terms = Terms(
-        scale=options.scale,
+    base, points = Predictions.of_base(sample, options.outcome), []
+    settings = MeasureSettings(
+        outcome=options.outcome,
         confidence=confidence,
         within=options.goal.within,
         min_share=min_share,
         held_out=held_out,
     )
 
-    def measured(outcomes: Outcomes) -> tuple[Sums, tuple[Comparison, ...]]:
+    def measured(outcomes: Predictions) -> tuple[Sums, tuple[Comparison, ...]]:
         sums = Sums.of(outcomes, compares, (base, outcomes))
-        return sums, compare_sums(sums, outcomes, terms, compares)
+        return sums, compare_sums(sums, outcomes, settings, compares)
 
     old, before = measured(base)
     found: list[dict[str, Any]] = [{} for _ in policies]
     # The resamples are of single rows, each with one prediction, and with a label if any has.
     are_plain = all(x is None for x in (sample.bucketing, sample.persons, sample.labelled))
-    if held_out and are_plain and not options.scale.several:
+    if held_out and are_plain and not options.outcome.several:
         found = bands(policies, sample, before[0].strata, seed, confidence)
     for policy, point in zip(policies, found, strict=True):
         new, after = measured(outcomes_under(policy, sample))
         point["gap_bound"] = bound_of(after)
         if out_of_fold:
-            new, after = measured(Outcomes(sample, options.scale, out_of_fold[policy.epsilon]))
-        point |= {} if fault_of_labels(new, terms) else costs(base, old, new)
+            new, after = measured(Predictions(sample, options.outcome, out_of_fold[policy.epsilon]))
+        point |= {} if fault_of_labels(new, settings) else costs(base, old, new)
         first = {name: point.pop(name) for name in list(point) if name.endswith("_before")}
         points.append(
             FrontierPoint(epsilon=policy.epsilon, policy=policy, gap=gap_of(after), **point)
@@ -307,7 +307,7 @@ def bands(
                     sums[k] += draws @ (h * weights[rows, None])
                     totals[k] += draws @ weights[rows, None]
                 if sample.labels is not None:
-                    each = options.scale.quality(h, sample.labels[rows, None])
+                    each = options.outcome.quality(h, sample.labels[rows, None])
                     qualities += draws @ (each * row_weights[rows, None])
                 overall += draws @ row_weights[rows, None]
             # A group with no rows of a label has no such rate, and fmax and fmin pass over it.
@@ -316,7 +316,7 @@ def bands(
         gaps = np.fmax(gaps, np.fmax.reduce(highest - lowest, initial=0))
     found = {"gap_band": gaps} if counted else {}
     if sample.labels is not None:
-        found["accuracy_band" if options.scale.decides else "error_band"] = qualities / overall
+        found["accuracy_band" if options.outcome.decides else "error_band"] = qualities / overall
     tails = [(1 - confidence) / 2, (1 + confidence) / 2]
     return [
         {name: tuple(np.quantile(each[:, k], tails).tolist()) for name, each in found.items()}

@@ -36,7 +36,7 @@ def gap_limit(
         pair = pair_in_words(loosest, (loosest.widest or ())[1:], groups, unseen)
         advice["undecided"] = Message(_TOO_FEW + " The upper bound is set by {pair}.", pair=pair)
     kinds = " or ".join(f"{each.name.replace('_', ' ')}s" for each in compared)
-    if compared[0].terms.part:
+    if compared[0].settings.part:
         widest = max(compared, key=lambda each: each.gap)
         kinds = "rates" if len(compared) > 2 or widest.name == "rate" else kinds
         by = _with_part(by, "largest", widest, compared)
@@ -52,7 +52,7 @@ def ratio_limit(
     every = [each for each in compared if isinstance(each, Rates)]
     known = [each for each in every if each.ratio is not None]
     if lacking := next((each for each in every if each.ratio is None), None):
-        why = f"{no_ratio(lacking)} {lacking.terms.part}".rstrip()
+        why = f"{no_ratio(lacking)} {lacking.settings.part}".rstrip()
         advice["undecided"] = f"That is because {why}."
     elif not every[0].has_bound:
         advice["undecided"] = no_bound(every, groups)
@@ -60,19 +60,19 @@ def ratio_limit(
     bounds = [bound for each in every if (bound := each.ratio_bound) is not None]
     lower = min(bounds) if len(bounds) == len(every) else None
     figures = lowest.ratio, lower, min((each.ratio_at_most for each in known), default=None)
-    by = _with_part(by, "lowest", lowest, every) if lowest.terms.part else by
+    by = _with_part(by, "lowest", lowest, every) if lowest.settings.part else by
     return weighed(name, limit, f"The ratio by {by}", figures, advice)
 
 
 def _with_part(by: str, extreme: str, worst: Comparison, compared: Sequence[Comparison]) -> str:
     """Adds the tier, the class or the cutoff that a figure is about."""
-    is_one = len({each.terms.part for each in compared}) == 1
-    return f"{by.rstrip(',')}, {f'which is {extreme} ' * (not is_one)}{worst.terms.part},"
+    is_one = len({each.settings.part for each in compared}) == 1
+    return f"{by.rstrip(',')}, {f'which is {extreme} ' * (not is_one)}{worst.settings.part},"
 
 
 def no_ratio(rates: Rates) -> str:
     """Says why some rates have no ratio."""
-    if not rates.terms.scale.decides:
+    if not rates.settings.outcome.decides:
         return "a mean is 0 or less"
     return f"no row{' of the reference' * (rates.chosen is not None)} has the favourable decision"
 
@@ -106,4 +106,4 @@ def pair_in_words(
             )
         return f"{shown(groups[k])} ({', '.join(facts)})"
 
-    return f"{' and '.join(map(named, sorted(pair)))} {compared.terms.part}".rstrip()
+    return f"{' and '.join(map(named, sorted(pair)))} {compared.settings.part}".rstrip()

@@ -21,8 +21,9 @@ from rto_tf.data.inputs import (
     read_scores,
     read_weights,
 )
+from rto_tf.data.outcomes import Favourable, Outcome, outcome_for
 from rto_tf.data.sample import Sample, read_sample, require_rows
-from rto_tf.data.scales import Favourable, Scale, ScoreType, scale_for
+from rto_tf.data.scales import ScoreType
 from rto_tf.data.values import text_of
 from rto_tf.policy.options import Options, options_among
 from rto_tf.policy.validation import (
@@ -36,14 +37,14 @@ from rto_tf.review.findings import doubts_of_bounds, fault_of_labels, measuremen
 from rto_tf.review.measurement import Measurement
 from rto_tf.review.predicted import check_class_labels, class_names, in_order, read_classes
 from rto_tf.review.reference import with_reference
-from rto_tf.stats.comparison import Terms
+from rto_tf.stats.comparison import MeasureSettings
 from rto_tf.stats.errors import Calibration
 from rto_tf.stats.median import median_of
-from rto_tf.stats.sums import ERROR_RATES, Outcomes, Sums
+from rto_tf.stats.sums import ERROR_RATES, Predictions, Sums
 
 # The sums for the groups as given, under None, and for each feature of a cross under its name.
 Tallies = dict[str | None, Sums]
-_ANY_NUMBER = scale_for("regression")
+_ANY_NUMBER = outcome_for("regression")
 
 
 def measure(
@@ -114,7 +115,7 @@ def measure(
             weights = weights * read_weights(sample_weight, len(scores))
         given |= at_the_median(lambda: [(scores, weights)], score_type)
     options, are_scores = options_among(given), cutoff is not None or score_type is not None
-    if options.scale.vector:
+    if options.outcome.unordered:
         if labels is not None and not _has_columns(outcomes) and options.outcome_names:
             spelled = [
                 text_of("labels", each) for each in factorize("labels", labels).used().levels
@@ -125,9 +126,9 @@ def measure(
         else:
             names = options.outcome_names or class_names(outcomes, labels)
             options, are_scores = dataclasses.replace(options, outcome_names=names), False
-    terms, values = terms_for(options, are_scores, confidence, min_share, is_median), outcomes
+    settings, values = settings_for(options, are_scores, confidence, min_share, is_median), outcomes
     if positive_decision is not None:
-        if are_scores or options.scale.several:
+        if are_scores or options.outcome.several:
             raise InputError(
                 "{@positive_decision} is for decisions, and {@score_type} or {@cutoff} says that "
                 "{@outcomes} are scores or classes. Leave one of them out."
@@ -144,20 +145,22 @@ def measure(
         )
         values = _read_decisions(outcomes, positive_decision)
         yeses = positive_decision if are_several(positive_decision) else [positive_decision]
-        terms = dataclasses.replace(
-            terms, subject=decisions_by(" or ".join(map(str, yeses)), options)
+        settings = dataclasses.replace(
+            settings, subject=decisions_by(" or ".join(map(str, yeses)), options)
         )
-    elif options.scale.vector:
+    elif options.outcome.unordered:
         if not are_scores and _has_columns(outcomes):
-            terms = dataclasses.replace(terms, subject="chances of each class")
+            settings = dataclasses.replace(settings, subject="chances of each class")
     elif (
         not are_scores
         and not ordered
         and ((chances := _read_chances(outcomes)) != (chances == 1)).any()
     ):
-        terms = dataclasses.replace(terms, subject="chances of a yes")
+        settings = dataclasses.replace(settings, subject="chances of a yes")
     is_stated = positive_label is not None and (are_scores or positive_decision is not None)
-    meter = Meter(options, terms, are_scores, is_stated, reference=reference, is_median=is_median)
+    meter = Meter(
+        options, settings, are_scores, is_stated, reference=reference, is_median=is_median
+    )
     return meter.result(
         *meter.tally(values, groups, labels, sample_weight, keys, counts, positive_label)
     )
@@ -181,24 +184,24 @@ def at_the_median(
     return {"score_type": "points", "score_range": (-reach, reach), "cutoff": median}
 
 
-def terms_for(
+def settings_for(
     options: Options, are_scores: bool, confidence: Any, min_share: Any, is_median: bool = False
-) -> Terms:
+) -> MeasureSettings:
     """Checks the settings of a measurement."""
-    scale, subject = options.scale, "decisions"
-    if not scale.decides:
+    outcome, subject = options.outcome, "decisions"
+    if not outcome.decides:
         subject = "predicted values"
-    elif scale.vector:
+    elif outcome.unordered:
         subject = "the likeliest classes" if are_scores else "predicted classes"
-    elif scale.cutoffs and not are_scores:
+    elif outcome.cutoffs and not are_scores:
         subject = "decisions among tiers"
-    elif scale.cutoffs:
-        subject = f"tiers, split at the cutoffs {listing(scale.cuts, _cutoff_of)}"
+    elif outcome.cutoffs:
+        subject = f"tiers, split at the cutoffs {listing(outcome.cuts, _cutoff_of)}"
     elif are_scores:
-        cutoff = "the median of " * is_median + _cutoff_of(scale)
+        cutoff = "the median of " * is_median + _cutoff_of(outcome)
         subject = decisions_by(f"a score above {cutoff}", options)
-    return Terms(
-        scale=scale,
+    return MeasureSettings(
+        outcome=outcome,
         subject=subject,
         confidence=check_confidence(confidence),
         within=options.goal.within,
@@ -208,13 +211,13 @@ def terms_for(
     )
 
 
-def _cutoff_of(scale: Scale) -> str:
-    return f"{scale.cutoff_score:g}"
+def _cutoff_of(outcome: Outcome) -> str:
+    return f"{outcome.cutoff_score:g}"
 
 
 def decisions_by(sign: str, options: Options) -> str:
     """Returns the subject of a measurement, given what shows the decision 1."""
-    return f"decisions, where {sign} means {options.scale.answers[1]}"
+    return f"decisions, where {sign} means {options.outcome.answers[1]}"
 
 
 def check_min_share(value: Any) -> float:
@@ -240,7 +243,7 @@ class Meter:
     """
 
     options: Options
-    terms: Terms
+    settings: MeasureSettings
     are_scores: bool
     is_stated: bool = False
     in_batches: bool = False
@@ -248,9 +251,9 @@ class Meter:
     is_median: bool = False
 
     @property
-    def sample_scale(self) -> Scale:
+    def sample_outcome(self) -> Outcome:
         """The scale of the samples that `tally` returns. For classes, a score is its class."""
-        return _ANY_NUMBER if self.options.scale.vector else self.options.scale
+        return _ANY_NUMBER if self.options.outcome.unordered else self.options.outcome
 
     def tally(
         self,
@@ -263,29 +266,29 @@ class Meter:
         positive_label: Any = None,
     ) -> tuple[Sample, Tallies]:
         """Checks one batch, and returns it and its sums."""
-        scale, regrouping = self.options.scale, self.options.regrouping
+        outcome, regrouping = self.options.outcome, self.options.regrouping
         encoded = read_groups(groups, (), regrouping, fitting=True)
-        if scale.several and not self.are_scores and not _has_columns(values):
+        if outcome.several and not self.are_scores and not _has_columns(values):
             others = {"labels": labels, "sample_weight": weights, "keys": keys, "counts": counts}
             check_aligned(*encoded.columns, outcomes=values, **others)
-            values = read_classes(values, scale.names)
-            if labels is not None and scale.vector:
-                labels = read_labels(labels, len(values), scale, positive_label, True)
-            scale = self.sample_scale
+            values = read_classes(values, outcome.names)
+            if labels is not None and outcome.unordered:
+                labels = read_labels(labels, len(values), outcome, positive_label, True)
+            outcome = self.sample_outcome
 
         def read(encoded: Groups) -> Sample:
             return read_sample(
-                values, encoded, scale, labels, weights, positive_label, True, keys, counts
+                values, encoded, outcome, labels, weights, positive_label, True, keys, counts
             )
 
-        check_within(self.terms.within, encoded.features)
+        check_within(self.settings.within, encoded.features)
         samples: dict[str | None, Sample] = {None: read(encoded)}
         # A row whose race is unknown still counts by sex, so these do not follow from the cross.
         for name in encoded.features if len(encoded.features) > 1 else ():
             samples[name] = read(read_groups(groups, (name,), regrouping.of(name)))
         outcomes = {name: self._outcomes(each) for name, each in samples.items()}
         sample = samples[None]
-        if self.options.scale.vector:
+        if self.options.outcome.unordered:
             classes = outcomes[None].answers.astype(np.float64)
             sample = dataclasses.replace(sample, scores=classes, labels=None, labelled=None)
         return sample, {n: Sums.of(each, is_batch=self.in_batches) for n, each in outcomes.items()}
@@ -297,38 +300,40 @@ class Meter:
         warn_of_lookalikes(sample.groups)
         warn_of_unused_merges(sample, self.options)
         outcomes = self._outcomes(sample)
-        doubts = doubts_of_bounds(outcomes, self.terms, not self.options.scale.decides)
-        if self.are_scores and self.sample_scale.decides:
+        doubts = doubts_of_bounds(outcomes, self.settings, not self.options.outcome.decides)
+        if self.are_scores and self.sample_outcome.decides:
             for cut in self.options.cuts or [self.options]:
                 warn_of_ties(sample, cut, has_ramp=False, is_median=self.is_median)
-            warn_of_misread_rows(sample, self.options.scale, refuse=not self.is_stated)
+            warn_of_misread_rows(sample, self.options.outcome, refuse=not self.is_stated)
         if not self.are_scores and (reversal := _reversal(tallies[None])):
             if not self.is_stated:
                 raise InputError(reversal)
             warn(reversal)
         if "quality" in tallies[None].means and (
-            fault := fault_of_labels(tallies[None], self.terms)
+            fault := fault_of_labels(tallies[None], self.settings)
         ):
             warn("There is no accuracy, and no gap in error rates, as {fault}.", fault=fault)
         sums, by = tallies[None], {name: each for name, each in tallies.items() if name}
-        found = measurement_of(sums, with_reference(self.terms, self.reference, sums, by), by)
-        calibration = Calibration.of(sample, self.options.scale, sums) if self.are_scores else None
+        found = measurement_of(sums, with_reference(self.settings, self.reference, sums, by), by)
+        calibration = (
+            Calibration.of(sample, self.options.outcome, sums) if self.are_scores else None
+        )
         if self.are_scores:
-            left_out = self.terms.left_out(sample.totals)
+            left_out = self.settings.left_out(sample.totals)
             found = found.doubting_labels(doubt_of_labels(outcomes, outcomes, left_out))
         return dataclasses.replace(found.doubting(doubts), calibration=calibration)
 
-    def _outcomes(self, sample: Sample) -> Outcomes:
-        scale, values = self.options.scale, sample.scores
-        if not scale.several or (self.are_scores and not scale.vector) or values.ndim > 1:
-            values = sample.base(scale) if self.are_scores else values.clip(0, 1)
+    def _outcomes(self, sample: Sample) -> Predictions:
+        outcome, values = self.options.outcome, sample.scores
+        if not outcome.several or (self.are_scores and not outcome.unordered) or values.ndim > 1:
+            values = sample.base(outcome) if self.are_scores else values.clip(0, 1)
         ungrouped = self._outcomes(sample.ungrouped) if sample.ungrouped else None
-        return Outcomes(sample, scale, values, ungrouped=ungrouped)
+        return Predictions(sample, outcome, values, ungrouped=ungrouped)
 
 
-def measurement_from(tallies: Tallies, terms: Terms) -> Measurement:
+def measurement_from(tallies: Tallies, settings: MeasureSettings) -> Measurement:
     """Returns the measurement of the groups as given, and of each feature of a cross."""
-    return measurement_of(tallies[None], terms, {n: sums for n, sums in tallies.items() if n})
+    return measurement_of(tallies[None], settings, {n: sums for n, sums in tallies.items() if n})
 
 
 def added(first: Mapping[Any, Sums], second: Mapping[Any, Sums]) -> dict[Any, Sums]:
@@ -380,7 +385,7 @@ def _read_chances(outcomes: ArrayLike) -> Floats:
         values = read_numbers("outcomes", outcomes).reshape(-1)
     except InputError as error:
         raise InputError("{error} {remedy}", error=error, remedy=remedy) from None
-    low, high = Options().scale.accepted
+    low, high = Options().outcome.scale.accepted
     if (bad := ~((low <= values) & (values <= high))).any():
         raise InputError(
             "{@outcomes} must lie in [0, 1], but {offenders}. {remedy}",

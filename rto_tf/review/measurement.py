@@ -26,7 +26,7 @@ from rto_tf.review.verdict import (
     worst,
 )
 from rto_tf.review.wording import attribute_of, described, reference_of
-from rto_tf.stats.comparison import Comparison, Terms
+from rto_tf.stats.comparison import Comparison, MeasureSettings
 from rto_tf.stats.errors import Calibration
 from rto_tf.stats.gaps import together
 from rto_tf.stats.sums import ERROR_RATES
@@ -94,7 +94,7 @@ class GroupMeasurement:
 
 
 @dataclasses.dataclass(frozen=True)
-class Classes(Sequence["Measurement"]):
+class OutcomeMeasurements(Sequence["Measurement"]):
     """A measurement for each tier or class, by its number or by its name."""
 
     names: tuple[str, ...] = ()
@@ -165,10 +165,10 @@ class Measurement:
     groups: Mapping[Group, GroupMeasurement]
     by: Mapping[str, "Measurement"]
     reasons: Mapping[str, str]
-    classes: Classes = Classes()
+    classes: OutcomeMeasurements = OutcomeMeasurements()
     cuts: tuple["Measurement", ...] = ()
     # These serve the rest of this package. `doubts` say why the evidence is incomplete.
-    terms: Terms = dataclasses.field(compare=False)
+    settings: MeasureSettings = dataclasses.field(compare=False)
     comparisons: Mapping[str, Comparison] = dataclasses.field(compare=False)
     doubts: tuple[Message, ...] = dataclasses.field(default=(), compare=False)
     label_doubt: Message | None = dataclasses.field(default=None, compare=False)
@@ -178,9 +178,13 @@ class Measurement:
 
     def doubting(self, doubts: tuple[Message, ...]) -> "Measurement":
         """Returns it with these doubts, which are those of each class and cutoff too."""
-        classes = Classes(self.classes.names, [each.doubting(doubts) for each in self.classes])
+        classes = OutcomeMeasurements(
+            self.classes.names, [each.doubting(doubts) for each in self.classes]
+        )
         cuts = tuple(each.doubting(doubts) for each in self.cuts)
-        return dataclasses.replace(self, doubts=doubts, classes=classes or Classes(), cuts=cuts)
+        return dataclasses.replace(
+            self, doubts=doubts, classes=classes or OutcomeMeasurements(), cuts=cuts
+        )
 
     def doubting_labels(self, doubt: Message | None) -> "Measurement":
         """Returns it with a doubt on its error rates, if there is one."""
@@ -194,7 +198,7 @@ class Measurement:
         if self.classes:
             return self.classes[0].reference if reference_of(self) else None
         found = [group for group, own in self.groups.items() if own.is_reference]
-        return found[0] if len(found) == 1 and not self.terms.within else None
+        return found[0] if len(found) == 1 and not self.settings.within else None
 
     @property
     def clearest_pair(self) -> tuple[Group, Group] | None:
@@ -249,10 +253,12 @@ class Measurement:
         **limits: Any,
     ) -> Verdict:
         """As `check`, but there need be no limit."""
-        scale = self.terms.scale
+        outcome = self.settings.outcome
         options = Options(
-            score_type=scale.name if scale.vector or not scale.decides else "probability",
-            cutoff=[0.5] if scale.cutoffs else None,
+            score_type=outcome.scale.name
+            if outcome.unordered or not outcome.decides
+            else "probability",
+            cutoff=[0.5] if outcome.cutoffs else None,
             criterion=criterion,
         )
         given, compares = (
@@ -313,7 +319,7 @@ class Measurement:
         if reference := reference_of(self):
             by += f", against {reference},"
         cause = self.reasons.get("gap")
-        if not (self.terms.held_out or self.terms.fitted_here):
+        if not (self.settings.held_out or self.settings.fitted_here):
             cause = self.reasons["gap_bound"]
         elif not all(n in self.comparisons and self.comparisons[n].has_gap for n in names):
             cause = cause or next(filter(None, (self.reasons.get(f"{n}_gap") for n in names)))
@@ -330,7 +336,9 @@ class Measurement:
 
     def _parts(self, compares: Sequence[str]) -> list[str]:
         """Returns the features of a cross that must meet a limit alone. `within` excuses them."""
-        has_parts = self.terms.held_out and not self.terms.within and "distribution" not in compares
+        has_parts = (
+            self.settings.held_out and not self.settings.within and "distribution" not in compares
+        )
         return [name for name in self.by if has_parts and name in self.group_features]
 
     def verdict_of(
@@ -368,7 +376,7 @@ class Measurement:
             compared_share=self.compared_share,
             min_compared_share=float(min_compared_share),
             covers=tuple(
-                n for n in self.group_features or ("group",) if n not in self.terms.within
+                n for n in self.group_features or ("group",) if n not in self.settings.within
             ),
             label_correction=self.label_correction if uses_labels else None,
             not_covered={
@@ -390,8 +398,8 @@ class Measurement:
     def to_dict(self) -> dict[str, Any]:
         """Returns the measurement as values that `json.dumps` accepts."""
         by = {name: each.to_dict() for name, each in self.by.items()}
-        settings = {"favourable": self.terms.scale.favourable, **vars(self.terms)}
-        chosen = self.terms.reference_for(self.group_features)
+        settings = {"favourable": self.settings.outcome.favourable, **vars(self.settings)}
+        chosen = self.settings.reference_for(self.group_features)
         settings["reference"] = {name or "group": value for name, value in chosen.items()} or None
         parts = {n: [each.to_dict() for each in getattr(self, n)] for n in ("classes", "cuts")}
         settings["outcome_names"] = list(self.classes.names)

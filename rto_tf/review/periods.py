@@ -78,7 +78,7 @@ class Log:
         calendar = _Calendar(days, as_of, every)
 
         def period(start: datetime.date, end: datetime.date) -> Period:
-            found = measurement_from(tallies[start], whole.terms) if start in tallies else None
+            found = measurement_from(tallies[start], whole.settings) if start in tallies else None
             is_full = calendar.has_ended(start, end) and calendar.covers(start, end)
             return Period(start, end, is_full, found)
 
@@ -168,7 +168,9 @@ class Log:
     def __str__(self) -> str:
         names = {"rate": "rate", "gap": self.gap_title, "gap_bound": "at most"}
         names |= (
-            {} if self.whole.terms.scale.vector else {"ratio": "ratio", "ratio_bound": "at least"}
+            {}
+            if self.whole.settings.outcome.unordered
+            else {"ratio": "ratio", "ratio_bound": "at least"}
         )
         if self.whole.classes:
             del names["rate"]
@@ -268,7 +270,7 @@ def _shrunken(found: Measurement, earlier: list[Measurement]) -> list[Group]:
         shares = [each.groups[group].share if group in each.groups else 0 for each in earlier]
         usual = min(statistics.median(shares), shares[-1])
         expected = usual * sum(each.effective_rows or 0 for each in found.groups.values())
-        is_compared = usual >= found.terms.min_share
+        is_compared = usual >= found.settings.min_share
         return is_compared and own.share < usual / 2 and expected >= FEW_ROWS
 
     return [group for group, own in found.groups.items() if has_halved(group, own)]

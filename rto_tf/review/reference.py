@@ -7,18 +7,20 @@ from typing import Any
 from rto_tf.base.messages import InputError
 from rto_tf.data.groups import parts_of
 from rto_tf.data.values import text_of
-from rto_tf.stats.comparison import Terms
+from rto_tf.stats.comparison import MeasureSettings
 from rto_tf.stats.sums import Sums
 
 
-def with_reference(terms: Terms, reference: Any, sums: Sums, by: Mapping[str, Sums]) -> Terms:
+def with_reference(
+    settings: MeasureSettings, reference: Any, sums: Sums, by: Mapping[str, Sums]
+) -> MeasureSettings:
     """Returns the terms with a reference that the groups, and those `by` other attributes, have."""
     if reference is None:
-        return terms
+        return settings
     values = {name: set(each.groups) for name, each in by.items()}
     for place, name in enumerate(sums.features or ("",)):
         values.setdefault(name, {parts_of(group)[place] for group in sums.groups})
-    values = {name: found for name, found in values.items() if name not in terms.within}
+    values = {name: found for name, found in values.items() if name not in settings.within}
     named = _named(reference, [n for n in sums.features or ("",) if n in values], values)
     for name, value in named.items():
         if name not in values:
@@ -33,9 +35,9 @@ def with_reference(terms: Terms, reference: Any, sums: Sums, by: Mapping[str, Su
                 "Check the spelling, and that {@missing_values} and {@regroup} leave it a group.",
                 known=sorted(values[name]),
             )
-    terms = dataclasses.replace(terms, reference=tuple(named.items()))
-    alone = dataclasses.replace(terms, within=())
-    for own, each in ((terms, sums), *((alone, each) for each in by.values())):
+    settings = dataclasses.replace(settings, reference=tuple(named.items()))
+    alone = dataclasses.replace(settings, within=())
+    for own, each in ((settings, sums), *((alone, each) for each in by.values())):
         marked = own.marks_reference(each.groups, each.features)
         if marked is not None and not (marked & ~own.left_out(each.means["rate"].weights)).any():
             raise InputError(
@@ -43,7 +45,7 @@ def with_reference(terms: Terms, reference: Any, sums: Sums, by: Mapping[str, Su
                 "them, so no other can be compared with it. Choose a larger group.",
                 given=reference,
             )
-    return terms
+    return settings
 
 
 def _named(reference: Any, features: list[str], values: Mapping[str, Any]) -> dict[str, Any]:

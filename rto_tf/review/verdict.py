@@ -289,20 +289,20 @@ def check_limits(
         )
     given = {name: check_number(name, each) for name, each in limits.items() if each is not None}
     wrong, right = "max_accuracy_drop", "max_error_increase"
-    if options.scale.decides:
+    if options.outcome.decides:
         wrong, right = right, wrong
     for name, limit in given.items():
         if limit < 0:
             raise InputError(
                 "{name!a} must be 0 or more; got {limit:g}. Leave it out for no limit."
             )
-        if name in RATIO_LIMITS and not options.scale.decides:
+        if name in RATIO_LIMITS and not options.outcome.decides:
             raise InputError(
                 "{name!a} is a ratio between rates of decisions, and {@score_type:{kind}} makes "
                 "none. Leave it out, and use {@max_gap}.",
                 kind=options.score_type,
             )
-        if name in RATIO_LIMITS and options.scale.vector:
+        if name in RATIO_LIMITS and options.outcome.unordered:
             raise InputError(
                 "{name!a} needs a favourable answer, and classes have no order. Use {@max_gap}, or "
                 "measure the one class that is favourable."

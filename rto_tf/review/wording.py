@@ -12,7 +12,7 @@ _MOST_OUTCOMES = 12
 
 def attribute_of(found: Any) -> str:
     """Returns what a measurement's groups are by, such as "sex × race within degree"."""
-    within = found.terms.within
+    within = found.settings.within
     compared = tuple(name for name in found.group_features if name not in within)
     name = group_label(compared) if compared else "group"
     return f"{name} within {group_label(within)}" if within else name
@@ -20,7 +20,7 @@ def attribute_of(found: Any) -> str:
 
 def reference_of(found: Any) -> str | None:
     """Returns the name of the reference that the user chose for these groups, if there is one."""
-    parts = found.terms.reference_for(found.group_features)
+    parts = found.settings.reference_for(found.group_features)
     return group_label(tuple(parts.values())) if parts else None
 
 
@@ -31,10 +31,10 @@ def wrapped(lines: Iterable[str]) -> str:
 
 def described(found: Any) -> str:
     """Returns the figures and the tables, for each attribute and for the groups as given."""
-    lines = [f"Measurement of {found.terms.subject}"]
-    if found.terms.flags and found.cuts:
+    lines = [f"Measurement of {found.settings.subject}"]
+    if found.settings.flags and found.cuts:
         lines.append("Low tiers are favourable, so ratios compare the shares under each cutoff.")
-    elif found.terms.flags:
+    elif found.settings.flags:
         lines.append("The decision 1 is unfavourable, so ratios compare the shares that get 0.")
     if found.accuracy is not None:
         lines.append(f"{accuracy_title(found)}: {found.accuracy:.4f}")
@@ -89,7 +89,7 @@ def outcome_tables(found: Any, before: Any = None) -> Iterator[str]:
     yield "Each group's share of each outcome" + ", before and after" * bool(before) + ":"
     for start in range(0, len(shown), 3):
         outcomes = shown[start : start + 3]
-        titles = (group_label(found.terms.scale.title(c))[:20] for c in outcomes)
+        titles = (group_label(found.settings.outcome.title(c))[:20] for c in outcomes)
         rows = (shares(group, outcomes) for group in groups)
         yield from map(str.rstrip, table(["group", "rows", *titles, ""], rows, len(groups)))
         yield ""
@@ -101,14 +101,14 @@ def outcome_tables(found: Any, before: Any = None) -> Iterator[str]:
         own = getattr(found, kind)[c]
         gap = change(lambda side: getattr(side, kind)[c].gap)
         ratio = change(lambda side: getattr(side, kind)[c].ratio)
-        return [own.terms.part, gap, figure(own.gap_bound), ratio, figure(own.ratio_bound)]
+        return [own.settings.part, gap, figure(own.gap_bound), ratio, figure(own.ratio_bound)]
 
     yield from table(["", "gap", "at most", "ratio", "at least"], map(gaps, places), len(places))
 
 
 def _summary(found: Any) -> Iterator[str]:
     rows = "?" if found.rows is None else f"{found.rows:,}"
-    overall = f", overall {found.terms.rate_word} {figure(found.rate)}" * (not found.classes)
+    overall = f", overall {found.settings.rate_word} {figure(found.rate)}" * (not found.classes)
     yield f"By {attribute_of(found)}: {rows} rows{overall}"
     if reference := reference_of(found):
         yield f"Gaps and ratios are against {reference}"
@@ -123,7 +123,7 @@ def _summary(found: Any) -> Iterator[str]:
             yield f"{name.capitalize()}: {value:.4g}; {side} {about}{bound:.4g} {sure}"
     if len(found.groups) > 2 and not found.classes and (pair := found.clearest_pair):
         lower, higher = map(group_label, pair)
-        yield f"Clearest difference: {lower} has a lower {found.terms.rate_word} than {higher}"
+        yield f"Clearest difference: {lower} has a lower {found.settings.rate_word} than {higher}"
     for rate in (name for name in ERROR_RATES if name in found.comparisons):
         gap = getattr(found, f"{rate}_gap")
         shown = f"none, as {found.reasons[f'{rate}_gap']}" if gap is None else f"{gap:.4g}"
@@ -131,15 +131,15 @@ def _summary(found: Any) -> Iterator[str]:
     if found.missing_share:
         count = "" if found.missing_rows is None else f"{found.missing_rows:,} rows, "
         name = group_label(found.group_features or "group")
-        theirs = f", {found.terms.rate_word} {figure(found.missing_rate)}"
+        theirs = f", {found.settings.rate_word} {figure(found.missing_rate)}"
         theirs *= found.missing_rate is not None
         yield f"Unknown {name}: {count}{found.missing_share:.2%}{theirs}"
     if found.left_out:
-        yield f"* Left out of comparisons, as under {found.terms.min_share * 100:g}% of the rows"
+        yield f"* Left out of comparisons, as under {found.settings.min_share * 100:g}% of the rows"
 
 
 def _tables(found: Any) -> Iterator[str]:
-    groups, decides = sorted(found.groups, key=reading_order), found.terms.scale.decides
+    groups, decides = sorted(found.groups, key=reading_order), found.settings.outcome.decides
 
     def table_of(columns: dict[str, str | Callable[[Any], str]]) -> list[str]:
         def cells(group: Any) -> list[str]:
@@ -159,7 +159,7 @@ def _tables(found: Any) -> Iterator[str]:
         {
             "rows": lambda own: "?" if own.rows is None else f"{own.rows:,}",
             **({"yeses": lambda own: amount(own.yeses)} if decides else {}),
-            found.terms.rate_word: "rate",
+            found.settings.rate_word: "rate",
             "ratio": "ratio",
             **({} if decides or found.unlabelled_share == 1 else {"squared error": "error"}),
             "interval": lambda g: "{:.4g} to {:.4g}".format(*g.interval) if g.interval else "none",

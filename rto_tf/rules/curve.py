@@ -8,8 +8,8 @@ import numpy as np
 
 from rto_tf.base.messages import InputError
 from rto_tf.base.types import Floats, Ints
+from rto_tf.data.outcomes import Outcome
 from rto_tf.data.sample import Sample, members_of
-from rto_tf.data.scales import Scale
 from rto_tf.rules.rule import Parameters, Rule, check_names
 
 MOST_KNOTS = 1000
@@ -26,7 +26,7 @@ class Curve(Rule):
     Beyond its first and last knots a curve keeps their shift, so it goes on with slope 1.
     """
 
-    scale: Scale
+    outcome: Outcome
     knots: tuple[Knots, ...] = ()
 
     def predict(self, scores: Floats, codes: Ints) -> Floats:
@@ -34,14 +34,16 @@ class Curve(Rule):
         for (at, values), rows in zip(self.knots, members_of(codes, len(self.knots)), strict=True):
             own = scores[rows]
             h[rows] = own + np.interp(own, at, values - at)
-        return h.clip(self.scale.low, self.scale.high, out=h)
+        return h.clip(self.outcome.low, self.outcome.high, out=h)
 
     def take(self, groups: Ints) -> "Curve":
         knots = tuple(UNCHANGED if k < 0 else self.knots[k] for k in groups.tolist())
-        return Curve(self.scale, knots)
+        return Curve(self.outcome, knots)
 
     def followed_by(self, others: Sequence["Curve"]) -> "Curve":
-        return Curve(self.scale, tuple(knots for curve in (self, *others) for knots in curve.knots))
+        return Curve(
+            self.outcome, tuple(knots for curve in (self, *others) for knots in curve.knots)
+        )
 
     def parameters(self) -> Parameters:
         # Adding 0.0 turns -0.0 into 0.0, so that equal policies make equal files.
@@ -49,7 +51,7 @@ class Curve(Rule):
 
     def with_parameters(self, given: Parameters) -> "Curve":
         check_names(given, ["curves"])
-        return Curve(self.scale, tuple(map(_checked_knots, given["curves"])))
+        return Curve(self.outcome, tuple(map(_checked_knots, given["curves"])))
 
     def _arrays(self) -> dict[str, Floats]:
         # A curve repeats its last knot until it has MOST_KNOTS.
@@ -66,13 +68,15 @@ class Curve(Rule):
         # The score's own mean is exact, so only the shift can be off, and it is flat at the ends.
         first, last = (knot[sample.codes] for knot in self.bends())
         inner = [np.clip(scores, first, last) for scores in ends]
-        unclipped = Curve(dataclasses.replace(self.scale, low=-np.inf, high=np.inf), self.knots)
+        unclipped = Curve(dataclasses.replace(self.outcome, low=-np.inf, high=np.inf), self.knots)
         spans = np.maximum(
             inner[2] - inner[0],
             unclipped.predict(inner[2], sample.codes) - unclipped.predict(inner[0], sample.codes),
         )
         lowest, highest = (self.predict(scores, sample.codes) for scores in (ends[0], ends[2]))
-        is_cut = ((lowest == self.scale.low) | (highest == self.scale.high)) & (ends[0] < ends[2])
+        is_cut = ((lowest == self.outcome.low) | (highest == self.outcome.high)) & (
+            ends[0] < ends[2]
+        )
         is_cut &= np.isfinite(lowest + highest)
         return np.where(is_cut, np.maximum(spans, highest - lowest), spans)
 
@@ -90,7 +94,7 @@ class Curve(Rule):
 
     def in_words(self, group: int) -> str:
         at, values = self.knots[group]
-        kept = self.scale.range_in_words
+        kept = self.outcome.range_in_words
         if (at == values).all():
             return "score unchanged" + kept
         shown = np.unique(np.round(np.array([0.1, 0.5, 0.9]) * (len(at) - 1)).astype(int))

@@ -10,7 +10,7 @@ from siphashc import siphash
 from rto_tf.base.types import CHUNK, ArrayLike, Floats, Ints
 from rto_tf.data.columns import as_column
 from rto_tf.data.inputs import check_length
-from rto_tf.data.scales import Scale
+from rto_tf.data.outcomes import Outcome
 from rto_tf.data.values import text_of
 
 # A keyed draw is a multiple of 1 / STEPS: every such number is exact in float64.
@@ -25,9 +25,9 @@ def before_the_draw(h: Floats) -> tuple[Ints, Ints]:
     return h.astype(np.int64), np.flatnonzero((h > 0) & (h < 1))
 
 
-def decisions(h: Floats, keys: ArrayLike | None, seed: int, scale: Scale | None = None) -> Ints:
+def decisions(h: Floats, keys: ArrayLike | None, seed: int, outcome: Outcome | None = None) -> Ints:
     """Returns `u < h` as 0 or 1. Given the scale of tiers or classes, it returns the outcome."""
-    assert h.ndim == 1 or scale is not None
+    assert h.ndim == 1 or outcome is not None
     decided, ramp = before_the_draw(h)
     if keys is not None:
         column = as_column("keys", keys)
@@ -38,7 +38,7 @@ def decisions(h: Floats, keys: ArrayLike | None, seed: int, scale: Scale | None 
             _encode(column)
         keys = [column[row] for row in ramp.tolist()] if isinstance(column, list) else column[ramp]
     u = draws(len(ramp), keys, seed)
-    decided[ramp] = u < h[ramp] if scale is None else scale.pick(h[ramp], u)
+    decided[ramp] = u < h[ramp] if outcome is None else outcome.pick(h[ramp], u)
     return decided
 
 

@@ -13,8 +13,8 @@ import numpy as np
 
 from rto_tf.base.messages import InputError
 from rto_tf.base.types import CHUNK, Floats, Ints
+from rto_tf.data.outcomes import Outcome
 from rto_tf.data.sample import Sample
-from rto_tf.data.scales import Scale
 from rto_tf.rules.rule import Parameters, Rule, check_names, read_parameter
 
 # The slope of a step. Any score above the step then gets 1, and one on it still gets 0.
@@ -35,7 +35,7 @@ class Ramp(Rule):
         widths: Each group's own width, in place of γ, or None if all have γ.
     """
 
-    scale: Scale
+    outcome: Outcome
     gamma: float
     unknown: tuple[float, float] = (0.0, 1.0)
     thresholds: Floats = dataclasses.field(default_factory=lambda: np.zeros(0))
@@ -44,7 +44,7 @@ class Ramp(Rule):
     @property
     def offset(self) -> float:
         """f at x = 0."""
-        return self.scale.offset(self.gamma)
+        return self.outcome.offset(self.gamma)
 
     @property
     def all_widths(self) -> Floats:
@@ -60,19 +60,25 @@ class Ramp(Rule):
     @property
     def centred(self) -> float:
         """The threshold that centres the ramp on the cutoff. It is 0 but for margins."""
-        scale = self.scale
-        return self.offset - (self.gamma / 2 - scale.gain * scale.cutoff) if scale.decides else 0.0
+        outcome = self.outcome
+        return (
+            self.offset - (self.gamma / 2 - outcome.scale.gain * outcome.cutoff)
+            if outcome.decides
+            else 0.0
+        )
 
     @property
     def harmless(self) -> float:
         """The threshold nearest to the cutoff at which nobody loses the favourable answer."""
-        scale = self.scale
-        if not scale.decides:
+        outcome = self.outcome
+        if not outcome.decides:
             return 0.0
-        at_cutoff = scale.gain * scale.cutoff + self.offset
+        at_cutoff = outcome.scale.gain * outcome.cutoff + self.offset
         # The margin keeps rounding from putting a row at the cutoff onto the ramp.
         margin = 1e-14 * (1 + abs(self.offset))
-        return at_cutoff - self.gamma - margin if scale.favourable == "high" else at_cutoff + margin
+        return (
+            at_cutoff - self.gamma - margin if outcome.favourable == "high" else at_cutoff + margin
+        )
 
     def neutral(self, level_up: bool) -> float:
         """Returns the threshold of a group that has no reason to move."""
@@ -80,7 +86,7 @@ class Ramp(Rule):
 
     def f(self, x: Floats) -> Floats:
         """Returns f, the scale on which thresholds live."""
-        f = x * self.scale.gain
+        f = x * self.outcome.scale.gain
         f += self.offset
         return f
 
@@ -90,26 +96,32 @@ class Ramp(Rule):
 
         Then a yes is exactly a score above a number, which another system can copy.
         """
-        return self.scale.logistic and self.gamma > 0
+        return self.outcome.scale.logistic and self.gamma > 0
 
     def lines(self) -> tuple[Floats, Floats]:
         """Returns the x at which each group's h is 0, and its slope: h = (x - start) · slope."""
-        scale, widths = self.scale, self.all_widths
-        starts = (self.thresholds - self.offset) / scale.gain
-        steps = scale.cutoff + self.thresholds / scale.gain
-        slopes = np.divide(scale.gain, widths, out=np.full(len(widths), STEEPEST), where=widths > 0)
-        return np.where(widths > 0, starts, steps if self.gamma else scale.score_at(steps)), slopes
+        outcome, widths = self.outcome, self.all_widths
+        starts = (self.thresholds - self.offset) / outcome.scale.gain
+        steps = outcome.cutoff + self.thresholds / outcome.scale.gain
+        slopes = np.divide(
+            outcome.scale.gain, widths, out=np.full(len(widths), STEEPEST), where=widths > 0
+        )
+        return np.where(
+            widths > 0, starts, steps if self.gamma else outcome.scale.score_at(steps)
+        ), slopes
 
     def predict(self, scores: Floats, codes: Ints) -> Floats:
-        scale, h, (starts, slopes) = self.scale, np.empty(len(scores)), self.lines()
+        outcome, h, (starts, slopes) = self.outcome, np.empty(len(scores)), self.lines()
         for start in range(0, len(scores), CHUNK):
             rows = slice(start, start + CHUNK)
             # The codes are in range; in its default mode `take` would write through a buffer.
             part = starts.take(codes[rows], mode="clip", out=h[rows])
-            np.subtract(scale.x(scores[rows]) if self.logistic else scores[rows], part, out=part)
+            np.subtract(
+                outcome.scale.x(scores[rows]) if self.logistic else scores[rows], part, out=part
+            )
             with np.errstate(over="ignore"):
                 part *= slopes[0] if self.widths is None else slopes.take(codes[rows])
-            part.clip(scale.low, scale.high, out=part)
+            part.clip(outcome.low, outcome.high, out=part)
         return h
 
     def take(self, groups: Ints) -> "Ramp":
@@ -128,7 +140,7 @@ class Ramp(Rule):
 
     def with_parameters(self, given: Parameters) -> "Ramp":
         needed = ["thresholds"] if self.widths is None else ["thresholds", "widths"]
-        check_names(given, needed, ["widths"] * (self.scale.decides and self.gamma > 0))
+        check_names(given, needed, ["widths"] * (self.outcome.decides and self.gamma > 0))
         thresholds = read_parameter("thresholds", given["thresholds"])
         if "widths" not in given:
             return self.at(thresholds)
@@ -138,10 +150,10 @@ class Ramp(Rule):
 
     def unknown_parameters(self) -> dict[str, Any] | None:
         threshold, width = self.unknown
-        return {"threshold": threshold + 0.0, "width": width} if self.scale.decides else None
+        return {"threshold": threshold + 0.0, "width": width} if self.outcome.decides else None
 
     def with_unknown(self, given: Any) -> Rule:
-        if not self.scale.decides:
+        if not self.outcome.decides:
             return super().with_unknown(given)
         if isinstance(given, Mapping) and given.keys() == {"threshold", "width"}:
             threshold, width = read_parameter("unknown_rule", [given["threshold"], given["width"]])
@@ -188,25 +200,35 @@ class Ramp(Rule):
         return float(self.lines()[1].max(initial=0))
 
     def bends(self) -> tuple[Floats, Floats]:
-        scale, starts = self.scale, self.lines()[0]
-        start, end = (starts + self.all_widths * h / scale.gain for h in (scale.low, scale.high))
-        return (scale.score_at(start), scale.score_at(end)) if self.logistic else (start, end)
+        outcome, starts = self.outcome, self.lines()[0]
+        start, end = (
+            starts + self.all_widths * h / outcome.scale.gain for h in (outcome.low, outcome.high)
+        )
+        return (
+            (outcome.scale.score_at(start), outcome.scale.score_at(end))
+            if self.logistic
+            else (start, end)
+        )
 
     def columns(self) -> Parameters:
         own = {name[:-1]: values for name, values in self.parameters().items()}
         start, end = (ends.tolist() for ends in self.bends())
-        return {**own, "ramp_start": start, "ramp_end": end} if self.scale.decides else own
+        return {**own, "ramp_start": start, "ramp_end": end} if self.outcome.decides else own
 
     def figures(self, group: int) -> dict[str, str]:
-        if not self.scale.ranged:
+        if not self.outcome.scale.ranged:
             return {"threshold": f"{self.thresholds[group]:+.6g}"}
         # In points, a threshold on the scale of f would mean nothing to a reader.
         return {"cutoff": f"{np.mean(self._of(group).bends()):.6g}"}
 
     def in_words(self, group: int) -> str:
-        if not self.scale.decides:
+        if not self.outcome.decides:
             return self._shift_in_words(float(self.thresholds[group]))
-        ramp, (low, high), (no, yes) = self._of(group), self.scale.domain, self.scale.answers
+        ramp, (low, high), (no, yes) = (
+            self._of(group),
+            self.outcome.scale.domain,
+            self.outcome.answers,
+        )
         start, end = (float(ends[0]) for ends in ramp.bends())
         if start == end and low <= start < high and math.isfinite(start):
             return f"{yes} above {start:.9g}, otherwise {no}"
@@ -220,7 +242,7 @@ class Ramp(Rule):
                 f"{yes} with a chance of {least:.1%} at the lowest score, {most:.1%} at the highest"
             )
         # Enough digits to tell the ends of a narrow ramp apart.
-        fewest = 1 if self.scale.ranged else 4
+        fewest = 1 if self.outcome.scale.ranged else 4
         digits = next((d for d in range(fewest, 16) if end - start > 10.0 ** (1 - d)), 16)
         below = f"always {no} below {start:.{digits}f}" if start > low else _never(no)
         above = f"always {yes} above {end:.{digits}f}" if end < high else _never(yes)
@@ -228,15 +250,15 @@ class Ramp(Rule):
 
     @property
     def caption(self) -> str:
-        if self.scale.decides:
-            no, yes = self.scale.answers
+        if self.outcome.decides:
+            no, yes = self.outcome.answers
             if not self.all_widths.any():
                 return f"Above a group's cutoff the decision is {yes}, and otherwise it is {no}."
             return (
                 f"Below a group's ramp the decision is always {no}, and above it always {yes}. On "
                 "the ramp it is drawn at random, with a chance that rises with the score."
             )
-        limits = ", up to the limits of the output range" if self.scale.range_in_words else ""
+        limits = ", up to the limits of the output range" if self.outcome.range_in_words else ""
         return (
             f"Every prediction in a group moves by the same amount{limits}. That brings the means "
             "together, not the whole distributions."
@@ -253,7 +275,7 @@ class Ramp(Rule):
 
     def _shift_in_words(self, threshold: float) -> str:
         shift = f"score {'-' if threshold > 0 else '+'} {abs(threshold):.6g}"
-        return (shift if threshold else "score unchanged") + self.scale.range_in_words
+        return (shift if threshold else "score unchanged") + self.outcome.range_in_words
 
 
 def _never(answer: str) -> str:

@@ -9,8 +9,8 @@ import numpy as np
 from rto_tf.base.checks import check_number
 from rto_tf.base.messages import InputError
 from rto_tf.base.types import Floats, Ints
+from rto_tf.data.outcomes import Outcome
 from rto_tf.data.sample import Sample
-from rto_tf.data.scales import Scale
 
 # For each parameter, such as "thresholds", a plain value per group.
 Parameters: TypeAlias = Mapping[str, Sequence[Any]]
@@ -24,7 +24,7 @@ class Rule(ABC):
     methods fill it. For tiers and classes, h is a row with the chance of each outcome.
     """
 
-    scale: Scale
+    outcome: Outcome
 
     @abstractmethod
     def predict(self, scores: Floats, codes: Ints) -> Floats:

@@ -3,22 +3,22 @@
 import numpy as np
 
 from rto_tf.base.types import Floats
+from rto_tf.data.outcomes import Outcome
 from rto_tf.data.sample import Sample
-from rto_tf.data.scales import Scale
 from rto_tf.rules.rule import Rule
 from rto_tf.rules.simplex import chunks
 
 
-def base_shares(sample: Sample, scale: Scale) -> Floats:
+def base_shares(sample: Sample, outcome: Outcome) -> Floats:
     """Returns the base model's shares, with a row for each group and a column for each outcome."""
-    cells = sample.codes * np.int64(scale.count) + sample.base(scale).astype(np.int64)
-    sums = np.bincount(cells, sample.weights, len(sample.groups) * scale.count)
-    return sums.reshape(-1, scale.count) / sample.totals[:, None]
+    cells = sample.codes * np.int64(outcome.count) + sample.base(outcome).astype(np.int64)
+    sums = np.bincount(cells, sample.weights, len(sample.groups) * outcome.count)
+    return sums.reshape(-1, outcome.count) / sample.totals[:, None]
 
 
 def shares_under(rule: Rule, sample: Sample) -> tuple[Floats, float]:
     """Returns the shares under a rule, and the share of all the weight that it leaves to chance."""
-    count = rule.scale.count
+    count = rule.outcome.count
     sums, drawn = np.zeros(len(sample.groups) * count), 0.0
     for rows in chunks(len(sample.scores), count, len(sample.groups)):
         codes = sample.codes[rows]

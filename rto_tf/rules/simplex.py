@@ -12,9 +12,8 @@ import numpy as np
 from rto_tf.base.messages import InputError, listing
 from rto_tf.base.types import CHUNK, Floats, Ints
 from rto_tf.data.inputs import score_columns
-from rto_tf.data.outcomes import numbered
+from rto_tf.data.outcomes import Outcome, numbered
 from rto_tf.data.sample import Sample
-from rto_tf.data.scales import Scale
 from rto_tf.rules.rule import (
     Parameters,
     Rule,
@@ -34,7 +33,7 @@ class Simplex(Rule):
         widths: γ, or 0 for a group that gets the base model's answer, as an unknown one does.
     """
 
-    scale: Scale
+    outcome: Outcome
     gamma: float
     thresholds: Floats
     widths: Floats
@@ -42,18 +41,20 @@ class Simplex(Rule):
     def at(self, thresholds: Floats, widths: Floats | None = None) -> "Simplex":
         """Returns the same rule for groups with these thresholds."""
         widths = np.full(len(thresholds), self.gamma) if widths is None else widths
-        names = self.scale.names or numbered(thresholds.shape[1])
-        return Simplex(dataclasses.replace(self.scale, names=names), self.gamma, thresholds, widths)
+        names = self.outcome.names or numbered(thresholds.shape[1])
+        return Simplex(
+            dataclasses.replace(self.outcome, names=names), self.gamma, thresholds, widths
+        )
 
     def predict(self, scores: Floats, codes: Ints) -> Floats:
-        h = chances(self.scale.x(scores), codes, self.thresholds, self.gamma)
+        h = chances(self.outcome.scale.x(scores), codes, self.thresholds, self.gamma)
         if not self.widths.all():
             rows = np.flatnonzero(self.widths[codes] == 0)
-            h[rows] = self.scale.certain(self.scale.base(scores[rows]))
+            h[rows] = self.outcome.certain(self.outcome.base(scores[rows]))
         return h
 
     def take(self, groups: Ints) -> "Simplex":
-        thresholds = np.vstack([self.thresholds, np.zeros(self.scale.count)])
+        thresholds = np.vstack([self.thresholds, np.zeros(self.outcome.count)])
         return self.at(thresholds[groups], np.append(self.widths, 0.0)[groups])
 
     def followed_by(self, others: Sequence["Simplex"]) -> "Simplex":
@@ -67,8 +68,8 @@ class Simplex(Rule):
     def with_parameters(self, given: Parameters) -> "Simplex":
         check_names(given, ["thresholds"], ["widths"])
         lists = given["thresholds"]
-        count = self.scale.count or max(np.size(lists[0]), 2)
-        score_columns((None, count), self.scale)
+        count = self.outcome.count or max(np.size(lists[0]), 2)
+        score_columns((None, count), self.outcome)
         widths = read_parameter("widths", given["widths"]) if "widths" in given else None
         rule = self.at(read_lists("thresholds", lists, count), widths)
         if rule.thresholds[rule.widths == 0].any() or {*rule.widths} - {0, self.gamma}:
@@ -95,13 +96,13 @@ class Simplex(Rule):
 
     @property
     def steepness(self) -> float:
-        return self.scale.count / self.gamma
+        return self.outcome.count / self.gamma
 
     def figures(self, group: int) -> dict[str, str]:
         return {}
 
     def columns(self) -> Parameters:
-        pairs = zip(self.scale.names, (self.thresholds.T + 0.0).tolist(), strict=True)
+        pairs = zip(self.outcome.names, (self.thresholds.T + 0.0).tolist(), strict=True)
         return {f"threshold_{name}": values for name, values in pairs}
 
     def in_words(self, group: int) -> str:
@@ -109,10 +110,10 @@ class Simplex(Rule):
             return "the likeliest class"
         bonuses = -self.thresholds[group]
         largest = [c for c in np.argsort(-abs(bonuses), kind="stable").tolist() if bonuses[c]]
-        added = listing(largest, lambda c: f"{bonuses[c]:+.4g} for {self.scale.title(c)}")
+        added = listing(largest, lambda c: f"{bonuses[c]:+.4g} for {self.outcome.title(c)}")
         return (
             f"the likeliest class{f' after {added}' if largest else ''}; "
-            f"by chance among those within {self.gamma / self.scale.count:.3g} of it"
+            f"by chance among those within {self.gamma / self.outcome.count:.3g} of it"
         )
 
     @property

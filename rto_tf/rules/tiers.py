@@ -12,21 +12,21 @@ import numpy as np
 
 from rto_tf.base.messages import InputError
 from rto_tf.base.types import Bools, Floats, Ints
+from rto_tf.data.outcomes import Outcome
 from rto_tf.data.sample import Sample
-from rto_tf.data.scales import Scale
 from rto_tf.rules.ramp import Ramp
 from rto_tf.rules.rule import Parameters, Rule, as_lists, check_names, read_lists
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Tiers(Rule):
+class TierRamps(Rule):
     """A ramp for each of `scale.cutoffs`. An unknown group gets a plain step at each."""
 
-    scale: Scale
+    outcome: Outcome
     ramps: tuple[Ramp, ...]
 
-    def _with(self, ramps: Sequence[Ramp]) -> "Tiers":
-        return Tiers(self.scale, tuple(ramps))
+    def _with(self, ramps: Sequence[Ramp]) -> "TierRamps":
+        return TierRamps(self.outcome, tuple(ramps))
 
     @property
     def thresholds(self) -> Floats:
@@ -44,7 +44,7 @@ class Tiers(Rule):
         starts = self.thresholds + self._cutoffs - (widths > 0) * self.ramps[0].gamma / 2
         return np.minimum(np.diff(starts), np.diff(starts + widths)) < -self._rounding
 
-    def sorted(self) -> "Tiers":
+    def sorted(self) -> "TierRamps":
         """Returns the rule in which a group's neighbouring ramps of one width are in order.
 
         That sorts the group's rates too. If the groups were within a limit at every cutoff, they
@@ -63,14 +63,14 @@ class Tiers(Rule):
     @property
     def _cutoffs(self) -> Floats:
         """The cutoffs on the scale of f."""
-        return self.scale.gain * np.array(self.scale.cutoffs)
+        return self.outcome.scale.gain * np.array(self.outcome.cutoffs)
 
     @property
     def _rounding(self) -> float:
         return 1e-14 * (1 + float(abs(self._cutoffs).max()))
 
     def predict(self, scores: Floats, codes: Ints) -> Floats:
-        h, passed = np.empty((len(scores), self.scale.count)), np.ones(len(scores))
+        h, passed = np.empty((len(scores), self.outcome.count)), np.ones(len(scores))
         for tier, ramp in enumerate(self.ramps):
             # The ramps are in order, but for rounding.
             passing = np.minimum(ramp.predict(scores, codes), passed)
@@ -78,10 +78,10 @@ class Tiers(Rule):
         h[:, -1] = passed
         return h
 
-    def take(self, groups: Ints) -> "Tiers":
+    def take(self, groups: Ints) -> "TierRamps":
         return self._with([ramp.take(groups) for ramp in self.ramps])
 
-    def followed_by(self, others: Sequence["Tiers"]) -> "Tiers":
+    def followed_by(self, others: Sequence["TierRamps"]) -> "TierRamps":
         each = zip(self.ramps, *(other.ramps for other in others), strict=True)
         return self._with([first.followed_by(rest) for first, *rest in each])
 
@@ -90,7 +90,7 @@ class Tiers(Rule):
         widths = {} if is_plain else {"widths": as_lists(self.widths)}
         return {"thresholds": as_lists(self.thresholds), **widths}
 
-    def with_parameters(self, given: Parameters) -> "Tiers":
+    def with_parameters(self, given: Parameters) -> "TierRamps":
         check_names(given, ["thresholds"], ["widths"])
         rows = {name: read_lists(name, given[name], len(self.ramps)).T.tolist() for name in given}
         each = enumerate(self.ramps)
@@ -99,11 +99,11 @@ class Tiers(Rule):
     def _arrays(self) -> dict[str, Floats]:
         return {"thresholds": self.thresholds.T, "widths": self.widths.T}
 
-    def with_arrays(self, arrays: Mapping[str, Floats]) -> "Tiers":
+    def with_arrays(self, arrays: Mapping[str, Floats]) -> "TierRamps":
         each, names = enumerate(self.ramps), ("thresholds", "widths")
         return self._checked([r.with_arrays({n: arrays[n][j] for n in names}) for j, r in each])
 
-    def _checked(self, ramps: Sequence[Ramp]) -> "Tiers":
+    def _checked(self, ramps: Sequence[Ramp]) -> "TierRamps":
         rule = self._with(ramps)
         if (crossed := rule.crossings().any(axis=1)).any():
             raise InputError(
@@ -133,17 +133,17 @@ class Tiers(Rule):
 
     def columns(self) -> Parameters:
         # A ramp goes by the name of the tier that it leads into.
-        each = zip(self.scale.names[1:], self.ramps, strict=True)
+        each = zip(self.outcome.names[1:], self.ramps, strict=True)
         return {f"{n}_{tier}": v for tier, ramp in each for n, v in ramp.columns().items()}
 
     def in_words(self, group: int) -> str:
         starts, ends = (each[0].tolist() for each in self.take(np.array([group])).bends())
-        (low, high), parts = self.scale.domain, []
+        (low, high), parts = self.outcome.scale.domain, []
         digits = 6 if self.widths[group].all() else 9
         for tier, (above, up_to) in enumerate(
             zip([-math.inf, *ends], [*starts, math.inf], strict=True)
         ):
-            name = self.scale.title(tier)
+            name = self.outcome.title(tier)
             if above >= min(up_to, high) or up_to < low:
                 parts.append(f"never certainly {name}" if starts != ends else f"never {name}")
                 continue

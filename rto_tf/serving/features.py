@@ -159,7 +159,7 @@ def read_feature_dtypes(groups: Sequence[str], options: Options, key: Any, dtype
                 "{@key_feature} must name one feature that tells people apart, such as a customer "
                 "id, and not a group feature; got {key!r}."
             )
-        if not options.scale.decides:
+        if not options.outcome.decides:
             raise InputError(
                 "{@key_feature} does not apply to {@score_type:{kind}}, which draws no "
                 "decisions; got {key!r}. Leave {@key_feature} out.",

@@ -11,7 +11,7 @@ import tensorflow as tf
 from rto_tf.base.messages import InputError, Message, listing
 from rto_tf.base.types import Floats
 from rto_tf.data.inputs import score_columns
-from rto_tf.data.scales import Scale
+from rto_tf.data.outcomes import Outcome
 from rto_tf.policy.attachments import check_column_applies, check_column_of
 from rto_tf.serving.probes import row_count, run_source, synthetic_requests
 from rto_tf.serving.session import Tensors, dense_specs
@@ -27,9 +27,9 @@ class Score:
     row_shape: tuple[int, ...]
     column: int | None = None
 
-    def is_no_and_yes(self, scale: Scale) -> bool:
+    def is_no_and_yes(self, outcome: Outcome) -> bool:
         """Says whether one score takes two columns, those of a no and a yes."""
-        return self.row_shape == (2,) and self.column is None and not scale.vector
+        return self.row_shape == (2,) and self.column is None and not outcome.scale.has_columns
 
     def own_columns(self, values: np.ndarray) -> Floats:
         """Returns a row for each row of the output, of the columns that make up the score."""
@@ -41,12 +41,12 @@ class Score:
         rows = values.reshape(-1, math.prod(self.row_shape))
         return rows[:, :0] if self.column is None else np.delete(rows, self.column, axis=1)
 
-    def read(self, values: np.ndarray, scale: Scale) -> Floats:
+    def read(self, values: np.ndarray, outcome: Outcome) -> Floats:
         """Returns the score, or the classes' scores, of each row of the output, valid or not."""
         rows = self.own_columns(values)
-        if scale.vector:
+        if outcome.scale.has_columns:
             return rows
-        return scale.of_two_columns(rows) if self.is_no_and_yes(scale) else rows[:, 0]
+        return outcome.scale.of_two_columns(rows) if self.is_no_and_yes(outcome) else rows[:, 0]
 
 
 def read_score_outputs(score_output: Any, names: list[str]) -> dict[str, str | None]:
@@ -67,8 +67,8 @@ def find_score(
     source: Source, signature: Signature, named: str | None, column: int | None, real: list[Tensors]
 ) -> Score:
     """Returns the output that is named, or else the only one that could be a score."""
-    specs, scale = dense_specs(signature.definition.outputs), signature.policy.options.scale
-    check_column_applies(column, scale)
+    specs, outcome = dense_specs(signature.definition.outputs), signature.policy.options.outcome
+    check_column_applies(column, outcome)
     shapes = {
         name: spec.shape
         for name, spec in specs.items()
@@ -82,7 +82,7 @@ def find_score(
     candidates = [
         name
         for name, shape in shapes.items()
-        if _holds_scores(shape, column, scale) and shape[0] in batch_sizes
+        if _holds_scores(shape, column, outcome) and shape[0] in batch_sizes
     ]
     if len(candidates) == 1:
         return Score(candidates[0], tuple(shapes[candidates[0]][1:]), column)
@@ -98,7 +98,7 @@ def find_score(
             candidates=listing(candidates, described, most=30),
         )
     if len(shapes) == 1 and (shape := next(iter(shapes.values()))).rank and column is not None:
-        check_column_of(tuple(shape), column, scale)
+        check_column_of(tuple(shape), column, outcome)
     if named is None:
         problem = Message("has no output that could be the score")
     elif named in specs:
@@ -109,9 +109,9 @@ def find_score(
         "A score is a float of shape (n,) or (n, 1), or (n, 2) for two classes. Name such an "
         "output, or pick one column of a wider one with {@score_column}."
     )
-    if scale.vector:
+    if outcome.scale.has_columns:
         template = "The policy has {count} classes, so it needs floats of shape (n, {count})."
-        needed = Message(template, count=scale.count)
+        needed = Message(template, count=outcome.count)
     raise InputError(
         "Signature {signature!r} {problem}; it has {outputs}. {needed}",
         signature=signature.name,
@@ -121,11 +121,11 @@ def find_score(
     )
 
 
-def _holds_scores(shape: tf.TensorShape, column: int | None, scale: Scale) -> bool:
+def _holds_scores(shape: tf.TensorShape, column: int | None, outcome: Outcome) -> bool:
     if column is not None:
         return shape.rank in (1, 2) and column < ([*shape[1:], 1][0] or 0)
     try:
-        return shape.rank is not None and score_columns(tuple(shape), scale) > 0
+        return shape.rank is not None and score_columns(tuple(shape), outcome) > 0
     except ValueError:
         return False
 

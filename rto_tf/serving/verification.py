@@ -119,7 +119,7 @@ def _check_rows(
     signature: Signature, served: ServedPolicy, inputs: Tensors, score: np.ndarray, after: Tensors
 ) -> int:
     """Holds the copy's outputs to the policy, and returns how many rows had a usable score."""
-    scores = served.score.read(score, served.scale)
+    scores = served.score.read(score, served.outcome)
     groups = [feature.read(inputs) for feature in signature.groups]
     if len(scores) != len(groups[0]):
         fault = "it gives {scores:,} scores for {rows:,} rows"
@@ -134,16 +134,16 @@ def _check_rows(
 
 def _check_score_type(signature: Signature, served: ServedPolicy, outputs: list[Any]) -> None:
     """Points out an output that is not the kind of score that the policy was fitted on."""
-    score, scale = served.score, served.scale
+    score, outcome = served.score, served.outcome
     rows = np.concatenate([np.reshape(each, (-1, *score.row_shape)) for each in outputs])
     subject = Message(
         "the output {output!r} of signature {signature!r}",
         output=score.output,
         signature=signature.name,
     )
-    scores = score.read(rows, scale)
+    scores = score.read(rows, outcome)
     try:
-        read_scores(scores[in_every_column(np.isfinite(scores))], scale)
+        read_scores(scores[in_every_column(np.isfinite(scores))], outcome)
     except InputError as complaint:
         warn(
             "On trial requests, {subject} did not suit the policy, and such rows are served as "
@@ -152,7 +152,7 @@ def _check_score_type(signature: Signature, served: ServedPolicy, outputs: list[
             complaint=complaint,
         )
         return
-    if score.is_no_and_yes(scale) and scale.are_two_scores(rows.astype(np.float64)):
+    if score.is_no_and_yes(outcome) and outcome.scale.are_two_scores(rows.astype(np.float64)):
         raise InputError(
             "The rows of {subject} do not sum to 1, so its columns are two separate scores and "
             "not those of a no and a yes. Pass the one that you mean as {@score_column}.",

@@ -9,7 +9,8 @@ import tensorflow as tf
 
 from rto_tf.base.messages import InputError
 from rto_tf.base.types import Bools, Floats, Ints
-from rto_tf.data.scales import ROUNDING, SUM_SLACK, Scale
+from rto_tf.data.outcomes import Outcome
+from rto_tf.data.scales import ROUNDING, SUM_SLACK
 from rto_tf.graph.groups import SEPARATOR, shape_of, text_of
 from rto_tf.graph.policy import Answers, GraphPolicy
 from rto_tf.policy.policy import Policy
@@ -36,29 +37,29 @@ class ServedPolicy:
     prefix: str = DEFAULT_PREFIX
 
     @property
-    def scale(self) -> Scale:
+    def outcome(self) -> Outcome:
         """What the score means."""
-        return self.policy.options.scale
+        return self.policy.options.outcome
 
     def decision_values(self, dtype: np.dtype) -> np.ndarray:
         """Returns the columns that replace a row's score for each decision, from -1 (a bad row).
 
         They are scores that the base model's own cutoffs, or its argmax, turn into that decision.
         """
-        scale, (no, yes) = self.scale, self.scale.no_and_yes
-        cutoffs = np.array([cut.cutoff_score for cut in scale.cuts])
+        outcome, (no, yes) = self.outcome, self.outcome.scale.no_and_yes
+        cutoffs = np.array([cut.cutoff_score for cut in outcome.cuts])
         between = (cutoffs[:-1] + cutoffs[1:]) / 2
-        if scale.vector:
-            rows = np.where(np.eye(scale.count), yes, no)
-        elif self.score.is_no_and_yes(scale):
+        if outcome.scale.has_columns:
+            rows = np.where(np.eye(outcome.count), yes, no)
+        elif self.score.is_no_and_yes(outcome):
             # The logit of two columns is their difference.
-            second = np.array([no, *(between / 2 if scale.logistic else between), yes])
+            second = np.array([no, *(between / 2 if outcome.scale.logistic else between), yes])
             rows = np.column_stack([no + yes - second, second])
         else:
             rows = np.array([no, *between, yes])[:, None]
         rows = rows.astype(dtype)
         read = dataclasses.replace(self.score, row_shape=rows.shape[1:], column=None).read
-        if (scale.base(read(rows, scale)) != np.arange(len(rows))).any():
+        if (outcome.base(read(rows, outcome)) != np.arange(len(rows))).any():
             raise InputError(
                 "The output {output!r} is {dtype}, which is too coarse to hold a score for each "
                 "outcome. Pass {@mode:add}.",
@@ -75,14 +76,16 @@ class ServedPolicy:
         `groups` has a column for each feature. There and in `keys`, None is no value.
         """
         positions, served = group_positions(self.policy, groups), outputs[self.score.output]
-        size = np.where(np.isfinite(scores), abs(scores), 0) + (0.01 if self.scale.bounded else 1)
+        size = np.where(np.isfinite(scores), abs(scores), 0) + (
+            0.01 if self.outcome.scale.bounded else 1
+        )
         noise = rerun_tolerance(served.dtype) * size
         if self.mode == "replace":
             rows, shifts = self.score.own_columns(served), (-noise, noise)
-            decisions = self._decisions_in(rows, served.dtype) if self.scale.decides else None
-            if decisions is not None and self.scale.vector:
+            decisions = self._decisions_in(rows, served.dtype) if self.outcome.decides else None
+            if decisions is not None and self.outcome.scale.has_columns:
                 # Against the classes after the one that was served, or against those before it.
-                side = np.arange(self.scale.count) - decisions[:, None]
+                side = np.arange(self.outcome.count) - decisions[:, None]
                 shifts = np.where(side > 0, -noise, noise), np.where(side < 0, -noise, noise)
             least, most = (self._predict(scores, positions, shift) for shift in shifts)
             if decisions is not None:
@@ -90,7 +93,7 @@ class ServedPolicy:
             slack = rerun_tolerance(served.dtype) * abs(most)
             return {self.score.output: _outside(rows, least - slack, most + slack)}
 
-        names, own = output_names(self.prefix), self.score.read(served, self.scale)
+        names, own = output_names(self.prefix), self.score.read(served, self.outcome)
         h = self._predict(own, positions)
         slack = TOLERANCE + 1e-12 * abs(h)
         wrong = {
@@ -98,16 +101,16 @@ class ServedPolicy:
             names.prediction: _outside(outputs[names.prediction], h - slack, h + slack),
             names.known_group: outputs[names.known_group].ravel() != (positions >= 0),
         }
-        if self.scale.decides:
+        if self.outcome.decides:
             decisions = outputs[names.decision].ravel()
             wrong[names.decision] = self._wrong_decisions(decisions, h, h, keys)
         return wrong
 
     def is_valid(self, scores: Floats) -> Bools:
         """Says for each row whether the policy takes its score. The graph answers NaN if not."""
-        low, high = self.scale.accepted
+        low, high = self.outcome.scale.accepted
         valid = in_every_column((scores >= low) & (scores <= high))
-        if self.scale.vector and not self.scale.logistic:
+        if self.outcome.scale.has_columns and not self.outcome.scale.logistic:
             with np.errstate(invalid="ignore"):
                 valid &= abs(scores.sum(axis=1) - 1) <= SUM_SLACK
         return valid
@@ -133,7 +136,7 @@ class ServedPolicy:
         # A row with no key may have had any draw in [0, 1).
         ends = np.nan_to_num(u - ROUNDING, nan=0), np.nan_to_num(u + ROUNDING, nan=1)
         lowest, highest = (
-            extreme(*(self.scale.pick(h, end.clip(0, np.nextafter(1, 0))) for end in ends))
+            extreme(*(self.outcome.pick(h, end.clip(0, np.nextafter(1, 0))) for end in ends))
             for extreme, h in ((np.minimum, least), (np.maximum, most))
         )
         is_valid = in_every_column(~np.isnan(least))
@@ -189,7 +192,7 @@ def in_every_column(holds: Bools) -> Bools:
 
 
 def _replacement(output: tf.Tensor, answers: Answers, served: ServedPolicy) -> tf.Tensor:
-    if not served.scale.decides:
+    if not served.outcome.decides:
         values = tf.cast(answers.prediction, output.dtype)
     else:
         table = served.decision_values(np.dtype(output.dtype.as_numpy_dtype))

@@ -12,8 +12,8 @@ from sklearn.utils.validation import check_consistent_length, column_or_1d
 from rto_tf.base.messages import InputError
 from rto_tf.base.types import Floats
 from rto_tf.data.inputs import read_numbers
-from rto_tf.data.outcomes import check_order
-from rto_tf.data.scales import Favourable, ScoreType, scale_for
+from rto_tf.data.outcomes import Favourable, check_order, outcome_for
+from rto_tf.data.scales import ScoreType
 from rto_tf.fitting import fit
 from rto_tf.policy.options import Note, Options, UnknownGroup
 from rto_tf.policy.policy import Policy
@@ -117,7 +117,7 @@ class RTOClassifier(ClassifierMixin, Adjusted):
         """Returns the chance that `predict` gives each class. It is not that of the true class."""
         scores, groups = self._scores(X), self._groups(X, sensitive_features)
         h = self.policy_.predict(scores, groups)
-        if self.policy_.options.scale.several:
+        if self.policy_.options.outcome.several:
             return h
         return np.column_stack([1 - h, h] if self._positive else [h, 1 - h])
 
@@ -132,7 +132,7 @@ class RTOClassifier(ClassifierMixin, Adjusted):
         chances = self.predict_proba(X, sensitive_features=sensitive_features)
         check_consistent_length(chances, y, sample_weight)
         if self.policy_.cuts:
-            yes = self.policy_.options.scale.compared(chances).mean(axis=1)
+            yes = self.policy_.options.outcome.compared(chances).mean(axis=1)
             chances = np.column_stack([1 - yes, yes] if self._positive else [yes, 1 - yes])
         right = chances * (column_or_1d(y).astype(object)[:, None] == self._labels)
         return float(np.average(right.sum(axis=1), weights=sample_weight))
@@ -212,7 +212,7 @@ class RTOClassifier(ClassifierMixin, Adjusted):
         positive = names.index(yes)
         scores = classifiers.scores_of(model, X, score_type, positive)
         if given["cutoff"] is None:
-            chances = scale_for(score_type).x(scores)
+            chances = outcome_for(score_type).scale.x(scores)
             given["cutoff"] = classifiers.cutoff_of(model, X, chances, yes, names[1 - positive])
         policy = fit(scores, score_type=score_type, labels=y == yes, **given)
         self._classes, self._positive = classes, positive

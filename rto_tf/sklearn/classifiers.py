@@ -10,7 +10,8 @@ from sklearn.pipeline import Pipeline
 from rto_tf.base.messages import InputError
 from rto_tf.base.types import Floats
 from rto_tf.data.inputs import read_numbers, read_scores
-from rto_tf.data.scales import ROUNDING, ScoreType, scale_for
+from rto_tf.data.outcomes import outcome_for
+from rto_tf.data.scales import ROUNDING, ScoreType
 
 
 def classes_of(model: Any, y: np.ndarray) -> np.ndarray:
@@ -43,12 +44,12 @@ def score_type_of(model: Any) -> ScoreType:
 
 def scores_of(model: Any, X: Any, score_type: ScoreType, positive: int) -> Floats:
     """Returns each row's score for the class at the index `positive`, or for all classes."""
-    is_logit = scale_for(score_type).logistic
+    is_logit = outcome_for(score_type).scale.logistic
     method = "decision_function" if is_logit else "predict_proba"
     given = read_numbers(
         "scores", getattr(model, method if hasattr(model, method) else "predict")(X)
     )
-    scores = read_scores(given, scale_for(score_type))
+    scores = read_scores(given, outcome_for(score_type))
     # One score from a model that names no classes is that of the positive one.
     if positive == 1 or (given.size == scores.size and not hasattr(model, "classes_")):
         return scores

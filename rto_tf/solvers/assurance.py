@@ -48,7 +48,7 @@ class Assurance:
     def margins(self, rules: Sequence[Rule], points: Sample, epsilon: float) -> dict[str, Floats]:
         """Returns `Goal.margins` that suit each of these trial rules."""
         outcomes = [rule.predict(points.scores, points.codes) for rule in rules]
-        if not self._goal.ramp.scale.vector:
+        if not self._goal.ramp.outcome.scale.has_columns:
             return self._margins_for(outcomes, points, epsilon)
         by_class = zip(*(h.T for h in outcomes), strict=True)
         each = [self._margins_for(own, points, epsilon)["rate"] for own in by_class]
@@ -68,13 +68,13 @@ class Assurance:
             margins = _margins(self._z**2 * variances, ratio, room)
             if not (margins.sum(axis=0) <= room * (1 + 1e-9)).all():
                 raise self._too_few_rows(rate, groups, spreads[rate][groups], room)
-            is_low = self._goal.ramp.scale.favourable == "low"
+            is_low = self._goal.ramp.outcome.favourable == "low"
             found[rate][:, groups] = margins[::-1] if is_low else margins
         return found
 
     def check(self, rule: Rule, points: Sample, goal: Goal, epsilon: float) -> None:
         """Refuses a rule that is not inside its margins, as where they reach past a rate of 0."""
-        if goal.ramp.scale.vector:
+        if goal.ramp.outcome.scale.has_columns:
             # Equal shares are inside any margins, so the solver for classes always meets them.
             return
         h = rule.predict(points.scores, points.codes)
@@ -93,7 +93,7 @@ class Assurance:
     def _spreads(self, rate: RateName, rates: Floats, h: Floats, points: Sample) -> Floats:
         """Returns the variance of one row's outcome in each group."""
         sizes = self._sizes[rate]
-        if self._goal.ramp.scale.decides:
+        if self._goal.ramp.outcome.decides:
             # Agresti and Coull's adjustment, without which a rate of 0 would seem certain.
             chances = (rates * sizes + self._z**2 / 2) / (sizes + self._z**2)
             return (chances * (1 - chances)).max(axis=0)

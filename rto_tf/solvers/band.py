@@ -54,13 +54,13 @@ class Band:
 
         Given a rate, it has the goal's margins on that rate for these groups.
         """
-        ratio, scale = goal.min_ratio, goal.ramp.scale
-        is_high = scale.favourable == "high"
+        ratio, outcome = goal.min_ratio, goal.ramp.outcome
+        is_high = outcome.favourable == "high"
         band = cls(1 / ratio, epsilon / ratio) if is_high else cls(ratio, 1 - ratio + epsilon)
         if rate not in goal.margins:
             return band
         lift, drop = goal.margins[rate][:, groups]
-        least, most = band.floor(scale.low + drop.max()), scale.high - lift.max()
+        least, most = band.floor(outcome.low + drop.max()), outcome.high - lift.max()
         if ratio < 1:
             # Such a band narrows toward the unfavourable end.
             tightest = ((lift + drop).max() - band.width) / (band.slope - 1)
@@ -116,7 +116,7 @@ def levelled_up(curves: RateCurves, band: Band, goal: Goal) -> Placement:
     from its rate.
     """
     lowest, highest = band.floors_of(curves.rates(goal.neutral))
-    floor = band.allowed(highest if goal.ramp.scale.favourable == "high" else lowest)
+    floor = band.allowed(highest if goal.ramp.outcome.favourable == "high" else lowest)
     return Placement(within(curves, *band.edges(floor), goal.neutral), goal.neutral)
 
 
@@ -237,7 +237,7 @@ def at_best_band(
     curves: RateCurves, band: Band, goal: Goal, gain: Gain, found: float | None = None
 ) -> Placement:
     """Searches for the floor whose thresholds have the greatest `gain`. ν stays where it is."""
-    nu, is_high = goal.neutral, goal.ramp.scale.favourable == "high"
+    nu, is_high = goal.neutral, goal.ramp.outcome.favourable == "high"
     lowest, highest = band.floors_of(curves.rates(nu))
     least, most = curves.low - np.min(band.lift), max(band.floor(curves.high), curves.low)
     if goal.level_up:

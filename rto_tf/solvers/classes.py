@@ -263,15 +263,15 @@ class ClassSolver:
                 count=len(zeros),
             )
         self._sample, self._margins = sample, goal.margins["rate"][0] if goal.margins else zeros
-        self._step = Simplex(goal.ramp.scale, goal.ramp.gamma, zeros, zeros[:, 0])
-        self._base = base_shares(sample, goal.ramp.scale)
+        self._step = Simplex(goal.ramp.outcome, goal.ramp.gamma, zeros, zeros[:, 0])
+        self._base = base_shares(sample, goal.ramp.outcome)
 
     def solve(self, epsilon: float, found: Any = None) -> Solution:
         """Returns the rule that changes least."""
         if alone := self.untouched(epsilon):
             return alone
         sample, rule = self._sample, self._step
-        p, count = rule.scale.x(sample.scores), len(sample.groups)
+        p, count = rule.outcome.scale.x(sample.scores), len(sample.groups)
         thresholds = solve_classes(
             p, sample.codes, sample.weights, count, rule.gamma, epsilon, self._margins
         )

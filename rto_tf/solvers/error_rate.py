@@ -59,7 +59,7 @@ class ErrorRateSolver:
             ends = self._floors_on_budget(shape)
         elif goal.level_up:
             # The best-off group stays where it is, and the band hangs from its rate.
-            ends = (ends[int(goal.ramp.scale.favourable == "high")],) * 2
+            ends = (ends[int(goal.ramp.outcome.favourable == "high")],) * 2
 
         def placed(floors: Floats) -> tuple[Floats, Floats]:
             least, most = self._ranges(shape, floors)
@@ -111,7 +111,7 @@ class ErrorRateSolver:
 
     @functools.cached_property
     def _budget(self) -> float:
-        return base_rate(self._sample, self._goal.ramp.scale)
+        return base_rate(self._sample, self._goal.ramp.outcome)
 
     def _for_all(self, thresholds: Floats, others: float) -> Floats:
         """Adds the groups that have no such rate."""

@@ -63,13 +63,13 @@ class OddsSolver:
     """
 
     def __init__(self, sample: Sample, goal: Goal):
-        self._ramp, scale = goal.ramp, goal.ramp.scale
-        budget = None if goal.rho == "labels" else base_rate(sample, scale)
-        if scale.favourable == "low":
+        self._ramp, outcome = goal.ramp, goal.ramp.outcome
+        budget = None if goal.rho == "labels" else base_rate(sample, outcome)
+        if outcome.favourable == "low":
             assert sample.labels is not None
-            scores, labels = -scale.x(sample.scores), 1 - sample.labels
+            scores, labels = -outcome.scale.x(sample.scores), 1 - sample.labels
             sample = dataclasses.replace(sample, scores=scores, labels=labels)
-            ramp = dataclasses.replace(goal.ramp, scale=scale.turned_round())
+            ramp = dataclasses.replace(goal.ramp, outcome=outcome.turned_round())
             margins = dict(zip(goal.margins, reversed([*goal.margins.values()]), strict=True))
             goal = dataclasses.replace(goal, ramp=ramp, neutral=0.0, margins=margins)
             budget = None if budget is None else 1 - budget
@@ -78,7 +78,7 @@ class OddsSolver:
     def solve(self, epsilon: float, found: tuple[float, float, float] | None = None) -> Solution:
         """Returns the ramps of the most accurate square of side `epsilon`."""
         ramp, (thresholds, widths, found) = self._ramp, self._squares.solve(epsilon, found)
-        if ramp.scale.favourable == "low":
+        if ramp.outcome.favourable == "low":
             thresholds = ramp.centred + ramp.gamma - thresholds - widths
         return Solution(ramp.at(thresholds, widths), ramp.centred, found)
 
@@ -191,7 +191,7 @@ class _Squares:
 
     def _best_square(self, side: float) -> tuple[float, float, float]:
         """Returns the square's left side, the share that gives its floor, and the price."""
-        width, price = 4 * len(self._multiples), self._ramp.scale.break_even
+        width, price = 4 * len(self._multiples), self._ramp.outcome.break_even
         shares = np.linspace(0, 1, _HEIGHTS if side else 1)[:, None, None]
         typical = self._false.overall_rates(SCAN)
         lefts = np.concatenate([np.linspace(0, 1, SCAN), typical, typical - side]).clip(0, 1 - side)
@@ -355,7 +355,7 @@ def ramps_through(
     For any width one threshold makes the two rates sum to x + y. Their difference is at least
     y - x at the width `narrowest`, and falls to 0 as the ramp widens, so some width makes it y - x.
     """
-    f = ramp.f(ramp.scale.x(sample.scores))
+    f = ramp.f(ramp.outcome.scale.x(sample.scores))
     both, least, most = _AnyWidth(sample, ramp, groups), f.min(), np.full(len(x), f.max())
     # The score whose chance is the mean of x and y. It moves little from one width to the next.
     middles = (least + most) / 2

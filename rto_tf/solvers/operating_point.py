@@ -37,7 +37,7 @@ class LeavingAlone:
         solver: Callable[[Sample, Goal], Solves],
     ) -> None:
         self._sample, self._goal, self._rates, self._solver_for = sample, goal, rates, solver
-        self._base = sample.base(goal.ramp.scale)
+        self._base = sample.base(goal.ramp.outcome)
         self._base_rates = [sample.rate_of(rate, self._base) for rate in rates]
 
     def solve(self, epsilon: float, found: Any = None) -> Solution:

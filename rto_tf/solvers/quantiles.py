@@ -58,17 +58,17 @@ class QuantileSolver:
     """Solves one validated sample, for as many values of ε as are asked for."""
 
     def __init__(self, sample: Sample, goal: Goal):
-        self._sample, self._scale = sample, goal.ramp.scale
+        self._sample, self._outcome = sample, goal.ramp.outcome
         members = members_of(sample.codes, len(sample.groups))
         # Cells are counted from the unfavourable end, so a mirror image gets the same ones.
-        self._step = 1 if self._scale.favourable == "high" else -1
+        self._step = 1 if self._outcome.favourable == "high" else -1
         rising = dataclasses.replace(sample, scores=self._step * sample.scores)
         self._cells = [_cells_of(rising, k, points) for k, points in enumerate(members)]
         has_cells = [len(cells.at) > 0 for cells in self._cells]
         self._used = [cells for cells in self._cells if len(cells.at)]
         self._shares = sample.shares[has_cells]
-        self._unchanged = Curve(self._scale, (UNCHANGED,) * len(members))
-        (self._base,) = compare(sample, self._scale, sample.scores, ["distribution"])
+        self._unchanged = Curve(self._outcome, (UNCHANGED,) * len(members))
+        (self._base,) = compare(sample, self._outcome, sample.scores, ["distribution"])
 
     def solve(self, epsilon: float, found: None = None) -> Solution:
         """Returns each group's curve."""
@@ -89,7 +89,7 @@ class QuantileSolver:
 
     def _gap(self, curve: Curve) -> float:
         h = curve.predict(self._sample.scores, self._sample.codes)
-        return compare(self._sample, self._scale, h, ["distribution"])[0].gap
+        return compare(self._sample, self._outcome, h, ["distribution"])[0].gap
 
     def _curve(self, epsilon: float) -> Curve | None:
         """Returns the curves for ε, unless ties are in the way."""
@@ -117,7 +117,7 @@ class QuantileSolver:
             for c in self._cells
         )
         turned = ((self._step * np.array(pair))[:, :: self._step] for pair in knots)
-        return Curve(self._scale, tuple((at, values) for at, values in turned))
+        return Curve(self._outcome, tuple((at, values) for at, values in turned))
 
     def _flats(self, epsilon: float) -> tuple[Floats, Floats] | None:
         """Returns the levels at which each flat of z starts and ends; None if ε is out of reach."""

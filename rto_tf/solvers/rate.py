@@ -10,8 +10,8 @@ import math
 
 from rto_tf.base.messages import InputError
 from rto_tf.base.types import Floats
+from rto_tf.data.outcomes import Outcome
 from rto_tf.data.sample import Sample
-from rto_tf.data.scales import Scale
 from rto_tf.rules.ramp import Ramp
 from rto_tf.solvers import band
 from rto_tf.solvers.problem import Goal, Solution
@@ -38,7 +38,7 @@ class RateSolver:
         elif goal.rho == "optimal":
             placed = band.at_best_rho(curves, shape, goal.neutral)
         elif goal.rho == "preserve":
-            budget = base_rate(self._sample, goal.ramp.scale)
+            budget = base_rate(self._sample, goal.ramp.outcome)
             placed = band.at_overall_rate(curves, shape, budget, goal.neutral)
         else:
             placed = band.at_fixed_rho(curves, shape, goal.rho, goal.neutral)
@@ -61,34 +61,36 @@ def label_gain(sample: Sample, ramp: Ramp, plain: RateCurves) -> band.Gain:
 
     def gain(thresholds: Floats) -> Floats:
         more, yeses = (curves.rates(thresholds) @ curves.totals for curves in (lifted, plain))
-        return (more - (1 + ramp.scale.break_even) * yeses) / plain.totals.sum()
+        return (more - (1 + ramp.outcome.break_even) * yeses) / plain.totals.sum()
 
     return gain
 
 
-def base_rate(sample: Sample, scale: Scale) -> float:
+def base_rate(sample: Sample, outcome: Outcome) -> float:
     """Returns the overall rate that `rho="preserve"` keeps, if a rule can reach it."""
-    rate = sample.mean(sample.base(scale))
+    rate = sample.mean(sample.base(outcome))
     rounding = 1e-12 * abs(rate)
-    if not scale.low - rounding <= rate <= scale.high + rounding:
+    if not outcome.low - rounding <= rate <= outcome.high + rounding:
         raise InputError(
             "{@rho:preserve} is out of reach: the mean score, {rate:g}, lies outside "
             "{@output_range} {output_range}. Widen the range, or pass {@rho:optimal}.",
-            output_range=scale.settings["output_range"],
+            output_range=outcome.option_values["output_range"],
         )
     return rate
 
 
 def _with_finite_range(goal: Goal, scores: Floats) -> Ramp:
     """Closes an open end of a regression's range so far out that no row can reach it."""
-    scale = goal.ramp.scale
-    if math.isfinite(scale.low) and math.isfinite(scale.high):
+    outcome = goal.ramp.outcome
+    if math.isfinite(outcome.low) and math.isfinite(outcome.high):
         return goal.ramp
     least, most = float(scores.min()), float(scores.max())
     # Every group's mean ends up among these, and its rows within the scores' spread of that.
     fixed = [] if isinstance(goal.rho, str) else [goal.rho]
-    means = [mean for mean in (least, most, scale.low, scale.high, *fixed) if math.isfinite(mean)]
+    means = [
+        mean for mean in (least, most, outcome.low, outcome.high, *fixed) if math.isfinite(mean)
+    ]
     room = 1.01 * max(most - least, 1e-6 * max(map(abs, means))) or 1.0
     room += 2 * max((float(each.max()) for each in goal.margins.values()), default=0)
-    low, high = max(scale.low, min(means) - room), min(scale.high, max(means) + room)
-    return dataclasses.replace(goal.ramp, scale=dataclasses.replace(scale, low=low, high=high))
+    low, high = max(outcome.low, min(means) - room), min(outcome.high, max(means) + room)
+    return dataclasses.replace(goal.ramp, outcome=dataclasses.replace(outcome, low=low, high=high))

@@ -40,7 +40,7 @@ class RateCurves:
     """
 
     def __init__(self, f: Floats, codes: Ints, weights: Floats | None, count: int, ramp: Ramp):
-        self.low, self.high = ramp.scale.low, ramp.scale.high
+        self.low, self.high = ramp.outcome.low, ramp.outcome.high
         least, most = float(f.min()), float(f.max())
         self.first, self.last = least - ramp.gamma * self.high, most - ramp.gamma * self.low
         sizes = np.bincount(codes, minlength=count)
@@ -121,7 +121,7 @@ class RateCurves:
 
 def plain_curves(sample: Sample, ramp: Ramp, weights: Floats | None) -> RateCurves:
     """Returns the curves of each group's rate over all of its points, at these weights."""
-    f = ramp.f(ramp.scale.x(sample.scores))
+    f = ramp.f(ramp.outcome.scale.x(sample.scores))
     return RateCurves(f, sample.codes, weights, len(sample.groups), ramp)
 
 
@@ -135,7 +135,7 @@ def rows_that_count(
     weights = sample.counted(rate)
     rows = (weights > 0) & groups[sample.codes]
     codes = (np.cumsum(groups) - 1)[sample.codes[rows]]
-    return ramp.f(ramp.scale.x(sample.scores[rows])), codes, weights[rows]
+    return ramp.f(ramp.outcome.scale.x(sample.scores[rows])), codes, weights[rows]
 
 
 def curves_of(sample: Sample, ramp: Ramp, rate: RateName, *sets: Bools) -> RateCurves:
@@ -207,14 +207,14 @@ def _interpolate(at: Ints, x: Ints, y: Ints, origins: Ints) -> Floats:
 
 
 def _check_resolution(step: float, least: float, most: float, ramp: Ramp) -> None:
-    if step <= _COARSEST * ramp.gamma * (ramp.scale.high - ramp.scale.low):
+    if step <= _COARSEST * ramp.gamma * (ramp.outcome.high - ramp.outcome.low):
         return
-    if not ramp.scale.decides:
+    if not ramp.outcome.decides:
         raise InputError(
             "{@scores} run from {least:g} to {most:g}, too far beyond {@output_range} ({low:g}, "
             "{high:g}) to solve in float64. Clip the outliers first.",
-            low=ramp.scale.low,
-            high=ramp.scale.high,
+            low=ramp.outcome.low,
+            high=ramp.outcome.high,
         )
     raise InputError(
         "{@gamma}={gamma:g} is too small to hold the gap in float64. Pass 1e-6 or more.",

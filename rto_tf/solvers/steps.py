@@ -30,7 +30,7 @@ def narrow_ramp(ramp: Ramp) -> Ramp:
     """Returns the ramp that a solver works with: this one, unless it is a step."""
     if ramp.gamma:
         return ramp
-    return dataclasses.replace(ramp, gamma=(ramp.scale.checked_gamma(None) or 1) / 50)
+    return dataclasses.replace(ramp, gamma=(ramp.outcome.checked_gamma(None) or 1) / 50)
 
 
 class Rounding:
@@ -134,28 +134,30 @@ def steps_among(
     A step lies midway between two scores, or at the cutoff if that is between them. Under
     `level_up` there is none that takes the favourable answer from anyone.
     """
-    scale, buckets, width = goal.ramp.scale, sample.bucketing, 2 / goal.ramp.scale.gain
+    outcome, buckets, width = goal.ramp.outcome, sample.bucketing, 2 / goal.ramp.outcome.scale.gain
     points = points[np.argsort(sample.scores[points])]
-    x = least = most = scale.x(sample.scores[points])
+    x = least = most = outcome.scale.x(sample.scores[points])
     if buckets is not None:
         # A score on the edge between two buckets is in the upper one.
-        least, most = (scale.x(e[points] - buckets.rounding) for e in (buckets.least, buckets.most))
+        least, most = (
+            outcome.scale.x(e[points] - buckets.rounding) for e in (buckets.least, buckets.most)
+        )
     # A step can lie beyond either end, or between scores that differ by more than rounding.
     places = np.flatnonzero(np.diff(x, prepend=-np.inf, append=np.inf) > 1e-11 * width)
     grid = _GRID * width
-    lowest = grid * np.floor((least[0] - scale.cutoff) / grid - 1e-3)
-    highest = grid * np.ceil((most[-1] - scale.cutoff) / grid + 1e-3)
-    middles = (most[:-1] + least[1:]) / 2 - scale.cutoff
-    thresholds = scale.gain * np.concatenate([[lowest], middles, [highest]])[places]
+    lowest = grid * np.floor((least[0] - outcome.cutoff) / grid - 1e-3)
+    highest = grid * np.ceil((most[-1] - outcome.cutoff) / grid + 1e-3)
+    middles = (most[:-1] + least[1:]) / 2 - outcome.cutoff
+    thresholds = outcome.scale.gain * np.concatenate([[lowest], middles, [highest]])[places]
     noes = np.count_nonzero(
-        scale.base(sample.scores[points] - (buckets.rounding if buckets else 0)) == 0
+        outcome.base(sample.scores[points] - (buckets.rounding if buckets else 0)) == 0
     )
     thresholds[places == noes] = 0
     weights = np.array([_counted(sample, name, points) for name in names])
     below = np.pad(np.cumsum(weights, axis=1), [(0, 0), (1, 0)])
     with np.errstate(invalid="ignore"):
         rates = 1 - below[:, places] / below[:, -1:]
-    is_harmless = thresholds <= 0 if scale.favourable == "high" else thresholds >= 0
+    is_harmless = thresholds <= 0 if outcome.favourable == "high" else thresholds >= 0
     kept = is_harmless if goal.level_up else slice(None)
     return thresholds[kept], rates[:, kept]
 

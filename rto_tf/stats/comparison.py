@@ -9,9 +9,9 @@ import numpy as np
 
 from rto_tf.base.types import Bools, Floats, Group, Ints
 from rto_tf.data.groups import parts_of, strata_of
+from rto_tf.data.outcomes import Outcome
 from rto_tf.data.regrouping import Regrouping
 from rto_tf.data.sample import RateName, members_of
-from rto_tf.data.scales import Scale
 from rto_tf.stats import bounds
 from rto_tf.stats.bounds import Pair, PairBound, Sides
 from rto_tf.stats.sums import YES_OR_NO, Means
@@ -21,7 +21,7 @@ Compared: TypeAlias = RateName | Literal["distribution"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Terms:
+class MeasureSettings:
     """How outcomes are measured.
 
     Attributes:
@@ -38,7 +38,7 @@ class Terms:
         shared_by: How many of those share the chance that a bound misses.
     """
 
-    scale: Scale
+    outcome: Outcome
     subject: str = "outcomes"
     confidence: float = 0.95
     within: tuple[str, ...] = ()
@@ -57,43 +57,43 @@ class Terms:
         return (1 - self.confidence) / self.shared_by
 
     @property
-    def classes(self) -> list["Terms"]:
+    def classes(self) -> list["MeasureSettings"]:
         """The terms for each tier or class. Two of them have one gap between them."""
-        scale, shared_by = self.scale, self.scale.count if self.scale.count > 2 else 1
+        outcome, shared_by = self.outcome, self.outcome.count if self.outcome.count > 2 else 1
         return [
-            self._of_part(YES_OR_NO, f"for {scale.title(c)}", scale.title(c), shared_by)
-            for c in range(scale.count)
+            self._of_part(YES_OR_NO, f"for {outcome.title(c)}", outcome.title(c), shared_by)
+            for c in range(outcome.count)
         ]
 
     @property
-    def cuts(self) -> list["Terms"]:
+    def cuts(self) -> list["MeasureSettings"]:
         """The terms for each cutoff between tiers."""
-        cuts, title = self.scale.cuts, self.scale.title
+        cuts, title = self.outcome.cuts, self.outcome.title
         signs = [f"{title(j)} or higher" for j in range(1, len(cuts) + 1)]
         parts = (f"at the cutoff {cut.cutoff_score:g}" for cut in cuts)
         parts = (f"for {sign}" for sign in signs) if self.by_name else parts
         return [self._of_part(*each, len(cuts)) for each in zip(cuts, parts, signs, strict=True)]
 
-    def _of_part(self, scale: Scale, part: str, sign: str, shared_by: int) -> "Terms":
-        subject = f"decisions, where {sign} means {scale.answers[1]}"
+    def _of_part(self, outcome: Outcome, part: str, sign: str, shared_by: int) -> "MeasureSettings":
+        subject = f"decisions, where {sign} means {outcome.answers[1]}"
         return dataclasses.replace(
-            self, scale=scale, subject=subject, part=part, shared_by=shared_by
+            self, outcome=outcome, subject=subject, part=part, shared_by=shared_by
         )
 
     @property
     def rate_word(self) -> str:
         """What a reader calls a group's mean outcome."""
-        return "rate" if self.scale.decides else "mean"
+        return "rate" if self.outcome.decides else "mean"
 
     @property
     def quality_name(self) -> str:
-        """What results call the mean of `Scale.quality`."""
-        return "accuracy" if self.scale.decides else "error"
+        """What results call the mean of `Outcome.quality`."""
+        return "accuracy" if self.outcome.decides else "error"
 
     @property
     def flags(self) -> bool:
         """Whether the outcomes are decisions, of which 1 is the unfavourable one."""
-        return self.scale.decides and self.scale.favourable == "low"
+        return self.outcome.decides and self.outcome.favourable == "low"
 
     def left_out(self, weights: Floats) -> Bools:
         """Says for each group whether it is under `min_share`."""
@@ -143,7 +143,7 @@ class Comparison(ABC):
     sizes: Floats
     slack: Floats
     strata: Ints
-    terms: Terms
+    settings: MeasureSettings
     shared_by: int = 1
     chosen: Bools | None = None
 
@@ -154,7 +154,7 @@ class Comparison(ABC):
     @property
     def miss(self) -> float:
         """The chance that sampling error exceeds `radii` in any group."""
-        return self.terms.miss / self.shared_by
+        return self.settings.miss / self.shared_by
 
     @property
     def title(self) -> str:
@@ -280,7 +280,7 @@ class Rates(Comparison):
         name: str,
         means: Means,
         strata: Ints,
-        terms: Terms,
+        settings: MeasureSettings,
         chosen: Bools | None = None,
         ungrouped: Means | None = None,
     ) -> "Rates":
@@ -289,13 +289,13 @@ class Rates(Comparison):
             name=name,
             values=means.values,
             sizes=means.sizes,
-            variances=None if terms.scale.decides else means.variances,
+            variances=None if settings.outcome.decides else means.variances,
             safe_sizes=means.safe_sizes,
             weights=means.weights,
             ungrouped=ungrouped,
             slack=means.slack,
             strata=strata,
-            terms=terms,
+            settings=settings,
             chosen=chosen,
         )
 
@@ -323,7 +323,7 @@ class Rates(Comparison):
     def references(self) -> Ints:
         """Each group's reference: the chosen one or else the best off. It is -1 if it has none."""
         found = np.full(len(self.values), -1)
-        merits = self.values.round(14) * (-1 if self.terms.scale.favourable == "low" else 1)
+        merits = self.values.round(14) * (-1 if self.settings.outcome.favourable == "low" else 1)
         for tops, others in self.sides(np.isfinite(self.values)):
             found[tops] = found[others] = tops[np.lexsort((self.sizes[tops], merits[tops]))[-1]]
         return found
@@ -339,7 +339,7 @@ class Rates(Comparison):
             own, theirs = values[groups], values[self.references[groups]]
             if own.max() <= 0 or own.min() < 0:
                 continue
-            if self.variances is not None and self.terms.scale.favourable == "low":
+            if self.variances is not None and self.settings.outcome.favourable == "low":
                 own, theirs = np.where(own == theirs, 1, [theirs, own])
             ratios[groups] = own / np.where(theirs > 0, theirs, np.nan)
         return ratios
@@ -370,7 +370,7 @@ class Rates(Comparison):
         if self.variances is not None:
             radius = bounds.mean_radius(self.variances, self.sizes, self.miss) + self.slack
             return self.values - radius, self.values + radius
-        if self.terms.held_out:
+        if self.settings.held_out:
             low, high = bounds.held_out_interval(self.values, self.safe_sizes, self.miss)
         else:
             radius = bounds.dkw_radius(self.sizes, self.miss)
@@ -412,7 +412,7 @@ class Rates(Comparison):
             lower, higher = self._favourable_ends(least, most)
             return -lower / np.maximum(higher, 1e-300)
 
-        sides = [s[::-1] if self.terms.scale.favourable == "low" else s for s in self.sides()]
+        sides = [s[::-1] if self.settings.outcome.favourable == "low" else s for s in self.sides()]
         if tight := self._pairs if self.chosen is None else self._pair_bound(sides):
             return min(-tight.greatest(negative_ratio)[0], ratio) + 0.0
         low, high = self.interval
@@ -429,10 +429,10 @@ class Rates(Comparison):
 
     def _pair_bound(self, sides: list[Sides]) -> PairBound | None:
         """Returns the tighter bound, where it holds."""
-        if not self.terms.held_out or self.variances is not None:
+        if not self.settings.held_out or self.variances is not None:
             return None
         low, high = self.values - self.slack, self.values + self.slack
-        return PairBound(low, high, self.safe_sizes, sides, self.terms.miss)
+        return PairBound(low, high, self.safe_sizes, sides, self.settings.miss)
 
     def certain_excess(self, errors: Floats, min_ratio: float) -> Pair:
         low, high = self.interval
@@ -447,7 +447,7 @@ class Rates(Comparison):
         return "{:.4g} to {:.4g}".format(*(ends[group] for ends in self.interval))
 
     def _favourable(self, rates: Floats) -> Floats:
-        return 1 - rates if self.terms.flags else rates
+        return 1 - rates if self.settings.flags else rates
 
     def _favourable_ends(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
-        return (1 - high, 1 - low) if self.terms.flags else (low, high)
+        return (1 - high, 1 - low) if self.settings.flags else (low, high)

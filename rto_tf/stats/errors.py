@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from rto_tf.base.types import CHUNK, Floats
+from rto_tf.data.outcomes import Outcome
 from rto_tf.data.sample import Sample
-from rto_tf.data.scales import Scale
 from rto_tf.stats import bounds
 from rto_tf.stats.comparison import Rates
 from rto_tf.stats.sums import ERROR_RATES, Means, Sums
@@ -43,7 +43,7 @@ def error_table(means: Mapping[str, Means], rates: Mapping[str, Rates]) -> dict[
     found = np.array([every.values, (low - every.slack).clip(0), (high + every.slack).clip(0, 1)])
     found = found.reshape(3, 3, -1)
     found[1:, np.isnan(found[0])] = np.nan
-    if not rates["rate"].terms.held_out:
+    if not rates["rate"].settings.held_out:
         # A rule that was fitted on these rows chose which of them count.
         found[1:, :2] = np.nan
     return table | {name: tuple(found[:, k]) for k, name in enumerate(_SHARES_OF_LABELS)}
@@ -80,12 +80,12 @@ class Calibration:
     sizes: Floats
 
     @classmethod
-    def of(cls, sample: Sample, scale: Scale, whole: Sums) -> "Calibration | None":
+    def of(cls, sample: Sample, outcome: Outcome, whole: Sums) -> "Calibration | None":
         """Returns that of a classifier's scores; None for others, or without labels."""
-        is_one_score = scale.decides and not scale.vector
+        is_one_score = outcome.decides and not outcome.unordered
         if sample.labels is None or not is_one_score or len(sample.groups) > _MOST_GROUPS:
             return None
-        x, sums = scale.x(sample.scores), np.zeros((3, len(sample.groups) * _BINS))
+        x, sums = outcome.scale.x(sample.scores), np.zeros((3, len(sample.groups) * _BINS))
         least, most = x.min(), x.max()
         step = (most - least) / (_BINS - 1e-6) or 1.0
         is_even = sample.weights is None and sample.labelled is None

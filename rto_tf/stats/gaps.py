@@ -7,12 +7,12 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from rto_tf.base.types import Bools, Floats, Ints
+from rto_tf.data.outcomes import Outcome
 from rto_tf.data.sample import Sample, members_of
-from rto_tf.data.scales import Scale
 from rto_tf.stats import bounds
 from rto_tf.stats.bounds import Pair
-from rto_tf.stats.comparison import Compared, Comparison, Rates, Terms
-from rto_tf.stats.sums import Means, Outcomes, Sums
+from rto_tf.stats.comparison import Compared, Comparison, MeasureSettings, Rates
+from rto_tf.stats.sums import Means, Predictions, Sums
 
 # The levels at which a plot shows each group's distribution.
 LEVELS = np.linspace(0.01, 0.99, 99)
@@ -32,7 +32,11 @@ class Distances(Comparison):
 
     @classmethod
     def of(
-        cls, outcomes: Outcomes, strata: Ints, terms: Terms, chosen: Bools | None = None
+        cls,
+        outcomes: Predictions,
+        strata: Ints,
+        settings: MeasureSettings,
+        chosen: Bools | None = None,
     ) -> "Distances":
         """Measures one outcome per point."""
         sample, order = outcomes.sample, np.argsort(outcomes.values)
@@ -61,7 +65,7 @@ class Distances(Comparison):
             sizes=sample.sizes("rate"),
             slack=slack,
             strata=strata,
-            terms=terms,
+            settings=settings,
             chosen=chosen,
             farthest=max(found),
             quantiles=quantiles,
@@ -140,33 +144,35 @@ def _farthest(values: Floats, codes: Ints, shares: Floats, reached: Floats) -> P
 
 def compare(
     sample: Sample,
-    scale: Scale,
+    outcome: Outcome,
     values: Floats,
     names: Sequence[Compared],
     within: tuple[str, ...] = (),
     errors: Floats | None = None,
 ) -> tuple[Comparison, ...]:
-    """Compares the groups on one value per point. `errors` are as for `Outcomes`."""
-    outcomes = Outcomes(sample, scale, values, errors)
-    if scale.several:
-        return compare_sums(Sums.of(outcomes, ()), outcomes, Terms(scale=scale, within=within), ())
+    """Compares the groups on one value per point. `errors` are as for `Predictions`."""
+    outcomes = Predictions(sample, outcome, values, errors)
+    if outcome.several:
+        return compare_sums(
+            Sums.of(outcomes, ()), outcomes, MeasureSettings(outcome=outcome, within=within), ()
+        )
     means: dict[str, Means] = {n: Means.of(outcomes, n) for n in names if n != "distribution"}
     sums = Sums(sample.groups, sample.features, means)
-    return compare_sums(sums, outcomes, Terms(scale=scale, within=within), names)
+    return compare_sums(sums, outcomes, MeasureSettings(outcome=outcome, within=within), names)
 
 
 def compare_sums(
-    sums: Sums, outcomes: Outcomes, terms: Terms, names: Sequence[Compared]
+    sums: Sums, outcomes: Predictions, settings: MeasureSettings, names: Sequence[Compared]
 ) -> tuple[Comparison, ...]:
     """Compares the groups on the sums of some outcomes."""
-    strata = terms.strata(sums.groups, sums.features, terms.left_out(outcomes.sample.totals))
+    strata = settings.strata(sums.groups, sums.features, settings.left_out(outcomes.sample.totals))
     if sums.classes:
-        parts = zip(sums.cuts or sums.classes, terms.cuts or terms.classes, strict=True)
+        parts = zip(sums.cuts or sums.classes, settings.cuts or settings.classes, strict=True)
         return tuple(Rates.of("rate", own.means["rate"], strata, each) for own, each in parts)
     return together(
-        Distances.of(outcomes, strata, terms)
+        Distances.of(outcomes, strata, settings)
         if name == "distribution"
-        else Rates.of(name, sums.corrected[name], strata, terms)
+        else Rates.of(name, sums.corrected[name], strata, settings)
         for name in names
     )
 
@@ -190,7 +196,7 @@ def bound_of(compared: Iterable[Comparison]) -> float | None:
     return max(found[0] for found in widest if found) if all(widest) else None
 
 
-def gap_of_sums(weights: Floats, sums: Floats, strata: Ints, scale: Scale) -> float:
+def gap_of_sums(weights: Floats, sums: Floats, strata: Ints, outcome: Outcome) -> float:
     """Returns the gap from Σ weight and Σ weight·h, with a row per rate and a column per group.
 
     It is NaN unless some stratum holds two groups that have a rate.
@@ -199,7 +205,7 @@ def gap_of_sums(weights: Floats, sums: Floats, strata: Ints, scale: Scale) -> fl
     for own, total in zip(weights, sums, strict=True):
         values = total / np.where(own > 0, own, np.nan)
         means = Means(none, none, own, values, none, none, values)
-        rates = Rates.of("rate", means, strata, Terms(scale=scale))
+        rates = Rates.of("rate", means, strata, MeasureSettings(outcome=outcome))
         if rates.has_gap:
             gaps.append(rates.gap)
     return max(gaps, default=math.nan)

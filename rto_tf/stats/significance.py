@@ -19,7 +19,7 @@ def against_reference(means: Means, rates: Rates) -> dict[str, Floats]:
     difference = np.where(ref < 0, np.nan, values - values[ref])
     # How far the group is on the unfavourable side of its reference.
     behind = np.where(ref == np.arange(len(ref)), np.nan, difference)
-    behind *= 1 if rates.terms.scale.favourable == "low" else -1
+    behind *= 1 if rates.settings.outcome.favourable == "low" else -1
     with np.errstate(divide="ignore", invalid="ignore"):
         if rates.variances is not None:
             return {"difference": difference, **_welch(behind, difference, means, rates)}

@@ -13,8 +13,8 @@ import numpy as np
 from rto_tf.base.messages import InputError
 from rto_tf.base.types import Bools, Floats, Group, Ints
 from rto_tf.data.groups import group_order, parts_of
+from rto_tf.data.outcomes import Outcome, outcome_for
 from rto_tf.data.sample import MeanName, RateName, Sample
-from rto_tf.data.scales import Scale, scale_for
 
 ERROR_RATES: tuple[RateName, ...] = ("true_positive_rate", "false_positive_rate")
 
@@ -26,11 +26,11 @@ _MOST_WITH_CELLS = 30
 _FEW_CHANGED = 20
 # The bounds still hold where the variance is this many times what the effective size implies.
 _SPARE = 1.5
-YES_OR_NO = scale_for("probability")
+YES_OR_NO = outcome_for("probability")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Outcomes:
+class Predictions:
     """One outcome for each point of a sample.
 
     Attributes:
@@ -42,67 +42,69 @@ class Outcomes:
     """
 
     sample: Sample
-    scale: Scale
+    outcome: Outcome
     values: Floats
     errors: Floats | None = None
     steepness: float = 1.0
-    ungrouped: "Outcomes | None" = None
+    ungrouped: "Predictions | None" = None
 
     @classmethod
-    def of_base(cls, sample: Sample, scale: Scale) -> "Outcomes":
+    def of_base(cls, sample: Sample, outcome: Outcome) -> "Predictions":
         """Returns the base model's answers."""
         errors, bucketing = None, sample.bucketing
-        if bucketing is not None and scale.decides:
+        if bucketing is not None and outcome.decides:
             least, most = bucketing.least + bucketing.rounding, bucketing.most - bucketing.rounding
-            errors = scale.base(most) - scale.base(least)
-        ungrouped = cls.of_base(sample.ungrouped, scale) if sample.ungrouped else None
-        return cls(sample, scale, sample.base(scale), errors, ungrouped=ungrouped)
+            errors = outcome.base(most) - outcome.base(least)
+        ungrouped = cls.of_base(sample.ungrouped, outcome) if sample.ungrouped else None
+        return cls(sample, outcome, sample.base(outcome), errors, ungrouped=ungrouped)
 
     @property
     def answers(self) -> Ints:
         """Each point's likeliest answer; 0 where there are no decisions."""
         if self.values.ndim == 2:
             return self.values.argmax(axis=1)
-        if self.scale.several:
+        if self.outcome.several:
             return self.values.astype(np.int64)
-        return (self.values > 0.5) * np.int64(self.scale.decides)
+        return (self.values > 0.5) * np.int64(self.outcome.decides)
 
     @functools.cached_property
-    def scored(self) -> "Outcomes":
-        """One value per point, whose `Scale.quality` is the accuracy.
+    def scored(self) -> "Predictions":
+        """One value per point, whose `Outcome.quality` is the accuracy.
 
         For classes it is the chance of the label's class, against the label 1. For tiers it is the
         share of the cutoffs that are passed, so the accuracy is the mean of that at each cutoff.
         """
-        sample, scale, values = self.sample, self.scale, self.values
-        if not scale.several:
+        sample, outcome, values = self.sample, self.outcome, self.values
+        if not outcome.several:
             return self
-        if not scale.vector:
-            values = values if values.ndim == 1 else values @ np.arange(scale.count)
-            values = values / len(scale.cutoffs)
+        if not outcome.unordered:
+            values = values if values.ndim == 1 else values @ np.arange(outcome.count)
+            values = values / len(outcome.cutoffs)
         elif (labels := sample.labels) is None:
             values = np.zeros(len(values))
         else:
-            values = scale.quality(values, labels) if values.ndim == 2 else 1.0 * (values == labels)
+            values = (
+                outcome.quality(values, labels) if values.ndim == 2 else 1.0 * (values == labels)
+            )
             sample = dataclasses.replace(sample, labels=np.ones(len(values)))
-        return Outcomes(sample, YES_OR_NO, values, self.errors)
+        return Predictions(sample, YES_OR_NO, values, self.errors)
 
-    def classes(self) -> Iterator["Outcomes"]:
+    def classes(self) -> Iterator["Predictions"]:
         """Yields, for each tier or class, the chance of getting it. A tier is no label."""
-        labels, values = self.sample.labels if self.scale.vector else None, self.values
-        for c in range(self.scale.count):
+        labels, values = self.sample.labels if self.outcome.unordered else None, self.values
+        for c in range(self.outcome.count):
             own = None if labels is None else 1.0 * (labels == c)
             labelled = None if labels is None else self.sample.labelled
             sample = dataclasses.replace(self.sample, labels=own, labelled=labelled)
             chances = values[:, c].copy() if values.ndim == 2 else 1.0 * (values == c)
-            yield Outcomes(sample, YES_OR_NO, chances, self.errors)
+            yield Predictions(sample, YES_OR_NO, chances, self.errors)
 
-    def cuts(self) -> Iterator["Outcomes"]:
+    def cuts(self) -> Iterator["Predictions"]:
         """Yields, for each cutoff between tiers, the chance of passing it."""
         values = self.values
-        for j, scale in enumerate(self.scale.cuts):
+        for j, outcome in enumerate(self.outcome.cuts):
             chances = values[:, j + 1 :].sum(axis=1) if values.ndim == 2 else 1.0 * (values > j)
-            yield Outcomes(self.sample, scale, chances.clip(0, 1), self.errors)
+            yield Predictions(self.sample, outcome, chances.clip(0, 1), self.errors)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -126,16 +128,16 @@ class Means:
     by_squares: Floats
 
     @classmethod
-    def of(cls, outcomes: Outcomes, name: MeanName) -> "Means":
+    def of(cls, outcomes: Predictions, name: MeanName) -> "Means":
         """Returns each group's mean outcome over the rows that count toward a rate."""
         sample, errors = outcomes.sample, outcomes.errors
         values, none = sample.rate_of(name, outcomes.values), np.zeros(len(sample.groups))
         slack = none if errors is None else sample.rate_of(name, errors)
-        has_spread = name == "rate" and not outcomes.scale.decides
+        has_spread = name == "rate" and not outcomes.outcome.decides
         variances = _variances(outcomes, values) if has_spread else none
         weights = np.nan_to_num(sample.totals_of(name))
         by_squares = values
-        if outcomes.scale.decides and (squares := sample.squares(name)) is not None:
+        if outcomes.outcome.decides and (squares := sample.squares(name)) is not None:
             sums = (np.bincount(sample.codes, squares * v, len(none)) for v in (outcomes.values, 1))
             with np.errstate(invalid="ignore"):
                 by_squares = np.divide(*sums)
@@ -191,8 +193,8 @@ class Sums:
         cells: For each mean, the Σ weight and Σ weight·value in each group's cells, with the shape
             (groups, 2, cells). They are what `corrected` needs. A row's cell is 2 × the base
             model's answer, plus 1 if a policy changes it.
-        classes, cuts: The sums of `Outcomes.classes` and `Outcomes.cuts`. With them, the other
-            sums are those of `Outcomes.scored`.
+        classes, cuts: The sums of `Predictions.classes` and `Predictions.cuts`. With them, the
+            other sums are those of `Predictions.scored`.
         hides_error: Whether buckets have hidden a part of the squared error.
         ungrouped: The sums of the rows with no group, where their outcomes are known.
     """
@@ -211,9 +213,9 @@ class Sums:
     @classmethod
     def of(
         cls,
-        outcomes: Outcomes,
+        outcomes: Predictions,
         rates: Collection[str] = ERROR_RATES,
-        answers: tuple[Outcomes, Outcomes] | None = None,
+        answers: tuple[Predictions, Predictions] | None = None,
         is_batch: bool = False,
         **labelled: Floats,
     ) -> "Sums":
@@ -228,7 +230,7 @@ class Sums:
         """
         cells = _cells_if_needed(*answers or (outcomes, outcomes), is_batch)
         ungrouped = outcomes.ungrouped
-        if not outcomes.scale.several:
+        if not outcomes.outcome.several:
             found = cls._of(outcomes, rates, cells, labelled)
         else:
             found = dataclasses.replace(
@@ -236,7 +238,7 @@ class Sums:
                 classes=tuple(cls._of(each, rates, cells, {}) for each in outcomes.classes()),
                 cuts=tuple(cls._of(each, rates, cells, {}) for each in outcomes.cuts()),
             )
-        if ungrouped and outcomes.scale.several:
+        if ungrouped and outcomes.outcome.several:
             unlabelled = dataclasses.replace(ungrouped.sample, labels=None, labelled=None)
             ungrouped = dataclasses.replace(ungrouped, sample=unlabelled)
         return found._beside(cls.of(ungrouped, rates, None, is_batch)) if ungrouped else found
@@ -249,26 +251,26 @@ class Sums:
     @classmethod
     def _of(
         cls,
-        outcomes: Outcomes,
+        outcomes: Predictions,
         rates: Collection[str],
         places: tuple[Ints, int] | None,
         labelled: dict[str, Floats],
     ) -> "Sums":
-        sample, scale = outcomes.sample, outcomes.scale
+        sample, outcome = outcomes.sample, outcomes.outcome
         means = {"rate": Means.of(outcomes, "rate")}
         summed: dict[str, tuple[MeanName, Floats]] = {"rate": ("rate", outcomes.values)}
         if sample.labels is not None:
             known = means["rate"] if sample.labelled is None else Means.of(outcomes, "labelled")
-            labelled["quality"] = scale.quality(outcomes.values, sample.labels)
+            labelled["quality"] = outcome.quality(outcomes.values, sample.labels)
             for name, values in labelled.items():
                 means[name] = dataclasses.replace(known, values=sample.rate_of("labelled", values))
                 summed[name] = "labelled", values
-            for rate in (each for each in ERROR_RATES if scale.decides and each in rates):
+            for rate in (each for each in ERROR_RATES if outcome.decides and each in rates):
                 means[rate], summed[rate] = Means.of(outcomes, rate), (rate, outcomes.values)
         cells = {}
         if places and sample.labels is not None:
             cells = {name: _by_cell(sample, *places, *each) for name, each in summed.items()}
-        hides_error = sample.bucketing is not None and not scale.decides
+        hides_error = sample.bucketing is not None and not outcome.decides
         missing = sample.missing_rows, sample.missing_weight
         return cls(sample.groups, sample.features, means, *missing, hides_error, cells)
 
@@ -362,9 +364,11 @@ class Sums:
         return dataclasses.replace(self, groups=groups, features=features, means=means, cells=cells)
 
 
-def _cells_if_needed(base: Outcomes, new: Outcomes, is_batch: bool) -> tuple[Ints, int] | None:
+def _cells_if_needed(
+    base: Predictions, new: Predictions, is_batch: bool
+) -> tuple[Ints, int] | None:
     """Returns `cells_of`, or None if no label can lack."""
-    sample, outcomes = base.sample, base.scale.count or 2
+    sample, outcomes = base.sample, base.outcome.count or 2
     if sample.labelled is not None and outcomes > _MOST_WITH_CELLS:
         raise InputError(
             "With over {most} outcomes, every row must have its label. Leave out {@labels}, or the "
@@ -375,9 +379,9 @@ def _cells_if_needed(base: Outcomes, new: Outcomes, is_batch: bool) -> tuple[Int
     return cells_of(base, new) if may_lack or sample.labelled is not None else None
 
 
-def cells_of(base: Outcomes, new: Outcomes) -> tuple[Ints, int]:
+def cells_of(base: Predictions, new: Predictions) -> tuple[Ints, int]:
     """Numbers each point's group and cell, and counts the cells of a group."""
-    answers, outcomes = base.answers, base.scale.count or 2
+    answers, outcomes = base.answers, base.outcome.count or 2
     return 2 * (outcomes * base.sample.codes + answers) + (new.answers != answers), 2 * outcomes
 
 
@@ -387,7 +391,7 @@ def _by_cell(sample: Sample, places: Ints, cells: int, name: MeanName, values: F
     return np.stack([each.reshape(-1, cells) for each in sums], axis=1)
 
 
-def _variances(outcomes: Outcomes, means: Floats) -> Floats:
+def _variances(outcomes: Predictions, means: Floats) -> Floats:
     sample, bucketing = outcomes.sample, outcomes.sample.bucketing
     variances = sample.group_means((outcomes.values - means[sample.codes]) ** 2)
     if bucketing is None:

@@ -17,7 +17,7 @@ WEIGHTS = np.random.default_rng(0).uniform(0.5, 2, len(GROUPS))
 def sample_of(rows, weights=None):
     groups = read_groups({"g": GROUPS[rows]}, ("g",), OPTIONS.regrouping)
     weights = None if weights is None else weights[rows]
-    return read_sample(SCORES[rows], groups, OPTIONS.scale, 1 * (share[rows] < 0.5), weights)
+    return read_sample(SCORES[rows], groups, OPTIONS.outcome, 1 * (share[rows] < 0.5), weights)
 
 
 def filled(limit, workers, weights=None):

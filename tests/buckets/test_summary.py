@@ -28,7 +28,7 @@ def reader(options, scores, groups, labels=None, weights=None):
     def read():
         for rows in np.array_split(np.arange(len(scores)), 9):
             rest = (None if column is None else column[rows] for column in (labels, weights))
-            yield read_sample(scores[rows], read_groups(groups[rows]), options.scale, *rest)
+            yield read_sample(scores[rows], read_groups(groups[rows]), options.outcome, *rest)
 
     return read
 

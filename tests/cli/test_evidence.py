@@ -75,7 +75,7 @@ def test_the_median_counts_weights_and_a_criterion_agree_with_python(run, monkey
         code=1,
     )
     found = json.loads(result.stdout)
-    assert (found["subject"], found["rows"]) == (expected.terms.subject, expected.rows)
+    assert (found["subject"], found["rows"]) == (expected.settings.subject, expected.rows)
     assert found["gap_bound"] == pytest.approx(expected.gap_bound)
     limit = expected.check(**limits).limits["max_gap"]
     assert found["verdict"]["limits"]["max_gap"]["upper"] == pytest.approx(limit.upper)

@@ -13,7 +13,9 @@ POLICY = rto_tf.fit(SCORES, GROUPS, epsilon=0.02)
 
 
 def matches(scores, groups, policy=POLICY):
-    return policy.fitted_on.matches(read_sample(scores, read_groups(groups), policy.options.scale))
+    return policy.fitted_on.matches(
+        read_sample(scores, read_groups(groups), policy.options.outcome)
+    )
 
 
 def test_it_holds_the_sizes_and_the_gaps_and_is_no_part_of_the_id():

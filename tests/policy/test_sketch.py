@@ -124,7 +124,7 @@ def test_coarseness_bounds_the_true_error_of_a_rate(score_type):
         )
         claimed = [found.rate for found in rto_tf.audit_sketch(policy, sketch).groups.values()]
         errors.append(abs(group_rates(policy.predict(scores, groups), groups, weights) - claimed))
-        buckets = sketch.as_sample(policy.options.scale)
+        buckets = sketch.as_sample(policy.options.outcome)
         allowed = buckets.group_means(policy.rule.bucket_errors(buckets))
         assert (errors[-1] <= allowed + 1e-9).all(), seed
     assert np.concatenate(errors).max() > 0.01
@@ -172,7 +172,7 @@ def test_refused_rows_leave_the_sketch_as_it_was():
 
 def test_the_golden_file_opens_whole():
     sketch = Sketch.load(GOLDEN)
-    scale = rto_tf.Policy(thresholds={"a": 0}).options.scale
+    scale = rto_tf.Policy(thresholds={"a": 0}).options.outcome
     ours, theirs = (each.as_sample(scale) for each in (sketch, golden_sketch()))
     for name in ("scores", "codes", "weights", "labels", "groups", "rows", "effective_rows"):
         np.testing.assert_array_equal(getattr(ours, name), getattr(theirs, name))

@@ -38,7 +38,7 @@ def test_a_measurement_says_where_the_gap_is_largest(options):
     found = rto_tf.measure(*people(options), **options)
     page, parts = rto_tf.Report(found, max_gap=0.05), found.cuts or found.classes
     widest = max(parts, key=lambda each: each.gap)
-    sentence = f"{found.gap * 100:.1f} percentage points at its largest, {widest.terms.part}."
+    sentence = f"{found.gap * 100:.1f} percentage points at its largest, {widest.settings.part}."
     assert sentence in words(page.html)
     assert [row[1] for row in table(page, "by-group-gaps")] == [f"{p.gap * 100:.1f}" for p in parts]
     assert ("Lowest impact ratio" in page.html) == (options is not CLASSES)

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import rto_tf
+from rto_tf.data.outcomes import outcome_for
 from rto_tf.data.sample import read_sample
-from rto_tf.data.scales import scale_for
 from rto_tf.review.frontier import frontier_around
 from tests.support.data import score_file
 from tests.support.problems import biased_rows
@@ -55,7 +55,7 @@ def test_bands_match_the_normal_approximation_and_repeat_from_the_seed():
 def sample_of(rows):
     sketch = rto_tf.Sketch()
     sketch.update(*rows)
-    return sketch.as_sample(scale_for("probability"))
+    return sketch.as_sample(outcome_for("probability"))
 
 
 @pytest.mark.parametrize("held_out", [False, True])
@@ -151,7 +151,7 @@ def test_an_epsilon_that_ties_put_out_of_reach_is_named():
     assert found.to_dict()["out_of_reach"] == (0,)
     assert str(found).endswith("Out of reach on these rows: epsilon 0")
     policy = found.points[0].policy
-    rows = read_sample(scores, policy.read_groups(groups), policy.options.scale)
+    rows = read_sample(scores, policy.read_groups(groups), policy.options.outcome)
     audit = rto_tf.audit(policy, scores, groups)
     page = rto_tf.Report(audit, frontier_around(audit, rows, None))
     assert "No fit on these rows reaches ε = 0," in page.html

@@ -142,7 +142,7 @@ def test_counts_keys_strata_and_batches_work_as_for_two_outcomes(options):
     for rows in np.split(np.argsort(groups), [150]):
         batch = scores[rows], {n: c[rows] for n, c in crossed.items()}, labels[rows], None
         sums = added(sums, meter.tally(*batch)[1])
-    assert figures(measurement_from(sums, meter.terms)) == figures(once).expected
+    assert figures(measurement_from(sums, meter.settings)) == figures(once).expected
 
 
 def test_labels_that_are_scarcer_in_one_class_are_allowed_for():

@@ -161,7 +161,7 @@ def test_batches_give_the_rule_of_all_their_rows(monkeypatch):
     monkeypatch.setattr(summary, "CELLS", 600)
     (scores, codes), options = people(), Options(cutoff=[0.3, 0.6])
     parts = np.array_split(np.arange(len(codes)), 3)
-    batches = [read_sample(scores[p], read_groups(codes[p], ()), options.scale) for p in parts]
+    batches = [read_sample(scores[p], read_groups(codes[p], ()), options.outcome) for p in parts]
     policy = policy_for(sample_to_fit(lambda: batches, options), options)
     exact = rto_tf.fit(scores, codes, cutoff=[0.3, 0.6])
     assert_allclose(policy.predict(scores, codes), exact.predict(scores, codes), atol=1e-7)

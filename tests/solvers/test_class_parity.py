@@ -129,7 +129,7 @@ def test_batches_give_the_policy_of_all_their_rows():
     (p, codes, weights), options = draw(), Options(score_type="multiclass")
     order = np.argsort(-codes, kind="stable")
     batches = [
-        read_sample(p[rows], read_groups(codes[rows], ()), options.scale, None, weights[rows])
+        read_sample(p[rows], read_groups(codes[rows], ()), options.outcome, None, weights[rows])
         for rows in np.array_split(order, 4)
     ]
     reservoir = Reservoir()
@@ -146,7 +146,7 @@ def test_batches_give_the_policy_of_all_their_rows():
     [("xyz", ["z", "x"], [2, 0]), ("xyz", [2, 0.0], [2, 0]), ("123", [1, 2], [0, 1])],
 )
 def test_a_label_is_a_name_or_else_a_number(names, labels, classes):
-    scale = Options(score_type="multiclass", outcome_names=[*names]).scale
+    scale = Options(score_type="multiclass", outcome_names=[*names]).outcome
     assert read_labels(labels, 2, scale).tolist() == classes
 
 

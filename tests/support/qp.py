@@ -77,7 +77,7 @@ def assert_optimal(policy, h, scores, groups, weights, message="", **options):
     rows = scores[kept], groups[kept], None if weights is None else weights[kept]
     if policy.widths:
         expected = scores[kept] > (
-            0 if policy.cutoff is None else policy.options.scale.cutoff_score
+            0 if policy.cutoff is None else policy.options.outcome.cutoff_score
         )
     else:
         expected = solve(*rows, **options)

@@ -120,7 +120,7 @@ def test_every_row_with_no_group_is_counted_with_its_weight(blanks, features, op
     blank = np.any([[value not in known for value in rows[name]] for name in features], axis=0)
     settings = Options(**options)
     sketch = read(run, features, **options).sketch
-    sample = sketch.as_sample(settings.scale, features, settings.regrouping)
+    sample = sketch.as_sample(settings.outcome, features, settings.regrouping)
     assert (sample.missing_rows, sample.rows.sum()) == (blank.sum(), (~blank).sum())
     assert sample.missing_weight == pytest.approx(rows["weight"][blank].sum())
 

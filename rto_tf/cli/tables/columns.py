@@ -14,7 +14,7 @@ WHOLE = r"^(0|-?[1-9][0-9]*)[.,](?:00?|00000*)$"
 
 
 @dataclass(frozen=True)
-class Wanted:
+class ColumnSpec:
     """A column that the user named with `flag`, read as numbers, names, many keys, or days."""
 
     name: str

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from rto_tf.base.messages import InputError, Message
 from rto_tf.cli.tables import days, numbers
-from rto_tf.cli.tables.columns import MISSING_MARKS, WHOLE, Wanted
+from rto_tf.cli.tables.columns import MISSING_MARKS, WHOLE, ColumnSpec
 from rto_tf.cli.tables.numbers import is_real
 from rto_tf.cli.tables.spool import KeySpool, NameSpool, Spool, view
 from rto_tf.cli.tables.table import Table
@@ -37,7 +37,7 @@ class Staged:
     def __init__(
         self,
         table: Table,
-        columns: Sequence[Wanted],
+        columns: Sequence[ColumnSpec],
         decimal: str | None = None,
         check_size: Callable[[int], None] = lambda rows: None,
     ) -> None:
@@ -62,8 +62,8 @@ class Staged:
         self.names = {c: self._spools[c].spellings for c in columns if c.kind == "name"}
 
     def batches(
-        self, description: str, size: int | None = None, together: Wanted | None = None
-    ) -> Iterator[tuple[int, dict[Wanted, Any]]]:
+        self, description: str, size: int | None = None, together: ColumnSpec | None = None
+    ) -> Iterator[tuple[int, dict[ColumnSpec, Any]]]:
         """Yields each batch's first row and columns; a name comes as its index in `names`.
 
         With `together`, the rows of each key in that column share a batch. Batches are then only
@@ -83,26 +83,26 @@ class Staged:
         size = size or BATCH_ROWS
         return [(start, min(start + size, self.count)) for start in range(0, self.count, size)]
 
-    def read(self, column: Wanted, start: int, stop: int) -> np.ndarray:
+    def read(self, column: ColumnSpec, start: int, stop: int) -> np.ndarray:
         """Returns a range of the rows of a column of numbers."""
         return self._spools[column].read(start, stop)
 
-    def extent(self, column: Wanted) -> tuple[float, float]:
+    def extent(self, column: ColumnSpec) -> tuple[float, float]:
         """Returns the least and the greatest number in a column that no row lacks."""
         return self._extents[column]
 
-    def first_empty(self, column: Wanted) -> int | None:
+    def first_empty(self, column: ColumnSpec) -> int | None:
         """Returns the first row that has no name, or no number, if there is one."""
         if column.kind == "name":
             missing = (name for name in self.names[column] if not column.group(name.value))
             return next((name.first_row for name in missing), None)
         return next(iter(self._first(f"isnan({self._read_sql(column)})")), None)
 
-    def is_whole(self, column: Wanted) -> bool:
+    def is_whole(self, column: ColumnSpec) -> bool:
         """Says whether no number in a column has a fraction."""
         return not any((self.read(column, *rows) % 1 > 0).any() for rows in self.ranges())
 
-    def outside(self, column: Wanted, low: float, high: float) -> tuple[Any, ...]:
+    def outside(self, column: ColumnSpec, low: float, high: float) -> tuple[Any, ...]:
         """Returns the first row outside a range, its number and the count of such rows, or ()."""
         least, most = self.extent(column)
         first: tuple[Any, ...] = ()
@@ -114,29 +114,29 @@ class Staged:
                 count += len(rows)
         return first and (*first, count)
 
-    def holding(self, column: Wanted, keys: Iterable[str]) -> tuple[Any, ...]:
+    def holding(self, column: ColumnSpec, keys: Iterable[str]) -> tuple[Any, ...]:
         """Returns the first row with one of these missing keys, its key and their count, or ()."""
         field = self._fields[column]
         return self._first(f"{field} IN ({', '.join(map(text, keys))})", field)
 
-    def rewritten(self, column: Wanted) -> tuple[Any, ...]:
+    def rewritten(self, column: ColumnSpec) -> tuple[Any, ...]:
         """Returns the first row whose key is not its cell, the cell and their count, or ()."""
         cell = f"{self._fields[column]}_text"
         return self._first(f"{cell} IS NOT NULL", cell)
 
-    def distinct(self, column: Wanted) -> int:
+    def distinct(self, column: ColumnSpec) -> int:
         """Returns the number of different keys: exactly if they are few, and else roughly."""
         return self._spools[column].distinct
 
-    def sql_type(self, column: Wanted) -> str | None:
+    def sql_type(self, column: ColumnSpec) -> str | None:
         """Returns the type that the file declares for a column, if it declares one."""
         return self.table.sql_type(self._positions[column])
 
-    def at(self, row: int, column: Wanted) -> str:
+    def at(self, row: int, column: ColumnSpec) -> str:
         """Returns the file, the row and the column of a cell, to open a message."""
         return f"{self.table.at(row)}, column {column.name!r}"
 
-    def _part(self, key: Wanted, number: int, parts: int) -> dict[Wanted, np.ndarray]:
+    def _part(self, key: ColumnSpec, number: int, parts: int) -> dict[ColumnSpec, np.ndarray]:
         """Returns one of several parts of the rows, between which no key is split."""
         pieces = []
         for start, stop in self.ranges():
@@ -199,7 +199,8 @@ class Staged:
         """Copies the columns to the database."""
         table, self._is_staged = self.table, True
         table.scan(
-            lambda rows: f"CREATE OR REPLACE TABLE staged AS FROM {self._select(rows)}", "Reading"
+            lambda rows: f"CREATE OR REPLACE TABLE staged AS FROM {self._select(rows)}",
+            "ColumnFlags",
         )
         if not table.is_tidy and self._first(self._is_empty):
             table.tidy()
@@ -208,7 +209,7 @@ class Staged:
     def _spool(self, rows: str, doubt: str) -> bool:
         """Copies the columns to spools, and says whether it met no row that is in doubt."""
         space, select = self._space, [f"if({doubt}, 1, 0)::UTINYINT AS doubt"]
-        self._spools: dict[Wanted, Any] = {}
+        self._spools: dict[ColumnSpec, Any] = {}
         for column, field in self._fields.items():
             read = self._read_sql(column)
             select.append(f"{read} AS {field}")
@@ -233,7 +234,7 @@ class Staged:
                 self._check_size(self.count)
         return True
 
-    def _append(self, column: Wanted, batch: pa.RecordBatch) -> None:
+    def _append(self, column: ColumnSpec, batch: pa.RecordBatch) -> None:
         spool, field = self._spools[column], self._fields[column]
         if column.kind == "key":
             spool.append(batch[field], view(batch[f"{field}_hash"], np.uint64))
@@ -260,7 +261,7 @@ class Staged:
             query = f"(SELECT {select} FROM {query})"
         self._space.run(f"CREATE OR REPLACE TABLE staged AS {query}", "Reading")
 
-    def _check_copies(self, column: Wanted, positions: list[int]) -> None:
+    def _check_copies(self, column: ColumnSpec, positions: list[int]) -> None:
         """Refuses a name that several columns have, unless they agree in every row."""
         first, *others = map(trimmed, map(self.table.text, positions))
         differ = " OR ".join(f"({first}) IS DISTINCT FROM ({other})" for other in others)
@@ -338,7 +339,7 @@ class Staged:
                 )
         return decimal or ("," if has_comma else ".")
 
-    def _read_sql(self, column: Wanted) -> str:
+    def _read_sql(self, column: ColumnSpec) -> str:
         field = self._fields[column]
         if column.kind == "number":
             return f"coalesce({field}, 'nan')" if column.may_lack else field
@@ -357,7 +358,7 @@ class Staged:
             return f"CASE {field} WHEN 'true' THEN '1' WHEN 'false' THEN '0' ELSE '' END"
         return field
 
-    def _day_sql(self, column: Wanted) -> str:
+    def _day_sql(self, column: ColumnSpec) -> str:
         """Returns SQL for each row's day from 1970-01-01, in the one reading that suits all."""
         field = self._fields[column]
         readings = days.readings(field, column.time_format)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from rto_tf.cli.tables.columns import Wanted
+from rto_tf.cli.tables.columns import ColumnSpec
 from rto_tf.cli.tables.opening import open_table
 from rto_tf.cli.tables.staged import Staged
 from rto_tf.cli.tables.workspace import workspace
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.usefixtures("run")
 def days(*cells, time_format=None):
     if cells:
         write("at,y\n" + "".join(f'"{cell}",a\n' for cell in cells))
-    column = Wanted("at", "--time", "day", time_format=time_format)
+    column = ColumnSpec("at", "--time", "day", time_format=time_format)
     with workspace(Path("rows.csv")) as space:
         rows = Staged(open_table(Path("rows.csv"), ["at", "y"], space), [column])
         return next(rows.batches(""))[1][column].astype("datetime64[D]").astype(str).tolist()

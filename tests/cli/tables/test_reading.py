@@ -13,7 +13,7 @@ import pytest
 
 import rto_tf
 from rto_tf.cli.tables import opening, staged
-from rto_tf.cli.tables.columns import Wanted
+from rto_tf.cli.tables.columns import ColumnSpec
 from rto_tf.cli.tables.opening import open_table
 from rto_tf.cli.tables.staged import Staged
 from rto_tf.cli.tables.workspace import workspace
@@ -66,7 +66,7 @@ SAVED = {
 
 def numbers(*spellings, delimiter=";", decimal=None):
     write(f"x{delimiter}y\n" + "".join(f'"{cell}"{delimiter}a\n' for cell in spellings))
-    column = Wanted("x", "--score", "number")
+    column = ColumnSpec("x", "--score", "number")
     with workspace(Path("rows.csv")) as space:
         rows = Staged(open_table(Path("rows.csv"), ["x", "y"], space), [column], decimal)
         return next(rows.batches(""))[1][column].tolist()
@@ -311,7 +311,7 @@ def test_duckdb_fetches_no_extension_and_its_folder_is_removed():
 @pytest.mark.usefixtures("run")
 def test_batches_can_keep_the_rows_of_each_key_together():
     write("x,key\n" + "".join(f"{i},{i % 40 or ''}\n" for i in range(400)))
-    x, key = Wanted("x", "--score", "number"), Wanted("key", "--key", "key")
+    x, key = ColumnSpec("x", "--score", "number"), ColumnSpec("key", "--key", "key")
     with workspace(Path("rows.csv")) as space:
         rows = Staged(open_table(Path("rows.csv"), ["x", "key"], space), [x, key])
         batches = [batch for _, batch in rows.batches("", 100, together=key)]
@@ -328,7 +328,7 @@ def test_batches_can_keep_the_rows_of_each_key_together():
 def test_an_odd_row_is_found_after_many_clean_ones_were_read(monkeypatch, last, error):
     monkeypatch.setattr(staged, "_READ_ROWS", 100)
     write("x,y\n" + "1,a\n0,b\n" * 4500 + last + "\n")
-    x, y = Wanted("x", "--score", "number"), Wanted("y", "--group", "name")
+    x, y = ColumnSpec("x", "--score", "number"), ColumnSpec("y", "--group", "name")
     expected = pytest.raises(ValueError, match=error) if error else contextlib.nullcontext()
     with workspace(Path("rows.csv")) as space, expected:
         rows = Staged(open_table(Path("rows.csv"), ["x", "y"], space), [x, y])
@@ -344,7 +344,7 @@ def test_a_clean_file_is_not_copied_to_the_database(monkeypatch, different, tole
     monkeypatch.setattr(staged, "_READ_ROWS", 5000)
     keys = [f"é{i % different}" for i in range(40_000)]
     pd.DataFrame({"key": keys}).to_parquet("rows.parquet")
-    key = Wanted("key", "--key", "key")
+    key = ColumnSpec("key", "--key", "key")
     with workspace(Path("rows.parquet")) as space:
         rows = Staged(open_table(Path("rows.parquet"), ["key"], space), [key])
         assert not space.all("SHOW TABLES")
