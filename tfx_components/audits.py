@@ -12,7 +12,7 @@ import numpy as np
 from rto_tf.base.messages import InputError, Message
 from rto_tf.base.types import Floats
 from rto_tf.data.sample import Sample
-from rto_tf.review.audit import audit_sample
+from rto_tf.review.audit_findings import audit_sample
 from rto_tf.review.audit_result import Audit
 from tfx_components.export import Export
 from tfx_components.scoring import Scored, Scorer

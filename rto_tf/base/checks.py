@@ -72,3 +72,13 @@ def check_range(name: str, value: Any, *, open_ends: bool = False) -> tuple[floa
 
 def _is_number(value: Any) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
+def check_min_share(value: Any) -> float:
+    """Returns the least share of the rows that a group must have to be compared."""
+    if not 0 <= (share := check_number("min_share", value)) < 1:
+        raise InputError(
+            "{@min_share} is a share of the rows, from 0 to under 1; got {share:g}. For 2%, pass "
+            "0.02."
+        )
+    return share

@@ -13,7 +13,8 @@ from rto_tf.cli.roles import ColumnFlags, Roles
 from rto_tf.cli.scored import ScoredFile, open_scored
 from rto_tf.data.regrouping import Regrouping
 from rto_tf.policy.policy import Policy
-from rto_tf.review.audit import audit_sample, sums_by
+from rto_tf.review.audit import sums_by
+from rto_tf.review.audit_findings import audit_sample
 from rto_tf.review.audit_result import Audit
 from rto_tf.review.changes import PairedSums, outcomes_under, paired_sums
 from rto_tf.review.frontier import frontier_around

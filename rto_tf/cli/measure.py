@@ -22,7 +22,8 @@ from rto_tf.data.sample import Sample, members_of
 from rto_tf.data.scales import LARGEST
 from rto_tf.policy.criteria import CRITERIA
 from rto_tf.policy.options import DECLARATIONS, Options
-from rto_tf.review.measure import Meter, Tallies, added, at_the_median, decisions_by, settings_for
+from rto_tf.review.findings import Tallies
+from rto_tf.review.measure import Meter, added, at_the_median, decisions_by, settings_for
 from rto_tf.review.measurement import Measurement
 from rto_tf.review.periods import Every, Log, start_of
 from rto_tf.review.predicted import in_order

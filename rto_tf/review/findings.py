@@ -13,7 +13,7 @@ from rto_tf.data.sample import FEW_ROWS, Sample
 from rto_tf.review.limits import no_ratio
 from rto_tf.review.measurement import GroupMeasurement, Measurement, OutcomeMeasurements
 from rto_tf.stats.comparison import Comparison, MeasureSettings, Rates
-from rto_tf.stats.errors import error_table
+from rto_tf.stats.errors import Calibration, error_table
 from rto_tf.stats.gaps import Distances
 from rto_tf.stats.significance import against_reference
 from rto_tf.stats.sums import ERROR_RATES, Means, Predictions, Sums
@@ -321,3 +321,24 @@ def _faults_of_means(outcomes: Predictions) -> dict[str, Bools]:
         "a few extreme values dominate the mean": skews**2 > _MOST_SKEW * sizes,
         "a few equal values hide how far others may lie": np.isinf(spreads) & is_small,
     }
+
+
+# The sums for the groups as given, under None, and for each feature of a cross under its name.
+Tallies = dict[str | None, Sums]
+
+
+def measurement_with_doubts(
+    tallies: Tallies,
+    settings: MeasureSettings,
+    doubts: tuple[Message, ...],
+    label_doubt: Message | None,
+    calibration: Calibration | None,
+) -> Measurement:
+    """Returns `measurement_from` the sums, with what only the rows themselves could show."""
+    measurement = measurement_from(tallies, settings).doubting_labels(label_doubt)
+    return dataclasses.replace(measurement.doubting(doubts), calibration=calibration)
+
+
+def measurement_from(tallies: Tallies, settings: MeasureSettings) -> Measurement:
+    """Returns the measurement of the groups as given, and of each feature of a cross."""
+    return measurement_of(tallies[None], settings, {n: sums for n, sums in tallies.items() if n})

@@ -16,7 +16,7 @@ from rto_tf.policy.fitter import policies_for
 from rto_tf.policy.options import Options, options_named
 from rto_tf.policy.policy import Policy
 from rto_tf.policy.validation import validate_audit, validate_fit
-from rto_tf.review.audit import check_held_out
+from rto_tf.review.audit_findings import check_held_out
 from rto_tf.review.audit_result import Audit
 from rto_tf.review.changes import costs, outcomes_under
 from rto_tf.review.findings import fault_of_labels

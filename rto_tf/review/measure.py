@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from rto_tf.base.checks import check_confidence, check_number
+from rto_tf.base.checks import check_confidence, check_min_share
 from rto_tf.base.messages import InputError, Message, listing, offenders, warn
 from rto_tf.base.types import ArrayLike, Floats
 from rto_tf.data.columns import check_aligned, factorize, named_columns
@@ -33,7 +33,12 @@ from rto_tf.policy.validation import (
     warn_of_unused_merges,
 )
 from rto_tf.review.evidence import doubt_of_labels
-from rto_tf.review.findings import doubts_of_bounds, fault_of_labels, measurement_of
+from rto_tf.review.findings import (
+    Tallies,
+    doubts_of_bounds,
+    fault_of_labels,
+    measurement_with_doubts,
+)
 from rto_tf.review.measurement import Measurement
 from rto_tf.review.predicted import check_class_labels, class_names, in_order, read_classes
 from rto_tf.review.reference import with_reference
@@ -42,8 +47,6 @@ from rto_tf.stats.errors import Calibration
 from rto_tf.stats.median import median_of
 from rto_tf.stats.sums import ERROR_RATES, Predictions, Sums
 
-# The sums for the groups as given, under None, and for each feature of a cross under its name.
-Tallies = dict[str | None, Sums]
 _ANY_NUMBER = outcome_for("regression")
 
 
@@ -220,16 +223,6 @@ def decisions_by(sign: str, options: Options) -> str:
     return f"decisions, where {sign} means {options.outcome.answers[1]}"
 
 
-def check_min_share(value: Any) -> float:
-    """Returns the least share of the rows that a group must have to be compared."""
-    if not 0 <= (share := check_number("min_share", value)) < 1:
-        raise InputError(
-            "{@min_share} is a share of the rows, from 0 to under 1; got {share:g}. For 2%, pass "
-            "0.02."
-        )
-    return share
-
-
 @dataclasses.dataclass(frozen=True)
 class Meter:
     """Measures rows.
@@ -314,14 +307,12 @@ class Meter:
         ):
             warn("There is no accuracy, and no gap in error rates, as {fault}.", fault=fault)
         sums, by = tallies[None], {name: each for name, each in tallies.items() if name}
-        found = measurement_of(sums, with_reference(self.settings, self.reference, sums, by), by)
-        calibration = (
-            Calibration.of(sample, self.options.outcome, sums) if self.are_scores else None
-        )
+        settings = with_reference(self.settings, self.reference, sums, by)
+        calibration = label_doubt = None
         if self.are_scores:
-            left_out = self.settings.left_out(sample.totals)
-            found = found.doubting_labels(doubt_of_labels(outcomes, outcomes, left_out))
-        return dataclasses.replace(found.doubting(doubts), calibration=calibration)
+            calibration = Calibration.of(sample, self.options.outcome, sums)
+            label_doubt = doubt_of_labels(outcomes, outcomes, settings.left_out(sample.totals))
+        return measurement_with_doubts(tallies, settings, doubts, label_doubt, calibration)
 
     def _outcomes(self, sample: Sample) -> Predictions:
         outcome, values = self.options.outcome, sample.scores
@@ -329,11 +320,6 @@ class Meter:
             values = sample.base(outcome) if self.are_scores else values.clip(0, 1)
         ungrouped = self._outcomes(sample.ungrouped) if sample.ungrouped else None
         return Predictions(sample, outcome, values, ungrouped=ungrouped)
-
-
-def measurement_from(tallies: Tallies, settings: MeasureSettings) -> Measurement:
-    """Returns the measurement of the groups as given, and of each feature of a cross."""
-    return measurement_of(tallies[None], settings, {n: sums for n, sums in tallies.items() if n})
 
 
 def added(first: Mapping[Any, Sums], second: Mapping[Any, Sums]) -> dict[Any, Sums]:

@@ -11,7 +11,7 @@ from rto_tf.base.messages import InputError, Message
 from rto_tf.base.types import Group
 from rto_tf.data.display import figure, table
 from rto_tf.data.sample import FEW_ROWS
-from rto_tf.review.measure import Tallies, measurement_from
+from rto_tf.review.findings import Tallies, measurement_from
 from rto_tf.review.measurement import GroupMeasurement, Measurement
 from rto_tf.review.verdict import Limit, Verdict, worst
 from rto_tf.review.wording import attribute_of

@@ -10,7 +10,7 @@ from rto_tf.data.sample import read_sample
 from rto_tf.fitting import fit_sample
 from rto_tf.policy.batches import sample_to_audit, sample_to_fit
 from rto_tf.policy.options import Options
-from rto_tf.review.audit import audit_sample
+from rto_tf.review.audit_findings import audit_sample
 from tests.support.problems import claims, fraud, group_rates, random_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::rto_tf.RTOWarning")

@@ -9,7 +9,8 @@ from sklearn import metrics
 
 import rto_tf
 from rto_tf.policy.options import Options
-from rto_tf.review.measure import Meter, added, measurement_from, terms_for
+from rto_tf.review.findings import measurement_from
+from rto_tf.review.measure import Meter, added, terms_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::rto_tf.RTOWarning")
 
