@@ -8,9 +8,10 @@ from rto_tf.base.messages import Message
 from rto_tf.base.types import ArrayLike
 from rto_tf.data.groups import read_feature_names, read_groups
 from rto_tf.data.outcomes import Favourable
-from rto_tf.data.sample import Sample, read_sample, require_rows
+from rto_tf.data.rows import Rows
+from rto_tf.data.sample import Sample
 from rto_tf.data.scales import ScoreType
-from rto_tf.policy.batches import with_people
+from rto_tf.policy.accumulator import FitAccumulator
 from rto_tf.policy.fitter import policy_for, warn_if_coarse
 from rto_tf.policy.options import (
     Note,
@@ -124,14 +125,19 @@ def fit(
     encoded = read_groups(
         groups, read_feature_names(group_features), options.regrouping, fitting=True
     )
-    columns = labels, sample_weight, positive_label
-    sample = read_sample(
-        scores, encoded, options.outcome, *columns, not options.fits_on_labels, keys
+    rows = Rows.read(
+        scores,
+        encoded,
+        options.outcome,
+        labels=labels,
+        sample_weight=sample_weight,
+        keys=keys,
+        positive_label=positive_label,
+        labels_may_lack=not options.fits_on_labels,
     )
-    if keys is not None:
-        require_rows(sample)
-        sample = with_people(sample, [sample], options)
-    return fit_sample(sample, options, solver, seed)
+    accumulator = FitAccumulator(options)
+    accumulator.add(rows)
+    return fit_sample(accumulator.result(), options, solver, seed)
 
 
 def fit_sketch(

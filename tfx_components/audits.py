@@ -16,7 +16,7 @@ from rto_tf.review.audit_findings import audit_sample
 from rto_tf.review.audit_result import Audit
 from tfx_components.export import Export
 from tfx_components.scoring import Scored, Scorer
-from tfx_components.traffic import Rows
+from tfx_components.traffic import ExampleSplits
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +40,11 @@ class Audits:
 
 
 def fit_rows(
-    scorer: Scorer, export: Export, evaluated: Rows | None, has_module: bool, has_held_out: bool
+    scorer: Scorer,
+    export: Export,
+    evaluated: ExampleSplits | None,
+    has_module: bool,
+    has_held_out: bool,
 ) -> Scored:
     """Returns the Evaluator's rows, which are scored again if its histograms leave a question open.
 
@@ -63,7 +67,11 @@ def fit_rows(
 
 
 def run_audits(
-    scorer: Scorer, export: Export, fit: Scored, evaluated: Rows | None, held_out: Rows | None
+    scorer: Scorer,
+    export: Export,
+    fit: Scored,
+    evaluated: ExampleSplits | None,
+    held_out: ExampleSplits | None,
 ) -> Audits:
     """Returns the audit of the fit rows, and that of the held-out rows if there are any."""
     policy, key = export.served.policy, scorer.reading.key_feature
@@ -99,7 +107,9 @@ def _sampled(scored: Scored, name: str) -> list[Message]:
     return [] if scored.is_whole else [Message(template, name=name, rows=scored.sample.rows.sum())]
 
 
-def _check_held_out(sample: Sample, fitted: Sample, rows: Rows, evaluated: Rows | None) -> None:
+def _check_held_out(
+    sample: Sample, fitted: Sample, rows: ExampleSplits, evaluated: ExampleSplits | None
+) -> None:
     if not sample.groups:
         raise InputError(
             "No example in the split {split!l} has a value for {features!l}. Pass raw {@examples}, "

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import apache_beam as beam
@@ -21,17 +21,17 @@ from rto_tf.policy.policy import Policy
 from rto_tf.review.audit_result import Audit
 from rto_tf.review.compare import (
     ChangeSums,
-    change_sums,
+    CompareAccumulator,
     changes_of,
     check_comparable,
     groups_under,
-    total_of,
+    read_sides,
 )
 from rto_tf.review.compare_result import Changes
 from tfx_components import scoring
 from tfx_components.artifacts import BASE_MODEL_URI
 from tfx_components.evaluation import same_path
-from tfx_components.traffic import Rows
+from tfx_components.traffic import ExampleSplits
 
 _OLD = "rto_baseline_predictions"
 _RESOLVE = (
@@ -84,7 +84,9 @@ def read_baseline(model: Artifact | None, holder: Artifact | None) -> Baseline |
     return found[0]
 
 
-def changes_from(baseline: Baseline, scorer: scoring.Scorer, rows: Rows, audit: Audit) -> Changes:
+def changes_from(
+    baseline: Baseline, scorer: scoring.Scorer, rows: ExampleSplits, audit: Audit
+) -> Changes:
     """Runs both base models on some rows with Beam. `audit` is of the same rows."""
     old, new, reading = baseline.policy, audit.policy, scorer.reading
     try:
@@ -104,7 +106,8 @@ def changes_from(baseline: Baseline, scorer: scoring.Scorer, rows: Rows, audit: 
         (
             extracts
             | beam.Map(_sums, baseline, new, reading)
-            | beam.CombineGlobally(total_of)
+            | beam.CombineGlobally(_merged, old, new)
+            | beam.Map(lambda accumulator: accumulator.sums)
             | beam.Map(lambda sums: [[*pair, own.tolist()] for pair, own in sums.items()])
             | beam.Map(scoring.save, path)
         )
@@ -123,7 +126,7 @@ def _without_transformed(extracts: Mapping[str, Any]) -> dict[str, Any]:
 
 def _sums(
     extracts: Mapping[str, Any], baseline: Baseline, new: Policy, reading: scoring.Reading
-) -> ChangeSums:
+) -> CompareAccumulator:
     old, how = baseline.policy, baseline.attachment
     outputs, column = extracts[_OLD], how.column if how else reading.column
     if isinstance(outputs, Mapping):
@@ -139,7 +142,18 @@ def _sums(
     after = reading.scores_in(extracts[extracted.PREDICTIONS_KEY])
     raw = {name: values.ravel().tolist() for name, values in extracts[scoring.RAW].items()}
     keys, weights = raw.get(reading.key_feature), reading.weights_in(extracts, len(after))
-    return change_sums(old, new, before, groups_under(old, new, raw), keys, after, weights)
+    accumulator = CompareAccumulator(old, new)
+    accumulator.add(
+        *read_sides(old, new, before, groups_under(old, new, raw), keys, after, weights)
+    )
+    return accumulator
+
+
+def _merged(parts: Iterable[CompareAccumulator], old: Policy, new: Policy) -> CompareAccumulator:
+    merged = CompareAccumulator(old, new)
+    for part in parts:
+        merged.merge(part)
+    return merged
 
 
 def _group(stored: Any) -> Any:

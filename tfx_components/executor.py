@@ -26,7 +26,7 @@ from tfx_components.baseline import changes_from, read_baseline
 from tfx_components.evaluation import read_evaluation
 from tfx_components.export import Export, export_model
 from tfx_components.scoring import Reading, Scorer
-from tfx_components.traffic import Rows
+from tfx_components.traffic import ExampleSplits
 
 _FIGURES = (
     *("gap", "gap_before", "gap_bound"),
@@ -139,12 +139,12 @@ class Executor(EvaluatorExecutor):
         )
 
 
-def _rows(examples: list[Artifact] | None, splits: list[str]) -> Rows | None:
-    return Rows(examples, splits) if examples else None
+def _rows(examples: list[Artifact] | None, splits: list[str]) -> ExampleSplits | None:
+    return ExampleSplits(examples, splits) if examples else None
 
 
-def _rows_to_sample(inputs: Mapping[str, list[Artifact]], split: str) -> Rows:
-    rows = Rows(inputs.get("examples") or inputs.get("evaluated_examples", []), [split])
+def _rows_to_sample(inputs: Mapping[str, list[Artifact]], split: str) -> ExampleSplits:
+    rows = ExampleSplits(inputs.get("examples") or inputs.get("evaluated_examples", []), [split])
     if not rows.examples or not rows.exist:
         raise InputError(
             "There are no examples in the split {split!r}. Pass {@examples}, and as {@fit_split} a "
@@ -168,7 +168,7 @@ def _write(artifact: Artifact, name: str, text: str) -> None:
 
 
 def _sources(
-    evaluation: Artifact, scorer: Scorer, rows: Rows | None, options: Mapping[str, Any]
+    evaluation: Artifact, scorer: Scorer, rows: ExampleSplits | None, options: Mapping[str, Any]
 ) -> dict[str, str]:
     """Returns what the report says of where its rows came from, and of how they were read."""
     model_spec = scorer.evaluation.model_spec

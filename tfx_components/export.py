@@ -15,7 +15,7 @@ from rto_tf.serving.signatures import read_signature_names
 from rto_tf.serving.source import Source, open_source
 from rto_tf.serving.wrapper import ServedPolicy
 from tfx_components.evaluation import Evaluation
-from tfx_components.traffic import Rows, example_traffic, schema_traffic
+from tfx_components.traffic import ExampleSplits, example_traffic, schema_traffic
 
 # Among several outputs, TFMA scores the first of these unless it is told another.
 _USUAL_OUTPUTS = ("scores", "outputs", "predictions", "logistic", "probabilities", "logits")
@@ -47,8 +47,8 @@ def export_model(
     policy: Policy,
     evaluation: Evaluation,
     arguments: Mapping[str, Any],
-    evaluated: Rows | None,
-    held_out: Rows | None,
+    evaluated: ExampleSplits | None,
+    held_out: ExampleSplits | None,
     schema_path: str | None,
 ) -> Export:
     """Writes the model at `path`. `arguments` are those of `rto_tf.append_to_saved_model`."""

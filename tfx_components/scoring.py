@@ -27,7 +27,8 @@ from rto_tf.beam import BuildSketch, one_value_a_row
 from rto_tf.buckets.reservoir import Reservoir
 from rto_tf.data.groups import Groups, parts_of, read_groups
 from rto_tf.data.inputs import read_scores
-from rto_tf.data.sample import Sample, read_sample
+from rto_tf.data.rows import Rows
+from rto_tf.data.sample import Sample
 from rto_tf.data.values import is_missing
 from rto_tf.policy.options import Options
 from rto_tf.policy.sketch import Sketch
@@ -37,7 +38,7 @@ from tfx_components.eval_config import BUCKETS
 from tfx_components.evaluation import Evaluation
 from tfx_components.export import Export, evaluated_output
 from tfx_components.slices import PlotKey
-from tfx_components.traffic import Rows
+from tfx_components.traffic import ExampleSplits
 
 RAW, _SENT, _ANSWERS = "rto_raw_features", "rto_sent_features", "rto_answers"
 # No feature is likely to have these names.
@@ -142,7 +143,9 @@ class Scorer:
         options, features = self.reading.options, self.reading.group_features
         return sketch.as_sample(options.outcome, features, options.regrouping)
 
-    def score(self, rows: Rows, *, with_labels: bool, export: Export | None = None) -> Scored:
+    def score(
+        self, rows: ExampleSplits, *, with_labels: bool, export: Export | None = None
+    ) -> Scored:
         """Runs the base model on some rows, and the exported one too if it is given."""
         reading, fitted = self.reading, self.evaluation.sketch
         build: beam.PTransform = beam.CombineGlobally(_merged)
@@ -190,7 +193,11 @@ class Scorer:
         return Scored(*found, int(count), is_whole=bool((kept == 1).all()))
 
     def read(
-        self, pipeline: beam.Pipeline, rows: Rows, export: Export | None, more: Sequence[str] = ()
+        self,
+        pipeline: beam.Pipeline,
+        rows: ExampleSplits,
+        export: Export | None,
+        more: Sequence[str] = (),
     ) -> beam.PCollection:
         """Returns batches of features. Under RAW are the groups, the key and `more` of them."""
         reader = tfxio_utils.get_tfxio_factory_from_artifact(
@@ -274,7 +281,8 @@ def _finish(
     encoded = read_groups(groups, reading.group_features, options.regrouping)
     if options.outcome.scale.needs_all_rows:
         reservoir = Reservoir()
-        reservoir.add(read_sample(scores, encoded, options.outcome, labels, weights))
+        rows = Rows.read(scores, encoded, options.outcome, labels=labels, sample_weight=weights)
+        reservoir.add(rows.sample())
         yield reservoir
     else:
         yield pa.RecordBatch.from_pydict(

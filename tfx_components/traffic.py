@@ -28,7 +28,7 @@ _SCHEMA_TYPES = {
 
 
 @dataclasses.dataclass(frozen=True)
-class Rows:
+class ExampleSplits:
     """Some splits of some examples."""
 
     examples: list[Artifact]

@@ -79,6 +79,18 @@ class Cells:
         if sum(len(keys) for keys, _ in self._waiting) >= min(limit, _WAITING_ROWS):
             self.flush(limit)
 
+    def merge(self, other: "Cells", numbers: Ints, limit: int) -> None:
+        """Adds the rows of other cells, given the number that each of their groups has here."""
+        other.flush(limit)
+        self.flush(limit)
+        keys = other.keys + (
+            (numbers[groups_of(other.keys)] - groups_of(other.keys)) << _GROUP_SHIFT
+        )
+        self._dropped = max(self._dropped, other._dropped)
+        keys = self._coarse(np.concatenate([self.keys, keys]))
+        self._combine(keys, np.concatenate([self.columns, other.columns], axis=1))
+        self.flush(limit)
+
     def flush(self, limit: int) -> None:
         """Adds the rows that wait, and then merges neighbours until `limit` cells are left."""
         if self._waiting:

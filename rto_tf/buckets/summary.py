@@ -56,12 +56,9 @@ class Summary:
     def add(self, batch: Sample) -> None:
         """Adds checked rows, whose group features are those of the earlier ones."""
         if batch.groups:
-            self._note_layout(batch)
+            self._note_layout(batch.features, batch.dtypes, batch.labels is not None)
             self._checksum = (self._checksum + (checksum_of(batch) or 0)) % MODULUS
-            numbers = [self._numbers.setdefault(g, len(self._numbers)) for g in batch.groups]
-            check_group_count(len(self._numbers))
-            added = len(self._numbers) - self._group_sums.shape[1]
-            self._group_sums = np.pad(self._group_sums, [(0, 0), (0, added)])
+            numbers = self._number(batch.groups)
             self._group_sums[0, numbers] += batch.rows
             if batch.labels is not None and not self._outcome.decides:
                 errors = (batch.scores - batch.labels) ** 2
@@ -73,6 +70,18 @@ class Summary:
         self._merged |= batch.merged
         self._weightless.update(batch.weightless)
         self._missing += (batch.missing_rows, batch.missing_weight)
+
+    def merge(self, other: "Summary") -> None:
+        """Adds the rows that another summary of the same outcome has seen."""
+        if other._labelled is not None:
+            self._note_layout(other._features, other._dtypes, other._labelled)
+            self._checksum = (self._checksum + other._checksum) % MODULUS
+            numbers = self._number(other._numbers)
+            self._group_sums[:, numbers] += other._group_sums
+            self._cells.merge(other._cells, numbers, self._limit)
+        self._merged |= other._merged
+        self._weightless |= other._weightless
+        self._missing += other._missing
 
     def as_sample(self) -> Sample:
         """Returns each bucket as one point."""
@@ -119,15 +128,25 @@ class Summary:
     def _groups(self) -> tuple[Group, ...]:
         return tuple(sorted(self._numbers, key=group_order))
 
-    def _note_layout(self, batch: Sample) -> None:
-        labelled = batch.labels is not None
+    def _number(self, groups: Iterable[Group]) -> Ints:
+        """Returns the number of each group, and makes room for those that are new."""
+        numbers = [self._numbers.setdefault(group, len(self._numbers)) for group in groups]
+        check_group_count(len(self._numbers))
+        added = len(self._numbers) - self._group_sums.shape[1]
+        self._group_sums = np.pad(self._group_sums, [(0, 0), (0, added)])
+        return np.array(numbers, dtype=np.int64)
+
+    def _note_layout(
+        self, features: tuple[str, ...], dtypes: tuple[str, ...], labelled: bool
+    ) -> None:
         if self._labelled not in (None, labelled):
             raise InputError(
                 "Some batches came with {@labels} and some without. Pass labels for all rows or "
                 "for none."
             )
-        self._labelled, self._features = labelled, batch.features
-        self._dtypes = common_dtypes(self._dtypes or batch.dtypes, batch.dtypes)
+        self._labelled = labelled
+        self._features = features
+        self._dtypes = common_dtypes(self._dtypes or dtypes, dtypes)
 
     def _places(self, batch: Sample) -> tuple[Ints, Floats]:
         """Returns the number of each row's group, and its score."""
@@ -192,13 +211,12 @@ class Summary:
 class Reread:
     """Buckets for `Refining`, of rows that need not fit in memory.
 
-    `read` yields the same batches each time.
+    `summary` holds them, and `read` yields them again.
     """
 
-    def __init__(self, read: Callable[[], Iterable[Sample]], outcome: Outcome) -> None:
-        self._read, self._summary = read, Summary(outcome, lean=outcome.decides)
-        for batch in read():
-            self._summary.add(batch)
+    def __init__(self, summary: Summary, read: Callable[[], Iterable[Sample]]) -> None:
+        self._summary = summary
+        self._read = read
         self._sample, self._opened = self._summary.as_sample(), np.zeros(0, dtype=np.int64)
 
     @property

@@ -10,7 +10,7 @@ import numpy as np
 from rto_tf.base.messages import InputError, Message, silenced, warn
 from rto_tf.cli import flags
 from rto_tf.cli.roles import ColumnFlags, Roles
-from rto_tf.cli.scored import Batch, ScoredFile, open_scored
+from rto_tf.cli.scored import FileBatch, ScoredFile, open_scored
 from rto_tf.cli.tables import writer
 from rto_tf.cli.tables.arrow import Columns
 from rto_tf.cli.written_gap import WrittenGap
@@ -171,7 +171,7 @@ def _outputs(
         )
 
 
-def _decisions(policy: Policy, h: np.ndarray, batch: Batch) -> tuple[np.ndarray, int]:
+def _decisions(policy: Policy, h: np.ndarray, batch: FileBatch) -> tuple[np.ndarray, int]:
     """Returns each row's decision, and how many of them were left to chance."""
     decided, drawn = before_the_draw(h)
     # Only those rows need their keys, which are slow to hand to Python.
@@ -180,7 +180,7 @@ def _decisions(policy: Policy, h: np.ndarray, batch: Batch) -> tuple[np.ndarray,
     return decided, len(drawn)
 
 
-def _reasons(policy: Policy, batch: Batch) -> dict[str, Any]:
+def _reasons(policy: Policy, batch: FileBatch) -> dict[str, Any]:
     found, outcome = policy.explain(batch.scores, batch.groups, batch.keys), policy.options.outcome
     groups = policy.read_groups(batch.groups)
     columns = {
@@ -195,7 +195,7 @@ def _reasons(policy: Policy, batch: Batch) -> dict[str, Any]:
     return columns
 
 
-def _describe_unknown(policy: Policy, scored: ScoredFile, batch: Batch, row: int) -> Message:
+def _describe_unknown(policy: Policy, scored: ScoredFile, batch: FileBatch, row: int) -> Message:
     encoded = policy.read_groups({name: values[[row]] for name, values in batch.groups.items()})
     group = encoded.levels[encoded.codes[0]]
     return Message(

@@ -13,14 +13,9 @@ from rto_tf.cli.roles import ColumnFlags, Roles
 from rto_tf.cli.scored import ScoredFile, open_scored
 from rto_tf.data.regrouping import Regrouping
 from rto_tf.policy.policy import Policy
-from rto_tf.review.audit import sums_by
-from rto_tf.review.audit_findings import audit_sample
 from rto_tf.review.audit_result import Audit
-from rto_tf.review.changes import PairedSums, outcomes_under, paired_sums
 from rto_tf.review.frontier import frontier_around
-from rto_tf.review.measure import added
 from rto_tf.review.verdict import check_limits
-from rto_tf.stats.sums import Predictions
 
 _LIMITS = ("max_gap", "min_ratio", "max_accuracy_drop", "max_error_increase", "min_compared_share")
 
@@ -87,15 +82,9 @@ def audit(
     roles, evidence = Roles.of(reading, policy.options, policy), {}
     given["reference"] = roles.reference(given["reference"])
     with open_scored(file, reading, policy.options, policy) as scored:
-        sample = scored.sample()
+        accumulator = scored.audited(policy)
         print_answers(scored, roles, reading)
-        others = _sums_by(scored, policy, regrouping) if reading.by else {}
-        has_detail = reading.person or sample.labelled is not None or sample.missing_rows
-        if sample.bucketing is not None and has_detail:
-            others = {**others, **_own_sums(scored, policy)}
-        result = audit_sample(
-            policy, sample, others=others, labels_stated=bool(reading.positive_label), **given
-        )
+        result = accumulator.result(labels_stated=bool(reading.positive_label), **given)
         _warn_of_gaps_in_coverage(result, scored)
         if output.html:
             weightless = scored.rows.count - (result.after.all_rows or 0)
@@ -104,9 +93,11 @@ def audit(
     if fit_rows:
         evidence["File of the fit rows"] = file_in_words(fit_rows)
         with open_scored(fit_rows, reading.for_fit_rows(), policy.options, policy) as fitted:
-            frontier = frontier_around(result, fitted.sample(), sample)
+            frontier = frontier_around(
+                result, fitted.audited(policy).sample(), accumulator.sample()
+            )
     elif output.html:
-        frontier = frontier_around(result, sample, None)
+        frontier = frontier_around(result, accumulator.sample(), None)
     verdict, name = result.judge(**wanted), reading.name_of(file)
     output.finish(result, verdict, name, frontier, evidence=evidence, command=command_line())
 
@@ -123,23 +114,6 @@ def _regrouping_by(
             unknown=unknown,
         )
     return Regrouping({**policy.options.regrouping, **regroup}, policy.missing_values)
-
-
-def _sums_by(scored: ScoredFile, policy: Policy, regrouping: Regrouping) -> PairedSums:
-    sums: PairedSums = {}
-    for batch in scored.batches("Measuring"):
-        rows = batch.scores, batch.groups, batch.labels, batch.weights, batch.keys
-        sums = added(sums, sums_by(policy, rows, batch.by, None, regrouping))
-    return sums
-
-
-def _own_sums(scored: ScoredFile, policy: Policy) -> PairedSums:
-    """Sums by the policy's groups. Buckets lose keys, blank labels and the rows with no group."""
-    sums: PairedSums = {}
-    for batch in scored.samples():
-        old = Predictions.of_base(batch, policy.options.outcome)
-        sums = added(sums, paired_sums(old, outcomes_under(policy, batch), is_batch=True))
-    return sums
 
 
 def _warn_of_gaps_in_coverage(result: Audit, scored: ScoredFile) -> None:

@@ -13,13 +13,12 @@ from rto_tf.cli import flags, verdicts
 from rto_tf.cli.keys import check_keys
 from rto_tf.cli.roles import ColumnFlags, Roles
 from rto_tf.cli.scored import ScoredFile, open_scored
+from rto_tf.data.rows import Rows
 from rto_tf.policy.policy import Policy
 from rto_tf.review.compare import (
-    ChangeSums,
-    change_sums,
-    changes_of,
+    CompareAccumulator,
     check_comparable,
-    total_of,
+    read_sides,
 )
 from rto_tf.review.verdict import check_limits
 
@@ -89,9 +88,10 @@ def compare(
         after.require_rows()
         if key := Roles.of(rescored, new.options, new).key:
             check_keys(after.rows, key)
-        sums = total_of(_sums(old, new, before, after))
-    has_keys, has_new_scores = reading.key is not None, bool(new_score)
-    changes = changes_of(old, new, sums, has_keys, given["confidence"], has_new_scores)
+        accumulator = CompareAccumulator(old, new)
+        for sides in _sides(old, new, before, after):
+            accumulator.add(*sides)
+    changes = accumulator.result(given["confidence"], has_new_scores=bool(new_score))
     output.finish(changes, changes.judge(**limits), reading.name_of(file))
 
 
@@ -110,7 +110,9 @@ def _with_groups_of_both(reading: ColumnFlags, old: Policy, new: Policy) -> Colu
     return reading
 
 
-def _sums(old: Policy, new: Policy, before: ScoredFile, after: ScoredFile) -> Iterator[ChangeSums]:
+def _sides(
+    old: Policy, new: Policy, before: ScoredFile, after: ScoredFile
+) -> Iterator[tuple[Rows, Rows]]:
     for was, now in zip(before.batches("Reading"), after.batches("Comparing"), strict=True):
         groups = old.read_groups(was.groups), new.read_groups(now.groups)
-        yield change_sums(old, new, was.scores, groups, now.keys, now.scores, now.weights)
+        yield read_sides(old, new, was.scores, groups, now.keys, now.scores, now.weights)

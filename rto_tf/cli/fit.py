@@ -10,7 +10,6 @@ from rto_tf.cli import flags, verdicts
 from rto_tf.cli.roles import ColumnFlags
 from rto_tf.cli.scored import open_scored
 from rto_tf.fitting import fit_sample
-from rto_tf.policy.batches import with_people
 from rto_tf.policy.fitter import warn_if_coarse
 from rto_tf.policy.options import Solver, check_solver
 
@@ -50,9 +49,9 @@ def fit(file: Path, output: Path, solver: Solver, seed: int, **given: Any) -> No
     with open_scored(file, reading, options) as scored:
         if where := scored.first_without_group():
             warn("{at}: the first row with no group.", at=where)
-        sample, count, dtypes = scored.sample(), scored.rows.count, scored.feature_dtypes
-        if reading.person:
-            sample = with_people(sample, scored.samples(), options)
+        sample = scored.sample_to_fit()
+        count = scored.rows.count
+        dtypes = scored.feature_dtypes
     policy = fit_sample(sample, options, solver, seed)
     if sample.bucketing is not None:
         warn_if_coarse(sample, policy, Message("Merge small groups, or pass a larger {@gamma}."))

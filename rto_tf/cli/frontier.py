@@ -55,10 +55,10 @@ def frontier(
     def read_test(policy: Policy) -> Sample:
         assert test is not None
         with open_scored(test, reading, options, policy) as held_out:
-            return held_out.sample()
+            return held_out.audited(policy).sample()
 
     with open_scored(file, reading, options) as scored:
-        sample = scored.sample()
+        sample = scored.sample_to_fit()
     given["labels_stated"] = bool(reading.positive_label)
     found = frontier_of(sample, options, epsilons or None, read_test if test else None, **given)
     click.echo(json.dumps(found.to_dict(), indent=2) if as_json else found)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import datetime
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, get_args
@@ -12,20 +11,24 @@ import numpy as np
 
 from rto_tf.base.messages import InputError, warn
 from rto_tf.base.types import Floats
-from rto_tf.buckets.summary import Summary
 from rto_tf.cli import flags, verdicts
 from rto_tf.cli.evidence import Recorded, command_line, evidence_of, print_answers
 from rto_tf.cli.roles import ColumnFlags, Roles
-from rto_tf.cli.scored import MAX_EXACT_ROWS, Batch, ScoredFile, open_scored
+from rto_tf.cli.scored import MAX_EXACT_ROWS, FileBatch, ScoredFile, open_scored
 from rto_tf.data.inputs import are_counts
-from rto_tf.data.sample import Sample, members_of
 from rto_tf.data.scales import LARGEST
 from rto_tf.policy.criteria import CRITERIA
 from rto_tf.policy.options import DECLARATIONS, Options
-from rto_tf.review.findings import Tallies
-from rto_tf.review.measure import Meter, added, at_the_median, decisions_by, settings_for
+from rto_tf.review.log import LogAccumulator
+from rto_tf.review.measure import (
+    MeasureAccumulator,
+    MeasureJob,
+    at_the_median,
+    decisions_by,
+    settings_for,
+)
 from rto_tf.review.measurement import Measurement
-from rto_tf.review.periods import Every, Log, start_of
+from rto_tf.review.periods import Every, Log
 from rto_tf.review.predicted import in_order
 from rto_tf.review.verdict import check_limits
 
@@ -146,18 +149,18 @@ def measure(
         print_answers(scored, roles, reading)
         if is_median:
             options = flags.take({**stated, **_median(scored, roles, given["score_type"], as_of)})
-        meter = _meter(options if is_median else scored.options, reading, *settings)
-        found, rows = _measured(scored, roles, meter, every, as_of and as_of.date())
+        job = _job(options if is_median else scored.options, reading, *settings)
+        result, rows = _measured(scored, roles, job, every, as_of and as_of.date())
         if output.html:
-            whole = found.whole if isinstance(found, Log) else found
+            whole = result.whole if isinstance(result, Log) else result
             evidence = evidence_of(file, scored, roles, reading, rows - (whole.all_rows or 0))
-    if isinstance(found, Log):
-        found = dataclasses.replace(found, compares=CRITERIA[criterion].compares)
+    if isinstance(result, Log):
+        result = dataclasses.replace(result, compares=CRITERIA[criterion].compares)
     # On another day, a log would be judged on another period.
-    dated = ["--as-of", str(found.as_of)] if isinstance(found, Log) and not as_of else []
+    dated = ["--as-of", str(result.as_of)] if isinstance(result, Log) and not as_of else []
     output.finish(
-        found,
-        found.judge(criterion=criterion, **limits),
+        result,
+        result.judge(criterion=criterion, **limits),
         reading.name_of(file),
         evidence=evidence,
         command=command_line(*dated),
@@ -189,14 +192,14 @@ def _check_flags(given: dict[str, Any], every: Every | None, max_gap: float | No
         raise InputError("To watch a log, pass both {@time} and {@every}, such as {@every:week}.")
 
 
-def _meter(
+def _job(
     options: Options,
     reading: ColumnFlags,
     confidence: float,
     min_share: float,
     is_median: bool,
     reference: Any,
-) -> Meter:
+) -> MeasureJob:
     are_scores = reading.decision is None
     settings = settings_for(options, are_scores, confidence, min_share, is_median)
     if not are_scores and not options.outcome.several:
@@ -204,10 +207,10 @@ def _meter(
         subject = decisions_by(f"{reading.decision} = {yeses}", options)
         settings = dataclasses.replace(settings, subject=subject)
     is_stated = bool(reading.positive_label and (are_scores or reading.positive_decision))
-    return Meter(options, settings, are_scores, is_stated, True, reference, is_median)
+    return MeasureJob(options, settings, are_scores, is_stated, True, reference, is_median)
 
 
-def _batches(scored: ScoredFile, roles: Roles, task: str) -> Iterator[Batch]:
+def _batches(scored: ScoredFile, roles: Roles, task: str) -> Iterator[FileBatch]:
     """Yields the rows, and names the line of a count that is no number of people."""
     for batch in scored.batches(task):
         if (
@@ -242,47 +245,28 @@ def _median(
 
 
 def _measured(
-    scored: ScoredFile, roles: Roles, meter: Meter, every: Every | None, as_of: datetime.date | None
+    scored: ScoredFile,
+    roles: Roles,
+    job: MeasureJob,
+    every: Every | None,
+    as_of: datetime.date | None,
 ) -> tuple[Measurement | Log, int]:
     """Reads the rows once, a batch at a time. It also returns how many they stand for."""
-    whole: Tallies = {}
-    periods: dict[datetime.date, Tallies] = defaultdict(dict)
-    summary, days = (
-        Summary(meter.sample_outcome, lean=meter.sample_outcome.decides),
-        set[datetime.date](),
-    )
-    today, total = as_of or datetime.date.today(), 0
+    whole = MeasureAccumulator(job)
+    log = LogAccumulator(job, every, as_of) if every else None
+    total = 0
     for batch in _batches(scored, roles, "Measuring"):
         total += len(batch.scores) if batch.counts is None else int(batch.counts.sum())
-        sample, tallies = _tally_of(batch, slice(None), meter)
-        whole = added(whole, tallies)
-        summary.add(sample)
-        if every and batch.days is not None:
-            # A day whose counts are all 0 has no rows.
-            kept = np.arange(len(batch.days)) if batch.counts is None else batch.counts.nonzero()[0]
-            numbers, day_of = np.unique(batch.days[kept], return_inverse=True)
-            dates = numbers.astype("datetime64[D]").tolist()
-            firsts = [start_of(day, every) if day <= today else datetime.date.max for day in dates]
-            starts, period_of = np.unique(np.array(firsts), return_inverse=True)
-            days.update(dates)
-            for start, rows in zip(
-                starts, members_of(period_of[day_of], len(starts)), strict=False
-            ):
-                periods[start] = added(periods[start], _tally_of(batch, kept[rows], meter)[1])
-    found = meter.result(summary.as_sample() if batch.start else sample, whole)
-    if periods.pop(datetime.date.max, None) and not as_of:
-        warn(
-            "The log runs to {last}, and rows after today count in no period. Correct their dates, "
-            "or pass {@as_of}.",
-            last=max(days),
+        rows = job.read(
+            batch.scores,
+            batch.groups,
+            labels=batch.labels,
+            sample_weight=batch.weights,
+            keys=None if batch.keys is None else batch.keys[:],
+            counts=batch.counts,
         )
-    if every:
-        return Log.of(found, every, periods, [day for day in days if day <= today], today), total
-    return found, total
-
-
-def _tally_of(batch: Batch, rows: np.ndarray | slice, meter: Meter) -> tuple[Sample, Tallies]:
-    groups = {feature: values[rows] for feature, values in batch.groups.items()}
-    columns = batch.labels, batch.weights, batch.keys, batch.counts
-    others = (None if column is None else column[rows] for column in columns)
-    return meter.tally(batch.scores[rows], groups, *others)
+        if log and batch.days is not None:
+            log.add(rows, batch.days)
+        else:
+            whole.add(rows)
+    return (log or whole).result(), total

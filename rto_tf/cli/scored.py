@@ -22,11 +22,13 @@ from rto_tf.cli.tables.staged import Staged
 from rto_tf.cli.tables.workspace import workspace
 from rto_tf.data.columns import Coded
 from rto_tf.data.groups import parts_of, read_groups
-from rto_tf.data.sample import Sample, read_sample
+from rto_tf.data.rows import Rows
+from rto_tf.data.sample import Sample
 from rto_tf.data.scales import LARGEST, SUM_SLACK
-from rto_tf.policy.batches import sample_to_audit, sample_to_fit
+from rto_tf.policy.accumulator import FitAccumulator
 from rto_tf.policy.options import Options
 from rto_tf.policy.policy import Policy
+from rto_tf.review.audit import AuditAccumulator, read_attributes
 from rto_tf.review.predicted import check_class_labels, class_names
 
 # A longer file is read in batches, more than once, so that memory does not grow with it.
@@ -36,8 +38,10 @@ MAX_CLASS_SCORES = 50_000_000
 
 
 @dataclasses.dataclass(frozen=True)
-class Batch:
-    """Consecutive rows, from the row with index `start`. Days count from 1970-01-01."""
+class FileBatch:
+    """Consecutive rows of a file, before the library has checked them.
+
+    They run from the row with index `start`. Days count from 1970-01-01."""
 
     start: int
     scores: np.ndarray
@@ -63,6 +67,7 @@ class ScoredFile:
     ) -> None:
         self.rows = rows
         self._roles = roles
+        self._by_regrouping = reading.by_regrouping
         if options.outcome.scale.has_columns and reading.decision and not options.outcome_names:
             spelled = (
                 c and [n.value for n in rows.names[c]] for c in (*roles.outcomes, roles.label)
@@ -121,12 +126,19 @@ class ScoredFile:
         if not self.rows.count:
             raise InputError("{name} has a header but no rows.", name=self.rows.table.name)
 
-    def batches(self, task: str, size: int | None = None) -> Iterator[Batch]:
-        """Yields every row: in order, or else with all of a person's rows in one batch."""
-        roles, most = self._roles, MAX_EXACT_ROWS if self._person else staged.BATCH_ROWS
+    def batches(
+        self, task: str, size: int | None = None, by_person: bool = False
+    ) -> Iterator[FileBatch]:
+        """Yields every row: in order, or else with all of a person's rows in one batch.
+
+        With `by_person`, a key that is there to fix the draws names a person too.
+        """
+        roles = self._roles
+        person = roles.key if by_person else self._person
+        most = MAX_EXACT_ROWS if person else min(staged.BATCH_ROWS, MAX_EXACT_ROWS)
         # Many classes make a row large.
         size = size or math.ceil(most / math.ceil(max(self.options.outcome.count, 1) / 4))
-        for start, columns in self.rows.batches(task, size, self._person):
+        for start, columns in self.rows.batches(task, size, person):
             columns |= {c: values.take(columns[c]) for c, values in self._answers.items()}
             columns |= {
                 c: Coded(columns[c].astype(np.int64), values) for c, values in self._names.items()
@@ -139,28 +151,44 @@ class ScoredFile:
             optional = roles.label, roles.weight, roles.key, roles.day, roles.count
             values = (columns[column] if column else None for column in optional)
             stacked = np.column_stack(scores) if len(scores) > 1 else scores[0]
-            yield Batch(start, stacked, groups, by, *values)
+            yield FileBatch(start, stacked, groups, by, *values)
 
-    def samples(self, size: int | None = None) -> Iterator[Sample]:
-        """Yields each batch as checked rows."""
-        outcome, regrouping = self.options.outcome, self.options.regrouping
-        for batch in self.batches("Loading", size):
-            groups = read_groups(batch.groups, (), regrouping)
-            columns = batch.labels, batch.weights, None, True, batch.keys
-            yield read_sample(batch.scores, groups, outcome, *columns)
+    def checked(self, by_person: bool = False) -> Iterator[Rows]:
+        """Yields the rows in one batch or, past MAX_EXACT_ROWS, in several.
 
-    def sample(self) -> Sample:
-        """Returns the rows or, past MAX_EXACT_ROWS, buckets that give the same result.
-
-        With a policy that is the result of its audit, and without one that of a fit.
+        `by_person` is as for `batches`.
         """
         self.require_rows()
-        if self.rows.count <= MAX_EXACT_ROWS or self.options.outcome.scale.has_columns:
-            (sample,) = self.samples(self.rows.count)
-            return sample
-        if self._policy is not None:
-            return sample_to_audit(self.samples(), self._policy)
-        return sample_to_fit(self.samples, self.options)
+        is_one = self.rows.count <= MAX_EXACT_ROWS or self.options.outcome.scale.needs_all_rows
+        for batch in self.batches("Loading", self.rows.count if is_one else None, by_person):
+            groups = read_groups(batch.groups, (), self.options.regrouping)
+            yield Rows.read(
+                batch.scores,
+                groups,
+                self.options.outcome,
+                labels=batch.labels,
+                sample_weight=batch.weights,
+                keys=batch.keys if self._person or by_person else None,
+                attributes=read_attributes(batch.by, self._by_regrouping, groups)
+                if batch.by
+                else {},
+                labels_may_lack=True,
+                keys_may_lack=by_person,
+            )
+
+    def sample_to_fit(self) -> Sample:
+        """Returns points on which a fit is that on all the rows."""
+        accumulator = FitAccumulator(self.options, self.checked)
+        for rows in self.checked():
+            accumulator.add(rows)
+        return accumulator.result()
+
+    def audited(self, policy: Policy) -> AuditAccumulator:
+        """Returns an accumulator that has had all the rows."""
+        accumulator = AuditAccumulator(policy, self.checked)
+        for rows in self.checked():
+            accumulator.add(rows)
+        return accumulator
 
     def _known(self, place: int, feature: str) -> set[str]:
         """Returns the values of a group feature that the policy has a meaning for."""
@@ -234,7 +262,7 @@ def open_scored(
 ) -> Iterator[ScoredFile]:
     """Reads and checks a file.
 
-    Pass `policy` for rows that it will be applied to, and `streams` if `sample` will not be called.
+    Pass `policy` for rows that it will be applied to, and `streams` if `checked` is not needed.
     """
     roles = Roles.of(reading, options, policy)
 

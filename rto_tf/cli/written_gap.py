@@ -1,21 +1,18 @@
 """The gap of what `apply` writes, under the policy's own criterion."""
 
-import dataclasses
-
 import click
 import numpy as np
 
 from rto_tf.base.messages import Message, warn
-from rto_tf.cli.scored import Batch, ScoredFile
+from rto_tf.cli.scored import FileBatch, ScoredFile
 from rto_tf.cli.tables.columns import ColumnSpec
 from rto_tf.cli.wording import in_flags
 from rto_tf.data.display import figure, group_label
-from rto_tf.data.sample import kept_rows, read_sample
-from rto_tf.policy.options import Options
+from rto_tf.data.people import People
+from rto_tf.data.rows import Rows
 from rto_tf.policy.policy import Policy
 from rto_tf.review.changes import outcomes_under
-from rto_tf.review.findings import fault_of_labels
-from rto_tf.review.measure import added
+from rto_tf.review.findings import fault_of_labels, measurement_of
 from rto_tf.stats import gaps
 from rto_tf.stats.comparison import Comparison, MeasureSettings, Rates
 from rto_tf.stats.sums import Predictions, Sums
@@ -25,38 +22,36 @@ class WrittenGap:
     """Sums the decisions, or a regression's values, batch by batch."""
 
     def __init__(self, policy: Policy, scored: ScoredFile, key: ColumnSpec | None) -> None:
-        self._policy, self._scored = policy, scored
-        outcome = policy.options.outcome
-        # Passing a cutoff, or getting a class, is a yes or a no, with sums of its own.
-        plain = Options(favourable=outcome.favourable).outcome if outcome.several else outcome
-        self._settings = MeasureSettings(outcome=plain, within=policy.options.goal.within)
-        self._sums: dict[int, Sums] = {}
-        # How many people there are, if some have several rows. A count of many keys is rough.
-        people = scored.rows.distinct(key) if key else 0
-        self._people = people if people < scored.rows.count / 1.5 else 0
+        self._policy = policy
+        self._scored = scored
+        self._key = key
+        options = policy.options
+        self._settings = MeasureSettings(outcome=options.outcome, within=options.goal.within)
+        self._sums: Sums | None = None
 
-    def add(self, batch: Batch, written: np.ndarray) -> None:
+    def add(self, batch: FileBatch, written: np.ndarray) -> None:
         """Takes in one batch, and what was written for each of its rows."""
-        policy, outcome = self._policy, self._policy.options.outcome
-        groups = policy.read_groups(batch.groups)
-        # The rows of one key share a draw. Finding them is slow, so it is done only if they exist.
-        keys = batch.keys[:] if self._people and batch.keys is not None else None
-        keys = keys if keys is not None and any(keys) else None
-        rates = policy.options.fairness.error_rates
-        labels = batch.labels if rates else None
-        sample = read_sample(batch.scores, groups, outcome, labels, batch.weights, None, True, keys)
-        if len(sample.codes) < len(written):
-            written = written[kept_rows(groups, batch.weights)]
-        answers = (
-            outcome.compared(outcome.certain(written)).T if outcome.several else [written * 1.0]
+        options = self._policy.options
+        error_rates = options.fairness.error_rates
+        rows = Rows.read(
+            batch.scores,
+            self._policy.read_groups(batch.groups),
+            options.outcome,
+            labels=batch.labels if error_rates else None,
+            sample_weight=batch.weights,
+            labels_may_lack=True,
         )
-        outcomes = (Predictions(sample, self._settings.outcome, values) for values in answers)
-        sums = (Sums.of(each, rates, is_batch=True) for each in outcomes)
-        self._sums = added(self._sums, dict(enumerate(sums)))
+        sample = rows.sample()
+        if len(sample.codes) < len(written):
+            written = written[rows.in_sample]
+        predictions = Predictions(sample, options.outcome, written.astype(np.float64))
+        sums = Sums.of(predictions, is_batch=True)
+        self._sums = sums if self._sums is None else self._sums + sums
 
     def report(self) -> None:
         """Prints the gap, or why there is none. It warns if sampling error cannot explain it."""
-        policy, sums = self._policy, self._sums.get(0)
+        policy = self._policy
+        sums = self._sums
         if sums is None:
             return
         compared = self._compared(sums)
@@ -93,25 +88,19 @@ class WrittenGap:
         if fairness.error_rates and (fault := fault_of_labels(sums, settings)):
             template = "the policy compares error rates and {fault}. Name them with {@labels}"
             return Message(template, fault=fault)
-        if fairness.rates:
-            strata = settings.strata(sums.groups, sums.features, np.zeros(len(sums.groups), bool))
-            rates = (
-                Rates.of(name, each.corrected[name], strata, settings)
-                for each in self._sums.values()
-                for name in fairness.rates
-            )
-            compared = gaps.together(self._of_people(each, sums) for each in rates)
-        else:
+        distributed = None
+        if not fairness.rates:
             # Distributions do not follow from sums, so the rows are read again.
-            outcomes = outcomes_under(self._policy, self._scored.sample())
-            compared = gaps.compare_sums(sums, outcomes, settings, fairness.compares)
+            distributed = outcomes_under(self._policy, self._scored.audited(self._policy).sample())
+        if self._key and self._scored.rows.has_repeats(self._key):
+            sums = sums.with_people(self._people())
+        compared = measurement_of(sums, settings, {}, distributed).compare(fairness.compares)
         return compared if all(each.has_gap for each in compared) else too_few
 
-    def _of_people(self, rates: Rates, sums: Sums) -> Rates:
-        """A person whose rows lie in several batches has been counted in each."""
-        share = min((self._people or np.inf) / sums.means["rate"].sizes.sum(), 1)
-        sizes = {name: share * getattr(rates, name) for name in ("sizes", "safe_sizes")}
-        return dataclasses.replace(rates, **sizes)
+    def _people(self) -> People:
+        """Reads the rows again. They were written in order, so a person may be in any batch."""
+        batches = self._scored.checked(by_person=True)
+        return sum((rows.sample().count_people() for rows in batches), People())
 
     def _in_words(self, sums: Sums, compared: tuple[Comparison, ...]) -> str:
         settings, outcome = self._settings, self._policy.options.outcome

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rto_tf.base.messages import InputError, listing
-from rto_tf.base.types import ArrayLike, Group, Ints
+from rto_tf.base.types import ArrayLike, Bools, Group, Ints
 from rto_tf.data.columns import SMALL_SPAN, Coded, compact, factorize, named_columns
 from rto_tf.data.regrouping import NO_REGROUPING, Bands, Regrouping
 from rto_tf.data.values import dtype_of, is_name, text_of
@@ -27,6 +27,15 @@ class Groups:
     columns: Sequence[Any] = ()
     # Each (feature, value) that some row has, and that was renamed.
     merged: frozenset[tuple[str, str]] = frozenset()
+
+    @property
+    def are_missing(self) -> Bools:
+        """Says for each level whether it stands for no group."""
+        return np.array([level is None for level in self.levels], dtype=bool)
+
+    def take(self, rows: Ints | Bools | slice) -> "Groups":
+        """Returns the groups of some of the rows."""
+        return dataclasses.replace(self, codes=self.codes[rows], columns=())
 
 
 def parts_of(group: Group) -> tuple[str, ...]:

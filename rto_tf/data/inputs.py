@@ -133,6 +133,9 @@ def read_labels(
 
     Nothing is recoded unasked. With `may_lack`, a row that has no label gets NaN.
     """
+    if are_several(positive_label) and outcome.decides:
+        labels = read_answers("labels", labels, "positive_label", positive_label)
+        positive_label = None
     if positive_label is not None and (outcome.scale.has_columns or not outcome.decides):
         raise InputError(
             "{@positive_label} does not apply to {kind}; got {positive_label!r}. Leave it out.",

@@ -3,18 +3,15 @@
 import dataclasses
 import math
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
 from rto_tf.base.messages import InputError
-from rto_tf.base.types import CHUNK, ArrayLike, Bools, Floats, Group, Ints
-from rto_tf.data import inputs
-from rto_tf.data.columns import check_aligned, factorize
-from rto_tf.data.groups import Groups, group_order, strata_of
-from rto_tf.data.inputs import are_several, read_answers, read_counts
+from rto_tf.base.types import CHUNK, Bools, Floats, Group, Ints
+from rto_tf.data.groups import strata_of
 from rto_tf.data.outcomes import Outcome
-from rto_tf.data.values import text_of
+from rto_tf.data.people import People, effective_sizes
 
 # A group's mean prediction over all of its rows, over those with label 1, and those with label 0.
 RateName = Literal["rate", "true_positive_rate", "false_positive_rate"]
@@ -57,9 +54,11 @@ class Sample:
     codes: Ints
     weights: Floats | None
     labels: Floats | None
+    # As for `Rows`.
+    membership: Floats | None = None
     # The share of each point that has a label, or None if all have. The rest count as label 0.
     labelled: Floats | None = None
-    # Numbers the pair of each row's person and group, or None if every row is another person's.
+    # Numbers each row's person within its group, or None if every row is another person's.
     persons: Ints | None = None
     # How many rows each point stands for, or None for 1. Its weight is that of them all.
     counts: Floats | None = None
@@ -119,19 +118,17 @@ class Sample:
     def sizes(self, rate: MeanName) -> Floats:
         """Returns the effective number of each group's rows that count toward a rate.
 
-        It is (Σw)² / Σw², where w is the weight of a row, or that of all the rows of one person.
+        people.py says what that is.
         """
         if rate in self.people:
             return self.people[rate]
-        shares = self.totals_of(rate) / self.totals
+        totals = self.totals_of(rate)
         if self.persons is not None:
-            own = self.counted(rate) / self.totals[self.codes]
-            squares = own * np.bincount(self.persons, own)[self.persons]
-        elif self.counts_all(rate) or (known := self.squares(rate)) is None:
+            return effective_sizes(self.codes, self.counted(rate), totals, self.persons)
+        shares = totals / self.totals
+        if self.counts_all(rate) or (squares := self.squares(rate)) is None:
             # A sketch has no Σ weight² by label, so its weights are taken to vary alike in both.
             return self.effective_rows * shares
-        else:
-            squares = known
         return shares**2 / np.bincount(self.codes, squares, len(self.groups))
 
     def squares(self, rate: MeanName) -> Floats | None:
@@ -185,6 +182,7 @@ class Sample:
             weights=None if self.weights is None else self.weights[points],
             labels=None if self.labels is None else self.labels[points],
             labelled=None if self.labelled is None else self.labelled[points],
+            membership=None if self.membership is None else self.membership[points],
             groups=tuple(self.groups[k] for k in groups.tolist()),
             rows=self.rows[groups],
             totals=self.totals[groups],
@@ -193,11 +191,15 @@ class Sample:
             bucketing=bucketing,
         )
 
-    def rows_at(self, points: Ints | Bools, outcome: Outcome) -> "Sample":
-        """Returns the sample of some of the rows, every one of which has a label or none has."""
-        groups = Groups(self.codes[points], list(self.groups), self.features, self.dtypes)
-        labels, weights = (None if c is None else c[points] for c in (self.labels, self.weights))
-        return read_sample(self.scores[points], groups, outcome, labels, weights)
+    def with_people(self, people: People) -> "Sample":
+        """Returns the same points, with the people that were counted among the rows behind them."""
+        return dataclasses.replace(self, persons=None, people=people.sizes_of(self.groups))
+
+    def count_people(self) -> People:
+        """Returns the people behind each mean that these rows have."""
+        means: tuple[MeanName, ...] = ("rate",) if self.labels is None else get_args(MeanName)
+        weights: dict[str, Floats] = {name: self.counted(name) for name in means}
+        return People.of(self.groups, self.codes, weights, self.persons, self.counts)
 
     def has_one_answer(self, outcome: Outcome) -> bool:
         """Says whether the base model answers the same for every row."""
@@ -252,162 +254,6 @@ def members_of(codes: Ints, count: int) -> list[Ints]:
     # NumPy sorts small integers by their digits, which is several times faster.
     order = np.argsort(codes.astype(np.min_scalar_type(count)), kind="stable")
     return np.split(order, np.cumsum(np.bincount(codes, minlength=count))[:-1])[:count]
-
-
-def read_sample(
-    scores: ArrayLike,
-    groups: Groups,
-    outcome: Outcome,
-    labels: ArrayLike | None = None,
-    sample_weight: ArrayLike | None = None,
-    positive_label: Any = None,
-    labels_may_lack: bool = False,
-    keys: ArrayLike | None = None,
-    counts: ArrayLike | None = None,
-) -> Sample:
-    """Checks a user's columns, and keeps the rows that have a group and a weight above 0."""
-    values = inputs.read_scores(scores, outcome)
-    check_aligned(
-        *groups.columns,
-        scores=scores,
-        labels=labels,
-        sample_weight=sample_weight,
-        keys=keys,
-        counts=counts,
-    )
-    count = len(values)
-    inputs.check_length("groups", len(groups.codes), count)
-    weights = None if sample_weight is None else inputs.read_weights(sample_weight, count)
-    if counts is not None:
-        if keys is not None:
-            raise InputError(
-                "{@keys} names one person for each row, and {@counts} says that a row stands for "
-                "several. Leave one of them out."
-            )
-        counts = read_counts(counts, count)
-        weights = counts if weights is None else weights * counts
-    if labels is not None and are_several(positive_label) and outcome.decides:
-        labels = read_answers("labels", labels, "positive_label", positive_label)
-        positive_label = None
-    if labels is not None:
-        labels = inputs.read_labels(labels, count, outcome, positive_label, labels_may_lack)
-    persons = None if keys is None else read_persons(keys, count)
-
-    levels, codes = groups.levels, groups.codes
-    present = (
-        _counts(codes, len(levels)) if counts is None else np.bincount(codes, counts, len(levels))
-    )
-    lightest = 1.0 if weights is None else float(weights.min(initial=1.0))
-    rows = present
-    if weights is not None and lightest == 0:
-        rows = np.bincount(codes, (weights > 0) * (1 if counts is None else counts), len(levels))
-    totals = present if weights is None else np.bincount(codes, weights, len(levels))
-    seen = {levels[level] for level in np.flatnonzero(rows).tolist()}
-    names = sorted((group for group in seen if group is not None), key=group_order)
-    position: dict[Group | None, int] = {group: k for k, group in enumerate(names)}
-    recode = np.array([position.get(group, -1) for group in levels], dtype=np.int64)
-    is_missing = np.array([group is None for group in levels], dtype=bool)
-    weightless = {levels[level] for level in np.flatnonzero((present > 0) & (recode < 0)).tolist()}
-
-    def by_group(by_level: np.ndarray) -> Floats:
-        return np.bincount(recode + 1, by_level, len(names) + 1)[1:].astype(np.float64)
-
-    group_rows, group_totals = by_group(rows), by_group(totals)
-    ungrouped = None
-    if labels_may_lack and totals[is_missing].sum() > 0:
-        own = is_missing[codes] if weights is None else is_missing[codes] & (weights > 0)
-        columns = values, weights, labels, persons, counts
-        ungrouped = _as_one_group(*(None if each is None else each[own] for each in columns))
-    if not np.array_equal(recode, np.arange(len(levels))):
-        codes = recode.take(codes)
-    if group_rows.sum() < count or counts is not None:
-        kept = codes >= 0 if weights is None else (codes >= 0) & (weights > 0)
-        values, codes = values[kept], codes[kept]
-        weights = None if weights is None else weights[kept]
-        labels = None if labels is None else labels[kept]
-        persons = None if persons is None else persons[kept]
-        counts = None if counts is None else counts[kept]
-    if persons is not None:
-        persons = np.unique(persons * len(names) + codes, return_inverse=True)[1]
-    labelled = None
-    if labels_may_lack and labels is not None and np.isnan(labels).any():
-        labels, labelled = np.nan_to_num(labels), 1.0 - np.isnan(labels)
-    effective = group_rows
-    if weights is not None and lightest > 1e-100 and counts is None:
-        effective = group_totals * (group_totals / np.bincount(codes, weights**2, len(names)))
-    elif weights is not None and sample_weight is not None:
-        # Slower, but the squares of tiny weights cannot underflow.
-        squares = (weights / group_totals[codes]) ** 2 / (1 if counts is None else counts)
-        effective = 1 / np.bincount(codes, squares, len(names))
-    return Sample(
-        scores=values,
-        codes=codes,
-        weights=weights,
-        labels=labels,
-        labelled=labelled,
-        persons=persons,
-        counts=counts,
-        groups=tuple(names),
-        rows=group_rows,
-        totals=group_totals,
-        effective_rows=effective,
-        features=groups.features,
-        dtypes=groups.dtypes,
-        merged=groups.merged,
-        ungrouped=ungrouped,
-        missing_rows=float(present[is_missing].sum()),
-        missing_weight=float(totals[is_missing].sum()),
-        weightless=tuple(sorted((g for g in weightless if g is not None), key=group_order)),
-    )
-
-
-def kept_rows(groups: Groups, sample_weight: ArrayLike | None) -> Bools:
-    """Says for each row whether `read_sample`, which has checked these columns, kept it."""
-    kept = np.array([level is not None for level in groups.levels], dtype=bool)[groups.codes]
-    if sample_weight is not None:
-        kept &= np.asarray(sample_weight, dtype=np.float64).reshape(-1) > 0
-    return kept
-
-
-def _as_one_group(scores: Any, weights: Any, labels: Any, persons: Any, counts: Any) -> Sample:
-    rows = np.ones(len(scores)) if counts is None else counts
-    each = rows if weights is None else weights
-    lacks = labels is not None and np.isnan(labels).any()
-    return Sample(
-        scores=scores,
-        codes=np.zeros(len(scores), np.int64),
-        weights=weights,
-        labels=np.nan_to_num(labels) if lacks else labels,
-        labelled=1.0 - np.isnan(labels) if lacks else None,
-        persons=persons,
-        counts=counts,
-        groups=("",),
-        rows=rows.sum(keepdims=True),
-        totals=each.sum(keepdims=True),
-        effective_rows=1 / ((each / each.sum()) ** 2 / rows).sum(keepdims=True),
-        features=(),
-        dtypes=(),
-    )
-
-
-def read_persons(keys: ArrayLike, rows: int) -> Ints:
-    """Numbers each row's person. A row with no key is a person of its own."""
-    column = factorize("keys", keys)
-    inputs.check_length("keys", len(column.codes), rows)
-    numbers: dict[str | None, int] = {None: -1}
-    texts = (text_of("keys", level) for level in column.levels)
-    found = np.array([numbers.setdefault(text, len(numbers)) for text in texts], dtype=np.int64)
-    persons = found[column.codes]
-    if rows and persons.max() < 0:
-        raise InputError("{@keys} is missing in every row. Pass an id for each person.")
-    return np.where(persons < 0, len(numbers) + np.arange(rows), persons)
-
-
-def _counts(codes: Ints, count: int) -> Ints:
-    # Two groups is the usual case, and the slowest for `bincount`.
-    if count == 2:
-        return np.array([len(codes) - (second := np.count_nonzero(codes)), second])
-    return np.bincount(codes, minlength=count)
 
 
 def require_rows(sample: Sample) -> None:

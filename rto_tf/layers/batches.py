@@ -11,7 +11,8 @@ from rto_tf.data import inputs
 from rto_tf.data.columns import is_table
 from rto_tf.data.groups import read_groups
 from rto_tf.data.outcomes import Outcome
-from rto_tf.data.sample import Sample, read_sample
+from rto_tf.data.rows import Rows
+from rto_tf.data.sample import Sample
 from rto_tf.graph.groups import shaped_like
 from rto_tf.graph.rules import is_valid, one_per_row, select
 from rto_tf.layers.columns import group_columns, score_tensor
@@ -47,8 +48,14 @@ class Batch(NamedTuple):
                 )
             groups = dict(zip(features, parts, strict=True)) if features else parts[0]
         encoded = read_groups(groups, features, options.regrouping, fitting=True)
-        columns = self.scores, encoded, options.outcome, self.labels, self.sample_weight
-        return read_sample(*columns, labels_may_lack=not options.fits_on_labels)
+        return Rows.read(
+            self.scores,
+            encoded,
+            options.outcome,
+            labels=self.labels,
+            sample_weight=self.sample_weight,
+            labels_may_lack=not options.fits_on_labels,
+        ).sample()
 
 
 def concatenated(batches: Sequence[Batch]) -> Batch:

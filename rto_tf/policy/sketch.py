@@ -14,7 +14,8 @@ from rto_tf.buckets import tally
 from rto_tf.data.groups import group_order, read_groups
 from rto_tf.data.outcomes import Outcome
 from rto_tf.data.regrouping import Regrouping
-from rto_tf.data.sample import Bucketing, Sample, read_sample
+from rto_tf.data.rows import Rows
+from rto_tf.data.sample import Bucketing, Sample
 from rto_tf.data.scales import ScoreType
 from rto_tf.policy import sketch_file
 from rto_tf.policy.options import Options
@@ -116,7 +117,10 @@ class Sketch:
         encoded = read_groups(groups, self._sums.first.features, regrouping.bands_alone())
         features = regrouping.features_among(encoded.features)
         encoded = dataclasses.replace(encoded, features=features)
-        sample = read_sample(scores, encoded, layout.outcome, labels, sample_weight)
+        rows = Rows.read(
+            scores, encoded, layout.outcome, labels=labels, sample_weight=sample_weight
+        )
+        sample = rows.sample()
         self._sums = self._sums.plus(tally.tally_of(sample, layout, regrouping))
 
     def merge(self, other: "Sketch") -> "Sketch":

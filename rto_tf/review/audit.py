@@ -1,23 +1,25 @@
 """Measures what a policy does to rows, or to a sketch of them, and bounds the true gap."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 from rto_tf.base.messages import InputError
-from rto_tf.base.types import ArrayLike
+from rto_tf.base.types import ArrayLike, Ints
+from rto_tf.buckets.accumulator import SampleAccumulator
 from rto_tf.data.columns import is_table, named_columns
-from rto_tf.data.groups import check_not_ids, read_groups
-from rto_tf.data.inputs import read_scores
+from rto_tf.data.groups import Groups, check_not_ids, read_groups
+from rto_tf.data.inputs import check_length
 from rto_tf.data.regrouping import Regrouping
-from rto_tf.data.sample import kept_rows, read_sample
+from rto_tf.data.rows import Rows
+from rto_tf.data.sample import Sample
+from rto_tf.policy.accumulator import ReadAgain
 from rto_tf.policy.policy import Policy, check_policy
 from rto_tf.policy.sketch import Sketch, check_sketch
 from rto_tf.review.audit_findings import audit_sample
 from rto_tf.review.audit_result import Audit
-from rto_tf.review.changes import (
-    PairedSums,
-    paired_sums,
-)
-from rto_tf.stats.sums import Predictions, Sums
+from rto_tf.review.changes import PairedSums, outcomes_under, paired_sums
+from rto_tf.stats.sums import Predictions, Sums, added
 
 
 def audit(
@@ -61,20 +63,25 @@ def audit(
     True
     """
     check_policy(policy)
-    encoded, outcome = policy.read_groups(groups), policy.options.outcome
-    sample = read_sample(
-        scores, encoded, outcome, labels, sample_weight, positive_label, True, keys
+    encoded = policy.read_groups(groups)
+    attributes = {} if by is None else read_attributes(by, policy.options.regrouping, encoded)
+    rows = Rows.read(
+        scores,
+        encoded,
+        policy.options.outcome,
+        labels=labels,
+        sample_weight=sample_weight,
+        keys=keys,
+        attributes=attributes,
+        positive_label=positive_label,
+        labels_may_lack=True,
     )
-    others: PairedSums = {}
-    if by is not None:
-        others = sums_by(policy, (scores, groups, labels, sample_weight, keys), by, positive_label)
-    return audit_sample(
-        policy,
-        sample,
+    accumulator = AuditAccumulator(policy, lambda: [rows])
+    accumulator.add(rows)
+    return accumulator.result(
         confidence=confidence,
         held_out=held_out,
         min_share=min_share,
-        others=others,
         labels_stated=positive_label is not None,
         reference=reference,
     )
@@ -112,33 +119,88 @@ def audit_sketch(
     )
 
 
-def sums_by(
-    policy: Policy,
-    rows: tuple[ArrayLike, ...],
-    by: Any,
-    positive_label: Any = None,
-    regrouping: Regrouping | None = None,
-) -> PairedSums:
-    """Sums (scores, groups, labels, weights, keys) by other attributes, before and after."""
+def read_attributes(by: Any, regrouping: Regrouping, groups: Groups) -> dict[str, Groups]:
+    """Encodes each column of the argument `by`, for the same rows as `groups`."""
     if not is_table(by) and not isinstance(getattr(by, "name", None), str):
         raise InputError(
             '{@by} must be a dict of named columns, such as {{"race": column}}, or a DataFrame; '
             "got {by!r}."
         )
-    (scores, groups, labels, weights, keys), outcome = rows, policy.options.outcome
-    values, encoded = read_scores(scores, outcome), policy.read_groups(groups)
-    h = policy.rule_for(encoded.levels).predict(values, encoded.codes)
-    found: dict[tuple[str | None, bool], Sums] = {}
+    attributes = {}
     for name, column in zip(*named_columns(by, ()), strict=True):
-        try:
-            own = read_groups(
-                {name: column}, (), (regrouping or policy.options.regrouping).of(name)
-            )
-            sample = read_sample(scores, own, outcome, labels, weights, positive_label, True, keys)
-            check_not_ids(len(sample.groups), sample.rows.sum())
-        except InputError as error:
-            raise InputError("In {@by}, {name!r}: {error}", error=error) from None
-        kept = kept_rows(own, weights)
-        sides = Predictions.of_base(sample, outcome), Predictions(sample, outcome, h[kept])
-        found |= paired_sums(*sides, name, is_batch=True)
-    return found
+        with _blaming(name):
+            attributes[name] = read_groups({name: column}, (), regrouping.of(name))
+            check_length("groups", len(attributes[name].codes), len(groups.codes))
+    return attributes
+
+
+class AuditAccumulator:
+    """Add `Rows`, merge two, and take the audit. A person's rows must share a batch.
+
+    Several batches become buckets, which lose keys, blank labels and the rows with no group. Only
+    if there are any of those is `read_again` called, for exact sums.
+    """
+
+    def __init__(self, policy: Policy, read_again: ReadAgain) -> None:
+        outcome = policy.options.outcome
+        self._policy = policy
+        self._read_again = read_again
+        self._points = SampleAccumulator(outcome, self._pieces, lean=outcome.decides)
+        self._sums_by: PairedSums = {}
+        self._has_detail = False
+
+    def add(self, rows: Rows) -> None:
+        """Adds a batch."""
+        batch = rows.sample(with_ungrouped=True)
+        self._points.add(batch)
+        details = batch.persons, batch.labelled, batch.ungrouped
+        self._has_detail |= any(detail is not None for detail in details)
+        if rows.attributes:
+            self._sums_by = added(self._sums_by, self._sum_by_attributes(rows))
+
+    def merge(self, other: "AuditAccumulator") -> None:
+        """Adds the rows that another has seen."""
+        self._points.merge(other._points)
+        self._has_detail |= other._has_detail
+        self._sums_by = added(self._sums_by, other._sums_by)
+
+    def sample(self) -> Sample:
+        """Returns points on which the policy's figures are those on all the rows."""
+        return self._points.result()
+
+    def result(self, **settings: Any) -> Audit:
+        """Returns the audit. `settings` are those of `audit_sample`."""
+        sample = self.sample()
+        exact: PairedSums = {}
+        if sample.bucketing is not None and self._has_detail:
+            for rows in self._read_again():
+                batch = rows.sample(with_ungrouped=True)
+                before = Predictions.of_base(batch, self._policy.options.outcome)
+                after = outcomes_under(self._policy, batch)
+                exact = added(exact, paired_sums(before, after, is_batch=True))
+        return audit_sample(self._policy, sample, others={**self._sums_by, **exact}, **settings)
+
+    def _pieces(self, batch: Sample) -> Ints:
+        return self._policy.rule_for(batch.groups).pieces(batch.scores, batch.codes)
+
+    def _sum_by_attributes(self, rows: Rows) -> PairedSums:
+        outcome = self._policy.options.outcome
+        h = self._policy.rule_for(rows.groups.levels).predict(rows.scores, rows.groups.codes)
+        sums: dict[tuple[str | None, bool], Sums] = {}
+        for name in rows.attributes:
+            regrouped = rows.by(name)
+            sample = regrouped.sample(with_ungrouped=True)
+            with _blaming(name):
+                check_not_ids(len(sample.groups), sample.rows.sum())
+            before = Predictions.of_base(sample, outcome)
+            after = Predictions(sample, outcome, h[regrouped.in_sample])
+            sums |= paired_sums(before, after, name, is_batch=True)
+        return sums
+
+
+@contextlib.contextmanager
+def _blaming(attribute: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError("In {@by}, {attribute!r}: {error}", error=error) from None

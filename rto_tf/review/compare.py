@@ -3,6 +3,7 @@
 Rows are reduced to sums for each pair of an old and a new group. The sums add up over batches.
 """
 
+import dataclasses
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
@@ -15,9 +16,10 @@ from rto_tf.base.types import ArrayLike, Bools, Floats, Group
 from rto_tf.data.columns import check_aligned, compact, is_table
 from rto_tf.data.display import group_label
 from rto_tf.data.groups import Groups, check_not_ids, group_order, parts_of, read_groups
-from rto_tf.data.inputs import check_length, read_scores, read_weights
+from rto_tf.data.inputs import check_length, read_scores
 from rto_tf.data.outcomes import Outcome, numbered
-from rto_tf.data.sample import read_persons
+from rto_tf.data.people import weight_of_person
+from rto_tf.data.rows import Rows
 from rto_tf.policy.options import OPTION_NAMES, options_stored
 from rto_tf.policy.policy import Policy
 from rto_tf.review.compare_result import Changes, GroupChanges, name_of
@@ -63,8 +65,9 @@ def compare(
     """
     check_comparable(old, new, new_scores is not None)
     sides = groups_under(old, new, groups)
-    sums = change_sums(old, new, scores, sides, keys, new_scores, sample_weight)
-    return changes_of(old, new, sums, keys is not None, confidence, new_scores is not None)
+    accumulator = CompareAccumulator(old, new)
+    accumulator.add(*read_sides(old, new, scores, sides, keys, new_scores, sample_weight))
+    return accumulator.result(confidence, has_new_scores=new_scores is not None)
 
 
 def check_comparable(old: Any, new: Any, has_new_scores: bool) -> None:
@@ -122,7 +125,7 @@ def _check_outcomes(old: Policy, new: Policy) -> None:
         )
 
 
-def change_sums(
+def read_sides(
     old: Policy,
     new: Policy,
     scores: ArrayLike,
@@ -130,59 +133,86 @@ def change_sums(
     keys: ArrayLike | None,
     new_scores: ArrayLike | None,
     sample_weight: ArrayLike | None,
-) -> ChangeSums:
-    """Checks one batch, and returns its sums. `groups` are as each of the two policies reads them.
-
-    A person's rows count as one within a batch.
-    """
-    before = read_scores(scores, old.options.outcome)
-    count, after = len(before), before
+) -> tuple[Rows, Rows]:
+    """Checks one batch, and returns it as each policy reads it. So it is given their `groups`."""
+    if keys is not None and not new.options.outcome.decides:
+        raise InputError("A regression policy makes no decisions, so leave {@keys} out.")
+    old_groups, new_groups = groups
+    before = Rows.read(
+        scores,
+        old_groups,
+        old.options.outcome,
+        sample_weight=sample_weight,
+        keys=keys,
+        keys_may_lack=True,
+    )
+    values = before.scores
     if new_scores is not None:
         try:
-            after = read_scores(new_scores, new.options.outcome)
+            values = read_scores(new_scores, new.options.outcome)
         except InputError as error:
             raise InputError("In {@new_scores}: {error}", error=error) from None
-        check_length("new_scores", len(after), count)
+        check_length("new_scores", len(values), len(before))
     elif old.options.outcome != new.options.outcome:
-        after = read_scores(scores, new.options.outcome)
-    was, now = groups
-    for each in groups:
-        check_length("groups", len(each.codes), count)
+        values = read_scores(scores, new.options.outcome)
+    check_length("groups", len(new_groups.codes), len(before))
     others = {"new_scores": new_scores, "keys": keys, "sample_weight": sample_weight}
-    check_aligned(*was.columns, *now.columns, scores=scores, **others)
-    weights = np.ones(count) if sample_weight is None else read_weights(sample_weight, count)
-
-    sides = _answers(old, before, was), _answers(new, after, now)
-    if new.options.outcome.decides:
-        unkeyed, shares = _decision_changes(old, new, *sides, keys)
-    elif keys is not None:
-        raise InputError("A regression policy makes no decisions, so leave {@keys} out.")
-    else:
-        unkeyed, shares = np.zeros(count, bool), _value_changes(new, *sides)
-    of_person = weights
-    if keys is not None and not unkeyed.all():
-        persons = read_persons(keys, count)
-        of_person = np.bincount(persons, weights).astype(np.float64)[persons]
-    counts = weights > 0
-    columns = [counts, counts & unkeyed, weights * of_person, weights]
-    columns += [weights * share for share in shares]
-
-    width = len(now.levels)
-    pairs, codes = compact(was.codes * width + now.codes, len(was.levels) * width)
-    sums = np.column_stack([np.bincount(codes, column, len(pairs)) for column in columns])
-    return total_of(
-        {(was.levels[pair // width], now.levels[pair % width]): own}
-        for pair, own in zip(pairs.tolist(), sums, strict=True)
-        if own[0]
-    )
+    check_aligned(*old_groups.columns, *new_groups.columns, scores=scores, **others)
+    return before, dataclasses.replace(before, scores=values, groups=new_groups)
 
 
-def total_of(batches: Iterable[ChangeSums]) -> ChangeSums:
-    """Returns the sums of several batches together."""
-    total: ChangeSums = {}
-    for sums in batches:
-        total.update({pair: own + total.get(pair, 0) for pair, own in sums.items()})
-    return total
+class CompareAccumulator:
+    """Add `Rows`, merge two, and take the changes. A person's rows must share a batch."""
+
+    def __init__(self, old: Policy, new: Policy) -> None:
+        self._old = old
+        self._new = new
+        self.sums: ChangeSums = {}
+        self._has_keys = False
+
+    def add(self, before: Rows, after: Rows) -> None:
+        """Adds a batch, as the old policy reads it and as the new one does."""
+        self._has_keys |= after.keys is not None
+        columns = self._summed_columns(before, after)
+        old_levels = before.groups.levels
+        new_levels = after.groups.levels
+        cells = before.groups.codes * len(new_levels) + after.groups.codes
+        pairs, codes = compact(cells, len(old_levels) * len(new_levels))
+        sums = np.column_stack([np.bincount(codes, column, len(pairs)) for column in columns])
+        for pair, sums_of_pair in zip(pairs.tolist(), sums, strict=True):
+            was, now = divmod(pair, len(new_levels))
+            if sums_of_pair[_SUMMED.index("rows")]:
+                self._add_sums((old_levels[was], new_levels[now]), sums_of_pair)
+
+    def merge(self, other: "CompareAccumulator") -> None:
+        """Adds the rows that another has seen."""
+        self._has_keys |= other._has_keys
+        for pair, sums in other.sums.items():
+            self._add_sums(pair, sums)
+
+    def result(self, confidence: Any = 0.95, has_new_scores: bool = True) -> Changes:
+        """Returns the changes that all the rows show."""
+        return changes_of(
+            self._old, self._new, self.sums, self._has_keys, confidence, has_new_scores
+        )
+
+    def _add_sums(self, pair: tuple[Group | None, Group | None], sums: Floats) -> None:
+        self.sums[pair] = sums + self.sums.get(pair, 0)
+
+    def _summed_columns(self, before: Rows, after: Rows) -> list[Any]:
+        """Returns what each row adds to each of _SUMMED and, for values, of _SUMMED_VALUES."""
+        old_h = _answers(self._old, before.scores, before.groups)
+        new_h = _answers(self._new, after.scores, after.groups)
+        if self._new.options.outcome.decides:
+            unkeyed, shares = _decision_changes(self._old, self._new, old_h, new_h, after.keys)
+        else:
+            unkeyed = np.zeros(len(after), bool)
+            shares = _value_changes(self._new, old_h, new_h)
+        weights = np.ones(len(after)) if after.weights is None else after.weights
+        of_person = weights if after.persons is None else weight_of_person(weights, after.persons)
+        counts = weights > 0
+        weighted = [weights * share for share in shares]
+        return [counts, counts & unkeyed, weights * of_person, weights, *weighted]
 
 
 def groups_under(old: Policy, new: Policy, groups: ArrayLike) -> tuple[Groups, Groups]:

@@ -1,6 +1,7 @@
 """What each ε costs: accuracy, or error, and the gap for a range of ε."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -10,8 +11,9 @@ import numpy as np
 from rto_tf.base.checks import check_confidence, check_seed, check_whole
 from rto_tf.base.messages import InputError, silenced, warn
 from rto_tf.base.types import ArrayLike, Floats, Ints
-from rto_tf.data.groups import read_feature_names, read_groups
-from rto_tf.data.sample import Sample, members_of, read_sample
+from rto_tf.data.groups import Groups, read_feature_names, read_groups
+from rto_tf.data.rows import Rows
+from rto_tf.data.sample import Sample, members_of
 from rto_tf.policy.fitter import policies_for
 from rto_tf.policy.options import Options, options_named
 from rto_tf.policy.policy import Policy
@@ -74,14 +76,15 @@ def frontier(
         )
     outcome, features = settings.outcome, read_feature_names(group_features)
     encoded = read_groups(groups, features, settings.regrouping, fitting=True)
-    sample = read_sample(scores, encoded, outcome, labels, sample_weight, positive_label)
+    read = functools.partial(Rows.read, outcome=outcome, positive_label=positive_label)
+    sample = read(scores, encoded, labels=labels, sample_weight=sample_weight).sample()
 
     def read_test(policy: Policy) -> Sample:
         assert test is not None
         try:
             weights = test[3] if len(test) == 4 else None
-            own = policy.read_groups(test[1])
-            return read_sample(test[0], own, outcome, test[2], weights, positive_label)
+            rows = read(test[0], policy.read_groups(test[1]), labels=test[2], sample_weight=weights)
+            return rows.sample()
         except ValueError as error:
             raise InputError("In {@test}: {error}", error=error) from None
 
@@ -217,10 +220,17 @@ def _cross_validated(
     fold_of = np.argsort(order) % folds
     shape = (len(labels), options.outcome.count)[: 1 + options.outcome.several]
     predictions = {epsilon: np.full(shape, np.nan) for epsilon in epsilons}
+    rows = Rows(
+        scores=sample.scores,
+        groups=Groups(sample.codes, list(sample.groups), sample.features, sample.dtypes),
+        membership=sample.membership,
+        labels=sample.labels,
+        weights=sample.weights,
+    )
     for fold in range(folds):
         inside = fold_of == fold
         with silenced():
-            rest = sample.rows_at(~inside, options.outcome)
+            rest = rows.take(~inside).sample()
             validate_fit(rest, options)
             fitted = policies_for(rest, options, epsilons)
         for policy in fitted:

@@ -10,8 +10,9 @@ import numpy as np
 from rto_tf.base.checks import check_confidence, check_min_share
 from rto_tf.base.messages import InputError, Message, listing, offenders, warn
 from rto_tf.base.types import ArrayLike, Floats
+from rto_tf.buckets.accumulator import SampleAccumulator
 from rto_tf.data.columns import check_aligned, factorize, named_columns
-from rto_tf.data.groups import Groups, check_not_ids, check_within, read_groups
+from rto_tf.data.groups import check_not_ids, check_within, read_groups
 from rto_tf.data.inputs import (
     are_several,
     read_answers,
@@ -22,7 +23,8 @@ from rto_tf.data.inputs import (
     read_weights,
 )
 from rto_tf.data.outcomes import Favourable, Outcome, outcome_for
-from rto_tf.data.sample import Sample, read_sample, require_rows
+from rto_tf.data.rows import Rows
+from rto_tf.data.sample import Sample, require_rows
 from rto_tf.data.scales import ScoreType
 from rto_tf.data.values import text_of
 from rto_tf.policy.options import Options, options_among
@@ -45,7 +47,7 @@ from rto_tf.review.reference import with_reference
 from rto_tf.stats.comparison import MeasureSettings
 from rto_tf.stats.errors import Calibration
 from rto_tf.stats.median import median_of
-from rto_tf.stats.sums import ERROR_RATES, Predictions, Sums
+from rto_tf.stats.sums import ERROR_RATES, Predictions, Sums, added
 
 _ANY_NUMBER = outcome_for("regression")
 
@@ -161,12 +163,22 @@ def measure(
     ):
         settings = dataclasses.replace(settings, subject="chances of a yes")
     is_stated = positive_label is not None and (are_scores or positive_decision is not None)
-    meter = Meter(
+    job = MeasureJob(
         options, settings, are_scores, is_stated, reference=reference, is_median=is_median
     )
-    return meter.result(
-        *meter.tally(values, groups, labels, sample_weight, keys, counts, positive_label)
+    accumulator = MeasureAccumulator(job)
+    accumulator.add(
+        job.read(
+            values,
+            groups,
+            labels=labels,
+            sample_weight=sample_weight,
+            keys=keys,
+            counts=counts,
+            positive_label=positive_label,
+        )
     )
+    return accumulator.result()
 
 
 def _has_columns(outcomes: ArrayLike, least: int = 2) -> bool:
@@ -224,8 +236,8 @@ def decisions_by(sign: str, options: Options) -> str:
 
 
 @dataclasses.dataclass(frozen=True)
-class Meter:
-    """Measures rows.
+class MeasureJob:
+    """What is to be measured, and how a batch of it is read and summed.
 
     Attributes:
         are_scores: Whether the outcomes follow from scores. Otherwise they are given.
@@ -245,86 +257,113 @@ class Meter:
 
     @property
     def sample_outcome(self) -> Outcome:
-        """The scale of the samples that `tally` returns. For classes, a score is its class."""
+        """The outcome of the samples that `tally` returns. For classes, a score is its class."""
         return _ANY_NUMBER if self.options.outcome.unordered else self.options.outcome
 
-    def tally(
-        self,
-        values: ArrayLike,
-        groups: ArrayLike,
-        labels: ArrayLike | None,
-        weights: ArrayLike | None,
-        keys: ArrayLike | None = None,
-        counts: ArrayLike | None = None,
-        positive_label: Any = None,
-    ) -> tuple[Sample, Tallies]:
-        """Checks one batch, and returns it and its sums."""
-        outcome, regrouping = self.options.outcome, self.options.regrouping
+    def read(self, outcomes: ArrayLike, groups: ArrayLike, **columns: Any) -> Rows:
+        """Checks one batch. `columns` are those of `Rows.read`."""
+        outcome = self.options.outcome
+        regrouping = self.options.regrouping
         encoded = read_groups(groups, (), regrouping, fitting=True)
-        if outcome.several and not self.are_scores and not _has_columns(values):
-            others = {"labels": labels, "sample_weight": weights, "keys": keys, "counts": counts}
-            check_aligned(*encoded.columns, outcomes=values, **others)
-            values = read_classes(values, outcome.names)
-            if labels is not None and outcome.unordered:
-                labels = read_labels(labels, len(values), outcome, positive_label, True)
+        if outcome.several and not self.are_scores and not _has_columns(outcomes):
+            check_aligned(*encoded.columns, outcomes=outcomes, **columns)
+            outcomes = read_classes(outcomes, outcome.names)
+            if columns["labels"] is not None and outcome.unordered:
+                columns["labels"] = read_labels(
+                    columns["labels"], len(outcomes), outcome, columns.get("positive_label"), True
+                )
             outcome = self.sample_outcome
-
-        def read(encoded: Groups) -> Sample:
-            return read_sample(
-                values, encoded, outcome, labels, weights, positive_label, True, keys, counts
-            )
-
         check_within(self.settings.within, encoded.features)
-        samples: dict[str | None, Sample] = {None: read(encoded)}
         # A row whose race is unknown still counts by sex, so these do not follow from the cross.
-        for name in encoded.features if len(encoded.features) > 1 else ():
-            samples[name] = read(read_groups(groups, (name,), regrouping.of(name)))
-        outcomes = {name: self._outcomes(each) for name, each in samples.items()}
-        sample = samples[None]
+        features = encoded.features if len(encoded.features) > 1 else ()
+        alone = {name: read_groups(groups, (name,), regrouping.of(name)) for name in features}
+        return Rows.read(
+            outcomes, encoded, outcome, attributes=alone, labels_may_lack=True, **columns
+        )
+
+    def tally(self, rows: Rows) -> tuple[Sample, Tallies]:
+        """Returns a batch's points, and its sums."""
+        groupings: dict[str | None, Rows] = {None: rows}
+        groupings |= {name: rows.by(name) for name in rows.attributes}
+        predictions = {
+            name: self.predictions(each.sample(with_ungrouped=True))
+            for name, each in groupings.items()
+        }
+        sample = predictions[None].sample
         if self.options.outcome.unordered:
-            classes = outcomes[None].answers.astype(np.float64)
+            classes = predictions[None].answers.astype(np.float64)
             sample = dataclasses.replace(sample, scores=classes, labels=None, labelled=None)
-        return sample, {n: Sums.of(each, is_batch=self.in_batches) for n, each in outcomes.items()}
+        is_batch = self.in_batches
+        return sample, {
+            name: Sums.of(each, is_batch=is_batch) for name, each in predictions.items()
+        }
 
-    def result(self, sample: Sample, tallies: Tallies) -> Measurement:
-        """Checks all the rows, or buckets of them, and returns the measurement of their sums."""
-        require_rows(sample)
-        check_not_ids(len(sample.groups), sample.rows.sum())
-        warn_of_lookalikes(sample.groups)
-        warn_of_unused_merges(sample, self.options)
-        outcomes = self._outcomes(sample)
-        doubts = doubts_of_bounds(outcomes, self.settings, not self.options.outcome.decides)
-        if self.are_scores and self.sample_outcome.decides:
-            for cut in self.options.cuts or [self.options]:
-                warn_of_ties(sample, cut, has_ramp=False, is_median=self.is_median)
-            warn_of_misread_rows(sample, self.options.outcome, refuse=not self.is_stated)
-        if not self.are_scores and (reversal := _reversal(tallies[None])):
-            if not self.is_stated:
-                raise InputError(reversal)
-            warn(reversal)
-        if "quality" in tallies[None].means and (
-            fault := fault_of_labels(tallies[None], self.settings)
-        ):
-            warn("There is no accuracy, and no gap in error rates, as {fault}.", fault=fault)
-        sums, by = tallies[None], {name: each for name, each in tallies.items() if name}
-        settings = with_reference(self.settings, self.reference, sums, by)
-        calibration = label_doubt = None
-        if self.are_scores:
-            calibration = Calibration.of(sample, self.options.outcome, sums)
-            label_doubt = doubt_of_labels(outcomes, outcomes, settings.left_out(sample.totals))
-        return measurement_with_doubts(tallies, settings, doubts, label_doubt, calibration)
-
-    def _outcomes(self, sample: Sample) -> Predictions:
-        outcome, values = self.options.outcome, sample.scores
-        if not outcome.several or (self.are_scores and not outcome.unordered) or values.ndim > 1:
+    def predictions(self, sample: Sample) -> Predictions:
+        """Returns the decision, the chance or the value at each point."""
+        outcome = self.options.outcome
+        values = sample.scores
+        are_numbered = values.ndim == 1 and (
+            outcome.unordered or (outcome.several and not self.are_scores)
+        )
+        if not are_numbered:
             values = sample.base(outcome) if self.are_scores else values.clip(0, 1)
-        ungrouped = self._outcomes(sample.ungrouped) if sample.ungrouped else None
+        ungrouped = self.predictions(sample.ungrouped) if sample.ungrouped else None
         return Predictions(sample, outcome, values, ungrouped=ungrouped)
 
 
-def added(first: Mapping[Any, Sums], second: Mapping[Any, Sums]) -> dict[Any, Sums]:
-    """Returns the sums of two batches together. `first` is empty before the first batch."""
-    return {name: first[name] + sums if first else sums for name, sums in second.items()}
+class MeasureAccumulator:
+    """Add `Rows`, merge two, and take the measurement. A person's rows must share a batch."""
+
+    def __init__(self, job: MeasureJob) -> None:
+        self._job = job
+        self._points = SampleAccumulator(job.sample_outcome, lean=job.sample_outcome.decides)
+        self._tallies: Tallies = {}
+
+    def add(self, rows: Rows) -> None:
+        """Adds a batch that `MeasureJob.read` has checked."""
+        sample, tallies = self._job.tally(rows)
+        self._points.add(sample)
+        self._tallies = added(self._tallies, tallies)
+
+    def merge(self, other: "MeasureAccumulator") -> None:
+        """Adds the rows that another has seen."""
+        self._points.merge(other._points)
+        self._tallies = added(self._tallies, other._tallies)
+
+    def result(self) -> Measurement:
+        """Checks all the rows, and returns the measurement of their sums."""
+        job = self._job
+        sample = self._points.result()
+        require_rows(sample)
+        check_not_ids(len(sample.groups), sample.rows.sum())
+        warn_of_lookalikes(sample.groups)
+        warn_of_unused_merges(sample, job.options)
+        predictions = job.predictions(sample)
+        doubts = doubts_of_bounds(predictions, job.settings, not job.options.gap_is_a_share)
+        sums = self._tallies[None]
+        self._check_meaning(sample, sums)
+        by = {name: each for name, each in self._tallies.items() if name}
+        settings = with_reference(job.settings, job.reference, sums, by)
+        calibration = label_doubt = None
+        if job.are_scores:
+            calibration = Calibration.of(sample, job.options.outcome, sums)
+            left_out = settings.left_out(sample.totals)
+            label_doubt = doubt_of_labels(predictions, predictions, left_out)
+        return measurement_with_doubts(self._tallies, settings, doubts, label_doubt, calibration)
+
+    def _check_meaning(self, sample: Sample, sums: Sums) -> None:
+        """Objects to scores, decisions or labels that seem not to mean what the user said."""
+        job = self._job
+        if job.are_scores and job.sample_outcome.decides:
+            for cut in job.options.cuts or [job.options]:
+                warn_of_ties(sample, cut, has_ramp=False, is_median=job.is_median)
+            warn_of_misread_rows(sample, job.options.outcome, refuse=not job.is_stated)
+        if not job.are_scores and (reversal := _reversal(sums)):
+            if not job.is_stated:
+                raise InputError(reversal)
+            warn(reversal)
+        if "quality" in sums.means and (fault := fault_of_labels(sums, job.settings)):
+            warn("There is no accuracy, and no gap in error rates, as {fault}.", fault=fault)
 
 
 def _reversal(sums: Sums) -> Message | None:

@@ -7,6 +7,7 @@ for two outcomes: in a class or not, and past a cutoff or not.
 import dataclasses
 import functools
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,7 +15,10 @@ from rto_tf.base.messages import InputError
 from rto_tf.base.types import Bools, Floats, Group, Ints
 from rto_tf.data.groups import group_order, parts_of
 from rto_tf.data.outcomes import Outcome, outcome_for
+from rto_tf.data.people import People, effective_sizes
 from rto_tf.data.sample import MeanName, RateName, Sample
+
+K = TypeVar("K")
 
 ERROR_RATES: tuple[RateName, ...] = ("true_positive_rate", "false_positive_rate")
 
@@ -173,7 +177,7 @@ class Means:
             shares, absent = self.weights / weights[codes], np.where(weights > 0, 0, np.nan)
             values = total(shares * self.values) + absent
             spread = self.variances + (self.values - values[codes]) ** 2
-            sizes = 1 / total(shares**2 / self.sizes) + absent
+            sizes = effective_sizes(codes, self.weights, weights, counts=self.sizes)
             by_squares = sizes * total(shares**2 / self.sizes * self.by_squares)
         slack, variances = total(shares * self.slack), total(shares * spread)
         return Means(total(self.rows), sizes, weights, values, slack, variances, by_squares)
@@ -344,6 +348,20 @@ class Sums:
             cuts=tuple(a + b for a, b in zip(self.cuts, other.cuts, strict=True)),
         )
 
+    def with_people(self, people: People) -> "Sums":
+        """Returns the sums of batches that shared persons, given a count of all of them at once."""
+        sizes = people.sizes_of(self.groups)
+        means = {
+            name: dataclasses.replace(each, sizes=sizes[name if name in sizes else "labelled"])
+            for name, each in self.means.items()
+        }
+        return dataclasses.replace(
+            self,
+            means=means,
+            classes=tuple(each.with_people(people) for each in self.classes),
+            cuts=tuple(each.with_people(people) for each in self.cuts),
+        )
+
     def by(self, feature: str) -> "Sums":
         """Returns the sums for one feature of a cross."""
         place = self.features.index(feature)
@@ -362,6 +380,13 @@ class Sums:
         for name, sums in self.cells.items():
             np.add.at(cells[name], codes, sums)
         return dataclasses.replace(self, groups=groups, features=features, means=means, cells=cells)
+
+
+def added(first: Mapping[K, Sums], second: Mapping[K, Sums]) -> dict[K, Sums]:
+    """Returns the sums of two sets of rows together. Either is empty if it has had no batch."""
+    if not first or not second:
+        return dict(first or second)
+    return {name: first[name] + second[name] for name in first}
 
 
 def _cells_if_needed(

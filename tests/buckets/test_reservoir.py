@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from rto_tf.buckets.reservoir import Reservoir
 from rto_tf.data.groups import read_groups
-from rto_tf.data.sample import read_sample
+from rto_tf.data.rows import Rows
 from rto_tf.policy.options import Options
 
 OPTIONS = Options(score_type="multiclass")
@@ -17,7 +17,9 @@ WEIGHTS = np.random.default_rng(0).uniform(0.5, 2, len(GROUPS))
 def sample_of(rows, weights=None):
     groups = read_groups({"g": GROUPS[rows]}, ("g",), OPTIONS.regrouping)
     weights = None if weights is None else weights[rows]
-    return read_sample(SCORES[rows], groups, OPTIONS.outcome, 1 * (share[rows] < 0.5), weights)
+    return Rows.read(
+        SCORES[rows], groups, OPTIONS.outcome, labels=1 * (share[rows] < 0.5), sample_weight=weights
+    ).sample()
 
 
 def filled(limit, workers, weights=None):

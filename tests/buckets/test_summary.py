@@ -5,13 +5,11 @@ import pytest
 
 import rto_tf
 from rto_tf.buckets import cells, summary
-from rto_tf.data.groups import read_groups
-from rto_tf.data.sample import read_sample
 from rto_tf.fitting import fit_sample
-from rto_tf.policy.batches import sample_to_audit, sample_to_fit
 from rto_tf.policy.options import Options
-from rto_tf.review.audit_findings import audit_sample
+from rto_tf.review.audit import AuditAccumulator
 from tests.support.problems import claims, fraud, group_rates, random_rows
+from tests.support.rows import rows_of, sample_to_fit
 
 pytestmark = pytest.mark.filterwarnings("ignore::rto_tf.RTOWarning")
 
@@ -25,12 +23,20 @@ def few_cells(monkeypatch):
 
 
 def reader(options, scores, groups, labels=None, weights=None):
-    def read():
-        for rows in np.array_split(np.arange(len(scores)), 9):
-            rest = (None if column is None else column[rows] for column in (labels, weights))
-            yield read_sample(scores[rows], read_groups(groups[rows]), options.outcome, *rest)
+    columns = scores, groups, labels, weights
+    return [
+        rows_of(options, *(None if column is None else column[rows] for column in columns))
+        for rows in np.array_split(np.arange(len(scores)), 9)
+    ]
 
-    return read
+
+def audit_of(policy, batches):
+    """Adds every other batch to each of two accumulators, and merges those."""
+    halves = [AuditAccumulator(policy, lambda: batches) for _ in range(2)]
+    for number, rows in enumerate(batches):
+        halves[number % 2].add(rows)
+    halves[0].merge(halves[1])
+    return halves[0].result()
 
 
 def is_close(found, exact):
@@ -67,8 +73,8 @@ def test_an_audit_has_the_figures_of_the_audit_of_all_rows():
     for case, (scores, groups, weights, given) in enumerate(problems()):
         labels = np.random.default_rng(case).integers(0, 2, len(scores))
         policy = rto_tf.fit(scores, groups, sample_weight=weights, **given)
-        batches = reader(policy.options, scores, groups, labels, weights)()
-        found = audit_sample(policy, sample_to_audit(batches, policy))
+        batches = reader(policy.options, scores, groups, labels, weights)
+        found = audit_of(policy, batches)
         exact = rto_tf.audit(policy, scores, groups, labels, sample_weight=weights)
         for name in ("gap", "gap_before", "accuracy", "accuracy_before", "error_before"):
             assert is_close(getattr(found, name), getattr(exact, name)), (case, name)

@@ -123,7 +123,7 @@ def test_sigterm_leaves_no_working_file_and_no_part_of_the_output(run, tmp_path)
 @pytest.mark.parametrize(
     ("message", "worded"),
     [
-        (InputError("{@rho:labels} needs {@labels}"), "--rho labels needs --label"),
+        (InputError(Message("{@rho:labels} needs {@labels}")), "--rho labels needs --label"),
         (
             Message("{@gamma=}{gamma:g} or {name!a}", gamma=0.5, name="seed"),
             "--gamma 0.5 or --seed",

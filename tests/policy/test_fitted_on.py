@@ -4,18 +4,15 @@ import numpy as np
 import pytest
 
 import rto_tf
-from rto_tf.data.groups import read_groups
-from rto_tf.data.sample import read_sample
 from tests.support.problems import biased_rows, group_rates
+from tests.support.rows import rows_of
 
 SCORES, GROUPS, _ = biased_rows(50_000)
 POLICY = rto_tf.fit(SCORES, GROUPS, epsilon=0.02)
 
 
 def matches(scores, groups, policy=POLICY):
-    return policy.fitted_on.matches(
-        read_sample(scores, read_groups(groups), policy.options.outcome)
-    )
+    return policy.fitted_on.matches(rows_of(policy.options, scores, groups).sample())
 
 
 def test_it_holds_the_sizes_and_the_gaps_and_is_no_part_of_the_id():

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import rto_tf
-from rto_tf.review.compare import change_sums, changes_of, total_of
+from rto_tf.review.compare import CompareAccumulator, read_sides
 
 pytestmark = pytest.mark.filterwarnings("ignore::rto_tf.RTOWarning")
 
@@ -97,12 +97,14 @@ def test_two_regressions_give_the_mean_change(favourable, gained):
 
 def test_the_sums_of_batches_add_up():
     rows, new = people(900), OTHERS["features"]
-    sums = total_of(
-        change_sums(OLD, new, b.score, (OLD.read_groups(b), new.read_groups(b)), b.id, None, None)
-        for b in (rows[:1], rows[1:1], rows[1:400], rows[400:])
-    )
+    total = CompareAccumulator(OLD, new)
+    for batch in (rows[:1], rows[1:1], rows[1:400], rows[400:]):
+        groups = OLD.read_groups(batch), new.read_groups(batch)
+        part = CompareAccumulator(OLD, new)
+        part.add(*read_sides(OLD, new, batch.score, groups, batch.id, None, None))
+        total.merge(part)
     whole = rto_tf.compare(OLD, new, rows.score, rows, keys=rows.id)
-    assert changes_of(OLD, new, sums, True).to_dict() == whole.to_dict()
+    assert total.result().to_dict() == whole.to_dict()
 
 
 def test_differences_in_groups_and_options_are_named():

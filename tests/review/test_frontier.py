@@ -3,10 +3,10 @@ import pytest
 
 import rto_tf
 from rto_tf.data.outcomes import outcome_for
-from rto_tf.data.sample import read_sample
 from rto_tf.review.frontier import frontier_around
 from tests.support.data import score_file
 from tests.support.problems import biased_rows
+from tests.support.rows import rows_of
 
 FIT, TEST = biased_rows(30_000), biased_rows(5000, seed=1)
 
@@ -151,7 +151,7 @@ def test_an_epsilon_that_ties_put_out_of_reach_is_named():
     assert found.to_dict()["out_of_reach"] == (0,)
     assert str(found).endswith("Out of reach on these rows: epsilon 0")
     policy = found.points[0].policy
-    rows = read_sample(scores, policy.read_groups(groups), policy.options.outcome)
+    rows = rows_of(policy.options, scores, groups).sample()
     audit = rto_tf.audit(policy, scores, groups)
     page = rto_tf.Report(audit, frontier_around(audit, rows, None))
     assert "No fit on these rows reaches ε = 0," in page.html

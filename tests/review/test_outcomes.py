@@ -9,8 +9,7 @@ from sklearn import metrics
 
 import rto_tf
 from rto_tf.policy.options import Options
-from rto_tf.review.findings import measurement_from
-from rto_tf.review.measure import Meter, added, terms_for
+from rto_tf.review.measure import MeasureAccumulator, MeasureJob, settings_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::rto_tf.RTOWarning")
 
@@ -138,12 +137,15 @@ def test_counts_keys_strata_and_batches_work_as_for_two_outcomes(options):
     assert figures(counted) == figures(measured(*repeated)).expected
     halves = [measured(scores[k::2], groups[k::2]).gap for k in (0, 1)]
     assert measured(scores, crossed, within=["h"]).gap == pytest.approx(max(halves))
-    settings, sums = Options(**options), {}
-    meter = Meter(settings, terms_for(settings, True, 0.95, 0), True, in_batches=True)
+    checked = Options(**options)
+    job = MeasureJob(checked, settings_for(checked, True, 0.95, 0), True, in_batches=True)
+    total = MeasureAccumulator(job)
     for rows in np.split(np.argsort(groups), [150]):
-        batch = scores[rows], {n: c[rows] for n, c in crossed.items()}, labels[rows], None
-        sums = added(sums, meter.tally(*batch)[1])
-    assert figures(measurement_from(sums, meter.settings)) == figures(once).expected
+        part = MeasureAccumulator(job)
+        columns = {name: column[rows] for name, column in crossed.items()}
+        part.add(job.read(scores[rows], columns, labels=labels[rows]))
+        total.merge(part)
+    assert figures(total.result()) == figures(once).expected
 
 
 def test_labels_that_are_scarcer_in_one_class_are_allowed_for():

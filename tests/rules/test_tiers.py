@@ -8,13 +8,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import rto_tf
 from rto_tf.buckets import summary
-from rto_tf.data.groups import read_groups
-from rto_tf.data.sample import read_sample
-from rto_tf.policy.batches import sample_to_fit
 from rto_tf.policy.fitter import policy_for
 from rto_tf.policy.options import Options
 from rto_tf.solvers.problem import OutOfReachError
 from tests.solvers.test_classes import gap, rates
+from tests.support.rows import rows_of, sample_to_fit
 
 pytestmark = pytest.mark.filterwarnings("ignore::rto_tf.RTOWarning")
 
@@ -161,8 +159,8 @@ def test_batches_give_the_rule_of_all_their_rows(monkeypatch):
     monkeypatch.setattr(summary, "CELLS", 600)
     (scores, codes), options = people(), Options(cutoff=[0.3, 0.6])
     parts = np.array_split(np.arange(len(codes)), 3)
-    batches = [read_sample(scores[p], read_groups(codes[p], ()), options.outcome) for p in parts]
-    policy = policy_for(sample_to_fit(lambda: batches, options), options)
+    batches = [rows_of(options, scores[p], codes[p]) for p in parts]
+    policy = policy_for(sample_to_fit(batches, options), options)
     exact = rto_tf.fit(scores, codes, cutoff=[0.3, 0.6])
     assert_allclose(policy.predict(scores, codes), exact.predict(scores, codes), atol=1e-7)
 

@@ -8,13 +8,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import rto_tf
 from rto_tf.buckets.reservoir import Reservoir
-from rto_tf.data.groups import read_groups
 from rto_tf.data.inputs import read_labels
-from rto_tf.data.sample import read_sample
 from rto_tf.policy.fitter import policy_for
 from rto_tf.policy.options import Options
 from tests.solvers.test_classes import KINDS, draw, gap, rates
 from tests.support import qp_classes
+from tests.support.rows import rows_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::rto_tf.RTOWarning")
 
@@ -129,7 +128,7 @@ def test_batches_give_the_policy_of_all_their_rows():
     (p, codes, weights), options = draw(), Options(score_type="multiclass")
     order = np.argsort(-codes, kind="stable")
     batches = [
-        read_sample(p[rows], read_groups(codes[rows], ()), options.outcome, None, weights[rows])
+        rows_of(options, p[rows], codes[rows], None, weights[rows]).sample()
         for rows in np.array_split(order, 4)
     ]
     reservoir = Reservoir()

@@ -6,6 +6,7 @@ copied to the table `staged`, where SQL reads the odd cells or finds the first b
 
 import contextlib
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -22,6 +23,7 @@ from rto_tf.cli.tables.table import Table
 from rto_tf.cli.tables.workspace import BLANK, progress, reason, text, trimmed
 
 BATCH_ROWS = 2**18
+_HASHES_AT_ONCE = 2**22
 MAX_NAMES = 100_000
 _READ_ROWS = 2**16
 _TYPES = {"number": np.float64, "day": np.int64}
@@ -127,6 +129,21 @@ class Staged:
     def distinct(self, column: ColumnSpec) -> int:
         """Returns the number of different keys: exactly if they are few, and else roughly."""
         return self._spools[column].distinct
+
+    def has_repeats(self, column: ColumnSpec) -> bool:
+        """Says whether some key is that of several rows."""
+        spool = self._spools[column].hashes
+        # Each pass sorts the hashes in one part of their range. Those of empty keys are 0.
+        parts = math.ceil(self.count / _HASHES_AT_ONCE)
+        for part in range(parts):
+            low = np.uint64(max(part * 2**64 // parts, 1))
+            high = np.uint64((part + 1) * 2**64 // parts - 1)
+            batches = (spool.read(*rows) for rows in self.ranges())
+            hashes = np.concatenate([each[(low <= each) & (each <= high)] for each in batches])
+            hashes.sort()
+            if (hashes[1:] == hashes[:-1]).any():
+                return True
+        return False
 
     def sql_type(self, column: ColumnSpec) -> str | None:
         """Returns the type that the file declares for a column, if it declares one."""
