@@ -47,6 +47,7 @@ class Rows:
         groups: Groups,
         outcome: Outcome,
         *,
+        membership: Floats | None = None,
         labels: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
         counts: ArrayLike | None = None,
@@ -56,7 +57,7 @@ class Rows:
         labels_may_lack: bool = False,
         keys_may_lack: bool = False,
     ) -> "Rows":
-        """Checks a user's columns. `read_groups` has already encoded the groups."""
+        """Checks a user's columns. The groups and any membership have been read already."""
         values = inputs.read_scores(scores, outcome)
         length = len(values)
         attributes = attributes or {}
@@ -69,6 +70,8 @@ class Rows:
             counts=counts,
         )
         inputs.check_length("groups", len(groups.codes), length)
+        if membership is not None:
+            inputs.check_length("membership", len(membership), length)
         weights = None if sample_weight is None else inputs.read_weights(sample_weight, length)
         if counts is not None:
             if keys is not None:
@@ -87,6 +90,7 @@ class Rows:
         return cls(
             scores=values,
             groups=groups,
+            membership=membership,
             attributes=attributes,
             labels=labels,
             weights=weights,
