@@ -324,3 +324,8 @@ def check_limits(
                 "Divide percentage points by 100: 5 points is 0.05."
             )
     return given
+
+
+def verdict_text(verdict: Verdict, word: Callable[[Message], str] = str) -> str:
+    """Returns a line for each limit, and one for the verdict. `word` words each reason."""
+    return verdict.describe(word)

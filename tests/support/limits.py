@@ -1,11 +1,12 @@
 """Limits, as the command and the component judge them."""
 
 import rto_tf
+from rto_tf.review.judge import judge
 
 
 def objections(audit, fit_audit=None, **limits):
     """Returns a sentence for each limit that is not met."""
-    return list(map(str, audit.judge(fit_audit, **limits).objections))
+    return list(map(str, judge(audit, fit_audit=fit_audit, **limits).objections))
 
 
 def judged(policy, fit, held, true_gap):
