@@ -67,7 +67,7 @@ py_library(
         [
             "tests",
             "--ignore=tests/tfx_components",
-            "-m 'not slow'",
+            "-m 'not slow and not simulation'",
         ],
         [],
     ),

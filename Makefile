@@ -8,13 +8,17 @@ ARGS ?=
 DEV := .venvs/dev/bin
 TFX_TESTS := tests/tfx_components tests/serving/test_transform.py tests/laws/test_component.py
 NO_TFX := --ignore=tests/tfx_components --ignore=tests/laws/test_component.py
-PYTEST := -m pytest --quiet --numprocesses=auto --maxprocesses=4 --dist=loadfile
+PYTEST := -m pytest --quiet --numprocesses=auto --maxprocesses=4
+# The tests of a file share fixtures, so they share a process. tests/conftest.py orders the files.
+BY_FILE := --dist=loadfile --no-loadscope-reorder
 LOCK := .venvs/uv/bin/uv pip compile --quiet --no-header --no-annotate setup.py
 
 export TF_CPP_MIN_LOG_LEVEL ?= 2
 export NO_GCE_CHECK := true
+# Some images set this, and then each process that a test starts compiles the source anew.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo pipeline test quick lint docs bench bazel lock dev
+.PHONY: demo pipeline test quick simulations lint docs bench bazel lock dev
 
 demo: dev
 	$(DEV)/python -m examples.demo $(ARGS)
@@ -25,16 +29,19 @@ pipeline:
 
 # Exit status 3 means that no TFX loads here, which the script has just said.
 test: dev
-	$(DEV)/python $(PYTEST) $(NO_TFX) $(ARGS)
+	$(DEV)/python $(PYTEST) $(BY_FILE) $(NO_TFX) -m "not simulation" $(ARGS)
 	@for version in $(TFX); do \
 	    env=$$($(PYTHON) scripts/tfx_environment.py $$version); status=$$?; \
 	    if [ $$status = 3 ]; then echo "The TFX tests were NOT run."; continue; fi; \
 	    [ $$status = 0 ] && echo "Testing in $$env" && \
-	    "$$env/bin/python" $(PYTEST) $(TFX_TESTS) $(ARGS) || exit 1; \
+	    "$$env/bin/python" $(PYTEST) $(BY_FILE) $(TFX_TESTS) $(ARGS) || exit 1; \
 	done
 
 quick: dev
-	$(DEV)/python $(PYTEST) $(NO_TFX) -m "not slow" $(ARGS)
+	$(DEV)/python $(PYTEST) $(BY_FILE) $(NO_TFX) -m "not slow and not simulation" $(ARGS)
+
+simulations: dev
+	$(DEV)/python $(PYTEST) --dist=worksteal $(NO_TFX) -m simulation $(ARGS)
 
 lint: dev
 	$(DEV)/ruff check .
