@@ -15,6 +15,7 @@ from rto_tf.data.regrouping import Regrouping
 from rto_tf.policy.policy import Policy
 from rto_tf.review.audit_result import Audit
 from rto_tf.review.frontier import frontier_around
+from rto_tf.review.judge import judge
 from rto_tf.review.verdict import check_limits
 
 _LIMITS = ("max_gap", "min_ratio", "max_accuracy_drop", "max_error_increase", "min_compared_share")
@@ -98,7 +99,7 @@ def audit(
             )
     elif output.html:
         frontier = frontier_around(result, accumulator.sample(), None)
-    verdict, name = result.judge(**wanted), reading.name_of(file)
+    verdict, name = judge(result, **wanted), reading.name_of(file)
     output.finish(result, verdict, name, frontier, evidence=evidence, command=command_line())
 
 

@@ -20,6 +20,7 @@ from rto_tf.review.compare import (
     check_comparable,
     read_sides,
 )
+from rto_tf.review.judge import judge
 from rto_tf.review.verdict import check_limits
 
 _POLICY = click.Path(exists=True, path_type=Path)
@@ -92,7 +93,7 @@ def compare(
         for sides in _sides(old, new, before, after):
             accumulator.add(*sides)
     changes = accumulator.result(given["confidence"], has_new_scores=bool(new_score))
-    output.finish(changes, changes.judge(**limits), reading.name_of(file))
+    output.finish(changes, judge(changes, **limits), reading.name_of(file))
 
 
 def _with_groups_of_both(reading: ColumnFlags, old: Policy, new: Policy) -> ColumnFlags:

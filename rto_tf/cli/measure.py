@@ -19,6 +19,7 @@ from rto_tf.data.inputs import are_counts
 from rto_tf.data.scales import LARGEST
 from rto_tf.policy.criteria import CRITERIA
 from rto_tf.policy.options import DECLARATIONS, Options
+from rto_tf.review.judge import judge
 from rto_tf.review.log import LogAccumulator
 from rto_tf.review.measure import (
     MeasureAccumulator,
@@ -160,7 +161,7 @@ def measure(
     dated = ["--as-of", str(result.as_of)] if isinstance(result, Log) and not as_of else []
     output.finish(
         result,
-        result.judge(criterion=criterion, **limits),
+        judge(result, criterion=criterion, **limits),
         reading.name_of(file),
         evidence=evidence,
         command=command_line(*dated),

@@ -18,7 +18,7 @@ from rto_tf.review.compare_result import Changes
 from rto_tf.review.frontier_result import Frontier
 from rto_tf.review.measurement import Measurement
 from rto_tf.review.periods import Log
-from rto_tf.review.verdict import MIN_COMPARED_SHARE, Verdict
+from rto_tf.review.verdict import MIN_COMPARED_SHARE, Verdict, verdict_text
 
 max_gap = click.option(
     "--max-gap", type=float, help="Exit with 1 if the gap's upper bound is over this."
@@ -105,6 +105,6 @@ class Output:
         if self.html:
             click.echo(f"Wrote {self.html}.", err=True)
         if verdict.limits:
-            click.echo(verdict.describe(in_flags), err=True)
+            click.echo(verdict_text(verdict, in_flags), err=True)
         if not verdict:
             raise click.exceptions.Exit(1)

@@ -217,7 +217,7 @@ class Staged:
         table, self._is_staged = self.table, True
         table.scan(
             lambda rows: f"CREATE OR REPLACE TABLE staged AS FROM {self._select(rows)}",
-            "ColumnFlags",
+            "Reading",
         )
         if not table.is_tidy and self._first(self._is_empty):
             table.tidy()
