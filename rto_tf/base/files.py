@@ -149,12 +149,12 @@ def read_header(text: str | bytes, kind: str, version: int) -> dict[str, Any]:
     header = json.loads(text, object_pairs_hook=_without_repeats)
     if not isinstance(header, dict) or header.get("format") != kind:
         raise InputError('its "format" is not "{kind}"')
-    found = header.get("format_version")
-    if type(found) is not int or found < 1:
-        raise InputError('its "format_version" is {found!r}')
-    if found > version:
+    stored = header.get("format_version")
+    if type(stored) is not int or stored < 1:
+        raise InputError('its "format_version" is {stored!r}')
+    if stored > version:
         raise NewerFormatError(
-            "has format version {found!r}, which is newer than version {version}, the latest that "
+            "has format version {stored!r}, which is newer than version {version}, the latest that "
             "this release reads. Upgrade rto-tf."
         )
     return header

@@ -61,7 +61,7 @@ class Wording(string.Formatter):
 
     def convert_field(self, value: Any, conversion: str | None) -> Any:
         if conversion in ("a", "A"):
-            return _Argument(value + "=" * (conversion == "A"))
+            return _Argument(f"{value}=" if conversion == "A" else value)
         if conversion in ("l", "L"):
             return listing(list(value), most=8 if conversion == "l" else 30) or "none"
         return shown(value) if conversion == "r" else value
@@ -186,9 +186,11 @@ class RTOWarning(_Holder, UserWarning):
 
 def warn(template: str | Message | RTOWarning, /, **fields: Any) -> None:
     """Warns at the line that called into this package."""
-    frame, level = inspect.currentframe(), 1
+    frame = inspect.currentframe()
+    level = 1
     while frame is not None and frame.f_globals.get("__name__", "").startswith("rto_tf."):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level = level + 1
     warning = template if isinstance(template, RTOWarning) else RTOWarning(template, **fields)
     if not isinstance(warning, _SILENCED.get()):
         warnings.warn(warning, stacklevel=level)

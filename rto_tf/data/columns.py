@@ -133,7 +133,8 @@ def factorize(name: str, values: ArrayLike) -> Coded:
     if values.dtype.kind == "b":
         return Coded(values.astype(np.int64), [False, True])
     if values.dtype.kind != "f":
-        low, high = int(values.min()), int(values.max())
+        low = int(values.min())
+        high = int(values.max())
         if high - low < max(len(values), SMALL_SPAN) and high < 2**63:
             codes = values.astype(np.int64, copy=False)
             column = Coded(codes - low if low else codes, range(low, high + 1))

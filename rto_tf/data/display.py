@@ -36,7 +36,8 @@ def table(
 
     A name that would make the table wider than `WIDTH` stands above its row.
     """
-    cells, lines = [header, *itertools.islice(rows, most)], []
+    cells = [header, *itertools.islice(rows, most)]
+    lines = []
     _, *middle, last = (max(map(len, column)) for column in zip(*cells, strict=True))
     room = max(WIDTH - sum(middle) - last - 2 * len(header), len(header[0]), 16)
     first = max(width for row in cells if (width := _width(row[0])) <= room)
@@ -44,7 +45,8 @@ def table(
         if (width := _width(name)) > room:
             fitting = WIDTH if width == len(name) else WIDTH // 2
             lines += textwrap.wrap(name, fitting, initial_indent="  ", subsequent_indent="  ")
-            name, width = "", 0
+            name = ""
+            width = 0
         lines.append(
             "  ".join(["", name + " " * (first - width), *map(str.rjust, figures, middle), end])
         )

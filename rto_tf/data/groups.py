@@ -142,7 +142,8 @@ def read_groups(
             "The columns of {@groups} differ in length: {features!l} have {lengths!l}. Pass one "
             "value per row in each."
         )
-    codes, picks = columns[0].codes, [np.arange(len(columns[0].levels))]
+    codes = columns[0].codes
+    picks = [np.arange(len(columns[0].levels))]
     for column in columns[1:]:
         size = len(column.levels)
         kept, codes = compact(codes * size + column.codes, len(picks[0]) * size)

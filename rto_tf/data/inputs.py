@@ -81,7 +81,8 @@ def read_scores(scores: ArrayLike, outcome: Outcome) -> Floats:
         if outcome.scale.has_columns and not outcome.scale.logistic:
             _require_sums_of_1(values)
         return values
-    least, most = values.min(), values.max()
+    least = values.min()
+    most = values.max()
     if outcome.scale.has_columns:
         # Each row's worst score stands for it, so that the error counts rows.
         lowest = values.min(axis=1)
@@ -160,23 +161,23 @@ def _named_labels(labels: ArrayLike, rows: int, outcome: Outcome, positive_label
     column = factorize("labels", labels).used()
     check_length("labels", len(column.codes), rows)
     texts = [text_of("labels", level) for level in column.levels]
-    found = sorted({text for text in texts if text is not None})
+    seen = sorted({text for text in texts if text is not None})
     if outcome.scale.has_columns:
-        known = classes_of(found, outcome.names or numbered(MOST_OUTCOMES))
+        known = classes_of(seen, outcome.names or numbered(MOST_OUTCOMES))
         return np.array([np.nan if t is None else float(known[t]) for t in texts])[column.codes]
     if positive_label is None:
         positive: str | None = "1"
-        if not set(found) <= {"0", "1"}:
+        if not set(seen) <= {"0", "1"}:
             raise InputError(
-                "{@labels} must be 0 or 1; got {found!l}. Recode them so that 1 is a yes, or pass "
+                "{@labels} must be 0 or 1; got {seen!l}. Recode them so that 1 is a yes, or pass "
                 "{@positive_label} where that is an argument."
             )
     else:
         positive = text_of("positive_label", positive_label)
-        if len({*found, positive}) > 2:
+        if len({*seen, positive}) > 2:
             raise InputError(
                 "{@labels} must hold {@positive_label} ({positive_label!r}) and at most one other "
-                "value; got {found!l}. Check the spelling, or recode to 0 and 1."
+                "value; got {seen!l}. Check the spelling, or recode to 0 and 1."
             )
     values = [np.nan if text is None else float(text == positive) for text in texts]
     return np.array(values, dtype=np.float64)[column.codes]
@@ -239,17 +240,18 @@ def are_several(positive: Any) -> bool:
 
 def read_answers(name: str, column: ArrayLike, argument: str, positive: Any) -> Floats:
     """Returns 1 where a column has a value that `argument` names, NaN for none, and else 0."""
-    coded, is_list = factorize(name, column).used(), are_several(positive)
+    coded = factorize(name, column).used()
+    is_list = are_several(positive)
     texts = [text_of(name, level) for level in coded.levels]
     yeses = [text_of(argument, value) for value in (positive if is_list else [positive])]
     texts = [None if is_list and text and is_not_known(text, yeses) else text for text in texts]
-    found = list(dict.fromkeys(filter(None, texts)))
+    seen = list(dict.fromkeys(filter(None, texts)))
     if is_list:
-        check_positives(Message("{name!a}"), found, argument, yeses)
-    elif not yeses[0] or len({*found, *yeses}) > 2:
+        check_positives(Message("{name!a}"), seen, argument, yeses)
+    elif not yeses[0] or len({*seen, *yeses}) > 2:
         raise InputError(
             "{name!a} must hold {argument!a} ({positive!r}) or one other value in every row; got "
-            "{found!l}. Check the spelling. If all the other values are a no, pass a list of those "
+            "{seen!l}. Check the spelling. If all the other values are a no, pass a list of those "
             "that mean yes."
         )
     answers = [np.nan if text is None else text in yeses for text in texts]
@@ -262,14 +264,14 @@ def is_not_known(text: str, yeses: Collection[Any]) -> bool:
 
 
 def check_positives(
-    column: Message | str, found: Collection[str], argument: str, yeses: Collection[Any]
+    column: Message | str, seen: Collection[str], argument: str, yeses: Collection[Any]
 ) -> None:
     """Refuses a list of yeses that may be misspelt, since any other value counts as a no."""
-    noes = [text for text in found if text not in yeses]
-    absent = [text for text in yeses if text not in found]
+    noes = [text for text in seen if text not in yeses]
+    absent = [text for text in yeses if text not in seen]
     if not yeses or not all(yeses) or (absent and len(noes) > 1):
         raise InputError(
-            "{argument!a} must name values of {column}, which holds {found!l}; got {yeses!l}. "
+            "{argument!a} must name values of {column}, which holds {seen!l}; got {yeses!l}. "
             "Check the spelling, and leave out a value that no row has.",
             yeses=list(yeses),
         )

@@ -393,23 +393,23 @@ def classes_of(labels: Sequence[str], names: Sequence[str]) -> dict[str, int]:
     Where the names could be taken for numbers, as for one to five stars, only the names count.
     """
     by_number = not all(map(str.isdigit, names)) and {*names}.isdisjoint(numbered(len(names)))
-    known = {
-        name: c for each in (numbered(len(names) * by_number), names) for c, name in enumerate(each)
-    }
+    known = {name: number for number, name in enumerate(names)}
+    if by_number:
+        known |= {str(number): number for number in range(len(names))}
     if strays := [label for label in labels if label not in known]:
         raise InputError(
             "{@labels} holds {strays!l}, and the classes are {names!l}{numbers}. Correct those "
             "labels, or name the columns of the scores with {@outcome_names}.",
             strays=strays,
-            numbers=f", or 0 to {len(names) - 1}" * by_number,
+            numbers=f", or 0 to {len(names) - 1}" if by_number else "",
         )
     return known
 
 
-def check_order(argument: str, found: Sequence[str], names: Sequence[str]) -> None:
+def check_order(argument: str, columns: Sequence[str], names: Sequence[str]) -> None:
     """Refuses columns that have the classes' names in another order."""
-    if sorted(found) == sorted(names) and list(found) != list(names):
+    if sorted(columns) == sorted(names) and list(columns) != list(names):
         raise InputError(
-            "{argument!a} has the classes in the order {found!l}, and {@outcome_names} in the "
+            "{argument!a} has the classes in the order {columns!l}, and {@outcome_names} in the "
             "order {names!l}. Put them in one order."
         )

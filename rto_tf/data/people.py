@@ -5,6 +5,7 @@ their effective number. One person's rows are not independent, so w is the weigh
 """
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -38,6 +39,11 @@ def within_groups(persons: Ints, codes: Ints) -> Ints:
 def weight_of_person(weights: Floats, persons: Ints) -> Floats:
     """Returns, for each row, the weight of all the rows of its person."""
     return np.bincount(persons, weights).astype(np.float64)[persons]
+
+
+def effective_size(total: float, squares: float) -> float | None:
+    """Returns (Σw)² / Σw² from those two sums; None where a float could not hold the second."""
+    return total * (total / squares) if 0 < squares < math.inf else None
 
 
 def effective_sizes(
@@ -104,7 +110,8 @@ class People:
             return self if self.groups else other
         numbers: dict[Group, int] = {}
         codes = np.array([numbers.setdefault(g, len(numbers)) for g in self.groups + other.groups])
-        totals, sizes = {}, {}
+        totals = {}
+        sizes = {}
         for rate in self.totals:
             weights = np.append(self.totals[rate], other.totals[rate])
             counts = np.append(self.sizes[rate], other.sizes[rate])

@@ -146,8 +146,8 @@ class Regrouping(Mapping[str, Any]):
 
     def of(self, feature: str) -> "Regrouping":
         """Returns the part that concerns one feature."""
-        own = {feature: self[feature]} if feature in self else None
-        return Regrouping(own, self.missing_values)
+        regroup = {feature: self[feature]} if feature in self else None
+        return Regrouping(regroup, self.missing_values)
 
     def renamed(self, feature: str, values: Sequence[str | None]) -> list[str | None]:
         """Returns the group that each value stands for; None for one that is missing."""
@@ -245,7 +245,8 @@ def _checked_edges(feature: str, given: Any) -> tuple[float, ...]:
 def _checked_merge(feature: str, given: Mapping[Any, Any]) -> dict[str, str]:
     merge: dict[str, str] = {}
     for old, new in given.items():
-        old_name, new_name = text_of("regroup", old), text_of("regroup", new)
+        old_name = text_of("regroup", old)
+        new_name = text_of("regroup", new)
         if not old_name or not new_name or merge.setdefault(old_name, new_name) != new_name:
             raise InputError(
                 "{@regroup} must give each value of {feature!r} one new name, and neither may be "

@@ -99,8 +99,10 @@ class Sample:
         """Returns each group's mean over the rows that count toward a rate; NaN if it has none."""
         if self.counts_all(rate):
             return self.group_means(values)
-        own = self._count(rate)
-        return np.bincount(self.codes, values * own.weights, len(self.groups)) / own.totals
+        counting = self._count(rate)
+        return (
+            np.bincount(self.codes, values * counting.weights, len(self.groups)) / counting.totals
+        )
 
     def rows_of(self, rate: MeanName) -> Floats:
         """Returns the number of each group's rows that count toward a rate; NaN if unknown."""

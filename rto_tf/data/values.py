@@ -81,7 +81,7 @@ def common_dtypes(*seen: tuple[str, ...]) -> tuple[str, ...]:
     Where they disagree, as when a gap makes pandas read integers as floats, the earlier of
     FEATURE_DTYPES is the feature's own.
     """
-    return tuple(min(found, key=FEATURE_DTYPES.index) for found in zip(*seen, strict=True))
+    return tuple(min(dtypes, key=FEATURE_DTYPES.index) for dtypes in zip(*seen, strict=True))
 
 
 def _is_interval(value: Any) -> bool:

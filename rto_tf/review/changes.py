@@ -31,7 +31,10 @@ def paired_sums(
     old: Predictions, new: Predictions, name: str | None = None, is_batch: bool = False
 ) -> PairedSums:
     """Sums the base model's answers and a policy's, and what each row's change costs."""
-    answers, was, now, extra = (old, new), old.scored, new.scored, {}
+    answers = (old, new)
+    was = old.scored
+    now = new.scored
+    extra = {}
     if (labels := now.sample.labels) is not None and name is None:
         moves = (now.values - was.values) ** 2
         cost = now.outcome.quality(now.values, labels) - now.outcome.quality(was.values, labels)
@@ -69,7 +72,8 @@ class CostBounds:
 
     def ends(self, times: float = 1) -> tuple[float, float]:
         """Returns the two bounds, on so many `times` the rows."""
-        miss, is_share = 1 - self.settings.confidence, self.settings.outcome.decides
+        miss = 1 - self.settings.confidence
+        is_share = self.settings.outcome.decides
         radius = bounds.cost_radius(self.variance, self.size * times, miss, is_share) + self.slack
         return self.cost - radius, self.cost + radius
 
@@ -84,7 +88,8 @@ def bounds_on_cost(
 ) -> CostBounds | None:
     """Bounds the true loss of accuracy, or rise in error. It is the mean of each row's own."""
     cost, squared, moved = (after.corrected[n] for n in ("cost", "cost_squared", "move_squared"))
-    variance, size = squared.overall - cost.overall**2, float(cost.whole.sizes[0])
+    variance = squared.overall - cost.overall**2
+    size = float(cost.whole.sizes[0])
     if after.hides_error and sample.bucketing is not None:
         # A bucket hides the spread of its labels, but its mean label still shows some of it.
         seen = before.corrected["quality"].overall
@@ -93,44 +98,45 @@ def bounds_on_cost(
             4 * moved.overall * (seen * size / len(sample.scores) if math.isnan(hidden) else hidden)
         )
     slack = sum(float(side.means["rate"].whole.slack[0]) for side in (before, after))
-    found = CostBounds(
+    cost_bounds = CostBounds(
         cost.overall, max(variance, 0.0), size, slack if settings.outcome.decides else 0, settings
     )
-    return found if math.isfinite(found.ends()[0]) else None
+    return cost_bounds if math.isfinite(cost_bounds.ends()[0]) else None
 
 
 def moves_of(before: Predictions, after: Predictions) -> list[dict[str, dict[str, float]]]:
     """Returns, for each group, {tier or class: {another: the share that moves there}}."""
-    sample, names, was = after.sample, after.outcome.names, before.answers
+    sample = after.sample
+    names = after.outcome.names
+    was = before.answers
     points, now = np.nonzero(after.values > 1e-12)
-    points, now = points[was[points] != now], now[was[points] != now]
+    is_move = was[points] != now
+    points = points[is_move]
+    now = now[is_move]
     shape = len(sample.groups), len(names), len(names)
     cells = np.ravel_multi_index((sample.codes[points], was[points], now), shape)
     cells, codes = np.unique(cells, return_inverse=True)
     sums = np.bincount(codes, after.values[points, now] * sample.counted("rate")[points])
-    found: list[dict[str, dict[str, float]]] = [{} for _ in sample.groups]
+    moves: list[dict[str, dict[str, float]]] = [{} for _ in sample.groups]
     for k, old, new, total in zip(*np.unravel_index(cells, shape), sums, strict=True):
-        found[k].setdefault(names[old], {})[names[new]] = float(total / sample.totals[k])
-    return found
+        moves[k].setdefault(names[old], {})[names[new]] = float(total / sample.totals[k])
+    return moves
 
 
 def decision_shares(before: Predictions, after: Predictions) -> dict[str, Floats]:
     """Returns each group's shares that are randomised, that change, that gain and that lose."""
-    sample, outcome = after.sample, after.outcome
-    if outcome.several:
-        h, was = after.values, before.answers
-        chances = {"randomised": 1.0 * (h.max(axis=1) < 1 - 1e-9)}
+    outcome = after.outcome
+    h = after.values
+    chances = {"randomised": outcome.is_drawn(h).astype(np.float64)}
+    if not outcome.several:
+        old = outcome.toward_favourable(before.values)
+        new = outcome.toward_favourable(h)
+        chances |= {"changed": abs(new - old), "gained": new * (1 - old), "lost": (1 - new) * old}
+    else:
+        was = before.answers
         chances["changed"] = 1 - h[np.arange(len(h)), was]
-        if outcome.cutoffs:
-            steps = (np.arange(outcome.count) - was[:, None]) * (-1) ** (
-                outcome.favourable == "low"
-            )
-            chances["gained"], chances["lost"] = (h.sum(1, where=s > 0) for s in (steps, -steps))
-        return {name: sample.group_means(each) for name, each in chances.items()}
-    old, new = (after.outcome.toward_favourable(each.values) for each in (before, after))
-    return {
-        "randomised": sample.group_means(np.where(abs(new - 0.5) < 0.5 - 1e-9, 1.0, 0.0)),
-        "changed": sample.group_means(abs(new - old)),
-        "gained": sample.group_means(new * (1 - old)),
-        "lost": sample.group_means((1 - new) * old),
-    }
+        if not outcome.unordered:
+            steps_up = np.arange(outcome.count) - was[:, None]
+            gains = -steps_up if outcome.flags else steps_up
+            chances |= {"gained": h.sum(1, where=gains > 0), "lost": h.sum(1, where=gains < 0)}
+    return {name: after.sample.group_means(each) for name, each in chances.items()}

@@ -11,19 +11,23 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from rto_tf.base.checks import check_confidence
-from rto_tf.base.messages import InputError, listing
+from rto_tf.base.messages import InputError, Message, listing
 from rto_tf.base.types import ArrayLike, Bools, Floats, Group
 from rto_tf.data.columns import check_aligned, compact, is_table
 from rto_tf.data.display import group_label
 from rto_tf.data.groups import Groups, check_not_ids, group_order, parts_of, read_groups
 from rto_tf.data.inputs import check_length, read_scores
-from rto_tf.data.outcomes import Outcome, numbered
-from rto_tf.data.people import weight_of_person
+from rto_tf.data.people import effective_size, weight_of_person
 from rto_tf.data.rows import Rows
 from rto_tf.policy.options import OPTION_NAMES, options_stored
 from rto_tf.policy.policy import Policy
 from rto_tf.review.compare_result import Changes, GroupChanges, name_of
-from rto_tf.rules.draws import draws
+from rto_tf.review.row_changes import (
+    check_same_outcome,
+    check_takes_keys,
+    differing_in,
+    row_changes,
+)
 
 # {(the old group, the new group): a sum for each name in _SUMMED}. None is a missing group.
 ChangeSums: TypeAlias = dict[tuple[Group | None, Group | None], Floats]
@@ -32,6 +36,9 @@ Rules: TypeAlias = Mapping[Group | None, str]
 # "squares" is Σ w², where w is the weight of one person's rows. What follows it is weighted.
 _SUMMED = ("rows", "unkeyed", "squares", "weight", "changed", "gained", "lost")
 _SUMMED_VALUES = ("answered", "move", "distance")
+# The places in a pair of groups.
+_OLD = 0
+_NEW = 1
 
 
 def compare(
@@ -79,49 +86,18 @@ def check_comparable(old: Any, new: Any, has_new_scores: bool) -> None:
                 "`rto_tf.Policy.load(path)`.",
                 name=name,
             )
-    decides = new.options.outcome.decides
-    _check_outcomes(old, new)
-    if old.options.outcome.decides != decides:
-        problem = "a decision cannot be compared with a value. Compare two policies of one kind"
-        name = "score_type"
-    elif old.favourable != new.favourable and not decides:
-        problem = "their values do not measure the same thing. Compare two policies of one target"
-        name = "favourable"
-    else:
-        problem = "the same scores cannot suit both. Pass the new model's as {@new_scores}"
-        name = "score_type" if old.score_type != new.score_type else "favourable"
-        name = "" if has_new_scores or getattr(old, name) == getattr(new, name) else name
-    if name:
-        raise InputError(
-            "The old policy has {name} {was!r} and the new one {now!r}, so " + problem + ".",
-            name=name,
-            was=getattr(old, name),
-            now=getattr(new, name),
-        )
+    check_same_outcome(old, new)
+    for option in ("score_type", "favourable"):
+        if not has_new_scores and getattr(old, option) != getattr(new, option):
+            remedy = Message(
+                "the same scores cannot suit both. Pass the new model's as {@new_scores}"
+            )
+            raise differing_in(option, old, new, remedy)
     fewer, more = sorted((old.group_features, new.group_features), key=len)
     if not fewer and len(more) > 1:
         raise InputError(
             "One policy's groups are by {more!l}, and the other does not name its group column. "
             "Name it, in Python with `policy.replace(group_features=[name])`."
-        )
-
-
-def _check_outcomes(old: Policy, new: Policy) -> None:
-    """Refuses tiers or classes that are not the same ones under both policies."""
-    was, now = old.options.outcome, new.options.outcome
-    is_named = numbered(was.count) not in (was.names, now.names)
-    kinds = [(s.count, s.unordered, s.favourable if s.several else "") for s in (was, now)]
-    if kinds[0] != kinds[1] or (is_named and was.names != now.names):
-        raise InputError(
-            "The old policy has {was} and the new one {now}, so their answers cannot be compared. "
-            "Give both the same {@outcome_names} and {@favourable}.",
-            **{
-                name: f"the {'classes' if s.unordered else 'tiers'} {listing(s.names)}"
-                + ", with low ones favourable" * (s.favourable == "low")
-                if s.several
-                else "no tiers or classes"
-                for name, s in {"was": was, "now": now}.items()
-            },
         )
 
 
@@ -135,8 +111,7 @@ def read_sides(
     sample_weight: ArrayLike | None,
 ) -> tuple[Rows, Rows]:
     """Checks one batch, and returns it as each policy reads it. So it is given their `groups`."""
-    if keys is not None and not new.options.outcome.decides:
-        raise InputError("A regression policy makes no decisions, so leave {@keys} out.")
+    check_takes_keys(new, keys)
     old_groups, new_groups = groups
     before = Rows.read(
         scores,
@@ -203,11 +178,7 @@ class CompareAccumulator:
         """Returns what each row adds to each of _SUMMED and, for values, of _SUMMED_VALUES."""
         old_h = _answers(self._old, before.scores, before.groups)
         new_h = _answers(self._new, after.scores, after.groups)
-        if self._new.options.outcome.decides:
-            unkeyed, shares = _decision_changes(self._old, self._new, old_h, new_h, after.keys)
-        else:
-            unkeyed = np.zeros(len(after), bool)
-            shares = _value_changes(self._new, old_h, new_h)
+        unkeyed, shares = row_changes(self._old, self._new, old_h, new_h, after.keys)
         weights = np.ones(len(after)) if after.weights is None else after.weights
         of_person = weights if after.persons is None else weight_of_person(weights, after.persons)
         counts = weights > 0
@@ -245,70 +216,6 @@ def _rejects(policy: Policy, groups: list[Group | None]) -> Bools:
     return (policy.positions(groups) < 0) & (policy.unknown_group == "error")
 
 
-def _decision_changes(
-    old: Policy, new: Policy, before: Floats, after: Floats, keys: ArrayLike | None
-) -> tuple[Bools, list[Floats]]:
-    """Returns which rows lack their key, and each row's chance to change, to gain and to lose."""
-    seeds = {old.decision_seed, new.decision_seed}
-    u = {seed: draws(len(before), keys, seed, fresh=False) for seed in seeds}
-    unkeyed = np.isnan(u[new.decision_seed])
-    if new.options.outcome.several:
-        sides = ((old, before), (new, after))
-        chances = (_drawn(h, u[p.decision_seed], p.options.outcome) for p, h in sides)
-        is_one_draw = keys is None and len(seeds) == 1
-        shares = _outcome_changes(next(chances), next(chances), new.options.outcome, is_one_draw)
-        return unkeyed & (keys is not None), shares
-    # The decision is 1 where u < h. So under each policy, the favourable answer is a range of u.
-    ranges = []
-    for policy, h in ((old, before), (new, after)):
-        h = np.where(unkeyed | np.isnan(h), h, u[policy.decision_seed] < h)
-        ranges.append(np.nan_to_num([0 * h, h] if policy.favourable == "high" else [h, 1 + 0 * h]))
-    (old_low, old_high), (new_low, new_high) = ranges
-    had, has = old_high - old_low, new_high - new_low
-    # One seed gives a person one draw for both. Another seed, or a missing key, draws anew.
-    kept = had * has
-    if keys is None and len(seeds) == 1:
-        kept = (np.minimum(old_high, new_high) - np.maximum(old_low, new_low)).clip(0)
-    gained, lost = has - kept, had - kept
-    changed = np.maximum(gained + lost, np.isnan(before) != np.isnan(after))
-    return unkeyed & (keys is not None), [changed, gained, lost]
-
-
-def _drawn(h: Floats, u: Floats, outcome: Outcome) -> Floats:
-    """Returns each row's chances, which are 0 or 1 given a draw, and all 0 if it is rejected."""
-    has_draw = ~np.isnan(u + h[:, 0])
-    return np.where(has_draw[:, None], outcome.certain(outcome.pick(h, u)), np.nan_to_num(h))
-
-
-def _outcome_changes(old: Floats, new: Floats, outcome: Outcome, is_one_draw: bool) -> list[Floats]:
-    """Returns each row's chance of another tier or class, of a better tier, and of a worse one."""
-    if outcome.cutoffs and outcome.favourable == "low":
-        old, new = old[:, ::-1], new[:, ::-1]
-    # Each outcome has a range of the draws. With those from the worst tier up, one draw gives a
-    # better tier under the new policy where it lies beyond the end of that tier's new range.
-    old_ends, new_ends = old.cumsum(axis=1), new.cumsum(axis=1)
-    had, has = old_ends[:, -1], new_ends[:, -1]
-    if is_one_draw:
-        kept = np.minimum(old_ends, new_ends) - np.maximum(old_ends - old, new_ends - new)
-        kept, up = kept.clip(0), (old_ends - new_ends).clip(0, old) * has[:, None]
-    else:
-        kept, up = old * new, old * (has[:, None] - new_ends)
-    changed = (np.maximum(had, has) - kept.sum(axis=1)).round(12).clip(0, 1)
-    # To be rejected is to get the worst tier.
-    gained = (up.sum(axis=1) + (1 - had) * (has - new[:, 0])).round(12)
-    lost = had * has * (changed - gained) + (1 - has) * (had - old[:, 0])
-    return [changed, gained.clip(0), lost.round(12).clip(0)]
-
-
-def _value_changes(new: Policy, before: Floats, after: Floats) -> list[Any]:
-    """Returns whether each row changes, gains and loses, and then _SUMMED_VALUES."""
-    # Values that differ by rounding alone are one value.
-    is_changed = ~np.isclose(before, after, rtol=1e-12, atol=0, equal_nan=True)
-    move = np.nan_to_num(after - before) * is_changed
-    gain = move if new.favourable == "high" else -move
-    return [is_changed, gain > 0, gain < 0, ~np.isnan(after - before), move, abs(move)]
-
-
 def changes_of(
     old: Policy,
     new: Policy,
@@ -320,61 +227,65 @@ def changes_of(
     """Returns the changes that the sums of all the rows show."""
     if not sums:
         raise InputError("There is nothing to compare. Pass some rows with a weight above 0.")
-    total, seen = (
-        sum(sums.values(), np.zeros(1)),
-        [list({*each}) for each in zip(*sums, strict=True)],
-    )
-    check_not_ids(max(map(len, seen)), total[0])
-    rules, is_alike = list(map(_rules, (old, new), seen)), min(map(len, seen)) == len(sums)
-    known = [
-        own[_SUMMED.index("weight")]
-        for (was, now), own in sums.items()
+    total = _named(sums.values())
+    old_groups = list({was for was, _ in sums})
+    new_groups = list({now for _, now in sums})
+    check_not_ids(max(len(old_groups), len(new_groups)), total["rows"])
+    rules = _rules(old, old_groups), _rules(new, new_groups)
+    are_divided_alike = min(len(old_groups), len(new_groups)) == len(sums)
+    compared_weight = sum(
+        _named([sums[was, now]])["weight"]
+        for was, now in sums
         if was and now and new.positions([now]) >= 0
-    ]
+    )
     return Changes(
         old=old,
         new=new,
-        **_figures(total, new),
-        unkeyed_rows=round(total[_SUMMED.index("unkeyed")]) if has_keys else None,
-        compared_share=round(float(sum(known) / total[_SUMMED.index("weight")]), 12),
+        **_figures(total),
+        unkeyed_rows=round(total["unkeyed"]) if has_keys else None,
+        compared_share=round(compared_weight / total["weight"], 12),
         confidence=check_confidence(confidence),
         differences=tuple(_differences(old, new, has_new_scores)),
-        groups=_by_group(sums, rules, 1, new),
-        old_groups={} if is_alike else _by_group(sums, rules, 0, new),
+        groups=_by_group(sums, rules, _NEW),
+        old_groups={} if are_divided_alike else _by_group(sums, rules, _OLD),
     )
 
 
-def _figures(sums: Floats, new: Policy) -> dict[str, Any]:
-    own = dict(zip(_SUMMED + _SUMMED_VALUES, sums.tolist(), strict=False))
-    weight, answered = own["weight"], own.get("answered")
-    size = weight * (weight / own["squares"]) if 0 < own["squares"] < math.inf else None
+def _named(sums: Iterable[Floats]) -> dict[str, float]:
+    """Returns the total of some sums, each under its name."""
+    return dict(zip(_SUMMED + _SUMMED_VALUES, sum(sums, np.zeros(1)).tolist(), strict=False))
+
+
+def _figures(total: Mapping[str, float]) -> dict[str, Any]:
+    weight = total["weight"]
+    answered = total.get("answered")
+    has_direction = not math.isnan(total["gained"])
     return {
-        "rows": round(own["rows"]),
-        "effective_rows": size,
-        "changed_share": own["changed"] / weight,
-        **{
-            n: None if new.options.outcome.unordered else own[n] / weight
-            for n in ("gained", "lost")
-        },
-        "mean_change": own["move"] / answered if answered else None,
-        "mean_absolute_change": own["distance"] / answered if answered else None,
+        "rows": round(total["rows"]),
+        "effective_rows": effective_size(weight, total["squares"]),
+        "changed_share": total["changed"] / weight,
+        "gained": total["gained"] / weight if has_direction else None,
+        "lost": total["lost"] / weight if has_direction else None,
+        "mean_change": total["move"] / answered if answered else None,
+        "mean_absolute_change": total["distance"] / answered if answered else None,
     }
 
 
 def _by_group(
-    sums: ChangeSums, rules: list[Rules], side: int, new: Policy
+    sums: ChangeSums, rules: tuple[Rules, Rules], side: int
 ) -> dict[Group | None, GroupChanges]:
     """Returns the figures for the groups of one of the two policies, and last for no group."""
     members: dict[Group | None, list[Any]] = {}
     for pair in sums:
         members.setdefault(pair[side], []).append(pair)
-    found = {}
-    for group in _in_order(members):
-        pairs = members[group]
-        was, now = (_joined(own, {pair[k] for pair in pairs}) for k, own in enumerate(rules))
-        figures = _figures(sum((sums[pair] for pair in pairs), np.zeros(1)), new)
-        found[group] = GroupChanges(**figures, old_rule=was, new_rule=now)
-    return found
+    return {
+        group: GroupChanges(
+            **_figures(_named(sums[pair] for pair in members[group])),
+            old_rule=_joined(rules[_OLD], {pair[_OLD] for pair in members[group]}),
+            new_rule=_joined(rules[_NEW], {pair[_NEW] for pair in members[group]}),
+        )
+        for group in _in_order(members)
+    }
 
 
 def _in_order(groups: Iterable[Group | None]) -> list[Group | None]:
@@ -383,7 +294,8 @@ def _in_order(groups: Iterable[Group | None]) -> list[Group | None]:
 
 def _rules(policy: Policy, groups: list[Group | None]) -> Rules:
     """Says what a policy does to the rows of each of these groups."""
-    rule, is_rejected = policy.rule_for(groups), _rejects(policy, groups)
+    rule = policy.rule_for(groups)
+    is_rejected = _rejects(policy, groups)
     return {g: "an error" if is_rejected[k] else rule.in_words(k) for k, g in enumerate(groups)}
 
 
@@ -396,20 +308,22 @@ def _joined(rules: Rules, groups: set[Group | None]) -> str:
 def _differences(old: Policy, new: Policy, has_new_scores: bool) -> Iterator[str]:
     """Yields a sentence for each way in which two policies differ, besides their rules."""
     if {*old.group_features} != {*new.group_features} and old.group_features and new.group_features:
-        was, now = group_label(old.group_features), group_label(new.group_features)
+        was = group_label(old.group_features)
+        now = group_label(new.group_features)
         yield f"The groups were by {was}, and are now by {now}."
     else:
         for name, ours, theirs in (("old", old, new), ("new", new, old)):
             shared = _whatever_the_order(theirs).keys()
-            if own := [g for key, g in _whatever_the_order(ours).items() if key not in shared]:
-                yield f"Only the {name} policy has a rule for {listing(own, group_label)}."
+            keyed = _whatever_the_order(ours).items()
+            if extra := [group for key, group in keyed if key not in shared]:
+                yield f"Only the {name} policy has a rule for {listing(extra, group_label)}."
     for name in OPTION_NAMES:
         if name != "metadata" and getattr(old, name) != getattr(new, name):
             was, now = (
                 repr(options_stored(each.options).get(name, getattr(each, name)))
                 for each in (old, new)
             )
-            effect = " So each person on a ramp is drawn again." * (name == "decision_seed")
+            effect = " So each person on a ramp is drawn again." if name == "decision_seed" else ""
             yield f"The option {name} was {was}, and is now {now}.{effect}"
     checksums = {each.fitted_on and each.fitted_on.checksum for each in (old, new)} - {None}
     if len(checksums) > 1 and not has_new_scores:

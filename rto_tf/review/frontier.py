@@ -65,8 +65,8 @@ def frontier(
         **options: Other options of `rto_tf.fit`, such as `score_type`, `gamma` and `rho`.
 
     >>> scores, sex = np.linspace(0, 1, 400), ["F"] * 150 + ["M", "F"] * 50 + ["M"] * 150
-    >>> found = rto_tf.frontier(scores, sex, scores > 0.5, epsilons=[0.1, 0.5])
-    >>> [round(point.gap, 2) for point in found.points]
+    >>> result = rto_tf.frontier(scores, sex, scores > 0.5, epsilons=[0.1, 0.5])
+    >>> [round(point.gap, 2) for point in result.points]
     [0.1, 0.5]
     """
     settings = _settings(options).for_scores(scores)
@@ -74,7 +74,8 @@ def frontier(
         raise InputError(
             "`test` must be (scores, groups, labels), or those and weights; got {test!r}."
         )
-    outcome, features = settings.outcome, read_feature_names(group_features)
+    outcome = settings.outcome
+    features = read_feature_names(group_features)
     encoded = read_groups(groups, features, settings.regrouping, fitting=True)
     read = functools.partial(Rows.read, outcome=outcome, positive_label=positive_label)
     sample = read(scores, encoded, labels=labels, sample_weight=sample_weight).sample()
@@ -111,7 +112,8 @@ def frontier_of(
     labels_stated: bool = False,
 ) -> Frontier:
     """Returns the frontier of checked rows. `read_test` returns test rows, given any policy."""
-    confidence, seed = check_confidence(confidence), check_seed("seed", seed)
+    confidence = check_confidence(confidence)
+    seed = check_seed("seed", seed)
     options = options.with_count(sample.scores.shape[-1])
     if folds is not None and read_test:
         raise InputError(
@@ -120,7 +122,8 @@ def frontier_of(
     if folds is not None:
         check_whole("folds", folds, 2, 100)
     validate_fit(sample, options)
-    is_chosen, epsilons = epsilons is not None, _epsilons(sample, options, epsilons)
+    is_chosen = epsilons is not None
+    epsilons = _epsilons(sample, options, epsilons)
     try:
         policies = policies_for(sample, options, epsilons)
     except OutOfReachError as error:
@@ -161,14 +164,14 @@ def frontier_around(audit: Audit, fit: Sample, test: Sample | None) -> Frontier 
         )
         return None
     min_share = audit.after.settings.min_share
-    found = _measure(policies, test or fit, test is not None, audit.confidence, 0, min_share)
-    return _among(found, epsilons)
+    result = _measure(policies, test or fit, test is not None, audit.confidence, 0, min_share)
+    return _among(result, epsilons)
 
 
-def _among(found: Frontier, epsilons: Sequence[float]) -> Frontier:
+def _among(result: Frontier, epsilons: Sequence[float]) -> Frontier:
     """Returns the frontier with a note of each ε that was tried and has no point."""
-    lacking = set(map(float, epsilons)) - {point.epsilon for point in found.points}
-    return dataclasses.replace(found, out_of_reach=tuple(sorted(lacking)))
+    lacking = set(map(float, epsilons)) - {point.epsilon for point in result.points}
+    return dataclasses.replace(result, out_of_reach=tuple(sorted(lacking)))
 
 
 def _settings(options: dict[str, Any]) -> Options:
@@ -183,7 +186,8 @@ def _settings(options: dict[str, Any]) -> Options:
 
 def _epsilons(sample: Sample, options: Options, epsilons: Any) -> list[float]:
     if epsilons is None:
-        outcome, compares = options.outcome, options.fairness.compares
+        outcome = options.outcome
+        compares = options.fairness.compares
         base = compare(sample, outcome, sample.base(outcome), compares, options.goal.within)
         epsilons = _round_steps(gap_of(base))
     if np.ndim(epsilons) != 1 or not len(epsilons):
@@ -203,7 +207,8 @@ def _round_steps(highest: float) -> list[float]:
 def _cross_validated(
     policies: list[Policy], sample: Sample, folds: int, confidence: float, seed: int
 ) -> Frontier:
-    options, epsilons = policies[0].options, [policy.epsilon for policy in policies]
+    options = policies[0].options
+    epsilons = [policy.epsilon for policy in policies]
     if sample.bucketing is not None or sample.rows.min() < folds:
         raise InputError(
             "{@folds=}{folds} needs all rows in memory, and at least that many in each group; the "
@@ -218,7 +223,7 @@ def _cross_validated(
     shuffled = np.random.default_rng([seed, folds]).random(len(labels))
     order = np.lexsort((shuffled, labels, sample.codes))
     fold_of = np.argsort(order) % folds
-    shape = (len(labels), options.outcome.count)[: 1 + options.outcome.several]
+    shape = options.outcome.certain(np.zeros(len(labels))).shape
     predictions = {epsilon: np.full(shape, np.nan) for epsilon in epsilons}
     rows = Rows(
         scores=sample.scores,
@@ -239,8 +244,8 @@ def _cross_validated(
     reached = [policy for policy in policies if not np.isnan(predictions[policy.epsilon]).any()]
     if not reached:
         raise InputError("No value in {@epsilons} can be reached on every fold. Pass larger ones.")
-    found = _measure(reached, sample, False, confidence, seed, out_of_fold=predictions)
-    return dataclasses.replace(found, held_out=True, folds=folds)
+    result = _measure(reached, sample, False, confidence, seed, out_of_fold=predictions)
+    return dataclasses.replace(result, held_out=True, folds=folds)
 
 
 def _measure(
@@ -252,8 +257,10 @@ def _measure(
     min_share: float = 0.0,
     out_of_fold: Mapping[float, Floats] | None = None,
 ) -> Frontier:
-    options, compares = policies[0].options, policies[0].options.fairness.compares
-    base, points = Predictions.of_base(sample, options.outcome), []
+    options = policies[0].options
+    compares = policies[0].options.fairness.compares
+    base = Predictions.of_base(sample, options.outcome)
+    points = []
     settings = MeasureSettings(
         outcome=options.outcome,
         confidence=confidence,
@@ -267,12 +274,12 @@ def _measure(
         return sums, compare_sums(sums, outcomes, settings, compares)
 
     old, before = measured(base)
-    found: list[dict[str, Any]] = [{} for _ in policies]
+    figures: list[dict[str, Any]] = [{} for _ in policies]
     # The resamples are of single rows, each with one prediction, and with a label if any has.
     are_plain = all(x is None for x in (sample.bucketing, sample.persons, sample.labelled))
     if held_out and are_plain and not options.outcome.several:
-        found = bands(policies, sample, before[0].strata, seed, confidence)
-    for policy, point in zip(policies, found, strict=True):
+        figures = bands(policies, sample, before[0].strata, seed, confidence)
+    for policy, point in zip(policies, figures, strict=True):
         new, after = measured(outcomes_under(policy, sample))
         point["gap_bound"] = bound_of(after)
         if out_of_fold:
@@ -299,20 +306,27 @@ def bands(
     that rows can be taken a chunk at a time and no group is ever empty. A gap between whole
     distributions gets no band: resampling pushes a largest distance up, so it would mislead.
     """
-    options, random = policies[0].options, np.random.default_rng(seed)
+    options = policies[0].options
+    random = np.random.default_rng(seed)
     rules = [policy.rule_for(sample.groups) for policy in policies]
     counted = [sample.counted(name) for name in options.fairness.compares if name != "distribution"]
     row_weights = sample.counted("rate" if sample.labelled is None else "labelled")
-    members, shape = members_of(sample.codes, len(sample.groups)), (RESAMPLES, len(policies))
-    gaps, qualities, overall = np.zeros(shape), np.zeros(shape), np.zeros((RESAMPLES, 1))
+    members = members_of(sample.codes, len(sample.groups))
+    shape = (RESAMPLES, len(policies))
+    gaps = np.zeros(shape)
+    qualities = np.zeros(shape)
+    overall = np.zeros((RESAMPLES, 1))
     for groups in members_of(strata, int(strata.max()) + 1):
         highest, lowest = np.full((2, len(counted), *shape), np.nan)
         for group in groups.tolist():
-            sums, totals = np.zeros((len(counted), *shape)), np.zeros((len(counted), RESAMPLES, 1))
-            own = [rule.take(np.array([group])) for rule in rules]
+            sums = np.zeros((len(counted), *shape))
+            totals = np.zeros((len(counted), RESAMPLES, 1))
+            of_group = [rule.take(np.array([group])) for rule in rules]
             for rows in np.split(members[group], range(_CHUNK, len(members[group]), _CHUNK)):
                 draws = random.standard_exponential((RESAMPLES, len(rows)))
-                h = np.stack([rule.predict(sample.scores[rows], 0 * rows) for rule in own], axis=1)
+                h = np.stack(
+                    [rule.predict(sample.scores[rows], 0 * rows) for rule in of_group], axis=1
+                )
                 for k, weights in enumerate(counted):
                     sums[k] += draws @ (h * weights[rows, None])
                     totals[k] += draws @ weights[rows, None]
@@ -322,13 +336,14 @@ def bands(
                 overall += draws @ row_weights[rows, None]
             # A group with no rows of a label has no such rate, and fmax and fmin pass over it.
             rates = sums / np.where(totals > 0, totals, np.nan)
-            highest, lowest = np.fmax(highest, rates), np.fmin(lowest, rates)
+            highest = np.fmax(highest, rates)
+            lowest = np.fmin(lowest, rates)
         gaps = np.fmax(gaps, np.fmax.reduce(highest - lowest, initial=0))
-    found = {"gap_band": gaps} if counted else {}
+    resampled = {"gap_band": gaps} if counted else {}
     if sample.labels is not None:
-        found["accuracy_band" if options.outcome.decides else "error_band"] = qualities / overall
+        resampled[f"{options.outcome.quality_name}_band"] = qualities / overall
     tails = [(1 - confidence) / 2, (1 + confidence) / 2]
     return [
-        {name: tuple(np.quantile(each[:, k], tails).tolist()) for name, each in found.items()}
+        {name: tuple(np.quantile(each[:, k], tails).tolist()) for name, each in resampled.items()}
         for k in range(len(policies))
     ]

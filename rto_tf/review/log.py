@@ -10,8 +10,9 @@ from rto_tf.base.types import Ints
 from rto_tf.data.rows import Rows
 from rto_tf.data.sample import members_of
 from rto_tf.review.findings import Tallies
-from rto_tf.review.measure import MeasureAccumulator, MeasureJob
+from rto_tf.review.measure import MeasureAccumulator
 from rto_tf.review.periods import Every, Log, start_of
+from rto_tf.review.predicted import MeasureJob
 from rto_tf.stats.sums import added
 
 # Stands for the period of the rows that lie after the day on which the log is judged.

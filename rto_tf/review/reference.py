@@ -20,7 +20,7 @@ def with_reference(
     values = {name: set(each.groups) for name, each in by.items()}
     for place, name in enumerate(sums.features or ("",)):
         values.setdefault(name, {parts_of(group)[place] for group in sums.groups})
-    values = {name: found for name, found in values.items() if name not in settings.within}
+    values = {name: groups for name, groups in values.items() if name not in settings.within}
     named = _named(reference, [n for n in sums.features or ("",) if n in values], values)
     for name, value in named.items():
         if name not in values:
@@ -37,9 +37,12 @@ def with_reference(
             )
     settings = dataclasses.replace(settings, reference=tuple(named.items()))
     alone = dataclasses.replace(settings, within=())
-    for own, each in ((settings, sums), *((alone, each) for each in by.values())):
-        marked = own.marks_reference(each.groups, each.features)
-        if marked is not None and not (marked & ~own.left_out(each.means["rate"].weights)).any():
+    for applied, each in ((settings, sums), *((alone, each) for each in by.values())):
+        marked = applied.marks_reference(each.groups, each.features)
+        if (
+            marked is not None
+            and not (marked & ~applied.left_out(each.means["rate"].weights)).any()
+        ):
             raise InputError(
                 "{@reference} is {given!r}, a group with no rows or with under {@min_share} of "
                 "them, so no other can be compared with it. Choose a larger group.",

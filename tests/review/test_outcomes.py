@@ -9,7 +9,8 @@ from sklearn import metrics
 
 import rto_tf
 from rto_tf.policy.options import Options
-from rto_tf.review.measure import MeasureAccumulator, MeasureJob, settings_for
+from rto_tf.review.measure import MeasureAccumulator
+from rto_tf.review.predicted import MeasureJob, settings_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::rto_tf.RTOWarning")
 
