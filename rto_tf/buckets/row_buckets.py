@@ -12,6 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from rto_tf.base.types import CHUNK, Bools, Floats
+from rto_tf.buckets.bends import bends_of
 from rto_tf.data.sample import Sample, members_of
 from rto_tf.rules.ramp import Ramp
 from rto_tf.solvers.problem import Solution, SolverFor
@@ -46,7 +47,7 @@ class Refining:
         # Buckets that an earlier ε opened were still closed for that solution.
         is_stale = self._opened_at_first != self._buckets.opened
         self.points = self._first_points
-        while self._buckets.open_at(solution.rule.bends(), attempt) or is_stale:
+        while self._buckets.open_at(bends_of(solution.rule), attempt) or is_stale:
             self.points, is_stale, attempt = self._buckets.sample(), False, attempt + 1
             solution = self._solver(self.points).solve(epsilon, solution.found)
         return solution

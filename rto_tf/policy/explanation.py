@@ -5,8 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from rto_tf.base.types import Bools, Floats, Group, Ints
+from rto_tf.base.types import Bools, Floats, Ints
 from rto_tf.data.display import figure, frame_of, group_label, table
+from rto_tf.data.rows import Rows
+from rto_tf.policy.wording import ramp_ends
+from rto_tf.rules.draws import before_the_draw
 from rto_tf.rules.rule import Rule
 
 
@@ -45,11 +48,10 @@ class Explanation:
 
     def __str__(self) -> str:
         columns = self._columns()
-        groups = ("(missing)" if g is None else group_label(g) for g in columns.pop("group"))
-        known = np.where(columns.pop("known_group"), "", " (unseen)")
+        groups = map(_group_cell, columns.pop("group"), columns.pop("known_group"))
         rows = (
-            [name + unseen * (name != "(missing)"), *map(figure, cells)]
-            for name, unseen, *cells in zip(groups, known, *columns.values(), strict=True)
+            [group, *map(figure, cells)]
+            for group, *cells in zip(groups, *columns.values(), strict=True)
         )
         return "\n".join(table(["group", *columns], rows, len(self.score)))
 
@@ -67,26 +69,37 @@ class Explanation:
         return columns
 
 
-def explained(
-    rule: Rule, scores: Floats, codes: Ints, groups: list[Group | None], known: Bools, u: Floats
-) -> Explanation:
-    """Explains rows, given each one's draw. `rule` and `known` number `groups` as `codes` do."""
-    names = np.empty(len(groups), dtype=object)
-    for number, group in enumerate(groups):
-        names[number] = group
-    h = rule.predict(scores, codes)
-    found = Explanation(
-        score=scores,
-        group=names[codes],
-        known_group=known[codes],
-        base=rule.outcome.base(scores),
+def _group_cell(group: Any, is_known: bool) -> str:
+    if group is None:
+        return "(missing)"
+    return group_label(group) if is_known else f"{group_label(group)} (unseen)"
+
+
+def explained(rule: Rule, positions: Ints, rows: Rows, h: Floats, u: Floats) -> Explanation:
+    """Explains rows, given each one's h and draw.
+
+    `positions` holds the rule's number for each level of the rows' groups, or -1.
+    """
+    outcome = rule.outcome
+    codes = rows.groups.codes
+    levels = np.empty(len(positions), dtype=object)
+    for number, group in enumerate(rows.groups.levels):
+        levels[number] = group
+    explanation = Explanation(
+        score=rows.scores,
+        group=levels[codes],
+        known_group=(positions >= 0)[codes],
+        base=outcome.base(rows.scores),
         prediction=h,
-        outcome_names=rule.outcome.names or None,
+        outcome_names=outcome.names or None,
     )
-    if not rule.outcome.decides:
-        return found
-    start, end = (None if rule.outcome.unordered else ends[codes] for ends in rule.bends())
-    is_certain = h.max(axis=1) == 1 if rule.outcome.several else (h == 0) | (h == 1)
-    picked = rule.outcome.pick(h, np.nan_to_num(u, nan=0.5))
-    decisions = np.where(np.isnan(u) & ~is_certain, np.nan, picked)
-    return dataclasses.replace(found, ramp_start=start, ramp_end=end, draw=u, decision=decisions)
+    if not outcome.decides:
+        return explanation
+    picked = outcome.pick(h, np.nan_to_num(u, nan=0.5))
+    decisions = picked.astype(np.float64)
+    _, drawn = before_the_draw(h)
+    decisions[drawn[np.isnan(u[drawn])]] = np.nan
+    explanation = dataclasses.replace(explanation, draw=u, decision=decisions)
+    if rule.reads.is_vector or (ends := ramp_ends(rule.take(positions))) is None:
+        return explanation
+    return dataclasses.replace(explanation, ramp_start=ends[0][codes], ramp_end=ends[1][codes])

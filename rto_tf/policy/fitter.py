@@ -10,11 +10,12 @@ import numpy as np
 
 from rto_tf.base.messages import Message, RTOWarning, warn
 from rto_tf.base.types import Floats, Ints
+from rto_tf.buckets.bends import bucket_errors
 from rto_tf.buckets.row_buckets import Refining, buckets_for, thinned
 from rto_tf.data.sample import Sample, members_of
 from rto_tf.policy.fitted_on import FittedOn
 from rto_tf.policy.options import Options
-from rto_tf.policy.policy import Policy
+from rto_tf.policy.policy import Policy, predictions
 from rto_tf.policy.validation import check_epsilon
 from rto_tf.rules.ramp import Ramp
 from rto_tf.rules.rule import Rule
@@ -228,7 +229,7 @@ def _policy(rule: Rule, sample: Sample, points: Sample, options: Options) -> Pol
         gaps = [_gap_of_shares(shares, points, options) for shares in both]
         rates: list[Any] = [points.shares @ shares for shares in both]
     else:
-        both = points.base(options.outcome), rule.predict(points.scores, points.codes)
+        both = points.base(options.outcome), rule.predict_sample(points)
         gaps, rates = [_gap(h, points, options) for h in both], [*map(points.mean, both)]
     if not options.fairness.rates:
         # These points are only some of the rows, whose own mean an outlier can move.
@@ -241,7 +242,7 @@ def gap_under(rule: Rule, sample: Sample, options: Options) -> float:
     """Returns the criterion's gap on a sample, whose groups the rule numbers alike."""
     if rule.outcome.several:
         return _gap_of_shares(shares_under(rule, sample)[0], sample, options)
-    return _gap(rule.predict(sample.scores, sample.codes), sample, options)
+    return _gap(rule.predict_sample(sample), sample, options)
 
 
 def _gap(h: Floats, sample: Sample, options: Options) -> float:
@@ -262,7 +263,7 @@ def _warn_of_chance(policy: Policy, points: Sample) -> None:
     if policy.options.outcome.several:
         share = shares_under(policy.rule, points)[1]
     else:
-        h = policy.rule.predict(points.scores, points.codes)
+        h = policy.rule.predict_sample(points)
         share = points.mean(np.where(abs(h - 0.5) < 0.5 - 1e-9, 1.0, 0.0))
     # In a handful of rows, a share says nothing.
     if share > _MOST_LEFT_TO_CHANCE and not share * points.rows.sum() < 5:
@@ -277,13 +278,13 @@ def _warn_of_chance(policy: Policy, points: Sample) -> None:
         )
 
 
-def tolerance(sample: Sample, predictions: Floats, epsilon: float) -> float:
+def tolerance(sample: Sample, h: Floats, epsilon: float) -> float:
     """Returns how far past ε a gap may be for it to count as met.
 
     That is 2% of ε, or 1e-4 of the size of the rates if that is more. The range of the scores
     plays no part, as one outlier can make it as wide as it likes.
     """
-    return max(0.02 * epsilon, 1e-4 * float(sample.group_means(abs(predictions)).max()))
+    return max(0.02 * epsilon, 1e-4 * float(sample.group_means(abs(h)).max()))
 
 
 def warn_if_coarse(sample: Sample, policy: Policy, remedy: Message) -> None:
@@ -295,8 +296,8 @@ def warn_if_coarse(sample: Sample, policy: Policy, remedy: Message) -> None:
 
 def _warned_of_buckets(sample: Sample, policy: Policy, remedy: Message) -> bool:
     rule, epsilon, goal = policy.rule_for(sample.groups), policy.epsilon, policy.options.goal
-    h = rule.predict(sample.scores, sample.codes)
-    names, errors = policy.options.fairness.compares, rule.bucket_errors(sample)
+    h = predictions(policy, sample)
+    names, errors = policy.options.fairness.compares, bucket_errors(rule, sample)
     compared = compare(sample, rule.outcome, h, names, goal.within, errors)
     rates = max(compared, key=lambda rates: rates.gap_at_most)
     # Nothing holds a gap to exactly 0, so that asks for less.

@@ -23,15 +23,16 @@ from rto_tf.data.groups import (
     read_groups,
 )
 from rto_tf.data.inputs import check_length, read_scores
+from rto_tf.data.rows import Rows
+from rto_tf.data.sample import Sample
 from rto_tf.data.values import FEATURE_DTYPES
-from rto_tf.policy import policy_file, printout
+from rto_tf.policy import policy_file, wording
 from rto_tf.policy.explanation import Explanation, explained
 from rto_tf.policy.fitted_on import FittedOn
 from rto_tf.policy.options import OPTION_NAMES, Options, option_values, options_among
 from rto_tf.policy.prefixes import policy_file_at
 from rto_tf.rules.draws import decisions, draws
 from rto_tf.rules.rule import Rule
-from rto_tf.rules.tiers import TierRamps
 
 
 class UnknownGroupWarning(RTOWarning):
@@ -135,10 +136,9 @@ class Policy:
     @functools.cached_property
     def cuts(self) -> tuple["Policy", ...]:
         """For tiers, the policy that says yes to those who pass each cutoff; otherwise ()."""
-        ramps = self.rule.ramps if isinstance(self.rule, TierRamps) else ()
         return tuple(
             Policy.of(options, self.groups, ramp, self.group_features, self.feature_dtypes)
-            for options, ramp in zip(self.options.cuts, ramps, strict=True)
+            for options, ramp in zip(self.options.cuts, self.rule.cuts, strict=True)
         )
 
     if TYPE_CHECKING:
@@ -191,7 +191,7 @@ class Policy:
         A row whose group is missing or unseen gets a plain cutoff, with a warning, or is an
         error under `unknown_group="error"`.
         """
-        return self._predict(scores, groups)
+        return predictions(self, read_inputs(self, scores, groups=groups))
 
     def decide(self, scores: ArrayLike, groups: ArrayLike, keys: ArrayLike | None = None) -> Ints:
         """Returns a decision, 0 or 1, that is 1 with probability h; or a tier's or class's index.
@@ -205,17 +205,17 @@ class Policy:
                 "adjusted values.",
                 kind=self.score_type,
             )
-        h = self._predict(scores, groups, keys)
+        h = predictions(self, read_inputs(self, scores, keys, groups=groups))
         return decisions(h, keys, self.decision_seed, self.options.outcome)
 
     def explain(
         self, scores: ArrayLike, groups: ArrayLike, keys: ArrayLike | None = None
     ) -> Explanation:
         """Returns each row's group, base answer, ramp, h, draw and decision."""
-        values, encoded, positions = self._read(scores, groups, keys)
-        u = draws(len(values), keys, self.decision_seed, fresh=False)
-        rule = self.rule.take(positions)
-        return explained(rule, values, encoded.codes, encoded.levels, positions >= 0, u)
+        rows = read_inputs(self, scores, keys, groups=groups)
+        u = draws(len(rows), keys, self.decision_seed, fresh=False)
+        positions = self.positions(rows.groups.levels)
+        return explained(self.rule, positions, rows, predictions(self, rows), u)
 
     def known(self, groups: ArrayLike) -> Bools:
         """Says for each row whether the policy has a rule for its group."""
@@ -224,9 +224,10 @@ class Policy:
 
     def to_frame(self) -> Any:
         """Returns a pandas DataFrame with each group's rule, as numbers and in words."""
-        columns = self.rule.columns().items()
+        words = wording.words_for(self.rule)
+        columns = words.columns().items()
         rows = {
-            group: {**{name: values[k] for name, values in columns}, "rule": self.rule.in_words(k)}
+            group: {**{name: values[k] for name, values in columns}, "rule": words.in_words(k)}
             for k, group in enumerate(self.groups)
         }
         return frame_by_group(rows, self.group_features)
@@ -257,7 +258,7 @@ class Policy:
 
     def describe(self, most: int | None = MOST) -> str:
         """Returns the options, and the rule of the first `most` groups (None: of all)."""
-        rule = printout.describe(self.options, self.group_features, self.groups, self.rule, most)
+        rule = wording.describe(self.options, self.group_features, self.groups, self.rule, most)
         overall = "rate" if self.options.outcome.decides else "mean"
         record = f"{self.fitted_on.in_words(overall)} " if self.fitted_on else ""
         text = f"{rule}\n{record}Its id is {self.id}."
@@ -290,50 +291,18 @@ class Policy:
             name: FrozenMapping(dict(zip(self.groups, values, strict=True)))
             for name, values in self.rule.parameters().items()
         }
-        own = {"group_features": self.group_features, "feature_dtypes": self.feature_dtypes}
-        record = self.fitted_on and self.fitted_on.stored()
-        rest = {"unknown_rule": self.unknown_rule, "fitted_on": record}
-        return {**option_values(self.options), **own, **rest, **by_group}
+        return {
+            **option_values(self.options),
+            "group_features": self.group_features,
+            "feature_dtypes": self.feature_dtypes,
+            "unknown_rule": self.unknown_rule,
+            "fitted_on": self.fitted_on and self.fitted_on.stored(),
+            **by_group,
+        }
 
     @functools.cached_property
     def _positions(self) -> dict[Group | None, int]:
         return {group: k for k, group in enumerate(self.groups)}
-
-    def _predict(self, scores: ArrayLike, groups: ArrayLike, keys: ArrayLike = None) -> Floats:
-        values, encoded, positions = self._read(scores, groups, keys)
-        return self.rule.take(positions).predict(values, encoded.codes)
-
-    def _read(
-        self, scores: ArrayLike, groups: ArrayLike, keys: ArrayLike
-    ) -> tuple[Floats, Groups, Ints]:
-        """Checks rows, and returns their scores, their groups, and each group's position."""
-        values = read_scores(scores, self.options.outcome)
-        encoded = self.read_groups(groups)
-        check_length("groups", len(encoded.codes), len(values))
-        check_aligned(*encoded.columns, scores=scores, keys=keys)
-        positions = self.positions(encoded.levels)
-        if (positions < 0).any():
-            self._flag_unknown(encoded, positions < 0)
-        return values, encoded, positions
-
-    def _flag_unknown(self, groups: Groups, unknown_levels: Bools) -> None:
-        rows = np.flatnonzero(unknown_levels.take(groups.codes))
-        if not len(rows):
-            return
-        fact = Message(
-            "{@groups} is missing or unknown to the policy in {count:,} of {rows:,} rows (first: "
-            "row {first}): {unknown!l}. The policy knows {known!l}.",
-            count=len(rows),
-            rows=len(groups.codes),
-            first=rows[0],
-            unknown=list(dict.fromkeys(groups.levels[k] for k in np.unique(groups.codes[rows]))),
-            known=self.groups,
-        )
-        if self.unknown_group == "error":
-            raise InputError(
-                "{fact} Correct those rows, or fit with {@unknown_group:unadjusted}.", fact=fact
-            )
-        warn(UnknownGroupWarning("{fact} Those rows are left unadjusted.", fact=fact))
 
 
 _NONE: Mapping[Group, Any] = FrozenMapping({})
@@ -354,6 +323,75 @@ def check_policy(policy: Any) -> None:
             "{@policy} must be an rto_tf.Policy; got {policy!r}. Get one from `rto_tf.fit`, "
             "`rto_tf.Policy.load(path)` or `layer.to_policy()`."
         )
+
+
+def predictions(
+    policy: Policy, rows: Rows | Sample, places: Ints | Bools | slice = slice(None)
+) -> Floats:
+    """Returns h for rows, or for a sample's points; given `places`, only for those.
+
+    Their groups may be numbered in any way, and may be unseen. If the rule reads vectors, it
+    reads their `membership` and never their groups.
+    """
+    if policy.rule.reads.is_vector:
+        assert rows.membership is not None
+        return policy.rule.predict(rows.scores[places], rows.membership[places])
+    if isinstance(rows, Sample):
+        return policy.rule_for(rows.groups).predict(rows.scores[places], rows.codes[places])
+    rule = policy.rule_for(rows.groups.levels)
+    return rule.predict(rows.scores[places], rows.groups.codes[places])
+
+
+def read_inputs(
+    policy: Policy, scores: ArrayLike, keys: ArrayLike | None = None, **inputs: ArrayLike | None
+) -> Rows:
+    """Checks what a caller wants answers for. Of `inputs`, it takes the one that the rule reads.
+
+    Rows whose membership is a vector have no known group.
+    """
+    reads = policy.rule.reads
+    values = read_scores(scores, policy.options.outcome)
+    for name, column in inputs.items():
+        if name != reads.name and column is not None:
+            raise InputError(
+                "This policy reads {needed!a}, and not {name!a}. Pass {needed!a} alone.",
+                needed=reads.name,
+            )
+    given = inputs.get(reads.name)
+    if reads.read_vectors is not None:
+        membership = reads.read_vectors(given, policy.groups)
+        check_length(reads.name, len(membership), len(values))
+        check_aligned(given, scores=scores, keys=keys)
+        no_groups = Groups(np.zeros(len(values), np.int64), [None], (), ())
+        return Rows(scores=values, groups=no_groups, membership=membership, keys=keys)
+    groups = policy.read_groups(given)
+    check_length(reads.name, len(groups.codes), len(values))
+    check_aligned(*groups.columns, scores=scores, keys=keys)
+    _flag_unknown(policy, groups)
+    return Rows(scores=values, groups=groups, keys=keys)
+
+
+def _flag_unknown(policy: Policy, groups: Groups) -> None:
+    is_unknown = policy.positions(groups.levels) < 0
+    if not is_unknown.any():
+        return
+    rows = np.flatnonzero(is_unknown.take(groups.codes))
+    if not len(rows):
+        return
+    fact = Message(
+        "{@groups} is missing or unknown to the policy in {count:,} of {rows:,} rows (first: "
+        "row {first}): {unknown!l}. The policy knows {known!l}.",
+        count=len(rows),
+        rows=len(groups.codes),
+        first=rows[0],
+        unknown=list(dict.fromkeys(groups.levels[k] for k in np.unique(groups.codes[rows]))),
+        known=policy.groups,
+    )
+    if policy.unknown_group == "error":
+        raise InputError(
+            "{fact} Correct those rows, or fit with {@unknown_group:unadjusted}.", fact=fact
+        )
+    warn(UnknownGroupWarning("{fact} Those rows are left unadjusted.", fact=fact))
 
 
 def _by_group(given: Mapping[str, Any], arity: int) -> tuple[list[Group], dict[str, list[Any]]]:

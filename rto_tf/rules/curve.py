@@ -29,9 +29,11 @@ class Curve(Rule):
     outcome: Outcome
     knots: tuple[Knots, ...] = ()
 
-    def predict(self, scores: Floats, codes: Ints) -> Floats:
+    def predict(self, scores: Floats, membership: Ints) -> Floats:
         h = np.empty(len(scores))
-        for (at, values), rows in zip(self.knots, members_of(codes, len(self.knots)), strict=True):
+        for (at, values), rows in zip(
+            self.knots, members_of(membership, len(self.knots)), strict=True
+        ):
             own = scores[rows]
             h[rows] = own + np.interp(own, at, values - at)
         return h.clip(self.outcome.low, self.outcome.high, out=h)
@@ -88,9 +90,6 @@ class Curve(Rule):
     def bends(self) -> tuple[Floats, Floats]:
         first, last = np.array([at[[0, -1]] for at, _ in self.knots]).T
         return first, last
-
-    def figures(self, group: int) -> dict[str, str]:
-        return {"knots": f"{len(self.knots[group][0]):,}"}
 
     def in_words(self, group: int) -> str:
         at, values = self.knots[group]

@@ -110,17 +110,17 @@ class Ramp(Rule):
             widths > 0, starts, steps if self.gamma else outcome.scale.score_at(steps)
         ), slopes
 
-    def predict(self, scores: Floats, codes: Ints) -> Floats:
+    def predict(self, scores: Floats, membership: Ints) -> Floats:
         outcome, h, (starts, slopes) = self.outcome, np.empty(len(scores)), self.lines()
         for start in range(0, len(scores), CHUNK):
             rows = slice(start, start + CHUNK)
             # The codes are in range; in its default mode `take` would write through a buffer.
-            part = starts.take(codes[rows], mode="clip", out=h[rows])
+            part = starts.take(membership[rows], mode="clip", out=h[rows])
             np.subtract(
                 outcome.scale.x(scores[rows]) if self.logistic else scores[rows], part, out=part
             )
             with np.errstate(over="ignore"):
-                part *= slopes[0] if self.widths is None else slopes.take(codes[rows])
+                part *= slopes[0] if self.widths is None else slopes.take(membership[rows])
             part.clip(outcome.low, outcome.high, out=part)
         return h
 
@@ -209,17 +209,6 @@ class Ramp(Rule):
             if self.logistic
             else (start, end)
         )
-
-    def columns(self) -> Parameters:
-        own = {name[:-1]: values for name, values in self.parameters().items()}
-        start, end = (ends.tolist() for ends in self.bends())
-        return {**own, "ramp_start": start, "ramp_end": end} if self.outcome.decides else own
-
-    def figures(self, group: int) -> dict[str, str]:
-        if not self.outcome.scale.ranged:
-            return {"threshold": f"{self.thresholds[group]:+.6g}"}
-        # In points, a threshold on the scale of f would mean nothing to a reader.
-        return {"cutoff": f"{np.mean(self._of(group).bends()):.6g}"}
 
     def in_words(self, group: int) -> str:
         if not self.outcome.decides:

@@ -1,34 +1,71 @@
 """What every kind of rule offers. graph/rules.py holds each kind's twin in TensorFlow ops."""
 
+import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
 from rto_tf.base.checks import check_number
 from rto_tf.base.messages import InputError
-from rto_tf.base.types import Floats, Ints
+from rto_tf.base.types import ArrayLike, Floats, Group, Ints
 from rto_tf.data.outcomes import Outcome
 from rto_tf.data.sample import Sample
 
 # For each parameter, such as "thresholds", a plain value per group.
 Parameters: TypeAlias = Mapping[str, Sequence[Any]]
 
+# For each row, its group's number, or else a vector.
+Membership: TypeAlias = Any
+
+
+@dataclasses.dataclass(frozen=True)
+class RuleInput:
+    """What a rule reads of a row, besides its score. Once read, that is the row's membership.
+
+    Attributes:
+        name: The argument in which a caller passes it.
+        read_vectors: Given that argument and the policy's groups, checks it and returns a vector
+            for each row. It is None where a row's membership is the number of its group.
+    """
+
+    name: str
+    read_vectors: Callable[[ArrayLike, Sequence[Group]], Floats] | None = None
+
+    @property
+    def is_vector(self) -> bool:
+        """Whether a row's membership is a vector, and so apart from its true group."""
+        return self.read_vectors is not None
+
+
+GROUPS = RuleInput("groups")
+
 
 class Rule(ABC):
     """Turns a score into a prediction h, in one way for each group. h never falls as scores rise.
 
-    A rule knows its groups by number alone. Of K groups, `codes` holds 0 to K - 1. It also has a
+    A rule knows its groups by number alone. Of K groups, the numbers are 0 to K - 1. It also has a
     way for a row with no known group. A rule for no groups stands for its kind: the `with_`
     methods fill it. For tiers and classes, h is a row with the chance of each outcome.
     """
 
+    reads: ClassVar[RuleInput] = GROUPS
     outcome: Outcome
 
     @abstractmethod
-    def predict(self, scores: Floats, codes: Ints) -> Floats:
+    def predict(self, scores: Floats, membership: Membership) -> Floats:
         """Returns h for each row."""
+
+    def predict_sample(self, sample: Sample) -> Floats:
+        """Returns h for each point of a sample whose groups are numbered as the rule's are."""
+        membership = sample.membership if self.reads.is_vector else sample.codes
+        return self.predict(sample.scores, membership)
+
+    @property
+    def cuts(self) -> tuple["Rule", ...]:
+        """For tiers, the rule that says yes to those who pass each cutoff; otherwise ()."""
+        return ()
 
     @abstractmethod
     def take(self, groups: Ints) -> "Rule":
@@ -76,43 +113,33 @@ class Rule(ABC):
     def with_arrays(self, arrays: Mapping[str, Floats]) -> "Rule":
         """Undoes `arrays`."""
 
-    # For buckets.
+    # The former homes of buckets/bends.py and policy/wording.py.
 
-    @abstractmethod
     def bends(self) -> tuple[Floats, Floats]:
-        """Returns each group's lowest and highest bend, as scores. Either may be infinite."""
+        """See `wording.ramp_ends`."""
+        raise NotImplementedError
 
     def pieces(self, scores: Floats, codes: Ints) -> Ints:
-        """Numbers each row's range of scores, from 0 to 3, so that none holds a sharp bend."""
+        """See `bends.pieces`."""
         return np.zeros(len(scores), dtype=np.int64)
 
-    @abstractmethod
     def bucket_errors(self, sample: Sample) -> Floats:
-        """Returns the most that each bucket's mean of h can differ from h at its mean score."""
+        """See `bends.bucket_errors`."""
+        raise NotImplementedError
 
     @property
-    @abstractmethod
     def steepness(self) -> float:
-        """The most that h changes for a change of 1 in the score."""
+        """See `bends.steepness`."""
+        raise NotImplementedError
 
-    # For readers.
-
-    @abstractmethod
-    def figures(self, group: int) -> dict[str, str]:
-        """Returns what a table shows of a group beside its rule in words, by heading."""
-
-    def columns(self) -> Parameters:
-        """Returns the numbers that a data frame shows of each group, by heading."""
-        return {}
-
-    @abstractmethod
     def in_words(self, group: int) -> str:
-        """Says what the rule does to a row of one group, in the model's own score units."""
+        """See `wording.words_for`."""
+        raise NotImplementedError
 
     @property
-    @abstractmethod
     def caption(self) -> str:
-        """A sentence or two that explain a plot of the rule."""
+        """See `wording.words_for`."""
+        raise NotImplementedError
 
 
 def check_names(given: Parameters, needed: Sequence[str], optional: Sequence[str] = ()) -> None:

@@ -46,10 +46,10 @@ class Simplex(Rule):
             dataclasses.replace(self.outcome, names=names), self.gamma, thresholds, widths
         )
 
-    def predict(self, scores: Floats, codes: Ints) -> Floats:
-        h = chances(self.outcome.scale.x(scores), codes, self.thresholds, self.gamma)
+    def predict(self, scores: Floats, membership: Ints) -> Floats:
+        h = chances(self.outcome.scale.x(scores), membership, self.thresholds, self.gamma)
         if not self.widths.all():
-            rows = np.flatnonzero(self.widths[codes] == 0)
+            rows = np.flatnonzero(self.widths[membership] == 0)
             h[rows] = self.outcome.certain(self.outcome.base(scores[rows]))
         return h
 
@@ -97,13 +97,6 @@ class Simplex(Rule):
     @property
     def steepness(self) -> float:
         return self.outcome.count / self.gamma
-
-    def figures(self, group: int) -> dict[str, str]:
-        return {}
-
-    def columns(self) -> Parameters:
-        pairs = zip(self.outcome.names, (self.thresholds.T + 0.0).tolist(), strict=True)
-        return {f"threshold_{name}": values for name, values in pairs}
 
     def in_words(self, group: int) -> str:
         if not self.widths[group]:

@@ -29,6 +29,10 @@ class TierRamps(Rule):
         return TierRamps(self.outcome, tuple(ramps))
 
     @property
+    def cuts(self) -> tuple[Ramp, ...]:
+        return self.ramps
+
+    @property
     def thresholds(self) -> Floats:
         """A row for each group, and a column for each cutoff."""
         return np.stack([ramp.thresholds for ramp in self.ramps], axis=1)
@@ -69,11 +73,11 @@ class TierRamps(Rule):
     def _rounding(self) -> float:
         return 1e-14 * (1 + float(abs(self._cutoffs).max()))
 
-    def predict(self, scores: Floats, codes: Ints) -> Floats:
+    def predict(self, scores: Floats, membership: Ints) -> Floats:
         h, passed = np.empty((len(scores), self.outcome.count)), np.ones(len(scores))
         for tier, ramp in enumerate(self.ramps):
             # The ramps are in order, but for rounding.
-            passing = np.minimum(ramp.predict(scores, codes), passed)
+            passing = np.minimum(ramp.predict(scores, membership), passed)
             h[:, tier], passed = passed - passing, passing
         h[:, -1] = passed
         return h
@@ -127,14 +131,6 @@ class TierRamps(Rule):
     @property
     def steepness(self) -> float:
         return max(ramp.steepness for ramp in self.ramps)
-
-    def figures(self, group: int) -> dict[str, str]:
-        return {}
-
-    def columns(self) -> Parameters:
-        # A ramp goes by the name of the tier that it leads into.
-        each = zip(self.outcome.names[1:], self.ramps, strict=True)
-        return {f"{n}_{tier}": v for tier, ramp in each for n, v in ramp.columns().items()}
 
     def in_words(self, group: int) -> str:
         starts, ends = (each[0].tolist() for each in self.take(np.array([group])).bends())

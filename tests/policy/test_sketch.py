@@ -9,6 +9,7 @@ import pytest
 
 import rto_tf
 from rto_tf import Sketch
+from rto_tf.buckets.bends import bucket_errors
 from tests.support import fuzz
 from tests.support.data import ROOT
 from tests.support.problems import biased_rows, group_rates, random_rows
@@ -125,7 +126,7 @@ def test_coarseness_bounds_the_true_error_of_a_rate(score_type):
         claimed = [found.rate for found in rto_tf.audit_sketch(policy, sketch).groups.values()]
         errors.append(abs(group_rates(policy.predict(scores, groups), groups, weights) - claimed))
         buckets = sketch.as_sample(policy.options.outcome)
-        allowed = buckets.group_means(policy.rule.bucket_errors(buckets))
+        allowed = buckets.group_means(bucket_errors(policy.rule, buckets))
         assert (errors[-1] <= allowed + 1e-9).all(), seed
     assert np.concatenate(errors).max() > 0.01
 
