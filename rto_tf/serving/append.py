@@ -15,15 +15,19 @@ from rto_tf.policy.attachments import Attachment, read_score_column
 from rto_tf.policy.policy import Policy, check_policy
 from rto_tf.policy.prefixes import DEFAULT_PREFIX, check_prefix
 from rto_tf.serving import warmup
-from rto_tf.serving.features import Traffic, dtypes_in, read_feature_dtypes
+from rto_tf.serving.features import (
+    Signature,
+    Traffic,
+    dtypes_in,
+    plan_signature,
+    read_feature_dtypes,
+)
 from rto_tf.serving.parsers import example_inputs
 from rto_tf.serving.publishing import publish, resolve
-from rto_tf.serving.scores import find_score, read_score_outputs
 from rto_tf.serving.session import Session
-from rto_tf.serving.signatures import Signature, plan_signature, read_signature_names
-from rto_tf.serving.source import Source, open_source, root_attribute
+from rto_tf.serving.source import Source, open_source, read_signature_names, root_attribute
 from rto_tf.serving.verification import verify_answers, verify_signatures
-from rto_tf.serving.wrapper import Mode, ServedPolicy, wrap
+from rto_tf.serving.wrapper import Mode, ServedPolicy, find_score, read_score_outputs, wrap
 
 
 @dataclasses.dataclass(frozen=True)

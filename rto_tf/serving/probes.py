@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from rto_tf.serving.features import Feature, set_values
+from rto_tf.serving.features import Feature, Signature, set_values
 from rto_tf.serving.parsers import FeatureSpec
 from rto_tf.serving.session import Tensors, dense_specs, with_defaults
-from rto_tf.serving.signatures import Signature
 
 # Nothing is known of a model's inputs, so several ranges are tried. Between them they spread the
 # scores over the ramp, and (0, 1) gives integers that any embedding accepts.

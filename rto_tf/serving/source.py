@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -13,7 +14,7 @@ from rto_tf.policy.attachments import Attachment, attachments_in
 from rto_tf.policy.prefixes import output_names
 from rto_tf.serving.parsers import traced_functions
 from rto_tf.serving.publishing import GRAPH_FILE, files_in, versions
-from rto_tf.serving.session import callable_signatures, dense_specs
+from rto_tf.serving.session import DEFAULT_SIGNATURE, callable_signatures, dense_specs
 
 WARMUP_FILE = "assets.extra/tf_serving_warmup_requests"
 # The attribute under which TensorFlow loads a model's aliased functions.
@@ -199,3 +200,19 @@ def _restore_signature_details(source: Source, folder: str) -> None:
         # The fingerprint is optional, and no longer matches.
         if gfile.exists(fingerprint := gfile.join(folder, "fingerprint.pb")):
             gfile.remove(fingerprint)
+
+
+def read_signature_names(source: Source, signatures: Any) -> list[str]:
+    """Returns the signatures to wrap: the default one, and those that `signatures` names."""
+    is_many = isinstance(signatures, Sequence | set | frozenset) and not isinstance(signatures, str)
+    named = list(signatures) if is_many else [] if signatures is None else [signatures]
+    if DEFAULT_SIGNATURE in source.signatures or not named:
+        named.insert(0, DEFAULT_SIGNATURE)
+    for name in named:
+        if not isinstance(name, str) or name not in source.signatures:
+            raise InputError(
+                "{@source} has no signature {name!r}; it has {available!L}. Name those to wrap "
+                "in {@signatures}, or export the model with the signature that you serve.",
+                available=sorted(source.signatures),
+            )
+    return list(dict.fromkeys(named))

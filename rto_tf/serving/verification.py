@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from rto_tf.base.messages import InputError, Message, warn
 from rto_tf.data.inputs import read_scores
-from rto_tf.serving.features import Feature, Traffic, as_the_graph_reads, group_positions
+from rto_tf.serving.features import Feature, Signature, Traffic, as_the_graph_reads, group_positions
 from rto_tf.serving.probes import (
     run_source,
     synthetic_requests,
@@ -18,7 +18,6 @@ from rto_tf.serving.probes import (
     with_unknown_groups,
 )
 from rto_tf.serving.session import REFUSALS, Session, Tensors, dense_specs
-from rto_tf.serving.signatures import Signature
 from rto_tf.serving.source import WARMUP_FILE, Source
 from rto_tf.serving.wrapper import ServedPolicy, in_every_column, rerun_tolerance
 

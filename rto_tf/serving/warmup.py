@@ -17,8 +17,8 @@ from tensorflow.core.framework.tensor_pb2 import TensorProto
 from rto_tf.base.messages import InputError
 from rto_tf.policy.policy import Policy
 from rto_tf.serving import probes
+from rto_tf.serving.features import Signature, plan_signature
 from rto_tf.serving.session import DEFAULT_SIGNATURE, REFUSALS, Request, Session, dense_specs
-from rto_tf.serving.signatures import Signature, plan_signature
 from rto_tf.serving.source import WARMUP_FILE, open_source
 
 # TF Serving refuses a model that has more.

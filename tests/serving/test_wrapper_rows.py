@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import rto_tf
-from rto_tf.serving.scores import Score
-from rto_tf.serving.wrapper import ServedPolicy
+from rto_tf.serving.wrapper import Score, ServedPolicy
 
 POLICY = rto_tf.Policy(
     thresholds={"a": 0.2, "b": -0.2},
