@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from absl import logging
 from tfx.components.evaluator import constants
@@ -59,32 +58,6 @@ def faults_of_export(audits: Audits, served: str, evaluated: str) -> dict[str, L
         "the same scores. Pass {@examples}, or evaluate {served!r}."
     )
     return {"export": Limit(status="undecided", message=message)}
-
-
-def verdict_on(audits: Audits, limits: Mapping[str, float], faults: Mapping[str, Limit]) -> Verdict:
-    """Returns the verdict behind the blessing. Incomplete evidence stops it, limit or no limit."""
-    verdict = audits.audit.judge(audits.fit_audit, **limits)
-    found, share = {**faults, **verdict.limits}, verdict.compared_share
-    has_limit = any(each.limit is not None for each in verdict.limits.values())
-    # A limit already answers for the rows that it is judged on.
-    for audit in filter(None, [audits.fit_audit, None if has_limit else audits.audit]):
-        name, own = _completeness(audit, verdict.min_compared_share)
-        found |= {} if own.status == "met" else {name: own}
-        share = min(share, audit.compared_share)
-    return dataclasses.replace(verdict, limits=found, compared_share=share)
-
-
-def _completeness(audit: Audit, min_compared_share: float) -> tuple[str, Limit]:
-    """Asks that enough rows be compared, and that they do not all get one answer."""
-    name = "held_out_rows" if audit.held_out else "fit_rows"
-    is_sampled = audit.policy.options.outcome.scale.needs_all_rows
-    fitted = "the fit rows" if is_sampled else "the rows that the Evaluator read"
-    rows = "the held-out rows" if audit.held_out else fitted
-    met = Limit(status="met", message=Message("This is about {rows}.", rows=rows))
-    # The other doubts are about the bounds, which only a limit relies on.
-    doubts = audit.after.doubts if audit.evidence.one_answer else ()
-    after = dataclasses.replace(audit.after, doubts=doubts)
-    return name, after.verdict_of({name: met}, min_compared_share, uses_labels=False).limits[name]
 
 
 def remarks_on(changes: Changes | None, limit: float | None) -> list[Message]:

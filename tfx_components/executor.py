@@ -19,6 +19,7 @@ from rto_tf.policy.prefixes import POLICY_FILE
 from rto_tf.report.page import page_of
 from rto_tf.report.pages import Cover
 from rto_tf.review.frontier import frontier_around
+from rto_tf.review.judge import judge
 from rto_tf.review.verdict import Verdict, check_limits
 from tfx_components import artifacts, blessing, spec
 from tfx_components.audits import Audits, fit_rows, run_audits
@@ -65,7 +66,7 @@ class Executor(EvaluatorExecutor):
     ) -> None:
         settings, limits = options_among(options), _among(options, spec.LIMIT_OPTIONS)
         check_limits(settings, **limits)
-        max_changed_share = limits.pop("max_changed_share", None)
+        max_changed_share = limits.get("max_changed_share")
         split = options.get("examples_split", "")
         held_out = _rows(inputs.get("examples") if split else None, [split])
         evaluated = _rows(inputs.get("evaluated_examples"), options.get("evaluated_splits", []))
@@ -118,11 +119,17 @@ class Executor(EvaluatorExecutor):
                 export = exported(fit_sample(fit.sample, settings))
         audits = run_audits(scorer, export, fit, evaluated, held_out)
         faults |= blessing.faults_of_export(audits, export.signature, evaluation.signature)
-        verdict = blessing.verdict_on(audits, limits, faults)
         changes = None
         if baseline and (judged := held_out or evaluated):
             changes = changes_from(baseline, scorer, judged, audits.audit)
-            verdict = changes.added_to(verdict, max_changed_share)
+        verdict = judge(
+            audits.audit,
+            fit_audit=audits.fit_audit,
+            changes=changes,
+            faults=faults,
+            check_rows=True,
+            **limits,
+        )
 
         _write(outputs["policy"], POLICY_FILE, audits.audit.policy.to_json())
         named = held_out or (evaluated if sketch is None else None)
