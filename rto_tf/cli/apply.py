@@ -12,7 +12,7 @@ from rto_tf.cli import flags
 from rto_tf.cli.roles import ColumnFlags, Roles
 from rto_tf.cli.scored import FileBatch, ScoredFile, open_scored
 from rto_tf.cli.tables import writer
-from rto_tf.cli.tables.arrow import Columns
+from rto_tf.cli.tables.writer import Columns
 from rto_tf.cli.written_gap import WrittenGap
 from rto_tf.data.columns import Coded
 from rto_tf.data.display import group_label

@@ -8,9 +8,9 @@ import click
 from rto_tf.base.checks import check_confidence
 from rto_tf.base.messages import InputError, warn
 from rto_tf.cli import flags, verdicts
-from rto_tf.cli.evidence import Recorded, command_line, evidence_of, file_in_words, print_answers
 from rto_tf.cli.roles import ColumnFlags, Roles
 from rto_tf.cli.scored import ScoredFile, open_scored
+from rto_tf.cli.verdicts import Recorded, command_line, evidence_of, file_in_words, print_answers
 from rto_tf.data.regrouping import Regrouping
 from rto_tf.policy.policy import Policy
 from rto_tf.review.audit_result import Audit
@@ -29,7 +29,7 @@ _LIMITS = ("max_gap", "min_ratio", "max_accuracy_drop", "max_error_increase", "m
 @flags.label
 @flags.positive_label
 @flags.weight
-@verdicts.person
+@flags.person
 @click.option(
     "--held-out/--not-held-out",
     default=None,
@@ -42,14 +42,14 @@ _LIMITS = ("max_gap", "min_ratio", "max_accuracy_drop", "max_error_increase", "m
     help="Another attribute to measure the policy by. No limit applies to it. May be repeated.",
 )
 @flags.declare("bands", "merge")
-@verdicts.reference
+@flags.reference
 @flags.min_share
 @flags.confidence
-@verdicts.max_gap
-@verdicts.min_ratio
+@flags.max_gap
+@flags.min_ratio
 @click.option("--max-accuracy-drop", type=float, help="Exit with 1 if accuracy may fall by more.")
 @click.option("--max-error-increase", type=float, help="The same, for mean squared error.")
-@verdicts.min_compared_share
+@flags.min_compared_share
 @verdicts.output_flags
 @click.option(
     "--fit-rows",

@@ -10,7 +10,7 @@ import click
 from rto_tf.base.checks import check_confidence
 from rto_tf.base.messages import InputError
 from rto_tf.cli import flags, verdicts
-from rto_tf.cli.keys import check_keys
+from rto_tf.cli.names import check_keys
 from rto_tf.cli.roles import ColumnFlags, Roles
 from rto_tf.cli.scored import ScoredFile, open_scored
 from rto_tf.data.rows import Rows
@@ -52,7 +52,7 @@ _POLICY = click.Path(exists=True, path_type=Path)
     type=float,
     help="Exit with 1 if more than this share of the rows, such as 0.05, may get another answer.",
 )
-@verdicts.min_compared_share
+@flags.min_compared_share
 @verdicts.output_flags
 @click.option(
     "--prefix", metavar="NAME", help="Which policy, if OLD or NEW is a model that has several."

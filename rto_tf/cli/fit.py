@@ -6,7 +6,7 @@ from typing import Any, get_args
 import click
 
 from rto_tf.base.messages import Message, warn
-from rto_tf.cli import flags, verdicts
+from rto_tf.cli import flags
 from rto_tf.cli.roles import ColumnFlags
 from rto_tf.cli.scored import open_scored
 from rto_tf.fitting import fit_sample
@@ -21,7 +21,7 @@ from rto_tf.policy.options import Solver, check_solver
 @flags.label
 @flags.positive_label
 @flags.weight
-@verdicts.person
+@flags.person
 @click.option("-o", "--output", required=True, type=flags.NEW_FILE, help="The policy to write.")
 @flags.declare(*flags.ALL)
 @click.option(

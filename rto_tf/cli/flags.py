@@ -8,11 +8,18 @@ from typing import Any
 import click
 import numpy as np
 
-from rto_tf.base.messages import InputError
+from rto_tf.base.messages import InputError, Wording
 from rto_tf.cli.roles import check_score_count
-from rto_tf.policy.options import DECLARATIONS, Declaration, Form, Options, options_among
+from rto_tf.policy.options import (
+    DECLARATIONS,
+    Declaration,
+    Form,
+    Options,
+    options_among,
+)
 from rto_tf.policy.policy import Policy
 from rto_tf.policy.prefixes import prefixes_in
+from rto_tf.review.verdict import MIN_COMPARED_SHARE
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, path_type=Path)
@@ -216,3 +223,68 @@ def regroup_of(bands: Iterable[str], merges: Iterable[str]) -> dict[str, Any]:
                 "and for no column that has --bands; got {merge!r}."
             )
     return {**banded, **merged}
+
+
+# Each argument whose flag is not just its name with hyphens.
+_FLAG_OF_ARGUMENT = {
+    "scores": "--score",
+    "new_scores": "--new-score",
+    "groups": "--group",
+    "group_features": "--group",
+    "labels": "--label",
+    "sample_weight": "--weight",
+    "regroup": "--bands or --merge",
+    "missing_values": "--missing-value",
+    "counts": "--count",
+    "keys": "--key",
+    "key_feature": "--key",
+    "feature_dtypes": "--feature-dtype",
+    "signatures": "--signature",
+    "epsilons": "--epsilon",
+    "path": "--output",
+    "destination": "--output",
+    "source": "SAVED_MODEL",
+    "policy": "POLICY",
+}
+
+
+class _InFlags(Wording):
+    def argument(self, name: str) -> str:
+        return _FLAG_OF_ARGUMENT.get(name, f"--{name.replace('_', '-')}")
+
+    def setting(self, name: str, word: str = "") -> str:
+        return f"{self.argument(name)} {word}"
+
+
+def in_flags(message: Any) -> str:
+    """Returns the text of a message, an error or a warning, with --rho in place of `rho`."""
+    return _InFlags().text_of(message)
+
+
+max_gap = click.option(
+    "--max-gap", type=float, help="Exit with 1 if the gap's upper bound is over this."
+)
+min_ratio = click.option(
+    "--min-ratio",
+    type=float,
+    help="Exit with 1 if the impact ratio's lower bound is under this, such as 0.8.",
+)
+min_compared_share = click.option(
+    "--min-compared-share",
+    type=float,
+    default=MIN_COMPARED_SHARE,
+    show_default=True,
+    help="No limit is met if less of the rows than this is in groups that are compared.",
+)
+person = click.option(
+    "--key",
+    "person",
+    metavar="COLUMN",
+    help="Each row's person, where one may have several rows. Bounds then count people.",
+)
+reference = click.option(
+    "--reference",
+    multiple=True,
+    metavar="[COLUMN=]VALUE",
+    help="The group that the others are compared with. Repeat it for several columns.",
+)

@@ -119,7 +119,7 @@ def _stopping_cleanly() -> Iterator[None]:
 
 
 def _in_flags(message: Any) -> str:
-    from rto_tf.cli.wording import in_flags  # It loads NumPy.
+    from rto_tf.cli.flags import in_flags  # It loads NumPy.
 
     return in_flags(message)
 

@@ -12,9 +12,9 @@ import numpy as np
 from rto_tf.base.messages import InputError, warn
 from rto_tf.base.types import Floats
 from rto_tf.cli import flags, verdicts
-from rto_tf.cli.evidence import Recorded, command_line, evidence_of, print_answers
 from rto_tf.cli.roles import ColumnFlags, Roles
 from rto_tf.cli.scored import MAX_EXACT_ROWS, FileBatch, ScoredFile, open_scored
+from rto_tf.cli.verdicts import Recorded, command_line, evidence_of, print_answers
 from rto_tf.data.inputs import are_counts
 from rto_tf.data.scales import LARGEST
 from rto_tf.policy.criteria import CRITERIA
@@ -68,7 +68,7 @@ def _cutoff(value: str) -> float | str:
 @flags.positive_label
 @flags.weight
 @click.option("--count", metavar="COLUMN", help="How many people each row stands for.")
-@verdicts.person
+@flags.person
 @click.option(
     "--cutoff",
     type=_cutoff,
@@ -87,10 +87,10 @@ def _cutoff(value: str) -> float | str:
     "missing_values",
     "within",
 )
-@verdicts.reference
+@flags.reference
 @flags.min_share
 @flags.confidence
-@verdicts.max_gap
+@flags.max_gap
 @click.option(
     "--criterion",
     type=click.Choice(DECLARATIONS["criterion"].words),
@@ -98,8 +98,8 @@ def _cutoff(value: str) -> float | str:
     show_default=True,
     help="What --max-gap is the gap in.",
 )
-@verdicts.min_ratio
-@verdicts.min_compared_share
+@flags.min_ratio
+@flags.min_compared_share
 @click.option(
     "--time",
     metavar="COLUMN",

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from rto_tf.base.messages import InputError, Message
-from rto_tf.cli.keys import check_keys
-from rto_tf.cli.names import class_values, feature_dtype, group_values, yes_or_no
+from rto_tf.cli.names import check_keys, class_values, feature_dtype, group_values, yes_or_no
 from rto_tf.cli.roles import ColumnFlags, Roles
 from rto_tf.cli.tables import staged
 from rto_tf.cli.tables.columns import MISSING_MARKS, ColumnSpec

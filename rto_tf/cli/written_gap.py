@@ -4,9 +4,9 @@ import click
 import numpy as np
 
 from rto_tf.base.messages import Message, warn
+from rto_tf.cli.flags import in_flags
 from rto_tf.cli.scored import FileBatch, ScoredFile
 from rto_tf.cli.tables.columns import ColumnSpec
-from rto_tf.cli.wording import in_flags
 from rto_tf.data.display import figure, group_label
 from rto_tf.data.people import People
 from rto_tf.data.rows import Rows

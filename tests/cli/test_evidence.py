@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import rto_tf
-from rto_tf.cli import evidence, measure
+from rto_tf.cli import measure, verdicts
 from rto_tf.cli.tables import staged
 from tests.cli.samples import prepare, write
 from tests.report.pages import words
@@ -27,7 +27,7 @@ def page(name="report.html"):
 
 
 def test_a_table_of_counts_with_several_yeses(run, monkeypatch):
-    monkeypatch.setattr(evidence.hashlib, "sha256", None)  # Only a report needs it.
+    monkeypatch.setattr(verdicts.hashlib, "sha256", None)  # Only a report needs it.
     write(COUNTS)
     women, _ = json.loads(run(f"{MEASURE} {YESES} --json").stdout)["groups"]
     figures = [women[name] for name in ("rows", "ratio", "z", "p_value", "shortfall")]

@@ -13,9 +13,9 @@ from tqdm import tqdm
 
 import rto_tf
 from rto_tf.base.messages import InputError, Message
+from rto_tf.cli.flags import in_flags
 from rto_tf.cli.main import COMMANDS, main
 from rto_tf.cli.tables import workspace
-from rto_tf.cli.wording import in_flags
 from tests.cli.samples import APPLY, FIT, cells, prepare
 from tests.support import docs
 from tests.support.data import data_path

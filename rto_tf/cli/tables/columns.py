@@ -1,9 +1,17 @@
-"""The columns that a command asks for."""
+"""The columns that a command asks for, and SQL that reads numbers and days as they are written.
+
+Nearly every number is plain, and one cast reads it. Any other is cast once for each decimal mark.
+One that has two readings, such as 1,234, needs the file's other numbers or --decimal.
+
+A row's day is the one that is written, whatever time and zone follow it.
+"""
 
 import re
 from dataclasses import dataclass
 from typing import Literal
 
+from rto_tf.cli.tables.table import Table
+from rto_tf.cli.tables.workspace import text, trimmed
 from rto_tf.data.regrouping import NO_REGROUPING, Regrouping
 
 #: How R, pandas, Excel and databases write a missing value.
@@ -11,6 +19,14 @@ MISSING_MARKS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null
 
 #: A whole number as a data frame writes it. 1.000 is left alone, since it may be a thousand.
 WHOLE = r"^(0|-?[1-9][0-9]*)[.,](?:00?|00000*)$"
+#: The formats of a date that is all numbers, with its year last.
+DAY_ORDERS = ("%d/%m/%Y", "%m/%d/%Y")
+
+# The other dates that need no format. A slash stands for any separator.
+_NAMED = ["%d/%b/%y", "%d/%b/%Y", "%d/%B/%Y", "%b/%d/%Y", "%B/%d/%Y", "%d%b%Y", "%a/%d/%b/%Y"]
+_COMPACT = ["%Y%m%d", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S"]
+_TIME = r"([ ,T:]+\d\d?:\d\d|T\d{4}).*"
+_ZONE = r"(:\d\d[:.\d]*( ?[AaPp][Mm]\b)?) ?([+-]\d\d(:?\d\d)?|[A-Za-z][\w/+:-]*)"
 
 
 @dataclass(frozen=True)
@@ -47,3 +63,90 @@ class Spelling:
     def value(self) -> str:
         """The cell without spaces around it, and 1 for 1.0. It is "" where the cell is empty."""
         return re.sub(WHOLE, r"\1", self.cell.strip())
+
+
+def is_real(sql_type: str | None) -> bool:
+    """Says whether a declared type holds numbers that may have a fraction."""
+    return re.fullmatch(r"FLOAT|DOUBLE|DECIMAL\([\d, ]+\)", sql_type or "") is not None
+
+
+def plain_number_sql(table: Table, column: int, cell: str, field: str) -> tuple[str, str]:
+    """Selects `field`, and then beside it `field_text`: the cell, unless it is a plain number."""
+    if is_real(table.sql_type(column)):
+        value, cell, has_point = f"{table.value(column)}::DOUBLE", f"{field}::VARCHAR", "false"
+        is_plain = f"isfinite({field})"
+    else:
+        value = f"if(contains({cell}, '_'), NULL, try_cast({cell} AS DOUBLE))"
+        has_point = f"contains({cell}, '.')"
+        # Of the numbers that a program writes, only those like 1.234 have a second reading.
+        twofold = rf"regexp_full_match({cell}, '\s*[+-]?\d+\.\d{{3}}\s*')"
+        is_plain = f"abs({field}) < 1 OR isfinite({field}) AND NOT {twofold}"
+    return (
+        f"{value} AS {field}",
+        f"{field}, if({is_plain}, NULL, coalesce({cell}, '')) AS {field}_text, "
+        f"{table.is_local(column)} AS {field}_is_local, {has_point} AS {field}_has_point",
+    )
+
+
+def odd_number_sql(field: str, decimal: str | None) -> list[str]:
+    """Returns select lists, each on the one before, that read `field_text` into `field`.
+
+    They add `field_shows`: the decimal mark that the cell must have, or "either".
+    """
+    cell, bare, point, comma = (f"{field}_{part}" for part in ("text", "bare", "point", "comma"))
+    by_comma = {",": "true", ".": "false", None: f"contains({cell}, ',')"}[decimal]
+    number = f"if({by_comma}, coalesce({comma}, {point}), coalesce({point}, {comma}))"
+    return [
+        f"* REPLACE (if({cell} IS NULL, NULL, coalesce({trimmed(cell)}, '')) AS {cell})",
+        # 3.2e-2 is the float nearest to 0.032, which 3.2 / 100 need not be.
+        rf"*, regexp_replace(replace({cell}, '−', '-'), '\pZ*%$', 'e-2') AS {bare}",
+        f"*, coalesce({field}, {_cast(bare, '.', ',')}) AS {point}, "
+        f"if({field} IS NULL OR {field}_is_local, {_cast(bare, ',', '.')}, NULL) AS {comma}",
+        f"""* EXCLUDE ({bare}, {point}, {comma}) REPLACE ({number} AS {field}),
+        CASE WHEN {point} <> {comma} THEN 'either'
+             WHEN {point} IS NULL AND {comma} IS NOT NULL THEN ','
+             WHEN {comma} IS NULL AND regexp_matches({cell}, '[.,]') THEN '.'
+        END AS {field}_shows""",
+    ]
+
+
+def _cast(cell: str, decimal: str, thousands: str) -> str:
+    """Returns SQL for a cell's number under these marks, or NULL if it does not follow them."""
+    # DuckDB's own `thousands` option drops the mark wherever it stands, and takes 0,5 for 5.
+    spaces = r"[\pZ'’]"
+    grouped = rf"[1-9]\d{{0,2}}(([{thousands}]\d{{3}})+|({spaces}\d{{3}})+)"
+    pattern = rf"[+-]?(\d*|{grouped})([{decimal}]\d+)?([eE][+-]?\d+)?"
+    bare = f"regexp_replace({cell}, {text(f'[{thousands}]|{spaces}')}, '', 'g')"
+    number = f"try_cast(replace({bare}, ',', '.') AS DOUBLE)"
+    return f"if(regexp_full_match({cell}, {text(pattern)}), {number}, NULL)"
+
+
+def day_readings(cell: str, time_format: str | None) -> list[str]:
+    """Returns SQL for a cell's day in each way that a whole column may be written."""
+    date = f"regexp_replace({cell}, {text(_TIME)}, '')"
+    if time_format:
+        # With its zone, `strptime` would move a time to UTC.
+        local = re.sub(" ?%[zZ]", "", time_format)
+        time = cell if local == time_format else rf"regexp_replace({cell}, {text(_ZONE)}, '\1')"
+        return [f"coalesce({_parsed(time, [local])}, {_parsed(date, [local])})"]
+    slashed = f"regexp_replace({date}, '[-./, ]+', '/', 'g')"
+    # Seconds, or smaller units, since 1970. They end at next year, so that 2026013200 is no date.
+    instant = f"make_timestamp({cell}[:10]::BIGINT * 1000000)::DATE"
+    shapes = {
+        r"\d{4}\D.*": _parsed(slashed, ["%Y/%m/%d", "%Y/%b/%d"]),
+        r"[3-5]\d{4}([.,]\d+)?": f"DATE '1899-12-30' + {cell}[:5]::INTEGER",  # A spreadsheet's.
+        r"(\d{8}|(19|20)(\d\d){4,6})(\D.*:.*|T.*)?": _parsed(date, _COMPACT),
+        r"\d{10}(\d{3}){0,3}(\.\d+)?": f"if({instant} < today() + 366, {instant}, NULL)",
+        r".*[A-Za-z]{3}.*": _parsed(slashed, _NAMED),
+    }
+    usual = " ".join(
+        f"WHEN regexp_full_match({cell}, {text(shape)}) THEN {day}" for shape, day in shapes.items()
+    )
+    has_year_last = rf"regexp_matches({cell}, '^\d\d?\D\d\d?\D+\d{{4}}')"
+    by_order = (f"if({has_year_last}, {_parsed(slashed, [order])}, NULL)" for order in DAY_ORDERS)
+    return [f"CASE {usual} END", *by_order]
+
+
+def _parsed(cell: str, formats: list[str]) -> str:
+    day = f"try_strptime({cell}, [{', '.join(map(text, formats))}])::DATE"
+    return f"if({day} BETWEEN DATE '1900-01-01' AND DATE '2999-12-31', {day}, NULL)"

@@ -15,9 +15,16 @@ import numpy as np
 import pyarrow as pa
 
 from rto_tf.base.messages import InputError, Message
-from rto_tf.cli.tables import days, numbers
-from rto_tf.cli.tables.columns import MISSING_MARKS, WHOLE, ColumnSpec
-from rto_tf.cli.tables.numbers import is_real
+from rto_tf.cli.tables.columns import (
+    DAY_ORDERS,
+    MISSING_MARKS,
+    WHOLE,
+    ColumnSpec,
+    day_readings,
+    is_real,
+    odd_number_sql,
+    plain_number_sql,
+)
 from rto_tf.cli.tables.spool import KeySpool, NameSpool, Spool, view
 from rto_tf.cli.tables.table import Table
 from rto_tf.cli.tables.workspace import BLANK, progress, reason, text, trimmed
@@ -171,7 +178,7 @@ class Staged:
             is_text, filled = table.is_text(position), f"coalesce({cell}, '')"
             cells.append(f"{table.text(position)} AS {cell}")
             if column.kind == "number":
-                value, kept = numbers.plain(table, position, cell, field)
+                value, kept = plain_number_sql(table, position, cell, field)
             elif column.kind == "name":
                 value = f"{filled} AS {field}"
                 kept = f"{field}, if(suffix({field}, '0'), {is_text}, false) AS {field}_is_text"
@@ -315,7 +322,7 @@ class Staged:
         if not odd:
             return decimal or "."
         for field in odd.values():
-            self._rewrite(numbers.both_ways(field, decimal))
+            self._rewrite(odd_number_sql(field, decimal))
         for column, field in odd.items():
             unfit = f"({field} IS NULL OR NOT isfinite({field}))"
             if column.may_lack:
@@ -378,7 +385,7 @@ class Staged:
     def _day_sql(self, column: ColumnSpec) -> str:
         """Returns SQL for each row's day from 1970-01-01, in the one reading that suits all."""
         field = self._fields[column]
-        readings = days.readings(field, column.time_format)
+        readings = day_readings(field, column.time_format)
         names = [f"{field}_day{i}" for i in range(len(readings))]
         try:
             self._rewrite([", ".join(["*", *map("{} AS {}".format, readings, names)])])
@@ -414,6 +421,6 @@ class Staged:
                     "settles which. Pass {@time_format=}{ways[0]} or {@time_format=}{ways[1]}.",
                     at=self.at(twofold[0], column),
                     cell=twofold[1],
-                    ways=[order.replace("/", separator) for order in days.ORDERS],
+                    ways=[order.replace("/", separator) for order in DAY_ORDERS],
                 )
         return f"({best} - DATE '1970-01-01')::BIGINT"
