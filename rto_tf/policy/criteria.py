@@ -12,12 +12,11 @@ from rto_tf.rules.curve import Curve
 from rto_tf.rules.ramp import Ramp
 from rto_tf.rules.rule import Rule
 from rto_tf.solvers.classes import ClassSolver
-from rto_tf.solvers.error_rate import ErrorRateSolver
 from rto_tf.solvers.odds import FALSE, TRUE, OddsSolver
 from rto_tf.solvers.operating_point import LeavingAlone
 from rto_tf.solvers.problem import ByStratum, Goal, Leaving, Solves
 from rto_tf.solvers.quantiles import QuantileSolver
-from rto_tf.solvers.rate import RateSolver
+from rto_tf.solvers.rate import ErrorRateSolver, RateSolver
 from rto_tf.solvers.steps import Rounding
 from rto_tf.stats.comparison import Compared
 

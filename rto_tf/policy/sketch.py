@@ -1,6 +1,11 @@
-"""The sketch: a summary of scored rows that is small, adds up, and is enough to fit and audit."""
+"""The sketch: a summary of scored rows that is small, adds up, and is enough to fit and audit.
+
+Its file is a line of JSON, three little-endian arrays, and a SHA-256 of all before it.
+"""
 
 import dataclasses
+import hashlib
+import json
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,17 +13,38 @@ from typing import Any
 import numpy as np
 
 from rto_tf.base import files
+from rto_tf.base.checks import check_number
 from rto_tf.base.messages import InputError
 from rto_tf.base.types import ArrayLike, Floats, Group
-from rto_tf.buckets import tally
-from rto_tf.data.groups import group_order, read_groups
+from rto_tf.buckets.tally import (
+    Accumulator,
+    Tally,
+    add,
+    bucket_points,
+    layout_for,
+    regrouped,
+    tally_of,
+    with_features,
+)
+from rto_tf.data.groups import (
+    check_group,
+    group_of,
+    group_order,
+    parts_of,
+    read_feature_names,
+    read_groups,
+)
 from rto_tf.data.outcomes import Outcome
-from rto_tf.data.regrouping import Regrouping
+from rto_tf.data.regrouping import MISSING_VALUES, Regrouping
 from rto_tf.data.rows import Rows
 from rto_tf.data.sample import Bucketing, Sample
 from rto_tf.data.scales import ScoreType
-from rto_tf.policy import sketch_file
+from rto_tf.data.values import FEATURE_DTYPES
 from rto_tf.policy.options import Options
+
+FORMAT, VERSION = "rto-tf sketch", 3
+MAX_BYTES = 4 * 2**30
+_DIGEST = hashlib.sha256().digest_size
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,12 +89,12 @@ class Sketch:
         regroup: Mapping[str, Any] | None = None,
         missing_values: Sequence[Any] = Options.missing_values,
     ) -> None:
-        layout = tally.layout_for(score_type, score_range, buckets)
+        layout = layout_for(score_type, score_range, buckets)
         regrouping = Regrouping(regroup, missing_values)
-        self._sums = tally.Accumulator(tally.Tally(layout, regrouping=regrouping))
+        self._sums = Accumulator(Tally(layout, regrouping=regrouping))
 
     @property
-    def _tally(self) -> tally.Tally:
+    def _tally(self) -> Tally:
         self._sums = self._sums.flushed()
         return self._sums.first
 
@@ -121,7 +147,7 @@ class Sketch:
             scores, encoded, layout.outcome, labels=labels, sample_weight=sample_weight
         )
         sample = rows.sample()
-        self._sums = self._sums.plus(tally.tally_of(sample, layout, regrouping))
+        self._sums = self._sums.plus(tally_of(sample, layout, regrouping))
 
     def merge(self, other: "Sketch") -> "Sketch":
         """Returns a new sketch of the rows of both."""
@@ -135,7 +161,7 @@ class Sketch:
                 "score_type, score_range, buckets, regroup and missing_values.",
                 sketch=self,
             )
-        return Sketch._holding(tally.add(self._tally, other._tally))
+        return Sketch._holding(add(self._tally, other._tally))
 
     def as_sample(
         self, outcome: Outcome, features: tuple[str, ...] = (), regrouping: Regrouping | None = None
@@ -159,11 +185,11 @@ class Sketch:
                 held=self.score_range,
                 wanted=outcome.scale.domain,
             )
-        sums, merged = tally.regrouped(
-            tally.with_features(self._tally, features),
+        sums, merged = regrouped(
+            with_features(self._tally, features),
             self._tally.regrouping if regrouping is None else regrouping,
         )
-        return dataclasses.replace(tally.bucket_points(sums), merged=merged)
+        return dataclasses.replace(bucket_points(sums), merged=merged)
 
     def with_histograms(
         self,
@@ -193,16 +219,16 @@ class Sketch:
             missing_weight=missing_weight,
             bucketing=Bucketing(least=scores, most=scores),
         )
-        return Sketch._holding(tally.tally_of(sample, self._tally.layout, self._tally.regrouping))
+        return Sketch._holding(tally_of(sample, self._tally.layout, self._tally.regrouping))
 
     def to_bytes(self) -> bytes:
         """Returns the content of the sketch file."""
-        return sketch_file.dumps(self._tally)
+        return _dumps(self._tally)
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "Sketch":
         """Returns the sketch in the content of a sketch file."""
-        return Sketch._holding(sketch_file.loads(content, "The sketch"))
+        return Sketch._holding(_loads(content, "The sketch"))
 
     def save(self, path: files.PathLike) -> None:
         """Writes the sketch file. If that fails, what was at `path` is still there."""
@@ -211,13 +237,13 @@ class Sketch:
     @classmethod
     def load(cls, path: files.PathLike) -> "Sketch":
         """Reads a sketch file."""
-        content = files.read_bytes(path, sketch_file.MAX_BYTES)
-        return Sketch._holding(sketch_file.loads(content, str(path)))
+        content = files.read_bytes(path, MAX_BYTES)
+        return Sketch._holding(_loads(content, str(path)))
 
     @staticmethod
-    def _holding(sums: tally.Tally) -> "Sketch":
+    def _holding(sums: Tally) -> "Sketch":
         sketch = Sketch.__new__(Sketch)
-        sketch._sums = tally.Accumulator(sums)
+        sketch._sums = Accumulator(sums)
         return sketch
 
     def __reduce__(self) -> tuple[object, tuple[bytes]]:
@@ -240,3 +266,100 @@ def check_sketch(sketch: Any, name: str = "sketch") -> None:
     """Refuses what is not a sketch, such as the path of one."""
     if not isinstance(sketch, Sketch):
         raise InputError("{name!a} must be an rto_tf.Sketch; got {sketch!r}.")
+
+
+def _dumps(tally: Tally) -> bytes:
+    """Returns the file's content."""
+    layout = tally.layout
+    header = {
+        "format": FORMAT,
+        "format_version": VERSION,
+        "score_type": layout.score_type,
+        "score_range": [layout.low, layout.high],
+        "buckets": layout.buckets,
+        "group_features": tally.features,
+        "feature_dtypes": tally.dtypes,
+        "labelled": tally.labelled,
+        "missing_rows": None if math.isnan(tally.missing_rows) else tally.missing_rows,
+        "missing_weight": tally.missing_weight,
+        "groups": [parts_of(group) for group in tally.groups],
+        "cells": len(tally.cells),
+        "regroup": tally.regrouping.stored(),
+        "missing_values": tally.regrouping.missing_values,
+    }
+    arrays = (
+        tally.group_sums.astype("<f8"),
+        tally.cells.astype("<i8"),
+        tally.cell_sums.astype("<f8"),
+    )
+    body = b"".join([json.dumps(header).encode(), b"\n", *(array.tobytes() for array in arrays)])
+    return body + hashlib.sha256(body).digest()
+
+
+def _loads(content: bytes, source: str) -> Tally:
+    """Returns the sums in a file's content. `source` names the file in errors."""
+    with files.parsing(source, "sketch file", "Restore it from a copy, or sketch the rows again."):
+        line, _, rest = bytes(memoryview(content)).partition(b"\n")
+        header = files.read_header(line, FORMAT, VERSION)
+        if hashlib.sha256(content[:-_DIGEST]).digest() != content[-_DIGEST:]:
+            raise InputError("its content does not match its checksum")
+        tally = _parse(*_upgraded(header, rest[:-_DIGEST]))
+        _check(tally)
+        return tally
+
+
+def _upgraded(header: dict[str, Any], arrays: bytes) -> tuple[dict[str, Any], bytes]:
+    """Brings a stored sketch up to date."""
+    if header["format_version"] < 2:
+        header = {**header, "regroup": None}
+    if header["format_version"] < 3:
+        header, count = {**header, "missing_values": MISSING_VALUES}, len(header["groups"])
+        checksums = np.full(count, np.nan, "<f8").tobytes()
+        arrays = arrays[: 24 * count] + checksums + arrays[24 * count :]
+    return header, arrays
+
+
+def _parse(header: dict[str, Any], arrays: bytes) -> Tally:
+    groups = tuple(group_of(parts) for parts in header["groups"])
+    first, second = 4 * len(groups), 4 * len(groups) + header["cells"]
+    if len(arrays) != 8 * (second + 3 * header["cells"]):
+        raise InputError("its arrays do not have the length that it declares")
+    floats, missing_rows = np.frombuffer(arrays, "<f8"), header["missing_rows"]
+    return Tally(
+        layout_for(header["score_type"], header["score_range"], header["buckets"]),
+        read_feature_names(header["group_features"]),
+        tuple(header["feature_dtypes"]),
+        Regrouping(header["regroup"], header["missing_values"]),
+        header["labelled"] is True,
+        groups,
+        floats[:first].reshape(4, len(groups)),
+        floats[first:second].view("<i8"),
+        floats[second:].reshape(3, header["cells"]),
+        math.nan if missing_rows is None else check_number("missing_rows", missing_rows),
+        check_number("missing_weight", header["missing_weight"]),
+    )
+
+
+def _check(tally: Tally) -> None:
+    """Refuses what no sketch can hold, which a checksum alone would let another writer store."""
+    arity = len(tally.features) or 1
+    for group in tally.groups:
+        check_group("groups", group, arity)
+    owners = np.unique(tally.cells // tally.layout.slots)
+    faults = {
+        "its groups are out of order": list(tally.groups)
+        != sorted({*tally.groups}, key=group_order),
+        "its feature types are wrong": bool(tally.groups)
+        and (len(tally.dtypes) != arity or not set(tally.dtypes) <= set(FEATURE_DTYPES)),
+        "its regrouping names another feature": bool(tally.groups)
+        and not set(tally.regrouping) <= set(tally.features),
+        "its buckets are out of order": bool((tally.cells[1:] <= tally.cells[:-1]).any()),
+        "its buckets do not match its groups": owners.tolist() != list(range(len(tally.groups))),
+        "a sum is not finite": not np.isfinite(tally.cell_sums).all(),
+        "a weight or a count is out of range": bool((tally.cell_sums[0] <= 0).any())
+        or bool((tally.group_sums < 0).any() or np.isinf(tally.group_sums[[0, 3]]).any())
+        or min(tally.missing_weight, tally.missing_rows) < 0,
+    }
+    for fault, found in faults.items():
+        if found:
+            raise InputError("{fault}", fault=fault)

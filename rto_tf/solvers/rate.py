@@ -1,21 +1,29 @@
-"""Statistical parity: the best thresholds that bring the groups' rates, or means, within ε.
+"""The best thresholds that bring one rate of all groups within ε.
 
-This is the quadratic program of Alabdulmohsin and Lucic (NeurIPS 2021).
-They solve its dual by SGD, as layers/sgd.py does; here it is solved exactly.
+Statistical parity, of rates or of means, is the quadratic program of Alabdulmohsin and Lucic
+(NeurIPS 2021). They solve its dual by SGD, as layers/sgd.py does; here it is solved exactly.
+
+For equal true positive rates, or equal false positive rates, the rows of one label say what a
+group's rate is, so a band on that rate gives each group a range of thresholds. All rows say what a
+threshold is worth. For any band, the least change is the threshold in each range that is nearest
+to a common ν. That leaves a search for the band's floor.
 """
 
 import dataclasses
 import functools
 import math
 
+import numpy as np
+
 from rto_tf.base.messages import InputError
 from rto_tf.base.types import Floats
 from rto_tf.data.outcomes import Outcome
-from rto_tf.data.sample import Sample
+from rto_tf.data.sample import RateName, Sample
 from rto_tf.rules.ramp import Ramp
 from rto_tf.solvers import band
 from rto_tf.solvers.problem import Goal, Solution
-from rto_tf.solvers.rate_curves import RateCurves, plain_curves
+from rto_tf.solvers.rate_curves import RateCurves, curves_of, plain_curves
+from rto_tf.solvers.search import SCAN, bracket_root, falling_roots, highest_point
 
 
 class RateSolver:
@@ -94,3 +102,104 @@ def _with_finite_range(goal: Goal, scores: Floats) -> Ramp:
     room += 2 * max((float(each.max()) for each in goal.margins.values()), default=0)
     low, high = max(outcome.low, min(means) - room), min(outcome.high, max(means) + room)
     return dataclasses.replace(goal.ramp, outcome=dataclasses.replace(outcome, low=low, high=high))
+
+
+class ErrorRateSolver:
+    """Brings one error rate within a band. A group with no rows of that label is left free."""
+
+    def __init__(self, sample: Sample, goal: Goal, rate: RateName):
+        self._sample, self._goal, self._rate = sample, goal, rate
+        self._bound = sample.has_rate(rate)
+        self._plain = plain_curves(sample, goal.ramp, sample.weights)
+
+    @functools.cached_property
+    def _curves(self) -> RateCurves:
+        return curves_of(self._sample, self._goal.ramp, self._rate, self._bound)
+
+    @functools.cached_property
+    def _accuracy(self) -> band.Gain:
+        gain = label_gain(self._sample, self._goal.ramp, self._plain)
+        return lambda own: gain(self._for_all(own, self._goal.neutral))
+
+    def solve(self, epsilon: float, found: float | None = None) -> Solution:
+        """Returns the best ramp, as `rho` means it, whose rates lie in one band."""
+        goal = self._goal
+        if not self._bound.any():
+            return Solution(goal.ramp.at(np.full(len(self._bound), goal.neutral)), goal.neutral)
+        shape = band.Band.of(goal, epsilon, self._rate, self._bound)
+        if goal.rho in ("optimal", "preserve"):
+            placed = self._least_change(shape, found)
+        else:
+            if goal.rho == "labels":
+                own = band.at_best_band(self._curves, shape, goal, self._accuracy, found)
+            else:
+                own = band.at_fixed_rho(self._curves, shape, float(goal.rho), goal.neutral)
+            placed = dataclasses.replace(own, thresholds=self._for_all(own.thresholds, own.nu))
+        return Solution(goal.ramp.at(placed.thresholds), placed.nu, placed.found)
+
+    def _least_change(self, shape: band.Band, found: float | None) -> band.Placement:
+        goal, plain, rates = self._goal, self._plain, self._curves.rates(self._goal.neutral)
+        ends = shape.allowed(shape.floors_of(rates))
+        if goal.rho == "preserve":
+            ends = self._floors_on_budget(shape)
+        elif goal.level_up:
+            # The best-off group stays where it is, and the band hangs from its rate.
+            ends = (ends[int(goal.ramp.outcome.favourable == "high")],) * 2
+
+        def placed(floors: Floats) -> tuple[Floats, Floats]:
+            least, most = self._ranges(shape, floors)
+            nus = np.full(len(floors), goal.neutral)
+            if goal.rho == "preserve":
+                nus = falling_roots(
+                    lambda nus: self._excess(nus[:, None].clip(least, most)),
+                    np.full(len(floors), plain.first),
+                    np.full(len(floors), plain.last),
+                    1e-11,
+                )
+            return nus[:, None].clip(least, most), nus
+
+        if found is None:
+            found = highest_point(
+                lambda floors: -plain.costs(placed(floors)[0], goal.neutral) @ plain.shares,
+                np.linspace(ends[0], ends[1], SCAN // 4 if goal.rho == "preserve" else SCAN),
+                near=ends[0],
+                width=len(self._bound),
+            )
+        (thresholds,), (nu,) = placed(np.array([found]).clip(min(ends), max(ends)))
+        return band.Placement(thresholds, nu, found)
+
+    def _floors_on_budget(self, shape: band.Band) -> tuple[float, float]:
+        """Returns the lowest and the highest floor at which the overall rate can stay as it is."""
+
+        def root(end: int, allowed: float) -> tuple[float, float]:
+            def short(floor: float) -> float:
+                return allowed - self._excess(self._ranges(shape, np.array([floor]))[end])[0]
+
+            least, most = shape.allowed([-np.min(shape.lift), max(shape.floor(1.0), 0.0)])
+            return bracket_root(short, least, most, self._curves.noise)
+
+        return root(0, -1e-11)[1], root(1, 1e-11)[0]
+
+    def _ranges(self, shape: band.Band, floors: Floats) -> tuple[Floats, Floats]:
+        """Returns each group's least and greatest threshold (columns) in each band (rows)."""
+        curves, plain, slack = self._curves, self._plain, 10 * self._curves.noise
+        floors, ceilings = shape.edges(floors[:, None])
+        floors, ceilings = floors - slack, ceilings + slack
+        first, last = min(plain.first, self._goal.neutral), max(plain.last, self._goal.neutral)
+        least = np.where(ceilings < 1, curves.thresholds(ceilings), first)
+        most = np.where(floors > 0, curves.thresholds(floors), last)
+        return self._for_all(least, first), self._for_all(most, last)
+
+    def _excess(self, thresholds: Floats) -> Floats:
+        """Returns how far each row of thresholds lifts the overall rate."""
+        return self._plain.rates(thresholds) @ self._plain.shares - self._budget
+
+    @functools.cached_property
+    def _budget(self) -> float:
+        return base_rate(self._sample, self._goal.ramp.outcome)
+
+    def _for_all(self, thresholds: Floats, others: float) -> Floats:
+        """Adds the groups that have no such rate."""
+        result = np.full((*thresholds.shape[:-1], len(self._bound)), others)
+        result[..., self._bound] = thresholds
+        return result
