@@ -9,7 +9,8 @@ from rto_tf.data.sample import Sample
 class SampleAccumulator:
     """One batch stays as it is. Several become buckets or, where none can hold them, a reservoir.
 
-    `pieces` and `lean` are as for `Summary`.
+    No bucket holds rows with several scores, or with a vector of membership. `pieces` and `lean`
+    are as for `Summary`.
 
     Attributes:
         store: What holds the rows, once there is more than one batch.
@@ -19,11 +20,13 @@ class SampleAccumulator:
         self._outcome = outcome
         self._pieces = pieces
         self._is_lean = lean
+        self._needs_rows = outcome.scale.needs_all_rows
         self._only_batch: Sample | None = None
         self.store: Summary | Reservoir | None = None
 
     def add(self, batch: Sample) -> None:
         """Adds a batch."""
+        self._needs_rows |= batch.membership is not None
         if self._only_batch is None and self.store is None:
             self._only_batch = batch
         else:
@@ -31,6 +34,7 @@ class SampleAccumulator:
 
     def merge(self, other: "SampleAccumulator") -> None:
         """Adds the batches that another has seen."""
+        self._needs_rows |= other._needs_rows
         if other._only_batch is not None:
             self.add(other._only_batch)
         elif other.store is not None:
@@ -41,7 +45,7 @@ class SampleAccumulator:
         return self._only_batch or self._stored().as_sample()
 
     def _stored(self) -> Summary | Reservoir:
-        if self.store is None and self._outcome.scale.needs_all_rows:
+        if self.store is None and self._needs_rows:
             self.store = Reservoir()
         elif self.store is None:
             self.store = Summary(self._outcome, self._pieces, self._is_lean)

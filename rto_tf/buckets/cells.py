@@ -66,11 +66,12 @@ class Cells:
     def add(self, keys: Ints, scores: Floats, sums: Sequence[Floats | float], limit: int) -> None:
         """Adds rows. One number among `sums` stands for every row."""
         for part in (slice(at, at + CHUNK) for at in range(0, len(keys), CHUNK)):
-            own = [each[part] if isinstance(each, np.ndarray) else each for each in sums]
-            self._add(keys[part], scores[part], own, limit)
+            parts = [each[part] if isinstance(each, np.ndarray) else each for each in sums]
+            self._add(keys[part], scores[part], parts, limit)
 
     def _add(self, keys: Ints, scores: Floats, sums: Sequence[Floats | float], limit: int) -> None:
-        keys, columns = self._coarse(keys), [scores, scores, *sums]
+        keys = self._coarse(keys)
+        columns = [scores, scores, *sums]
         # Until bits are dropped, most scores have a cell of their own.
         new = self._add_known(keys, scores, sums) if self._dropped else np.arange(len(keys))
         if len(new):
@@ -141,9 +142,11 @@ class Cells:
         order = self._order(keys)
         rising = keys[order]
         is_first = np.diff(rising, prepend=-1) > 0
-        self.keys, cells = rising[is_first], np.empty_like(order)
+        self.keys = rising[is_first]
+        cells = np.empty_like(order)
         cells[order] = np.cumsum(is_first) - 1
-        self._held, self._index = np.zeros((len(columns), len(self.keys) + 1)), None
+        self._held = np.zeros((len(columns), len(self.keys) + 1))
+        self._index = None
         self._held[:2] = [[np.inf], [-np.inf]]
         self._add_at(cells, list(columns))
 

@@ -15,11 +15,11 @@ from rto_tf.base.types import CHUNK, Bools, Floats
 from rto_tf.buckets.bends import bends_of
 from rto_tf.data.sample import Sample, members_of
 from rto_tf.rules.ramp import Ramp
-from rto_tf.solvers.problem import Solution, SolverFor
+from rto_tf.solvers.problem import MakeSolver, Solution
 
 
 class Buckets(Protocol):
-    """Buckets whose rows can be had again: `RowBuckets` from memory, `Reread` from a file."""
+    """Buckets whose rows can be had again: `RowBuckets` and `RereadBuckets`."""
 
     @property
     def opened(self) -> int:
@@ -32,34 +32,41 @@ class Buckets(Protocol):
         """Opens the buckets at each group's bends, and says whether any was closed."""
 
 
-class Refining:
+class BucketSolver:
     """A solver that works on buckets, and gives the rule for their rows."""
 
-    def __init__(self, buckets: Buckets, solver: SolverFor) -> None:
-        self._buckets, self._solver = buckets, solver
+    def __init__(self, buckets: Buckets, solver: MakeSolver) -> None:
+        self._buckets = buckets
+        self._solver = solver
         # The points behind the latest solution.
         self.points = self._first_points = buckets.sample()
-        self._coarse, self._opened_at_first = solver(self.points), buckets.opened
+        self._coarse = solver(self.points)
+        self._opened_at_first = buckets.opened
 
-    def solve(self, epsilon: float, found: Any = None) -> Solution:
+    def solve(self, epsilon: float, search_end: Any = None) -> Solution:
         """Returns the solution for the rows. Any search runs once, on the first buckets."""
-        solution, attempt = self._coarse.solve(epsilon, found), 0
+        solution = self._coarse.solve(epsilon, search_end)
+        attempt = 0
         # Buckets that an earlier ε opened were still closed for that solution.
         is_stale = self._opened_at_first != self._buckets.opened
         self.points = self._first_points
         while self._buckets.open_at(bends_of(solution.rule), attempt) or is_stale:
-            self.points, is_stale, attempt = self._buckets.sample(), False, attempt + 1
-            solution = self._solver(self.points).solve(epsilon, solution.found)
+            self.points = self._buckets.sample()
+            is_stale = False
+            attempt = attempt + 1
+            solution = self._solver(self.points).solve(epsilon, solution.search_end)
         return solution
 
 
 # For a search on the labels, a closed bucket is at most this share of a ramp wide, and holds at
 # most this share of its rows. So at an end of the ramp it moves a rate by under 0.0004.
-_WIDEST, _HEAVIEST = 1 / 8, 0.02
+_WIDEST = 1 / 8
+_HEAVIEST = 0.02
 # If a rule still has an end in a closed bucket after this many attempts, all of them open.
 _MOST_ATTEMPTS = 8
 # This many rows in all, and in each group, give every distribution to within 0.0005.
-_ENOUGH_ROWS, _ENOUGH_PER_GROUP = 20_000, 2000
+_ENOUGH_ROWS = 20_000
+_ENOUGH_PER_GROUP = 2000
 
 
 def thinned(sample: Sample) -> Sample:
@@ -69,12 +76,14 @@ def thinned(sample: Sample) -> Sample:
         return sample
     parts = []
     for group, rows in enumerate(members_of(sample.codes, len(sample.groups))):
-        scores, weights = sample.scores[rows], np.ones(len(rows))
+        scores = sample.scores[rows]
+        weights = np.ones(len(rows))
         if sample.weights is None:
             scores.sort()
         else:
             order = np.argsort(scores)
-            scores, weights = scores[order], sample.weights[rows[order]]
+            scores = scores[order]
+            weights = sample.weights[rows[order]]
         firsts = np.arange(0, len(rows), step := max(len(rows) // enough, 1))
         kept = scores.take(firsts + step // 2, mode="clip")
         parts.append((kept, np.full(len(kept), group), np.add.reduceat(weights, firsts)))
@@ -86,7 +95,8 @@ def thinned(sample: Sample) -> Sample:
 
 def buckets_for(sample: Sample, ramp: Ramp, by_label: bool) -> "RowBuckets | None":
     """Returns buckets of a sample, unless the extra passes cost more than the sort they save."""
-    rows, groups = len(sample.scores), len(sample.groups)
+    rows = len(sample.scores)
+    groups = len(sample.groups)
     if not by_label:
         is_worth_it = rows >= max(20_000, 400 * groups)
         return RowBuckets(sample, ramp, False) if is_worth_it else None
@@ -100,15 +110,21 @@ class RowBuckets:
     """A set of buckets for each group or, `by_label`, for each group and label. Some are open."""
 
     def __init__(self, sample: Sample, ramp: Ramp, by_label: bool, fewest: int = 0):
-        self._sample, self._outcome, self._kinds = sample, ramp.outcome, 1 + by_label
-        x, weights, count = ramp.outcome.scale.x(sample.scores), sample.weights, len(sample.groups)
-        sets, count = sample.codes, count * self._kinds
+        self._sample = sample
+        self._outcome = ramp.outcome
+        self._kinds = 2 if by_label else 1
+        x = ramp.outcome.scale.x(sample.scores)
+        weights = sample.weights
+        count = len(sample.groups)
+        sets = sample.codes
+        count = count * self._kinds
         if by_label and sample.labels is not None:
             sets = sets.astype(np.min_scalar_type(count))
             sets += sets + (sample.labels > 0)
         # This balances the number of buckets against the rows in the few that open.
         inner = max(int(2 * math.sqrt(len(x) / count)), fewest)
-        least, most = float(x.min()), float(x.max())
+        least = float(x.min())
+        most = float(x.max())
         self._width = max(most - least, 1e-290) / (inner - 0.5)
         # A bucket ends at the cutoff, so the buckets give the base model's rates exactly.
         self._pivot = min(max(ramp.outcome.cutoff, least), most)
@@ -140,8 +156,8 @@ class RowBuckets:
         self._means = ramp.outcome.scale.score_at(means)
         self._is_open: Bools = np.zeros(size * count, dtype=bool)
         if by_label:
-            own = self._cells // size
-            is_heavy = self._totals > _HEAVIEST * np.bincount(own, self._totals)[own]
+            cell_sets = self._cells // size
+            is_heavy = self._totals > _HEAVIEST * np.bincount(cell_sets, self._totals)[cell_sets]
             self._is_open[self._cells[is_heavy]] = True
 
     @property
@@ -151,7 +167,8 @@ class RowBuckets:
 
     def sample(self) -> Sample:
         """Returns a point for each closed bucket, and for each row in an open one."""
-        closed, sample = ~self._is_open[self._cells], self._sample
+        closed = ~self._is_open[self._cells]
+        sample = self._sample
         rows = np.zeros(0, dtype=np.int64)
         if not closed.all():
             starts = range(0, len(self._row_cells), CHUNK)

@@ -6,13 +6,12 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from rto_tf.base.messages import InputError
-from rto_tf.base.types import Floats, Group, Ints
+from rto_tf.base.types import Floats, Ints
 from rto_tf.buckets.cells import Cells, cell_keys, groups_of
-from rto_tf.data.groups import check_group_count, group_order
+from rto_tf.buckets.groups_seen import GroupsSeen, effective_rows
 from rto_tf.data.outcomes import Outcome
 from rto_tf.data.sample import MODULUS, Bucketing, Sample, checksum_of
 from rto_tf.data.scales import LARGEST_LOGIT
-from rto_tf.data.values import common_dtypes
 
 # The most cells in all, or for each group if that is more.
 CELLS = 2**18
@@ -41,47 +40,32 @@ class Summary:
     def __init__(self, outcome: Outcome, pieces: Pieces | None = None, lean: bool = False) -> None:
         if outcome.scale.needs_all_rows:
             outcome.require_two_outcomes("A histogram")
-        self._outcome, self._pieces, self._is_lean = outcome, pieces, lean
+        self._outcome = outcome
+        self._pieces = pieces
+        self._is_lean = lean
         self._cells = Cells(_SUMS)
-        self._numbers: dict[Group, int] = {}
         # For each group, its rows and its Σ weight·(score - label)².
-        self._group_sums = np.zeros((2, 0))
-        self._weightless: set[Group] = set()
-        self._merged: frozenset[tuple[str, str]] = frozenset()
-        self._missing, self._checksum = np.zeros(2), 0
-        self._features: tuple[str, ...] = ()
-        self._dtypes: tuple[str, ...] = ()
+        self._groups = GroupsSeen(2)
+        self._checksum = 0
         self._labelled: bool | None = None
 
     def add(self, batch: Sample) -> None:
         """Adds checked rows, whose group features are those of the earlier ones."""
         if batch.groups:
-            self._note_layout(batch.features, batch.dtypes, batch.labels is not None)
+            self._note_labels(batch.labels is not None)
+        self._groups.add(batch, np.stack([batch.rows, squared_errors(batch, self._outcome)]))
+        if batch.groups:
             self._checksum = (self._checksum + (checksum_of(batch) or 0)) % MODULUS
-            numbers = self._number(batch.groups)
-            self._group_sums[0, numbers] += batch.rows
-            if batch.labels is not None and not self._outcome.decides:
-                errors = (batch.scores - batch.labels) ** 2
-                errors = batch.group_means(
-                    errors if batch.labelled is None else errors * batch.labelled
-                )
-                self._group_sums[1, numbers] += errors * batch.totals
             self._cells.add(*self._entries(batch), self._limit)
-        self._merged |= batch.merged
-        self._weightless.update(batch.weightless)
-        self._missing += (batch.missing_rows, batch.missing_weight)
 
     def merge(self, other: "Summary") -> None:
         """Adds the rows that another summary of the same outcome has seen."""
         if other._labelled is not None:
-            self._note_layout(other._features, other._dtypes, other._labelled)
+            self._note_labels(other._labelled)
+        numbers = self._groups.merge(other._groups)
+        if len(numbers):
             self._checksum = (self._checksum + other._checksum) % MODULUS
-            numbers = self._number(other._numbers)
-            self._group_sums[:, numbers] += other._group_sums
             self._cells.merge(other._cells, numbers, self._limit)
-        self._merged |= other._merged
-        self._weightless |= other._weightless
-        self._missing += other._missing
 
     def as_sample(self) -> Sample:
         """Returns each bucket as one point."""
@@ -94,7 +78,8 @@ class Summary:
         Each array has one score per group, in the order of `as_sample`. `reach` is how many
         bins to take on each side of it.
         """
-        cells, numbers = self._cells, np.array([self._numbers[g] for g in self._groups()])
+        cells = self._cells
+        numbers = self._groups.in_order()
         bins = cells.bins(cells.keys)
         used = bins[np.diff(bins, prepend=-1) > 0]
         asked = np.concatenate([cells.bins(cell_keys(numbers, each)) for each in scores])
@@ -104,15 +89,16 @@ class Summary:
 
     def opened(self, bins: Ints, batches: Iterable[Sample]) -> Sample:
         """Returns `as_sample` with these bins in full detail, given the same rows again."""
-        fine, most = Cells(_SUMS), 4 * max(self._limit, CELLS)
+        fine = Cells(_SUMS)
+        most = 4 * max(self._limit, CELLS)
         # Few rows are inside, and a table of remainders rules out nearly all the others.
         remainders = np.zeros(_REMAINDERS, dtype=bool)
         remainders[bins % _REMAINDERS] = True
         for batch in batches:
             if batch.groups:
-                found = self._cells.bins(cell_keys(*self._places(batch)))
-                maybe = np.flatnonzero(remainders.take(found % _REMAINDERS))
-                inside = maybe[np.isin(found[maybe], bins)]
+                row_bins = self._cells.bins(cell_keys(*self._places(batch)))
+                maybe = np.flatnonzero(remainders.take(row_bins % _REMAINDERS))
+                inside = maybe[np.isin(row_bins[maybe], bins)]
                 fine.add(*self._entries(_some_of(batch, inside)), most)
         fine.flush(most)
         closed = ~np.isin(self._cells.bins(self._cells.keys), bins)
@@ -121,48 +107,36 @@ class Summary:
 
     @property
     def _limit(self) -> int:
-        groups = len(self._numbers)
+        groups = len(self._groups)
         most = min(max(_LEAN_PER_GROUP * groups, CELLS // 4), CELLS) if self._is_lean else CELLS
         return max(most, _CELLS_PER_GROUP * groups)
 
-    def _groups(self) -> tuple[Group, ...]:
-        return tuple(sorted(self._numbers, key=group_order))
-
-    def _number(self, groups: Iterable[Group]) -> Ints:
-        """Returns the number of each group, and makes room for those that are new."""
-        numbers = [self._numbers.setdefault(group, len(self._numbers)) for group in groups]
-        check_group_count(len(self._numbers))
-        added = len(self._numbers) - self._group_sums.shape[1]
-        self._group_sums = np.pad(self._group_sums, [(0, 0), (0, added)])
-        return np.array(numbers, dtype=np.int64)
-
-    def _note_layout(
-        self, features: tuple[str, ...], dtypes: tuple[str, ...], labelled: bool
-    ) -> None:
+    def _note_labels(self, labelled: bool) -> None:
         if self._labelled not in (None, labelled):
             raise InputError(
                 "Some batches came with {@labels} and some without. Pass labels for all rows or "
                 "for none."
             )
         self._labelled = labelled
-        self._features = features
-        self._dtypes = common_dtypes(self._dtypes or dtypes, dtypes)
 
     def _places(self, batch: Sample) -> tuple[Ints, Floats]:
         """Returns the number of each row's group, and its score."""
-        numbers = np.array([self._numbers[group] for group in batch.groups]).take(batch.codes)
+        numbers = self._groups.numbers_of(batch.groups).take(batch.codes)
         if self._outcome.scale.logistic:
             return numbers, np.clip(batch.scores, -LARGEST_LOGIT, LARGEST_LOGIT)
         return numbers, batch.scores
 
     def _entries(self, batch: Sample) -> tuple[Ints, Floats, list[Floats | float]]:
         """Returns each row's key, its score, and what it adds to each sum."""
-        outcome, weights, (numbers, scores) = self._outcome, batch.weights, self._places(batch)
+        outcome = self._outcome
+        weights = batch.weights
+        numbers, scores = self._places(batch)
         tags = 0 if self._pieces is None else self._pieces(batch) << 2
         if outcome.decides:
             # For tiers, one bit is enough to tell each from the next.
             tags = tags + (outcome.base(scores).astype(np.int64) & 1)
-            tags = tags if batch.labels is None else tags + (2 * batch.labels).astype(np.int64)
+            if batch.labels is not None:
+                tags = tags + (2 * batch.labels).astype(np.int64)
         labels = 0.0 if batch.labels is None else batch.labels
         unlabelled = 0.0 if batch.labelled is None else 1 - batch.labelled
         each = 1.0 if weights is None else weights / (1 if batch.counts is None else batch.counts)
@@ -173,13 +147,11 @@ class Summary:
     def _sample(self, keys: Ints, columns: Floats) -> Sample:
         least, most, weights, x, labels, squares, unlabelled = columns
         labelled = weights - unlabelled
-        groups = self._groups()
-        numbers = np.array([self._numbers[group] for group in groups], dtype=np.int64)
-        codes = np.argsort(numbers)[groups_of(keys)]
-        totals = np.bincount(codes, weights, len(groups)).astype(np.float64)
-        rows, errors = self._group_sums[:, numbers]
+        order = self._groups.in_order()
+        codes = np.argsort(order)[groups_of(keys)]
+        totals = np.bincount(codes, weights, len(order)).astype(np.float64)
+        rows, errors = self._groups.sums[:, order]
         with np.errstate(divide="ignore", invalid="ignore"):
-            effective = totals**2 / np.bincount(codes, squares, len(groups))
             base_error = float(errors.sum() / labelled.sum()) if self._labelled else np.nan
         return Sample(
             # A rule is straight in x, so a bucket stands at the mean of x.
@@ -188,16 +160,10 @@ class Summary:
             weights=weights,
             labels=labels / np.where(labelled > 0, labelled, 1) if self._labelled else None,
             labelled=labelled / weights if unlabelled.any() else None,
-            groups=groups,
             rows=rows,
             totals=totals,
-            effective_rows=np.where(np.isfinite(effective), effective, np.nan),
-            features=self._features,
-            dtypes=self._dtypes,
-            merged=self._merged,
-            missing_rows=float(self._missing[0]),
-            missing_weight=float(self._missing[1]),
-            weightless=tuple(sorted(self._weightless - set(groups), key=group_order)),
+            effective_rows=effective_rows(totals, np.bincount(codes, squares, len(order))),
+            **self._groups.sample_fields(),
             bucketing=Bucketing(
                 least=least,
                 most=most,
@@ -208,8 +174,8 @@ class Summary:
         )
 
 
-class Reread:
-    """Buckets for `Refining`, of rows that need not fit in memory.
+class RereadBuckets:
+    """Buckets for `BucketSolver`, of rows that need not fit in memory.
 
     `summary` holds them, and `read` yields them again.
     """
@@ -217,7 +183,8 @@ class Reread:
     def __init__(self, summary: Summary, read: Callable[[], Iterable[Sample]]) -> None:
         self._summary = summary
         self._read = read
-        self._sample, self._opened = self._summary.as_sample(), np.zeros(0, dtype=np.int64)
+        self._sample = self._summary.as_sample()
+        self._opened = np.zeros(0, dtype=np.int64)
 
     @property
     def opened(self) -> int:
@@ -236,6 +203,19 @@ class Reread:
         self._opened = np.union1d(self._opened, self._summary.bins_near(ends, 2))
         self._sample = self._summary.opened(self._opened, self._read())
         return True
+
+
+def squared_errors(sample: Sample, outcome: Outcome) -> Floats:
+    """Returns each group's Σ weight·(score - label)², which a regression's buckets would hide.
+
+    It is NaN for other outcomes, and unless the points are rows with labels.
+    """
+    if outcome.decides or sample.labels is None or sample.bucketing is not None:
+        return np.full(len(sample.groups), np.nan)
+    errors = (sample.scores - sample.labels) ** 2
+    if sample.labelled is not None:
+        errors *= sample.labelled
+    return sample.group_means(errors) * sample.totals
 
 
 def _some_of(batch: Sample, rows: Ints) -> Sample:

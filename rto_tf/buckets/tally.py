@@ -9,6 +9,8 @@ import numpy as np
 from rto_tf.base.checks import check_range, check_whole
 from rto_tf.base.messages import InputError, listing
 from rto_tf.base.types import Floats, Group, Ints
+from rto_tf.buckets.groups_seen import effective_rows
+from rto_tf.buckets.summary import squared_errors
 from rto_tf.data.groups import MAX_GROUPS, check_group_count, group_of, group_order, parts_of
 from rto_tf.data.outcomes import Outcome, reading_outcome
 from rto_tf.data.regrouping import NO_REGROUPING, Bands, Regrouping
@@ -118,7 +120,9 @@ class Tally:
 
 def tally_of(sample: Sample, layout: Layout, regrouping: Regrouping) -> Tally:
     """Returns the sums over a sample."""
-    scores, labels, weights = sample.scores, sample.labels, sample.weights
+    scores = sample.scores
+    labels = sample.labels
+    weights = sample.weights
     if layout.outcome.scale.logistic:
         scores = np.clip(scores, -LARGEST_LOGIT, LARGEST_LOGIT)
     cells = sample.codes * layout.slots + layout.bucket_of(scores)
@@ -126,9 +130,7 @@ def tally_of(sample: Sample, layout: Layout, regrouping: Regrouping) -> Tally:
     if weights is not None:
         columns = [column * weights for column in columns]
     cells, cell_sums = _sum_by(cells, columns, len(sample.groups) * layout.slots)
-    errors = np.full(len(sample.groups), np.nan)
-    if not layout.outcome.decides and labels is not None and sample.bucketing is None:
-        errors = sample.group_means((scores - labels) ** 2) * sample.totals
+    errors = squared_errors(sample, layout.outcome)
     squares = sample.totals**2 / sample.effective_rows
     return Tally(
         layout,
@@ -165,7 +167,7 @@ def add(*tallies: Tally) -> Tally:
 
 
 @dataclasses.dataclass(frozen=True)
-class Accumulator:
+class RunningTally:
     """A tally, and later ones that wait to be added to it.
 
     Adding costs as much as the tally is large. So small ones wait until together they are as
@@ -177,19 +179,20 @@ class Accumulator:
     cells: int = 0
     groups: int = 0
 
-    def plus(self, new: Tally) -> "Accumulator":
-        """Returns the accumulator with one more tally, or refuses it as `add` would."""
+    def plus(self, new: Tally) -> "RunningTally":
+        """Returns the running tally with one more tally, or refuses it as `add` would."""
         first = self.first
-        cells, groups = self.cells + len(new.cells), self.groups + len(new.groups)
+        cells = self.cells + len(new.cells)
+        groups = self.groups + len(new.groups)
         is_alike = (new.features, new.labelled) == (first.features, first.labelled)
         has_room = cells < len(first.cells) and len(first.groups) + groups <= MAX_GROUPS
         if is_alike and has_room and len(self.waiting) < _MOST_WAITING:
-            return Accumulator(first, (*self.waiting, new), cells, groups)
-        return Accumulator(add(first, *self.waiting, new))
+            return RunningTally(first, (*self.waiting, new), cells, groups)
+        return RunningTally(add(first, *self.waiting, new))
 
-    def flushed(self) -> "Accumulator":
-        """Returns the accumulator with nothing waiting."""
-        return Accumulator(add(self.first, *self.waiting)) if self.waiting else self
+    def flushed(self) -> "RunningTally":
+        """Returns the running tally with nothing waiting."""
+        return RunningTally(add(self.first, *self.waiting)) if self.waiting else self
 
 
 def with_features(tally: Tally, features: tuple[str, ...]) -> Tally:
@@ -247,7 +250,8 @@ def _number(value: str | None, bands: Bands) -> float:
 
 def _renamed(tally: Tally, groups: Sequence[Group | None]) -> Tally:
     """Gives each group a new name. The rows of one that has none count as missing."""
-    kept, slots = np.array([group is not None for group in groups]), tally.layout.slots
+    kept = np.array([group is not None for group in groups])
+    slots = tally.layout.slots
     owners = tally.cells // slots
     cells = (np.cumsum(kept) - 1)[owners] * slots + tally.cells % slots
     named = dataclasses.replace(
@@ -269,8 +273,6 @@ def bucket_points(tally: Tally) -> Sample:
     least, most = tally.layout.edges(tally.cells % tally.layout.slots)
     rows, squares, errors, checksums = tally.group_sums
     totals = np.bincount(codes, weights, len(tally.groups)).astype(np.float64)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        effective = np.where(squares > 0, totals**2 / squares, np.nan)
     return Sample(
         scores=scores / weights,
         codes=codes,
@@ -279,7 +281,7 @@ def bucket_points(tally: Tally) -> Sample:
         groups=tally.groups,
         rows=rows,
         totals=totals,
-        effective_rows=effective,
+        effective_rows=effective_rows(totals, squares),
         features=tally.features,
         dtypes=tally.dtypes,
         missing_rows=tally.missing_rows,
@@ -299,7 +301,8 @@ def _add_groups(*tallies: Tally) -> Tally:
     check_group_count(len(groups))
     position = {group: k for k, group in enumerate(groups)}
     slots = tallies[0].layout.slots
-    group_sums, all_cells = np.zeros((4, len(groups))), []
+    group_sums = np.zeros((4, len(groups)))
+    all_cells = []
     for tally in tallies:
         moved = np.array([position[group] for group in tally.groups])
         np.add.at(group_sums.T, moved, tally.group_sums.T)

@@ -1,19 +1,13 @@
 """Gathers the rows of a fit, which may come in any number of batches."""
 
-import contextlib
 from collections.abc import Callable, Iterable
 
-from rto_tf.base.messages import silenced
-from rto_tf.buckets.accumulator import SampleAccumulator
-from rto_tf.buckets.row_buckets import Refining
-from rto_tf.buckets.summary import Reread, Summary
+from rto_tf.buckets.summary import Summary
 from rto_tf.data.people import People
 from rto_tf.data.rows import Rows
 from rto_tf.data.sample import Sample
-from rto_tf.policy.fitter import fitter_for
+from rto_tf.policy.fitter import points_for_a_fit, refined
 from rto_tf.policy.options import Options
-from rto_tf.policy.validation import validate_fit
-from rto_tf.solvers.problem import OutOfReachError
 
 # Yields the same batches each time that it is called.
 ReadAgain = Callable[[], Iterable[Rows]]
@@ -29,8 +23,7 @@ class FitAccumulator:
     def __init__(self, options: Options, read_again: ReadAgain | None = None) -> None:
         self._options = options
         self._read_again = read_again
-        is_lean = read_again is not None and options.outcome.decides
-        self._points = SampleAccumulator(options.outcome, lean=is_lean)
+        self._points = points_for_a_fit(options, read_again is not None)
         self._people = People()
 
     def add(self, rows: Rows) -> Sample:
@@ -48,17 +41,10 @@ class FitAccumulator:
 
     def result(self) -> Sample:
         """Returns the points to fit on."""
-        if self._read_again and isinstance(self._points.store, Summary):
-            sample = self._refined(self._points.store, self._read_again)
+        store = self._points.store
+        read_again = self._read_again
+        if read_again and isinstance(store, Summary):
+            sample = refined(store, lambda: map(Rows.sample, read_again()), self._options)
         else:
             sample = self._points.result()
         return sample.with_people(self._people) if self._people.groups else sample
-
-    def _refined(self, summary: Summary, read_again: ReadAgain) -> Sample:
-        options = self._options
-        buckets = Reread(summary, lambda: (rows.sample() for rows in read_again()))
-        # Its warnings, and its refusal of ε, come again with the fit itself.
-        with silenced(), contextlib.suppress(OutOfReachError):
-            validate_fit(buckets.sample(), options)
-            Refining(buckets, lambda points: fitter_for(points, options)).solve(options.epsilon)
-        return buckets.sample()

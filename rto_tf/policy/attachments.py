@@ -78,16 +78,17 @@ class Attachment:
 
 def attachments_in(folder: files.PathLike) -> list[tuple[Attachment, Policy]]:
     """Returns the policies of an exported SavedModel, in order of prefix."""
-    found = []
+    attached = []
     for prefix in prefixes_in(folder):
-        path, fields = files.join(folder, attachment_in_saved_model(prefix)), {}
+        path = files.join(folder, attachment_in_saved_model(prefix))
+        fields = {}
         if files.exists(path):
             with parsing(path, "record of a policy's score", "Export the model again."):
                 header = read_header(files.read_bytes(path, 2**20), _FORMAT, 1)
                 fields = _checked({name: header[name] for name in _FIELDS_1})
         policy = Policy.load(folder, prefix)
-        found.append((Attachment(policy.options, prefix, **fields), policy))
-    return found
+        attached.append((Attachment(policy.options, prefix, **fields), policy))
+    return attached
 
 
 def _checked(fields: dict[str, Any]) -> dict[str, Any]:

@@ -11,13 +11,10 @@ from rto_tf.data.sample import FEW_ROWS, RateName, Sample
 from rto_tf.rules.curve import Curve
 from rto_tf.rules.ramp import Ramp
 from rto_tf.rules.rule import Rule
-from rto_tf.solvers.classes import ClassSolver
 from rto_tf.solvers.odds import FALSE, TRUE, OddsSolver
-from rto_tf.solvers.operating_point import LeavingAlone
-from rto_tf.solvers.problem import ByStratum, Goal, Leaving, Solves
+from rto_tf.solvers.problem import ExactSolver, Goal
 from rto_tf.solvers.quantiles import QuantileSolver
 from rto_tf.solvers.rate import ErrorRateSolver, RateSolver
-from rto_tf.solvers.steps import Rounding
 from rto_tf.stats.comparison import Compared
 
 _LABELS: dict[RateName, int] = {TRUE: 1, FALSE: 0}
@@ -33,14 +30,14 @@ class Criterion:
         name, title: The value of the option `criterion`, and what a report calls it.
         compares: What is compared. The criterion's gap is the largest of their gaps.
         stratum_solver: Returns the exact solver for the groups of one stratum.
-        decides: Whether it is for scores that lead to decisions, for others, or (None) for both.
+        for_decisions: Whether it is for decisions, for a regression's values, or (None) both.
     """
 
     name: str
     title: str
     compares: tuple[Compared, ...]
-    stratum_solver: Callable[[Sample, Goal], Solves]
-    decides: bool | None = True
+    stratum_solver: Callable[[Sample, Goal], ExactSolver]
+    for_decisions: bool | None = True
 
     @property
     def rates(self) -> list[RateName]:
@@ -55,26 +52,16 @@ class Criterion:
     @property
     def one_rate(self) -> RateName | None:
         """The rate, if it brings just one rate into a band."""
-        (first, *others) = self.compares
+        first, *others = self.compares
         return None if others or first == "distribution" else first
 
-    def solver(self, sample: Sample, goal: Goal) -> Solves:
-        """Returns the exact solver for a validated sample."""
-        solver = self.stratum_solver
-        if isinstance(blank := self.blank_rule(goal.ramp), Ramp):
-            goal = dataclasses.replace(goal, ramp=blank)
-        if goal.ramp.outcome.scale.has_columns:
-            solver = ClassSolver
-        elif goal.ramp.outcome.decides and goal.rho in ("optimal", "preserve"):
-            solver = functools.partial(LeavingAlone, rates=self.rates, solver=solver)
-        if not goal.ramp.gamma:
-            goal = dataclasses.replace(goal, leaving=np.full(len(sample.groups), Leaving.BY_STEP))
-            solver = functools.partial(Rounding, rate=self.rates[0], solver=solver)
-        return ByStratum(sample, goal, solver) if goal.within else solver(sample, goal)
+    def solver_ramp(self, ramp: Ramp) -> Ramp:
+        """Returns the ramp that its solver fills in, given the one that the options describe."""
+        return ramp
 
     def blank_rule(self, ramp: Ramp) -> Rule:
         """Returns its kind of rule, for no groups. `ramp` is the one that the options describe."""
-        return ramp
+        return self.solver_ramp(ramp)
 
     def require_labels(self, sample: Sample) -> None:
         """Refuses rows on which the criterion cannot even be measured."""
@@ -100,7 +87,7 @@ class Criterion:
 class _EqualizedOdds(Criterion):
     """Each group gets a ramp of its own width."""
 
-    def blank_rule(self, ramp: Ramp) -> Rule:
+    def solver_ramp(self, ramp: Ramp) -> Ramp:
         return ramp.at(np.zeros(0), np.zeros(0))
 
     def validate(self, sample: Sample, goal: Goal) -> None:
@@ -140,10 +127,8 @@ class _DistributionParity(Criterion):
 
 
 def _error_rate_parity(rate: RateName) -> Criterion:
-    title, solver = (
-        f"Equal {rate.replace('_', ' ')}s",
-        functools.partial(ErrorRateSolver, rate=rate),
-    )
+    title = f"Equal {rate.replace('_', ' ')}s"
+    solver = functools.partial(ErrorRateSolver, rate=rate)
     return Criterion(f"{rate}_parity", title, (rate,), solver)
 
 
@@ -162,7 +147,8 @@ CRITERIA = {
 
 
 def _warn_of_few_labels(sample: Sample, rate: RateName, label: int) -> None:
-    words, sizes = rate.replace("_", " "), sample.sizes(rate)
+    words = rate.replace("_", " ")
+    sizes = sample.sizes(rate)
     if absent := np.flatnonzero(~sample.has_rate(rate)).tolist():
         warn(
             "No row of {groups!l} has the label {label}, so there is no {words} to bring within "

@@ -44,7 +44,7 @@ class Explanation:
 
     def to_frame(self) -> Any:
         """Returns a pandas DataFrame with a row for each row."""
-        return frame_of([{}] * len(self.score)).assign(**self._columns())
+        return frame_of([{} for _ in self.score]).assign(**self._columns())
 
     def __str__(self) -> str:
         columns = self._columns()

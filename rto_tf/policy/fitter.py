@@ -2,31 +2,42 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, cast
 
 import numpy as np
 
-from rto_tf.base.messages import Message, RTOWarning, warn
+from rto_tf.base.messages import Message, RTOWarning, silenced, warn
 from rto_tf.base.types import Floats, Ints
+from rto_tf.buckets.accumulator import SampleAccumulator
 from rto_tf.buckets.bends import bucket_errors
-from rto_tf.buckets.row_buckets import Refining, buckets_for, thinned
+from rto_tf.buckets.row_buckets import BucketSolver, buckets_for, thinned
+from rto_tf.buckets.summary import RereadBuckets, Summary
 from rto_tf.data.sample import Sample, members_of
+from rto_tf.policy.criteria import Criterion
 from rto_tf.policy.fitted_on import FittedOn
 from rto_tf.policy.options import Options
 from rto_tf.policy.policy import Policy, predictions
-from rto_tf.policy.validation import check_epsilon
+from rto_tf.policy.validation import check_epsilon, validate_fit
 from rto_tf.rules.ramp import Ramp
 from rto_tf.rules.rule import Rule
 from rto_tf.rules.shares import base_shares, shares_under
 from rto_tf.rules.tiers import TierRamps
 from rto_tf.solvers.assurance import Assurance
 from rto_tf.solvers.classes import ClassSolver
-from rto_tf.solvers.operating_point import LeavingAlone
-from rto_tf.solvers.problem import Goal, Leaving, OutOfReachError, Solution, Solves
+from rto_tf.solvers.problem import (
+    ExactSolver,
+    Goal,
+    LeaveAloneBy,
+    OutOfReachError,
+    Solution,
+    StrataSolver,
+)
 from rto_tf.solvers.search import bracket_root
-from rto_tf.solvers.steps import narrow_ramp, with_unknown_step
+from rto_tf.solvers.steps import StepSolver, narrow_ramp, with_unknown_step
+from rto_tf.solvers.untouched import SkipIfMet
 from rto_tf.stats.gaps import compare, gap_of
 
 _MOST_LEFT_TO_CHANCE = 0.2
@@ -36,25 +47,51 @@ class CoarseBucketsWarning(RTOWarning):
     """Buckets that are too wide to hold the gap to ε."""
 
 
+def solver_for(criterion: Criterion, sample: Sample, goal: Goal) -> ExactSolver:
+    """Returns the criterion's solver for a validated sample, inside those that the goal adds."""
+    solver = criterion.stratum_solver
+    goal = dataclasses.replace(goal, ramp=criterion.solver_ramp(goal.ramp))
+    if goal.ramp.outcome.unordered:
+        solver = ClassSolver
+    elif goal.ramp.outcome.decides and goal.rho in ("optimal", "preserve"):
+        solver = functools.partial(SkipIfMet, rates=criterion.rates, solver=solver)
+    if not goal.ramp.gamma:
+        goal = dataclasses.replace(
+            goal, leave_alone_by=np.full(len(sample.groups), LeaveAloneBy.STEP)
+        )
+        solver = functools.partial(StepSolver, rate=criterion.rates[0], solver=solver)
+    return StrataSolver(sample, goal, solver) if goal.within else solver(sample, goal)
+
+
 class Fitter:
     """The exact solver for a validated sample, at any ε. For many rows it uses fewer points."""
 
     def __init__(self, sample: Sample, options: Options, shared_by: int = 1) -> None:
         options = options.with_count(sample.scores.shape[-1])
-        self._sample, self._options, self._buckets = sample, options, None
+        self._sample = sample
+        self._options = options
+        self._buckets = None
         # Two classes have one gap between them.
         self._shared_by = options.outcome.count if options.outcome.count > 2 else shared_by
         # The points behind the latest solution. On them its rates are those on the rows.
-        self.points = sample if options.fairness.rates else thinned(sample)
-        if options.fairness.rates and not options.outcome.scale.needs_all_rows:
+        self.points = sample
+        needs_all_rows = options.outcome.scale.needs_all_rows or options.blank_rule.reads.is_vector
+        if not options.fairness.rates:
+            self.points = thinned(sample)
+        elif not needs_all_rows:
             ramp = narrow_ramp(options.goal.ramp)
             self._buckets = buckets_for(sample, ramp, options.fits_on_labels)
         self._solver = self._solver_for(options.goal)
 
-    def solve(self, epsilon: float, found: Any = None, leaving: Ints | None = None) -> Solution:
-        """Returns the solution. Its groups are in the sample's order. `leaving` is a `Goal`'s."""
-        options, goal = self._options, dataclasses.replace(self._options.goal, leaving=leaving)
-        solution = self._run(self._solver if leaving is None else self._solver_for(goal), epsilon)
+    def solve(
+        self, epsilon: float, search_end: Any = None, leave_alone_by: Ints | None = None
+    ) -> Solution:
+        """Returns the solution, with the sample's groups. `leave_alone_by` is a `Goal`'s."""
+        options = self._options
+        goal = dataclasses.replace(self._options.goal, leave_alone_by=leave_alone_by)
+        solution = self._run(
+            self._solver if leave_alone_by is None else self._solver_for(goal), epsilon
+        )
         if options.assurance:
             promise = Assurance(
                 self._sample, goal, options.fairness.rates, options.assurance, self._shared_by
@@ -78,12 +115,11 @@ class Fitter:
     def refusal(self, error: OutOfReachError, epsilon: float) -> OutOfReachError:
         """Returns the error for an ε that is out of reach, with the least one that is not."""
         least = self._least_above(epsilon)
+        remedy = Message("")
+        if least is not None:
+            remedy = Message(" The smallest limit that works here is {@epsilon=}{least:g}.")
         return OutOfReachError(
-            "{@epsilon=}{epsilon:g} is out of reach. {error}{remedy}",
-            least=least,
-            remedy=""
-            if least is None
-            else Message(" The smallest limit that works here is {@epsilon=}{e:g}.", e=least),
+            "{@epsilon=}{epsilon:g} is out of reach. {error}{remedy}", least=least, remedy=remedy
         )
 
     def _least_above(self, epsilon: float) -> float | None:
@@ -94,9 +130,10 @@ class Fitter:
         step = 0.001
         # With plain cutoffs a larger ε can fail where a smaller one did not, so all are tried.
         if options.gamma != 0:
-            found = bracket_root(lambda e: 0.5 - self._reaches(e), epsilon, most, 1e-6 * most)[1]
-            step = step if options.gap_is_a_share else 10.0 ** (math.floor(math.log10(found)) - 2)
-            epsilon = max(epsilon, found - step)
+            _, least = bracket_root(lambda e: 0.5 - self._reaches(e), epsilon, most, 1e-6 * most)
+            if not options.gap_is_a_share:
+                step = 10.0 ** (math.floor(math.log10(least)) - 2)
+            epsilon = max(epsilon, least - step)
         tried = range(math.floor(epsilon / step + 1e-9) + 1, math.ceil(most / step))
         return next(filter(self._reaches, (float(f"{k * step:.4g}") for k in tried)), most)
 
@@ -107,15 +144,15 @@ class Fitter:
             return False
         return True
 
-    def _solver_for(self, goal: Goal) -> Solves:
-        fairness = self._options.fairness
+    def _solver_for(self, goal: Goal) -> ExactSolver:
+        criterion = self._options.fairness
         if self._buckets is None:
-            return fairness.solver(self.points, goal)
-        return Refining(self._buckets, lambda points: fairness.solver(points, goal))
+            return solver_for(criterion, self.points, goal)
+        return BucketSolver(self._buckets, lambda points: solver_for(criterion, points, goal))
 
-    def _run(self, solver: Solves, epsilon: float) -> Solution:
+    def _run(self, solver: ExactSolver, epsilon: float) -> Solution:
         solution = solver.solve(epsilon)
-        if isinstance(solver, Refining):
+        if isinstance(solver, BucketSolver):
             self.points = solver.points
         return solution
 
@@ -128,27 +165,33 @@ class _TierFitter(Fitter):
     """
 
     def __init__(self, sample: Sample, options: Options) -> None:
-        self._sample, self._options, self.points = sample, options, sample
+        self._sample = sample
+        self._options = options
+        self.points = sample
         self._cuts = [Fitter(sample, cut, len(options.cuts)) for cut in options.cuts]
 
-    def solve(self, epsilon: float, found: Any = None, leaving: Ints | None = None) -> Solution:
+    def solve(
+        self, epsilon: float, search_end: Any = None, leave_alone_by: Ints | None = None
+    ) -> Solution:
         strata = self._sample.strata(self._options.goal.within)
-        ways = np.full((len(self._cuts), strata.max() + 1), Leaving.EITHER)
+        ways = np.full((len(self._cuts), strata.max() + 1), LeaveAloneBy.EITHER)
         ramps = [self._ramp(cut, epsilon) for cut in range(len(self._cuts))]
         while (rule := TierRamps(self._options.outcome, tuple(ramps)).sorted()).crossings().any():
             groups, lower = np.nonzero(rule.crossings())
             is_step = rule.widths[groups, lower] == 0
-            ramp, step, where = lower + is_step, lower + ~is_step, strata[groups]
-            is_new = ways[ramp, where] == Leaving.EITHER
-            ways[ramp[is_new], where[is_new]] = Leaving.BY_STEP
-            ways[step[~is_new], where[~is_new]] = Leaving.BY_RAMP
+            ramp = lower + is_step
+            step = lower + ~is_step
+            where = strata[groups]
+            is_new = ways[ramp, where] == LeaveAloneBy.EITHER
+            ways[ramp[is_new], where[is_new]] = LeaveAloneBy.STEP
+            ways[step[~is_new], where[~is_new]] = LeaveAloneBy.RAMP
             for cut in np.unique(np.where(is_new, ramp, step)).tolist():
                 ramps[cut] = self._ramp(cut, epsilon, ways[cut, strata])
         return Solution(rule)
 
-    def _ramp(self, cut: int, epsilon: float, leaving: Ints | None = None) -> Ramp:
+    def _ramp(self, cut: int, epsilon: float, leave_alone_by: Ints | None = None) -> Ramp:
         try:
-            return cast(Ramp, self._cuts[cut].solve(epsilon, leaving=leaving).rule)
+            return cast(Ramp, self._cuts[cut].solve(epsilon, leave_alone_by=leave_alone_by).rule)
         except OutOfReachError as error:
             raise OutOfReachError(
                 "{error} That is at the cutoff {cutoff:g}.",
@@ -189,7 +232,9 @@ def policy_for(sample: Sample, options: Options) -> Policy:
 def policies_for(sample: Sample, options: Options, epsilons: Iterable[float]) -> list[Policy]:
     """Returns the policy for each distinct ε, by rising ε, but for those that are out of reach."""
     variants = {dataclasses.replace(options, epsilon=epsilon) for epsilon in epsilons}
-    fitter, policies, refusals = fitter_for(sample, options), [], []
+    fitter = fitter_for(sample, options)
+    policies = []
+    refusals = []
     for variant in sorted(variants, key=lambda variant: variant.epsilon):
         check_epsilon(variant)
         try:
@@ -201,16 +246,34 @@ def policies_for(sample: Sample, options: Options, epsilons: Iterable[float]) ->
     return policies
 
 
+def points_for_a_fit(options: Options, can_read_again: bool) -> SampleAccumulator:
+    """Returns what gathers the batches of a fit. `refined` brings back the detail that it skips."""
+    # A regression needs its detail everywhere, and not only at the ends of a ramp.
+    return SampleAccumulator(options.outcome, lean=can_read_again and options.outcome.decides)
+
+
+def refined(summary: Summary, read: Callable[[], Iterable[Sample]], options: Options) -> Sample:
+    """Returns a summary's buckets, with those that matter to a fit opened by reading again."""
+    buckets = RereadBuckets(summary, read)
+    # Its warnings, and its refusal of ε, come again with the fit itself.
+    with silenced(), contextlib.suppress(OutOfReachError):
+        validate_fit(buckets.sample(), options)
+        BucketSolver(buckets, lambda points: fitter_for(points, options)).solve(options.epsilon)
+    return buckets.sample()
+
+
 def left_alone(sample: Sample, options: Options) -> Rule | None:
     """Returns the rule for a model that is within its limits already, and else None. For SGD."""
-    solver = options.fairness.solver(sample, options.with_count(sample.scores.shape[-1]).goal)
-    leaves = isinstance(solver, LeavingAlone | ClassSolver)
-    found = cast(LeavingAlone, solver).untouched(options.epsilon) if leaves else None
-    return None if found is None else found.rule
+    goal = options.with_count(sample.scores.shape[-1]).goal
+    solver = solver_for(options.fairness, sample, goal)
+    if not isinstance(solver, SkipIfMet | ClassSolver):
+        return None
+    solution = solver.untouched(options.epsilon)
+    return None if solution is None else solution.rule
 
 
 def policy_from(rule: Rule, sample: Sample, options: Options) -> Policy:
-    """Returns the policy of a rule that SGD found on these rows, whose groups it numbers alike."""
+    """Returns the policy of a rule that SGD fitted. It numbers the groups as the sample does."""
     policy = _policy(_completed(rule, sample, options), sample, sample, options)
     _warn_of_chance(policy, sample)
     return policy
@@ -218,9 +281,10 @@ def policy_from(rule: Rule, sample: Sample, options: Options) -> Policy:
 
 def _completed(rule: Rule, points: Sample, options: Options) -> Rule:
     """Gives a rule its way for unknown groups."""
-    if options.outcome.decides and options.rho not in ("optimal", "preserve"):
+    unknown = options.blank_rule.unknown_parameters()
+    if unknown is not None and options.rho not in ("optimal", "preserve"):
         return with_unknown_step(rule, points, options.goal)
-    return rule.with_unknown(options.blank_rule.unknown_parameters())
+    return rule.with_unknown(unknown)
 
 
 def _policy(rule: Rule, sample: Sample, points: Sample, options: Options) -> Policy:
@@ -230,7 +294,8 @@ def _policy(rule: Rule, sample: Sample, points: Sample, options: Options) -> Pol
         rates: list[Any] = [points.shares @ shares for shares in both]
     else:
         both = points.base(options.outcome), rule.predict_sample(points)
-        gaps, rates = [_gap(h, points, options) for h in both], [*map(points.mean, both)]
+        gaps = [_gap(h, points, options) for h in both]
+        rates = [*map(points.mean, both)]
     if not options.fairness.rates:
         # These points are only some of the rows, whose own mean an outlier can move.
         rates = [rate - rates[0] + sample.mean(sample.scores) for rate in rates]
@@ -252,7 +317,8 @@ def _gap(h: Floats, sample: Sample, options: Options) -> float:
 
 
 def _gap_of_shares(shares: Floats, sample: Sample, options: Options) -> float:
-    rates, strata = options.outcome.compared(shares), sample.strata(options.goal.within)
+    rates = options.outcome.compared(shares)
+    strata = sample.strata(options.goal.within)
     members = members_of(strata, strata.max() + 1)
     return max(float(np.ptp(rates[groups], axis=0).max()) for groups in members)
 
@@ -264,7 +330,7 @@ def _warn_of_chance(policy: Policy, points: Sample) -> None:
         share = shares_under(policy.rule, points)[1]
     else:
         h = policy.rule.predict_sample(points)
-        share = points.mean(np.where(abs(h - 0.5) < 0.5 - 1e-9, 1.0, 0.0))
+        share = points.mean(policy.options.outcome.is_drawn(h).astype(np.float64))
     # In a handful of rows, a share says nothing.
     if share > _MOST_LEFT_TO_CHANCE and not share * points.rows.sum() < 5:
         warn(
@@ -295,9 +361,12 @@ def warn_if_coarse(sample: Sample, policy: Policy, remedy: Message) -> None:
 
 
 def _warned_of_buckets(sample: Sample, policy: Policy, remedy: Message) -> bool:
-    rule, epsilon, goal = policy.rule_for(sample.groups), policy.epsilon, policy.options.goal
+    rule = policy.rule_for(sample.groups)
+    epsilon = policy.epsilon
+    goal = policy.options.goal
     h = predictions(policy, sample)
-    names, errors = policy.options.fairness.compares, bucket_errors(rule, sample)
+    names = policy.options.fairness.compares
+    errors = bucket_errors(rule, sample)
     compared = compare(sample, rule.outcome, h, names, goal.within, errors)
     rates = max(compared, key=lambda rates: rates.gap_at_most)
     # Nothing holds a gap to exactly 0, so that asks for less.

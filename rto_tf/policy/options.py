@@ -223,7 +223,7 @@ class Options:
 
     @functools.cached_property
     def outcome(self) -> Outcome:
-        """What the scores mean."""
+        """The kind of answer that the scores lead to, and their units."""
         return outcome_for(
             self.score_type,
             self.cutoff,
@@ -244,9 +244,18 @@ class Options:
         if not self.outcome.unordered:
             return self
         score_columns((None, count), self.outcome)
-        return (
-            self if self.outcome.names else dataclasses.replace(self, outcome_names=numbered(count))
-        )
+        if self.outcome.names:
+            return self
+        return dataclasses.replace(self, outcome_names=numbered(count))
+
+    def require_decisions(self) -> None:
+        """Refuses a regression, for work that draws decisions."""
+        if not self.outcome.decides:
+            raise InputError(
+                "A policy with {@score_type:{kind}} makes no decisions. Call `predict` for the "
+                "adjusted values.",
+                kind=self.score_type,
+            )
 
     def keeping(self, groups: Iterable[Group]) -> "Options":
         """Returns the options under which none of these groups counts as missing."""
@@ -350,17 +359,17 @@ _CLASHES: tuple[tuple[Callable[[Options], object], str], ...] = (
         "no order. Leave them out, and set {@epsilon}.",
     ),
     (
-        lambda o: o.fairness.decides and not o.outcome.decides,
+        lambda o: o.fairness.for_decisions and not o.outcome.decides,
         "{@criterion:{name}} compares decisions, and {@score_type:{kind}} makes none. Pass "
         "{@criterion:statistical_parity} for equal means, or {@criterion:distribution_parity}.",
     ),
     (
-        lambda o: o.fairness.decides is False and o.outcome.decides,
+        lambda o: o.fairness.for_decisions is False and o.outcome.decides,
         "{@criterion:{name}} adjusts the scores themselves, so it needs {@score_type:regression}, "
         "not {@score_type:{kind}}. For probabilities, pass that with an {@output_range} of 0 to 1.",
     ),
     (
-        lambda o: o.rho == "preserve" and o.fairness.decides is False,
+        lambda o: o.rho == "preserve" and o.fairness.for_decisions is False,
         "{@rho:preserve} keeps the overall rate, and {@criterion:{name}} has none. Leave {@rho} "
         "out.",
     ),
@@ -396,7 +405,9 @@ _CLASHES: tuple[tuple[Callable[[Options], object], str], ...] = (
     ),
     (
         lambda o: (
-            o.level_up and o.output_range and o.output_range[o.favourable == "high"] is not None
+            o.level_up
+            and o.output_range
+            and o.output_range[1 if o.favourable == "high" else 0] is not None
         ),
         "{@level_up} lets no value get worse, but the favourable end of {@output_range} would cut "
         "some back. Leave that end open.",
@@ -406,7 +417,8 @@ _CLASHES: tuple[tuple[Callable[[Options], object], str], ...] = (
 
 def options_stored(options: Options) -> dict[str, Any]:
     """Returns the options that differ from their defaults, as values that JSON can hold."""
-    default, plain = Options(), json.loads(json.dumps(option_values(options), default=dict))
+    default = Options()
+    plain = json.loads(json.dumps(option_values(options), default=dict))
     return {name: plain[name] for name in plain if getattr(options, name) != getattr(default, name)}
 
 

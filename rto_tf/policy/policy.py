@@ -153,7 +153,8 @@ class Policy:
     @functools.cached_property
     def input_dtypes(self) -> tuple[str, ...]:
         """For each group feature, a type of model input that holds all of its values."""
-        regrouping, names = self.options.regrouping, self.group_features or ("",)
+        regrouping = self.options.regrouping
+        names = self.group_features or ("",)
         columns = zip(*map(parts_of, self.groups), strict=True)
         return tuple(map(regrouping.input_dtype, names, self.feature_dtypes, columns))
 
@@ -199,12 +200,7 @@ class Policy:
         A row with a key, such as a customer id, gets the same draw every time, here and in an
         exported model. Without one, its draw is fresh.
         """
-        if not self.options.outcome.decides:
-            raise InputError(
-                "A policy with {@score_type:{kind}} makes no decisions. Call `predict` for the "
-                "adjusted values.",
-                kind=self.score_type,
-            )
+        self.options.require_decisions()
         h = predictions(self, read_inputs(self, scores, keys, groups=groups))
         return decisions(h, keys, self.decision_seed, self.options.outcome)
 
@@ -259,7 +255,7 @@ class Policy:
     def describe(self, most: int | None = MOST) -> str:
         """Returns the options, and the rule of the first `most` groups (None: of all)."""
         rule = wording.describe(self.options, self.group_features, self.groups, self.rule, most)
-        overall = "rate" if self.options.outcome.decides else "mean"
+        overall = self.options.outcome.rate_word
         record = f"{self.fitted_on.in_words(overall)} " if self.fitted_on else ""
         text = f"{rule}\n{record}Its id is {self.id}."
         notes = ", ".join(f"{name!r}: {note!r}" for name, note in (self.metadata or {}).items())

@@ -14,7 +14,8 @@ from rto_tf.base.types import Group
 from rto_tf.data.groups import group_of, parts_of
 from rto_tf.policy.options import DECLARATIONS, OPTION_NAMES, Options, options_among
 
-FORMAT, VERSION = "rto-tf policy", 3
+FORMAT = "rto-tf policy"
+VERSION = 3
 MAX_BYTES = 256 * 2**20
 
 # The keywords of `Policy`. Each of a rule's parameters maps groups to their values.
@@ -95,11 +96,11 @@ def upgraded(keywords: Keywords, version: int) -> Keywords:
 
 def released_unknown_rule(options: Options) -> dict[str, Any] | None:
     """Returns what an unknown group gets in versions 1 and 2, which do not store it: a ramp."""
-    if options.outcome.several:
+    if options.blank_rule.unknown_parameters() is None:
         return None
     ramp = options.goal.ramp
     threshold = ramp.harmless if options.level_up else 0.0
-    return {"threshold": threshold, "width": ramp.gamma} if ramp.outcome.decides else None
+    return {"threshold": threshold, "width": ramp.gamma}
 
 
 def identity(keywords: Keywords, options: Options) -> str:
@@ -122,7 +123,9 @@ def identity(keywords: Keywords, options: Options) -> str:
 
 def _content(keywords: Keywords, version: int) -> dict[str, Any]:
     names, entries = _VERSIONS[version]
-    columns = {name[:-1]: values for name, values in keywords.items() if name not in _FIELDS}
+    columns = {
+        name.removesuffix("s"): values for name, values in keywords.items() if name not in _FIELDS
+    }
     return {
         "format": FORMAT,
         "format_version": version,

@@ -11,7 +11,8 @@ DEFAULT_PREFIX = "rto"
 # What the component calls the file in its `policy` folder.
 POLICY_FILE = "policy.json"
 
-_EXTRA, _ENDING = "assets.extra", "_policy.json"
+_EXTRA = "assets.extra"
+_ENDING = "_policy.json"
 
 
 class OutputNames(NamedTuple):

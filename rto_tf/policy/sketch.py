@@ -16,8 +16,9 @@ from rto_tf.base import files
 from rto_tf.base.checks import check_number
 from rto_tf.base.messages import InputError
 from rto_tf.base.types import ArrayLike, Floats, Group
+from rto_tf.buckets.groups_seen import effective_rows
 from rto_tf.buckets.tally import (
-    Accumulator,
+    RunningTally,
     Tally,
     add,
     bucket_points,
@@ -42,7 +43,8 @@ from rto_tf.data.scales import ScoreType
 from rto_tf.data.values import FEATURE_DTYPES
 from rto_tf.policy.options import Options
 
-FORMAT, VERSION = "rto-tf sketch", 3
+FORMAT = "rto-tf sketch"
+VERSION = 3
 MAX_BYTES = 4 * 2**30
 _DIGEST = hashlib.sha256().digest_size
 
@@ -91,7 +93,7 @@ class Sketch:
     ) -> None:
         layout = layout_for(score_type, score_range, buckets)
         regrouping = Regrouping(regroup, missing_values)
-        self._sums = Accumulator(Tally(layout, regrouping=regrouping))
+        self._sums = RunningTally(Tally(layout, regrouping=regrouping))
 
     @property
     def _tally(self) -> Tally:
@@ -125,11 +127,12 @@ class Sketch:
 
     def implied_options(self) -> dict[str, Any]:
         """Returns the options of a fit that follow from the sketch."""
-        ranged = (
-            {"score_range": self.score_range} if self._tally.layout.outcome.scale.ranged else {}
-        )
-        shared = ("score_type", "regroup", "missing_values")
-        return {**{name: getattr(self, name) for name in shared}, **ranged}
+        options = {
+            name: getattr(self, name) for name in ("score_type", "regroup", "missing_values")
+        }
+        if self._tally.layout.outcome.scale.ranged:
+            options["score_range"] = self.score_range
+        return options
 
     def update(
         self,
@@ -139,7 +142,8 @@ class Sketch:
         sample_weight: ArrayLike | None = None,
     ) -> None:
         """Adds rows, given as for `rto_tf.fit`. If they are refused, the sketch is as it was."""
-        layout, regrouping = self._sums.first.layout, self._sums.first.regrouping
+        layout = self._sums.first.layout
+        regrouping = self._sums.first.regrouping
         encoded = read_groups(groups, self._sums.first.features, regrouping.bands_alone())
         features = regrouping.features_among(encoded.features)
         encoded = dataclasses.replace(encoded, features=features)
@@ -203,6 +207,7 @@ class Sketch:
         groups = tuple(sorted(histograms, key=group_order))
         parts = [histograms[group] for group in groups]
         totals = np.array([part.weights.sum() for part in parts])
+        squares = np.array([part.weight_squares for part in parts])
         scores = np.concatenate([part.mean_scores for part in parts])
         sample = Sample(
             scores=scores,
@@ -212,7 +217,7 @@ class Sketch:
             groups=groups,
             rows=np.array([part.rows for part in parts], dtype=np.float64),
             totals=totals,
-            effective_rows=totals**2 / np.array([part.weight_squares for part in parts]),
+            effective_rows=effective_rows(totals, squares),
             features=features,
             dtypes=dtypes,
             missing_rows=missing_rows,
@@ -243,7 +248,7 @@ class Sketch:
     @staticmethod
     def _holding(sums: Tally) -> "Sketch":
         sketch = Sketch.__new__(Sketch)
-        sketch._sums = Accumulator(sums)
+        sketch._sums = RunningTally(sums)
         return sketch
 
     def __reduce__(self) -> tuple[object, tuple[bytes]]:
@@ -313,7 +318,8 @@ def _upgraded(header: dict[str, Any], arrays: bytes) -> tuple[dict[str, Any], by
     if header["format_version"] < 2:
         header = {**header, "regroup": None}
     if header["format_version"] < 3:
-        header, count = {**header, "missing_values": MISSING_VALUES}, len(header["groups"])
+        header = {**header, "missing_values": MISSING_VALUES}
+        count = len(header["groups"])
         checksums = np.full(count, np.nan, "<f8").tobytes()
         arrays = arrays[: 24 * count] + checksums + arrays[24 * count :]
     return header, arrays
@@ -321,10 +327,12 @@ def _upgraded(header: dict[str, Any], arrays: bytes) -> tuple[dict[str, Any], by
 
 def _parse(header: dict[str, Any], arrays: bytes) -> Tally:
     groups = tuple(group_of(parts) for parts in header["groups"])
-    first, second = 4 * len(groups), 4 * len(groups) + header["cells"]
+    first = 4 * len(groups)
+    second = 4 * len(groups) + header["cells"]
     if len(arrays) != 8 * (second + 3 * header["cells"]):
         raise InputError("its arrays do not have the length that it declares")
-    floats, missing_rows = np.frombuffer(arrays, "<f8"), header["missing_rows"]
+    floats = np.frombuffer(arrays, "<f8")
+    missing_rows = header["missing_rows"]
     return Tally(
         layout_for(header["score_type"], header["score_range"], header["buckets"]),
         read_feature_names(header["group_features"]),
@@ -345,21 +353,22 @@ def _check(tally: Tally) -> None:
     arity = len(tally.features) or 1
     for group in tally.groups:
         check_group("groups", group, arity)
-    owners = np.unique(tally.cells // tally.layout.slots)
-    faults = {
-        "its groups are out of order": list(tally.groups)
-        != sorted({*tally.groups}, key=group_order),
-        "its feature types are wrong": bool(tally.groups)
-        and (len(tally.dtypes) != arity or not set(tally.dtypes) <= set(FEATURE_DTYPES)),
-        "its regrouping names another feature": bool(tally.groups)
-        and not set(tally.regrouping) <= set(tally.features),
-        "its buckets are out of order": bool((tally.cells[1:] <= tally.cells[:-1]).any()),
-        "its buckets do not match its groups": owners.tolist() != list(range(len(tally.groups))),
-        "a sum is not finite": not np.isfinite(tally.cell_sums).all(),
-        "a weight or a count is out of range": bool((tally.cell_sums[0] <= 0).any())
-        or bool((tally.group_sums < 0).any() or np.isinf(tally.group_sums[[0, 3]]).any())
-        or min(tally.missing_weight, tally.missing_rows) < 0,
-    }
-    for fault, found in faults.items():
-        if found:
-            raise InputError("{fault}", fault=fault)
+    if list(tally.groups) != sorted({*tally.groups}, key=group_order):
+        raise InputError("its groups are out of order")
+    if tally.groups and (len(tally.dtypes) != arity or {*tally.dtypes} - {*FEATURE_DTYPES}):
+        raise InputError("its feature types are wrong")
+    if tally.groups and {*tally.regrouping} - {*tally.features}:
+        raise InputError("its regrouping names another feature")
+    if (tally.cells[1:] <= tally.cells[:-1]).any():
+        raise InputError("its buckets are out of order")
+    if np.unique(tally.cells // tally.layout.slots).tolist() != list(range(len(tally.groups))):
+        raise InputError("its buckets do not match its groups")
+    if not np.isfinite(tally.cell_sums).all():
+        raise InputError("a sum is not finite")
+    if (
+        (tally.cell_sums[0] <= 0).any()
+        or (tally.group_sums < 0).any()
+        or np.isinf(tally.group_sums[[0, 3]]).any()
+        or min(tally.missing_weight, tally.missing_rows) < 0
+    ):
+        raise InputError("a weight or a count is out of range")

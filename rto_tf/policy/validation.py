@@ -165,9 +165,9 @@ def warn_of_unused_merges(sample: Sample, options: Options) -> None:
             place = sample.features.index(feature)
             warn(
                 "{@regroup} renames {unused!l} of {feature!r}, which no row has. Its groups are "
-                "{found!l}. Check the spelling.",
+                "{values!l}. Check the spelling.",
                 unused=unused,
-                found=sorted({parts_of(group)[place] for group in sample.groups}),
+                values=sorted({parts_of(group)[place] for group in sample.groups}),
             )
 
 
@@ -200,7 +200,8 @@ def warn_of_misread_rows(sample: Sample, outcome: Outcome, refuse: bool = False)
 def _reversed_labels(sample: Sample, labels: Floats, base: Floats) -> Message | None:
     if sample.labelled is not None and not sample.labelled.any():
         return None
-    positives, yeses = sample.labelled_mean(labels), sample.labelled_mean(base)
+    positives = sample.labelled_mean(labels)
+    yeses = sample.labelled_mean(base)
     if not 0 < positives < 1:
         return None
     covariance = sample.labelled_mean(base * labels) - positives * yeses
@@ -221,7 +222,8 @@ def _reversed_labels(sample: Sample, labels: Floats, base: Floats) -> Message | 
 
 def warn_of_the_cutoff(sample: Sample, options: Options) -> None:
     """Warns of a ramp that is wider than the scores allow, and of ties at the cutoff."""
-    outcome, ramp = options.outcome, options.goal.ramp
+    outcome = options.outcome
+    ramp = options.goal.ramp
     widest = 4 * min(outcome.break_even, 1 - outcome.break_even)
     if options.cutoff is not None and ramp.gamma > widest + 4e-12:
         warn(
@@ -241,28 +243,27 @@ def warn_of_ties(
     outcome = options.outcome
     cutoff = outcome.cutoff_score
     rounding = sample.bucketing.rounding if sample.bucketing else 0.0
-    least, most = cutoff - rounding, cutoff + rounding
-    if not (
-        share := _share_over(
-            0.2 if is_median else 0.01, sample, lambda s: (least <= s) & (s <= most)
-        )
-    ):
+    least = cutoff - rounding
+    most = cutoff + rounding
+    limit = 0.2 if is_median else 0.01
+    share = _share_over(limit, sample, lambda scores: (least <= scores) & (scores <= most))
+    if not share:
         return
     lower = sample.scores[sample.scores < least]
     remedy = Message("If they count as a yes, add a little to every score.")
     if is_median:
         remedy = Message("The median hides how those rows differ, so try other cutoffs too.")
     elif isinstance(options.cutoff, int | float):
-        below = (
-            float(outcome.scale.x(lower.max(keepdims=True))[0])
-            if len(lower)
-            else outcome.scale.domain[0]
-        )
+        below = outcome.scale.domain[0]
+        if len(lower):
+            below = float(outcome.scale.x(lower.max(keepdims=True))[0])
+        if outcome.scale.logistic:
+            below = max(below, 0)
         remedy = Message(
             "For {cutoff:g} or more, pass {@cutoff=}{lower:.6g}; for more than {cutoff:g}, pass "
             "one a little above it.",
             cutoff=options.cutoff,
-            lower=(max(below, 0 if outcome.scale.logistic else below) + options.cutoff) / 2,
+            lower=(below + options.cutoff) / 2,
         )
     warn(
         "{share:.1%} of the rows have a score exactly at the cutoff. The base model is taken to "
@@ -280,8 +281,8 @@ def _share_over(limit: float, sample: Sample, holds: Callable[[Floats], Bools]) 
         spread = np.random.default_rng(0).integers(len(sample.scores), size=8000)
         if holds(sample.scores[spread]).mean() < limit / 2:
             return 0.0
-    found = holds(sample.scores)
-    weight = np.count_nonzero(found) if sample.weights is None else sample.weights[found].sum()
+    passes = holds(sample.scores)
+    weight = np.count_nonzero(passes) if sample.weights is None else sample.weights[passes].sum()
     share = float(weight / sample.totals.sum())
     # In a handful of rows, a share says nothing.
     return share if share > limit and not share * sample.rows.sum() < 5 else 0.0

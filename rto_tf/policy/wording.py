@@ -310,7 +310,7 @@ def _settings(options: Options) -> list[str]:
         settings.append("level_up=True")
     if options.within:
         settings.append(f"within={group_label(tuple(options.within))}")
-    if options.fairness.decides is not False:
+    if options.fairness.for_decisions is not False:
         settings.append(f"rho={options.rho}")
     numbers = {"gamma": options.gamma, "cutoff": options.cutoff}
     for name, value in numbers.items():

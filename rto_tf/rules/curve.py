@@ -34,8 +34,8 @@ class Curve(Rule):
         for (at, values), rows in zip(
             self.knots, members_of(membership, len(self.knots)), strict=True
         ):
-            own = scores[rows]
-            h[rows] = own + np.interp(own, at, values - at)
+            part = scores[rows]
+            h[rows] = part + np.interp(part, at, values - at)
         return h.clip(self.outcome.low, self.outcome.high, out=h)
 
     def take(self, groups: Ints) -> "Curve":

@@ -19,26 +19,24 @@ _PLAIN = {str, bytes, int, type(None)}
 
 
 def before_the_draw(h: Floats) -> tuple[Ints, Ints]:
-    """Returns the outcome of each row that is certain, and the rows that still need a draw."""
+    """Returns the decision of each row that is certain, and the rows that still need a draw."""
     if h.ndim == 2:
         return h.argmax(axis=1), np.flatnonzero(h.max(axis=1) < 1)
     return h.astype(np.int64), np.flatnonzero((h > 0) & (h < 1))
 
 
-def decisions(h: Floats, keys: ArrayLike | None, seed: int, outcome: Outcome | None = None) -> Ints:
-    """Returns `u < h` as 0 or 1. Given the scale of tiers or classes, it returns the outcome."""
-    assert h.ndim == 1 or outcome is not None
+def decisions(h: Floats, keys: ArrayLike | None, seed: int, outcome: Outcome) -> Ints:
+    """Returns `u < h` as 0 or 1; for tiers and classes, the index of the one that u selects."""
     decided, ramp = before_the_draw(h)
     if keys is not None:
         column = as_column("keys", keys)
         check_length("keys", len(column), len(h))
         # Off the ramp no draw can change the decision, so most keys need a check but no hash.
-        kind = "O" if isinstance(column, list) else column.dtype.kind
-        if not (set(map(type, column)) <= _PLAIN if kind == "O" else kind in "iuSU"):
+        if not _is_plain(column):
             _encode(column)
         keys = [column[row] for row in ramp.tolist()] if isinstance(column, list) else column[ramp]
     u = draws(len(ramp), keys, seed)
-    decided[ramp] = u < h[ramp] if outcome is None else outcome.pick(h[ramp], u)
+    decided[ramp] = outcome.pick(h[ramp], u)
     return decided
 
 
@@ -59,6 +57,13 @@ def draws(rows: int, keys: ArrayLike | None, seed: int, fresh: bool = True) -> F
         hashes = np.fromiter(map(siphash, repeat(hash_key), encoded), np.uint64, len(encoded))
         np.copyto(u[start : start + CHUNK], hashes % np.uint64(STEPS) / STEPS, where=keyed)
     return u
+
+
+def _is_plain(keys: list[Any] | np.ndarray) -> bool:
+    """Says whether every key is of a type that needs no check."""
+    if isinstance(keys, list) or keys.dtype.kind == "O":
+        return set(map(type, keys)) <= _PLAIN
+    return keys.dtype.kind in "iuSU"
 
 
 def _encode(keys: list[Any] | np.ndarray) -> list[bytes]:

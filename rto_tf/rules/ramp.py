@@ -23,7 +23,7 @@ STEEPEST = 1e150
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Ramp(Rule):
-    """h rises along a straight line of width γ from `scale.low` to `scale.high`.
+    """h rises along a straight line of width γ from `outcome.low` to `outcome.high`.
 
     For a classifier that is from a certain no to a certain yes. For regression γ is 1, so the
     rule subtracts t from the score and keeps the result within the output range. A ramp of width
@@ -61,11 +61,9 @@ class Ramp(Rule):
     def centred(self) -> float:
         """The threshold that centres the ramp on the cutoff. It is 0 but for margins."""
         outcome = self.outcome
-        return (
-            self.offset - (self.gamma / 2 - outcome.scale.gain * outcome.cutoff)
-            if outcome.decides
-            else 0.0
-        )
+        if not outcome.decides:
+            return 0.0
+        return self.offset - (self.gamma / 2 - outcome.scale.gain * outcome.cutoff)
 
     @property
     def harmless(self) -> float:
@@ -100,25 +98,27 @@ class Ramp(Rule):
 
     def lines(self) -> tuple[Floats, Floats]:
         """Returns the x at which each group's h is 0, and its slope: h = (x - start) · slope."""
-        outcome, widths = self.outcome, self.all_widths
+        outcome = self.outcome
+        widths = self.all_widths
         starts = (self.thresholds - self.offset) / outcome.scale.gain
         steps = outcome.cutoff + self.thresholds / outcome.scale.gain
         slopes = np.divide(
             outcome.scale.gain, widths, out=np.full(len(widths), STEEPEST), where=widths > 0
         )
-        return np.where(
-            widths > 0, starts, steps if self.gamma else outcome.scale.score_at(steps)
-        ), slopes
+        if not self.gamma:
+            steps = outcome.scale.score_at(steps)
+        return np.where(widths > 0, starts, steps), slopes
 
     def predict(self, scores: Floats, membership: Ints) -> Floats:
-        outcome, h, (starts, slopes) = self.outcome, np.empty(len(scores)), self.lines()
+        outcome = self.outcome
+        h = np.empty(len(scores))
+        starts, slopes = self.lines()
         for start in range(0, len(scores), CHUNK):
             rows = slice(start, start + CHUNK)
             # The codes are in range; in its default mode `take` would write through a buffer.
             part = starts.take(membership[rows], mode="clip", out=h[rows])
-            np.subtract(
-                outcome.scale.x(scores[rows]) if self.logistic else scores[rows], part, out=part
-            )
+            x = outcome.scale.x(scores[rows]) if self.logistic else scores[rows]
+            np.subtract(x, part, out=part)
             with np.errstate(over="ignore"):
                 part *= slopes[0] if self.widths is None else slopes.take(membership[rows])
             part.clip(outcome.low, outcome.high, out=part)
@@ -140,7 +140,8 @@ class Ramp(Rule):
 
     def with_parameters(self, given: Parameters) -> "Ramp":
         needed = ["thresholds"] if self.widths is None else ["thresholds", "widths"]
-        check_names(given, needed, ["widths"] * (self.outcome.decides and self.gamma > 0))
+        may_have_widths = self.outcome.decides and self.gamma > 0
+        check_names(given, needed, ["widths"] if may_have_widths else [])
         thresholds = read_parameter("thresholds", given["thresholds"])
         if "widths" not in given:
             return self.at(thresholds)
@@ -182,7 +183,9 @@ class Ramp(Rule):
         # Only a bucket that holds an end of the ramp is inexact. h is convex around the lower end
         # and concave around the upper one, so its mean lies between h at the mean and the chord.
         assert sample.bucketing is not None
-        least, most, codes = sample.bucketing.least, sample.bucketing.most, sample.codes
+        least = sample.bucketing.least
+        most = sample.bucketing.most
+        codes = sample.codes
         bends = sum(
             ((least < end[codes]) & (end[codes] < most)).astype(int) for end in self.bends()
         )
@@ -200,24 +203,22 @@ class Ramp(Rule):
         return float(self.lines()[1].max(initial=0))
 
     def bends(self) -> tuple[Floats, Floats]:
-        outcome, starts = self.outcome, self.lines()[0]
+        """Returns the scores at which each group's ramp starts and ends. Either may be infinite."""
+        outcome = self.outcome
+        starts = self.lines()[0]
         start, end = (
             starts + self.all_widths * h / outcome.scale.gain for h in (outcome.low, outcome.high)
         )
-        return (
-            (outcome.scale.score_at(start), outcome.scale.score_at(end))
-            if self.logistic
-            else (start, end)
-        )
+        if self.logistic:
+            return outcome.scale.score_at(start), outcome.scale.score_at(end)
+        return start, end
 
     def in_words(self, group: int) -> str:
         if not self.outcome.decides:
             return self._shift_in_words(float(self.thresholds[group]))
-        ramp, (low, high), (no, yes) = (
-            self._of(group),
-            self.outcome.scale.domain,
-            self.outcome.answers,
-        )
+        ramp = self._of(group)
+        low, high = self.outcome.scale.domain
+        no, yes = self.outcome.answers
         start, end = (float(ends[0]) for ends in ramp.bends())
         if start == end and low <= start < high and math.isfinite(start):
             return f"{yes} above {start:.9g}, otherwise {no}"

@@ -19,7 +19,8 @@ def base_shares(sample: Sample, outcome: Outcome) -> Floats:
 def shares_under(rule: Rule, sample: Sample) -> tuple[Floats, float]:
     """Returns the shares under a rule, and the share of all the weight that it leaves to chance."""
     count = rule.outcome.count
-    sums, drawn = np.zeros(len(sample.groups) * count), 0.0
+    sums = np.zeros(len(sample.groups) * count)
+    drawn = 0.0
     for rows in chunks(len(sample.scores), count, len(sample.groups)):
         codes = sample.codes[rows]
         h = rule.predict(sample.scores[rows], codes)

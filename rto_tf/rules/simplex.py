@@ -138,7 +138,8 @@ def project(values: Floats) -> Floats:
 
 def chances(p: Floats, codes: Ints, thresholds: Floats, gamma: float) -> Floats:
     """Returns each row's chance of each class, for `p` (n, C), `thresholds` (groups, C), γ > 0."""
-    h, width = np.empty(p.shape), gamma / p.shape[1]
+    h = np.empty(p.shape)
+    width = gamma / p.shape[1]
     for rows in chunks(*p.shape):
         h[rows] = project((p[rows] - thresholds[codes[rows]]) / width)
     return h

@@ -20,7 +20,7 @@ from rto_tf.rules.rule import Parameters, Rule, as_lists, check_names, read_list
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class TierRamps(Rule):
-    """A ramp for each of `scale.cutoffs`. An unknown group gets a plain step at each."""
+    """A ramp for each of `outcome.cutoffs`. An unknown group gets a plain step at each."""
 
     outcome: Outcome
     ramps: tuple[Ramp, ...]
@@ -54,7 +54,8 @@ class TierRamps(Rule):
         That sorts the group's rates too. If the groups were within a limit at every cutoff, they
         still are: the j-th highest of several rates moves by no more than any of them does.
         """
-        widths, places = self.widths, self.thresholds + self._cutoffs
+        widths = self.widths
+        places = self.thresholds + self._cutoffs
         runs = np.cumsum(np.diff(widths, prepend=0) != 0, axis=1)
         wanted = np.take_along_axis(places, np.lexsort((places, runs)), axis=1)
         # The margin keeps rounding from lifting scores that tie at a moved step above it.
@@ -74,11 +75,13 @@ class TierRamps(Rule):
         return 1e-14 * (1 + float(abs(self._cutoffs).max()))
 
     def predict(self, scores: Floats, membership: Ints) -> Floats:
-        h, passed = np.empty((len(scores), self.outcome.count)), np.ones(len(scores))
+        h = np.empty((len(scores), self.outcome.count))
+        passed = np.ones(len(scores))
         for tier, ramp in enumerate(self.ramps):
             # The ramps are in order, but for rounding.
             passing = np.minimum(ramp.predict(scores, membership), passed)
-            h[:, tier], passed = passed - passing, passing
+            h[:, tier] = passed - passing
+            passed = passing
         h[:, -1] = passed
         return h
 
@@ -96,16 +99,22 @@ class TierRamps(Rule):
 
     def with_parameters(self, given: Parameters) -> "TierRamps":
         check_names(given, ["thresholds"], ["widths"])
-        rows = {name: read_lists(name, given[name], len(self.ramps)).T.tolist() for name in given}
-        each = enumerate(self.ramps)
-        return self._checked([r.with_parameters({n: rows[n][j] for n in rows}) for j, r in each])
+        by_cutoff = {name: read_lists(name, given[name], len(self.ramps)).T for name in given}
+        ramps = [
+            ramp.with_parameters({name: rows[cut].tolist() for name, rows in by_cutoff.items()})
+            for cut, ramp in enumerate(self.ramps)
+        ]
+        return self._checked(ramps)
 
     def _arrays(self) -> dict[str, Floats]:
         return {"thresholds": self.thresholds.T, "widths": self.widths.T}
 
     def with_arrays(self, arrays: Mapping[str, Floats]) -> "TierRamps":
-        each, names = enumerate(self.ramps), ("thresholds", "widths")
-        return self._checked([r.with_arrays({n: arrays[n][j] for n in names}) for j, r in each])
+        ramps = [
+            ramp.with_arrays({name: arrays[name][cut] for name in ("thresholds", "widths")})
+            for cut, ramp in enumerate(self.ramps)
+        ]
+        return self._checked(ramps)
 
     def _checked(self, ramps: Sequence[Ramp]) -> "TierRamps":
         rule = self._with(ramps)
@@ -134,7 +143,8 @@ class TierRamps(Rule):
 
     def in_words(self, group: int) -> str:
         starts, ends = (each[0].tolist() for each in self.take(np.array([group])).bends())
-        (low, high), parts = self.outcome.scale.domain, []
+        low, high = self.outcome.scale.domain
+        parts = []
         digits = 6 if self.widths[group].all() else 9
         for tier, (above, up_to) in enumerate(
             zip([-math.inf, *ends], [*starts, math.inf], strict=True)

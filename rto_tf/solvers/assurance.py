@@ -36,7 +36,10 @@ class Assurance:
         assurance: float,
         shared_by: int = 1,
     ) -> None:
-        self._sample, self._goal, self._rates, self._assurance = sample, goal, rates, assurance
+        self._sample = sample
+        self._goal = goal
+        self._rates = rates
+        self._assurance = assurance
         strata = sample.strata(goal.within)
         members = members_of(strata, int(strata.max()) + 1)
         each = ((r, groups[sample.has_rate(r)[groups]]) for r in rates for groups in members)
@@ -47,20 +50,21 @@ class Assurance:
 
     def margins(self, rules: Sequence[Rule], points: Sample, epsilon: float) -> dict[str, Floats]:
         """Returns `Goal.margins` that suit each of these trial rules."""
-        outcomes = [rule.predict(points.scores, points.codes) for rule in rules]
+        predictions = [rule.predict_sample(points) for rule in rules]
         if not self._goal.ramp.outcome.scale.has_columns:
-            return self._margins_for(outcomes, points, epsilon)
-        by_class = zip(*(h.T for h in outcomes), strict=True)
-        each = [self._margins_for(own, points, epsilon)["rate"] for own in by_class]
+            return self._margins_for(predictions, points, epsilon)
+        by_class = zip(*(h.T for h in predictions), strict=True)
+        each = [self._margins_for(chances, points, epsilon)["rate"] for chances in by_class]
         return {"rate": np.stack(each, axis=-1)}
 
     def _margins_for(
-        self, outcomes: Sequence[Floats], points: Sample, epsilon: float
+        self, predictions: Sequence[Floats], points: Sample, epsilon: float
     ) -> dict[str, Floats]:
-        found: dict[str, Floats] = {r: np.zeros((2, len(points.groups))) for r in self._rates}
-        rates = {r: np.array([points.rate_of(r, h) for h in outcomes]) for r in self._rates}
-        spreads = {r: self._spreads(r, rates[r], outcomes[-1], points) for r in self._rates}
-        shape, ratio = Band.of(self._goal, epsilon), self._goal.min_ratio
+        by_rate: dict[str, Floats] = {r: np.zeros((2, len(points.groups))) for r in self._rates}
+        rates = {r: np.array([points.rate_of(r, h) for h in predictions]) for r in self._rates}
+        spreads = {r: self._spreads(r, rates[r], predictions[-1], points) for r in self._rates}
+        shape = Band.of(self._goal, epsilon)
+        ratio = self._goal.min_ratio
         for rate, groups in self._compared:
             floor = rates[rate][-1, groups].min()
             room = float(shape.ceiling(floor) - floor)
@@ -69,17 +73,18 @@ class Assurance:
             if not (margins.sum(axis=0) <= room * (1 + 1e-9)).all():
                 raise self._too_few_rows(rate, groups, spreads[rate][groups], room)
             is_low = self._goal.ramp.outcome.favourable == "low"
-            found[rate][:, groups] = margins[::-1] if is_low else margins
-        return found
+            by_rate[rate][:, groups] = margins[::-1] if is_low else margins
+        return by_rate
 
     def check(self, rule: Rule, points: Sample, goal: Goal, epsilon: float) -> None:
         """Refuses a rule that is not inside its margins, as where they reach past a rate of 0."""
         if goal.ramp.outcome.scale.has_columns:
             # Equal shares are inside any margins, so the solver for classes always meets them.
             return
-        h = rule.predict(points.scores, points.codes)
+        h = rule.predict_sample(points)
         for rate, groups in self._compared:
-            rates, shape = points.rate_of(rate, h)[groups], Band.of(goal, epsilon, rate, groups)
+            rates = points.rate_of(rate, h)[groups]
+            shape = Band.of(goal, epsilon, rate, groups)
             lowest, highest = shape.floors_of(rates)
             one_row = 0 if goal.ramp.gamma else 2 / self._sizes[rate][groups].min()
             if highest > lowest + 1e-6 * max(1, abs(rates).max()) + one_row:
@@ -91,7 +96,7 @@ class Assurance:
                 )
 
     def _spreads(self, rate: RateName, rates: Floats, h: Floats, points: Sample) -> Floats:
-        """Returns the variance of one row's outcome in each group."""
+        """Returns the variance of one row's answer in each group."""
         sizes = self._sizes[rate]
         if self._goal.ramp.outcome.decides:
             # Agresti and Coull's adjustment, without which a rate of 0 would seem certain.
@@ -103,7 +108,8 @@ class Assurance:
     def _too_few_rows(
         self, rate: RateName, groups: Ints, spreads: Floats, room: float
     ) -> OutOfReachError:
-        sample, sizes = self._sample, self._sizes[rate][groups]
+        sample = self._sample
+        sizes = self._sizes[rate][groups]
         lack = Message("no number of rows can promise exactly equal rates")
         if np.isnan(spreads / sizes).any():
             lacking = [sample.groups[k] for k in groups[np.isnan(spreads / sizes)]]

@@ -30,7 +30,7 @@ class Placement:
 
     thresholds: Floats
     nu: float = 0.0
-    found: float | None = None
+    search_end: float | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,17 +54,22 @@ class Band:
 
         Given a rate, it has the goal's margins on that rate for these groups.
         """
-        ratio, outcome = goal.min_ratio, goal.ramp.outcome
+        ratio = goal.min_ratio
+        outcome = goal.ramp.outcome
         is_high = outcome.favourable == "high"
         band = cls(1 / ratio, epsilon / ratio) if is_high else cls(ratio, 1 - ratio + epsilon)
         if rate not in goal.margins:
             return band
         lift, drop = goal.margins[rate][:, groups]
-        least, most = band.floor(outcome.low + drop.max()), outcome.high - lift.max()
+        least = band.floor(outcome.low + drop.max())
+        most = outcome.high - lift.max()
         if ratio < 1:
             # Such a band narrows toward the unfavourable end.
             tightest = ((lift + drop).max() - band.width) / (band.slope - 1)
-            least, most = (max(least, tightest), most) if is_high else (least, min(most, tightest))
+            if is_high:
+                least = max(least, tightest)
+            else:
+                most = min(most, tightest)
         return dataclasses.replace(band, lift=lift, drop=drop, limits=(least, max(least, most)))
 
     def edges(self, floor: Any) -> tuple[Any, Any]:
@@ -93,7 +98,8 @@ class Band:
 
 def within(curves: RateCurves, floor: Any, ceiling: Any, nu: float) -> Floats:
     """Returns the thresholds for a given band. A column of bands gives a row for each."""
-    rates, noise = curves.rates(nu), curves.noise
+    rates = curves.rates(nu)
+    noise = curves.noise
     thresholds = np.full(len(rates), nu)
     for edge, outside in ((floor, floor - rates), (ceiling, rates - ceiling)):
         # In a gap between scores these two lie at its ends; elsewhere they all but coincide.
@@ -148,15 +154,18 @@ def at_best_rho(curves: RateCurves, band: Band, nu: float) -> Placement:
     # The sum jumps where a group's root is an interval, and the optimum often sits on a jump.
     # Widening takes in every jump at this ρ, whichever way rounding fell; all thresholds between
     # the two ends give the same rates, and one mix of them makes the sum 0.
-    upper, lower = thresholds(left - noise), thresholds(right + noise)
-    above, below = balance(upper), balance(lower)
+    upper = thresholds(left - noise)
+    lower = thresholds(right + noise)
+    above = balance(upper)
+    below = balance(lower)
     mix = min(max(above / (above - below), 0.0), 1.0) if above > below else 0.0
     return Placement(upper + mix * (lower - upper), nu)
 
 
 def _held(curves: RateCurves, band: Band, floor: Any, nu: Any) -> Floats:
     """Returns the least thresholds that hold every group in the band. Both may be columns."""
-    (floor, ceiling), is_line = band.edges(floor), band.slope == 1 and not band.width
+    floor, ceiling = band.edges(floor)
+    is_line = band.slope == 1 and not band.width
     at_floor = curves.thresholds(floor)
     at_ceiling = at_floor if is_line else curves.thresholds(ceiling)
     # A band that reaches an end of the range does not bind on that side.
@@ -199,23 +208,24 @@ def at_overall_rate(curves: RateCurves, band: Band, budget: float, neutral: floa
 
 
 def at_best_gain(
-    curves: RateCurves, band: Band, goal: Goal, gain: Gain, found: float | None = None
+    curves: RateCurves, band: Band, goal: Goal, gain: Gain, search_end: float | None = None
 ) -> Placement:
-    """Searches for the ν whose thresholds have the greatest `gain`, unless it is `found`.
+    """Searches for the ν whose thresholds have the greatest `gain`, unless that is known.
 
     The gain has many local peaks, none much narrower than the ramp. So scan at a quarter of the
     ramp's width, then close in on the best few.
     """
-    if found is None:
-        span, gamma = curves.last - curves.first, goal.ramp.gamma
+    if search_end is None:
+        span = curves.last - curves.first
+        gamma = goal.ramp.gamma
         grid = np.linspace(curves.first, curves.last, int(np.clip(4 * span / gamma, 64, 400)))
-        found = highest_point(
+        search_end = highest_point(
             lambda nus: gain(_near_best_rho(curves, band, nus[:, None])),
             np.append(grid, goal.neutral),
             near=goal.neutral,
             width=len(curves.totals),
         )
-    return dataclasses.replace(at_best_rho(curves, band, found), found=found)
+    return dataclasses.replace(at_best_rho(curves, band, search_end), search_end=search_end)
 
 
 def _near_best_rho(curves: RateCurves, band: Band, nus: Floats) -> Floats:
@@ -234,29 +244,35 @@ def _near_best_rho(curves: RateCurves, band: Band, nus: Floats) -> Floats:
 
 
 def at_best_band(
-    curves: RateCurves, band: Band, goal: Goal, gain: Gain, found: float | None = None
+    curves: RateCurves, band: Band, goal: Goal, gain: Gain, search_end: float | None = None
 ) -> Placement:
     """Searches for the floor whose thresholds have the greatest `gain`. ν stays where it is."""
-    nu, is_high = goal.neutral, goal.ramp.outcome.favourable == "high"
+    nu = goal.neutral
+    is_high = goal.ramp.outcome.favourable == "high"
     lowest, highest = band.floors_of(curves.rates(nu))
-    least, most = curves.low - np.min(band.lift), max(band.floor(curves.high), curves.low)
-    if goal.level_up:
-        least, most = (highest, max(most, highest)) if is_high else (min(least, lowest), lowest)
+    least = curves.low - np.min(band.lift)
+    most = max(band.floor(curves.high), curves.low)
+    if goal.level_up and is_high:
+        least = highest
+        most = max(most, highest)
+    elif goal.level_up:
+        least = min(least, lowest)
+        most = lowest
     least, most = band.allowed([least, most])
 
     def thresholds(floors: Floats) -> Floats:
         return within(curves, *band.edges(floors[:, None]), nu)
 
-    if found is None:
+    if search_end is None:
         # Rare rates crowd into one corner of an even grid, so add those that even thresholds give.
         typical = curves.overall_rates(SCAN)
         floors = [np.linspace(least, most, SCAN), typical, band.floor(typical), [lowest]]
-        found = highest_point(
+        search_end = highest_point(
             lambda floors: gain(thresholds(floors)),
             np.concatenate(floors).clip(least, most),
             near=float(lowest),
             width=len(curves.shares),
         )
     # A band that moves nobody wins among equals, even if buckets had put it a little elsewhere.
-    choices = thresholds(np.clip([lowest, found], least, most))
-    return Placement(choices[gain(choices).round(11).argmax()], nu, found)
+    choices = thresholds(np.clip([lowest, search_end], least, most))
+    return Placement(choices[gain(choices).round(11).argmax()], nu, search_end)

@@ -30,8 +30,8 @@ from rto_tf.base.types import Bools, Floats, Ints
 from rto_tf.data.sample import Sample, members_of
 from rto_tf.rules.shares import base_shares, shares_under
 from rto_tf.rules.simplex import Simplex, chunks, project
-from rto_tf.solvers.operating_point import unnoticed
 from rto_tf.solvers.problem import Goal, Solution
+from rto_tf.solvers.untouched import unnoticed
 
 TOLERANCE = 1e-8  # in the rates
 MOST_PASSES = 1000  # for each width
@@ -40,7 +40,7 @@ _WIDEST = 0.1
 _LEAST_DAMPING = 1e-7
 
 # For each group, chunks of its scores, with weights that sum to 1 over the group.
-_Rows = list[list[tuple[Floats, Floats]]]
+_RowsByGroup = list[list[tuple[Floats, Floats]]]
 
 
 def solve_classes(
@@ -72,12 +72,14 @@ def solve_classes(
         InputError: If the method does not converge.
     """
     totals = np.bincount(codes, weights, count).astype(np.float64)
-    present, thresholds = totals > 0, np.zeros((count, p.shape[1]))
+    present = totals > 0
+    thresholds = np.zeros((count, p.shape[1]))
     bands = np.maximum(epsilon / 2 - (thresholds if margins is None else margins), 0)
     dual = _Dual(
         _by_group(p, codes, weights, totals), totals[present] / totals.sum(), bands[present]
     )
-    t, widths = thresholds[present], [gamma / p.shape[1]]
+    t = thresholds[present]
+    widths = [gamma / p.shape[1]]
     if dual.error(dual.at(t, widths[0])) <= TOLERANCE:
         return thresholds
 
@@ -102,7 +104,7 @@ def solve_classes(
     return thresholds
 
 
-def _by_group(p: Floats, codes: Ints, weights: Floats | None, totals: Floats) -> _Rows:
+def _by_group(p: Floats, codes: Ints, weights: Floats | None, totals: Floats) -> _RowsByGroup:
     members = members_of(codes, len(totals))
     return [
         [
@@ -117,7 +119,7 @@ def _by_group(p: Floats, codes: Ints, weights: Floats | None, totals: Floats) ->
 
 
 @dataclasses.dataclass(frozen=True)
-class _Point:
+class _DualPoint:
     """Thresholds, and for each group E φ, its rates and its Hessian there."""
 
     t: Floats
@@ -128,13 +130,14 @@ class _Point:
 
 @dataclasses.dataclass(frozen=True)
 class _Dual:
-    rows: _Rows
+    rows: _RowsByGroup
     shares: Floats
     bands: Floats
 
-    def at(self, t: Floats, width: float) -> _Point:
+    def at(self, t: Floats, width: float) -> _DualPoint:
         """Makes one pass over the rows, for a ramp with γ/C = `width`."""
-        values, rates = np.zeros(len(t)), np.zeros(t.shape)
+        values = np.zeros(len(t))
+        rates = np.zeros(t.shape)
         hessians = np.zeros((*t.shape, t.shape[1]))
         for k, group in enumerate(self.rows):
             for p, w in group:
@@ -147,9 +150,9 @@ class _Dual:
                 hessians[k] -= (used.T * (w[shared] / used.sum(axis=1) / width)) @ used
         # A constant added to a group's thresholds changes no rate, so each row sums to 0.
         np.einsum("kcc->kc", hessians)[:] -= hessians.sum(axis=2)
-        return _Point(t, values, rates, hessians)
+        return _DualPoint(t, values, rates, hessians)
 
-    def error(self, point: _Point) -> float:
+    def error(self, point: _DualPoint) -> float:
         """Returns how far the rates are from optimal. No band is missed by more than this.
 
         At the optimum a rate is ρ + b where t > 0, ρ - b where t < 0, and between them where t = 0.
@@ -167,13 +170,15 @@ class _Dual:
             if not self.error(point) > tolerance:
                 break
             t, rho = self.step(point, damping)
-            trial, d = self.at(t, width), t - point.t
+            trial = self.at(t, width)
+            d = t - point.t
             # The damping that would have made the forecast of the rates right along this step.
             surprise = point.rates - _times(point.hessians, d) - trial.rates
             needed = (surprise * d).sum(axis=1) / np.maximum((d * d).sum(axis=1), 1e-300)
             change = self.shares @ (trial.values - point.values) + self.penalty(point.t, t, rho)
             if change <= 1e-14:  # rounding
-                point, least = trial, damping / 3
+                point = trial
+                least = damping / 3
             else:
                 least = damping * np.where(needed > damping, 2, 1.2)
             damping = np.maximum(np.clip(needed, least, 10 * damping), _LEAST_DAMPING)
@@ -184,7 +189,7 @@ class _Dual:
         change = self.bands * (np.abs(new) - np.abs(old)) + rho * (new - old)
         return float(self.shares @ change.sum(axis=1))
 
-    def step(self, point: _Point, damping: Floats) -> tuple[Floats, Floats]:
+    def step(self, point: _DualPoint, damping: Floats) -> tuple[Floats, Floats]:
         """Returns the t, and its ρ, that minimise the damped quadratic with the penalty.
 
         A proximal gradient step tells the signs of t. With those fixed the minimum is the solution
@@ -201,7 +206,8 @@ class _Dual:
 
         t, rho = descend(point.t)
         for _ in range(10):
-            before, edges = rates(t), self.bands * np.sign(t)
+            before = rates(t)
+            edges = self.bands * np.sign(t)
             move = self.newton(curvature, before - rho - edges, (t != 0) | (self.bands == 0))
             for length in 0.25 ** np.arange(16):
                 new, rho = descend(t + length * move)
@@ -223,20 +229,26 @@ class _Dual:
 
     def balance(self, values: Floats, scales: Floats) -> tuple[Floats, Floats]:
         """Returns t = soft_threshold(values - ρ, b) / scales, and the ρ that makes Σ π t = 0."""
-        lower, upper = values - self.bands, values + self.bands
+        lower = values - self.bands
+        upper = values + self.bands
 
         def at(rho: Floats) -> Floats:
             return (np.maximum(lower - rho, 0) + np.minimum(upper - rho, 0)) / scales
 
         # The sum falls with ρ, in a straight line between any two neighbouring knots.
-        knots, classes = np.sort(np.vstack([lower, upper]), axis=0), np.arange(values.shape[1])
-        low, high = np.zeros_like(classes), np.full_like(classes, len(knots) - 1)
+        knots = np.sort(np.vstack([lower, upper]), axis=0)
+        classes = np.arange(values.shape[1])
+        low = np.zeros_like(classes)
+        high = np.full_like(classes, len(knots) - 1)
         while (high - low).max() > 1:
             middle = (low + high) // 2
             above = self.shares @ at(knots[middle, classes]) > 0
-            low, high = np.where(above, middle, low), np.where(above, high, middle)
-        left, right = knots[low, classes], knots[high, classes]
-        over, under = self.shares @ at(left), self.shares @ at(right)
+            low = np.where(above, middle, low)
+            high = np.where(above, high, middle)
+        left = knots[low, classes]
+        right = knots[high, classes]
+        over = self.shares @ at(left)
+        under = self.shares @ at(right)
         rho = right + (right - left) * under / np.maximum(over - under, 1e-300)
         return at(rho), rho
 
@@ -262,30 +274,36 @@ class ClassSolver:
                 most=_MOST_NUMBERS // zeros.shape[1] ** 2,
                 count=len(zeros),
             )
-        self._sample, self._margins = sample, goal.margins["rate"][0] if goal.margins else zeros
-        self._step = Simplex(goal.ramp.outcome, goal.ramp.gamma, zeros, zeros[:, 0])
+        self._sample = sample
+        self._margins = goal.margins["rate"][0] if goal.margins else zeros
+        self._base_rule = Simplex(goal.ramp.outcome, goal.ramp.gamma, zeros, zeros[:, 0])
         self._base = base_shares(sample, goal.ramp.outcome)
 
-    def solve(self, epsilon: float, found: Any = None) -> Solution:
+    def solve(self, epsilon: float, search_end: Any = None) -> Solution:
         """Returns the rule that changes least."""
         if alone := self.untouched(epsilon):
             return alone
-        sample, rule = self._sample, self._step
-        p, count = rule.outcome.scale.x(sample.scores), len(sample.groups)
+        sample = self._sample
+        rule = self._base_rule
+        p = rule.outcome.scale.x(sample.scores)
+        count = len(sample.groups)
         thresholds = solve_classes(
             p, sample.codes, sample.weights, count, rule.gamma, epsilon, self._margins
         )
         return Solution(rule.at(thresholds))
 
     def untouched(self, epsilon: float) -> Solution | None:
-        """Returns the rule that leaves the model alone, as `LeavingAlone.untouched` does."""
+        """Returns the rule that leaves the model alone, as `SkipIfMet.untouched` does."""
         if not self._is_within(self._base, epsilon):
             return None
-        common = self._step.at(self._step.thresholds)
+        common = self._base_rule.at(self._base_rule.thresholds)
         shares = shares_under(common, self._sample)[0]
         is_still = (abs(shares - self._base).max(axis=1) <= unnoticed(self._sample)).all()
-        return Solution(common if is_still and self._is_within(shares, epsilon) else self._step)
+        return Solution(
+            common if is_still and self._is_within(shares, epsilon) else self._base_rule
+        )
 
     def _is_within(self, shares: Floats, epsilon: float) -> bool:
-        highest, lowest = (shares + self._margins).max(axis=0), (shares - self._margins).min(axis=0)
+        highest = (shares + self._margins).max(axis=0)
+        lowest = (shares - self._margins).min(axis=0)
         return bool((highest - lowest <= epsilon + 1e-12).all())

@@ -41,7 +41,7 @@ _WIDER = 4
 
 
 @dataclasses.dataclass(frozen=True)
-class _Choice:
+class _BestPoints:
     """Each group's best point in a square, and its worth: -inf if the group can reach none.
 
     `multiples` is the width of the curve that offers the point, as a multiple of γ. `thresholds`
@@ -56,116 +56,136 @@ class _Choice:
 
 
 class OddsSolver:
-    """Solves one validated sample, with the favourable answer as its yes.
+    """ExactSolver one validated sample, with the favourable answer as its yes.
 
     Two peaks of the search can be all but level. So that a risk score and its mirror image end on
     the same one, a risk score is turned round first.
     """
 
     def __init__(self, sample: Sample, goal: Goal):
-        self._ramp, outcome = goal.ramp, goal.ramp.outcome
+        self._ramp = goal.ramp
+        outcome = goal.ramp.outcome
         budget = None if goal.rho == "labels" else base_rate(sample, outcome)
         if outcome.favourable == "low":
             assert sample.labels is not None
-            scores, labels = -outcome.scale.x(sample.scores), 1 - sample.labels
+            scores = -outcome.scale.x(sample.scores)
+            labels = 1 - sample.labels
             sample = dataclasses.replace(sample, scores=scores, labels=labels)
             ramp = dataclasses.replace(goal.ramp, outcome=outcome.turned_round())
             margins = dict(zip(goal.margins, reversed([*goal.margins.values()]), strict=True))
             goal = dataclasses.replace(goal, ramp=ramp, neutral=0.0, margins=margins)
             budget = None if budget is None else 1 - budget
-        self._squares = _Squares(sample, goal, budget)
+        self._search = _SquareSearch(sample, goal, budget)
 
-    def solve(self, epsilon: float, found: tuple[float, float, float] | None = None) -> Solution:
+    def solve(
+        self, epsilon: float, search_end: tuple[float, float, float] | None = None
+    ) -> Solution:
         """Returns the ramps of the most accurate square of side `epsilon`."""
-        ramp, (thresholds, widths, found) = self._ramp, self._squares.solve(epsilon, found)
+        ramp = self._ramp
+        thresholds, widths, search_end = self._search.solve(epsilon, search_end)
         if ramp.outcome.favourable == "low":
             thresholds = ramp.centred + ramp.gamma - thresholds - widths
-        return Solution(ramp.at(thresholds, widths), ramp.centred, found)
+        return Solution(ramp.at(thresholds, widths), ramp.centred, search_end)
 
 
-class _Squares:
+class _SquareSearch:
     """The search for the square. A group with rows of one label alone has one rate to meet."""
 
     def __init__(self, sample: Sample, goal: Goal, budget: float | None):
-        self._sample, self._ramp, self._neutral = sample, goal.ramp, goal.neutral
+        self._sample = sample
+        self._ramp = goal.ramp
+        self._neutral = goal.neutral
         self._budget = budget
         # Each group's rows of each label, as a share of all rows.
         self._shares = np.nan_to_num([sample.totals_of(r) / sample.totals.sum() for r in RATES])
         # How far inside the square each group must stay, in x and in y.
         none = np.zeros((2, len(sample.groups)))
         self._margins = np.array([goal.margins.get(rate, none)[0] for rate in RATES])
-        self._whole = whole = sample.has_rate(FALSE) & sample.has_rate(TRUE)
-        if not whole.any():
+        has_both = sample.has_rate(FALSE) & sample.has_rate(TRUE)
+        self._has_both = has_both
+        if not has_both.any():
             return
-        jagged = whole & (np.minimum(*(_corners(sample, rate) for rate in RATES)) < FEW_ROWS)
-        sets = [whole, *[jagged] * (_WIDER if jagged.any() else 0)]
+        jagged = has_both & (np.minimum(*(_corners(sample, rate) for rate in RATES)) < FEW_ROWS)
+        sets = [has_both]
+        if jagged.any():
+            sets += [jagged for _ in range(_WIDER)]
         self._false, self._true = (curves_of(sample, goal.ramp, r, *sets) for r in (FALSE, TRUE))
         # For each width (rows) and group (columns), the curve. A group with one curve repeats it.
-        has_curve = np.array(sets)[:, whole]
+        has_curve = np.array(sets)[:, has_both]
         numbers = np.cumsum(has_curve).reshape(has_curve.shape) - 1
         self._curves = np.where(has_curve, numbers, numbers[0])
         self._multiples = float(WIDENING) ** np.nonzero(has_curve)[0]
-        self._insets = self._margins[:, whole][:, np.nonzero(has_curve)[1]]
+        self._insets = self._margins[:, has_both][:, np.nonzero(has_curve)[1]]
         self._first = min(self._false.first, self._true.first)
         self._last = max(self._false.last, self._true.last)
 
-    def solve(self, epsilon: float, found: Any) -> tuple[Floats, Floats, Any]:
+    def solve(self, epsilon: float, search_end: Any) -> tuple[Floats, Floats, Any]:
         """Returns the thresholds, the widths, and where the search ended."""
-        count, side, whole = len(self._whole), min(epsilon, 1.0), self._whole
-        thresholds, widths = np.full(count, self._neutral), np.full(count, self._ramp.gamma)
+        count = len(self._has_both)
+        side = min(epsilon, 1.0)
+        has_both = self._has_both
+        thresholds = np.full(count, self._neutral)
+        widths = np.full(count, self._ramp.gamma)
         left = floor = np.array([[0.5 - side / 2]])
         choice = None
-        if whole.any():
-            found = found or self._best_square(side)
-            self._set_price(found[2])
-            left = np.array([[found[0]]])
-            floor = self._floor(left, np.array([[found[1]]]), side)
+        if has_both.any():
+            search_end = search_end or self._best_square(side)
+            self._set_price(search_end[2])
+            left = np.array([[search_end[0]]])
+            floor = self._floor(left, np.array([[search_end[1]]]), side)
             choice = self._choose(left, floor, side, self._budget is None)
-            thresholds[whole] = choice.thresholds[0] * choice.multiples[0]
-            widths[whole] *= choice.multiples[0]
+            thresholds[has_both] = choice.thresholds[0] * choice.multiples[0]
+            widths[has_both] *= choice.multiples[0]
         (x,), (y,) = self._points(left, floor, side, choice)
         if self._budget is not None and abs(self._excess(x, y)) > 1e-9:
             x, y = self._on_budget(x, y)
-            thresholds[whole] = np.nan
+            thresholds[has_both] = np.nan
         if (under := np.isnan(thresholds)).any():
             thresholds[under], widths[under] = ramps_through(
                 self._sample, self._ramp, under, x[under], y[under], widths[under]
             )
-        for rate, own in zip(RATES, (x, y), strict=True):
-            if (partial := self._sample.has_rate(rate) & ~whole).any():
+        for rate, wanted in zip(RATES, (x, y), strict=True):
+            if (partial := self._sample.has_rate(rate) & ~has_both).any():
                 curves = curves_of(self._sample, self._ramp, rate, partial)
-                thresholds[partial] = band.within(curves, own[partial], own[partial], self._neutral)
-        return thresholds, widths, found
+                thresholds[partial] = band.within(
+                    curves, wanted[partial], wanted[partial], self._neutral
+                )
+        return thresholds, widths, search_end
 
     def _set_price(self, price: float) -> None:
         """Sets the chance of the label 1 at which a yes and a no are equally good."""
-        total, count = self._sample.totals.sum(), len(self._multiples)
+        total = self._sample.totals.sum()
+        count = len(self._multiples)
         self._worth = (1 - price) * self._true.totals / total, price * self._false.totals / total
         self._favourites = self._best_along(np.full(count, self._first), np.full(count, self._last))
 
     def _points(
-        self, left: Floats, floor: Floats, side: float, choice: _Choice | None
+        self, left: Floats, floor: Floats, side: float, choice: _BestPoints | None
     ) -> tuple[Floats, Floats]:
         """Returns every group's point (columns) in each square (rows).
 
         A group with one label takes the rate nearest to its own, and any other coordinate.
         """
         x, y = (
-            np.clip(own, start + margin, start + side - margin) + 0 * floor
-            for own, start, margin in zip(self._unmoved, (left, floor), self._margins, strict=True)
+            np.clip(rates, start + margin, start + side - margin) + np.zeros_like(floor)
+            for rates, start, margin in zip(
+                self._unmoved, (left, floor), self._margins, strict=True
+            )
         )
         y = np.where(self._sample.has_rate(TRUE), y, np.maximum(x, y))
         if choice is not None:
-            x[..., self._whole], y[..., self._whole] = choice.x, choice.y
+            x[..., self._has_both] = choice.x
+            y[..., self._has_both] = choice.y
         return x, y
 
     @functools.cached_property
     def _unmoved(self) -> Floats:
         """Each group's two rates at the neutral threshold, and 0 for one that it lacks."""
-        sample, count = self._sample, len(self._whole)
-        if self._whole.all():
+        sample = self._sample
+        count = len(self._has_both)
+        if self._has_both.all():
             return np.zeros((2, count))
-        h = self._ramp.at(np.full(count, self._neutral)).predict(sample.scores, sample.codes)
+        h = self._ramp.at(np.full(count, self._neutral)).predict_sample(sample)
         return np.nan_to_num([sample.rate_of(rate, h) for rate in RATES])
 
     def _excess(self, x: Floats, y: Floats) -> Any:
@@ -191,7 +211,8 @@ class _Squares:
 
     def _best_square(self, side: float) -> tuple[float, float, float]:
         """Returns the square's left side, the share that gives its floor, and the price."""
-        width, price = 4 * len(self._multiples), self._ramp.outcome.break_even
+        width = 4 * len(self._multiples)
+        price = self._ramp.outcome.break_even
         shares = np.linspace(0, 1, _HEIGHTS if side else 1)[:, None, None]
         typical = self._false.overall_rates(SCAN)
         lefts = np.concatenate([np.linspace(0, 1, SCAN), typical, typical - side]).clip(0, 1 - side)
@@ -230,7 +251,7 @@ class _Squares:
     def _price_on_budget(self, lefts: Floats, side: float) -> float:
         """Returns about the price of a yes at which the best square keeps the overall rate."""
 
-        def outcomes(lefts: Floats) -> Floats:
+        def gain_and_excess(lefts: Floats) -> Floats:
             left = lefts[:, None]
             floor = self._floor(left, np.array([0.0, 0.5, 1.0])[:, None, None], side)
             choice = self._choose(left, floor, side, False)
@@ -239,20 +260,25 @@ class _Squares:
 
         def excess(price: float) -> float:
             self._set_price(price)
-            found = in_parts(outcomes, lefts, 12 * len(self._multiples))
-            return float(found[found[:, 0].argmax(), 1])
+            results = in_parts(gain_and_excess, lefts, 12 * len(self._multiples))
+            return float(results[results[:, 0].argmax(), 1])
 
         return sum(bracket_root(excess, 0.001, 0.999, 0.01)) / 2
 
-    def _choose(self, left: Floats, floor: Floats, side: float, thorough: bool) -> _Choice:
+    def _choose(self, left: Floats, floor: Floats, side: float, thorough: bool) -> _BestPoints:
         """Returns each group's best point (columns) in each square (rows)."""
-        false, true, (inset_x, inset_y) = self._false, self._true, self._insets
-        left, right = left + inset_x, left + side - inset_x
-        floor, top = floor + inset_y, floor + side - inset_y
+        false = self._false
+        true = self._true
+        inset_x, inset_y = self._insets
+        right = left + side - inset_x
+        left = left + inset_x
+        top = floor + side - inset_y
+        floor = floor + inset_y
         # The stretch of a curve inside the square, if there is one, runs between these thresholds.
         low = np.maximum(self._least(false, right), self._least(true, top))
         high = np.minimum(self._greatest(false, left), self._greatest(true, floor))
-        is_met, high = low <= high, np.maximum(low, high)
+        is_met = low <= high
+        high = np.maximum(low, high)
         tried = [np.clip(self._favourites, low, high), low, high]
         if thorough:
             tried.append(self._best_along(low[0], high[0])[None])
@@ -261,7 +287,8 @@ class _Squares:
         is_over = (true.rates(self._least(false, left)) >= top - _ROUNDING) & (top >= left)
         points.append((left, top, np.nan, is_over))
         # Any group can reach the diagonal.
-        start, end = np.maximum(left, floor), np.minimum(np.minimum(right, top), 1)
+        start = np.maximum(left, floor)
+        end = np.minimum(np.minimum(right, top), 1)
         points += [(at, at, np.nan, start <= end + _ROUNDING) for at in (start, end)]
 
         columns = [
@@ -275,7 +302,7 @@ class _Squares:
             for each in (x, y, thresholds, np.broadcast_to(self._multiples, x.shape), gains)
         ]
         best = np.argmax(offers[-1] >= offers[-1].max(axis=0) - 1e-13, axis=0)[None]
-        return _Choice(*(np.take_along_axis(each, best, 0)[0] for each in offers))
+        return _BestPoints(*(np.take_along_axis(each, best, 0)[0] for each in offers))
 
     def _least(self, curves: RateCurves, rate: Floats) -> Floats:
         """Returns the least threshold at which a rate is at most this."""
@@ -305,7 +332,8 @@ class _Squares:
 def _corners(sample: Sample, rate: RateName) -> Ints:
     """Counts each group's different scores among the rows that count toward a rate."""
     rows = sample.counted(rate) > 0
-    codes, scores = sample.codes[rows], sample.scores[rows]
+    codes = sample.codes[rows]
+    scores = sample.scores[rows]
     order = np.lexsort((scores, codes))
     is_new = np.append(True, np.diff(scores[order]) != 0) | (np.diff(codes[order], prepend=-1) > 0)
     return np.bincount(codes[order][is_new], minlength=len(sample.groups))
@@ -313,10 +341,11 @@ def _corners(sample: Sample, rate: RateName) -> Ints:
 
 # Scores span 2 in f, so a ramp this wide gives them all one chance, to within 2e-8.
 WIDEST = 1e8
-_NEWTON_STEPS, _TOLERANCE = 7, 1e-11
+_NEWTON_STEPS = 7
+_TOLERANCE = 1e-11
 
 
-class _AnyWidth:
+class _RatesAtAnyWidth:
     """The two error rates of some groups, under a ramp of any threshold and width.
 
     With G(t) = E[(f - t)⁺], the ramp from t to t + w has the rate (G(t) - G(t + w)) / w.
@@ -324,13 +353,17 @@ class _AnyWidth:
 
     def __init__(self, sample: Sample, ramp: Ramp, groups: Bools):
         false, true = (rows_that_count(sample, ramp, rate, groups) for rate in RATES)
-        f, weights = np.append(false[0], true[0]), np.append(false[2], true[2])
+        f = np.append(false[0], true[0])
+        weights = np.append(false[2], true[2])
         codes = np.append(false[1], true[1] + groups.sum())
-        self._least, self._most = float(f.min()), float(f.max())
+        self._least = float(f.min())
+        self._most = float(f.max())
         # One sorted array serves all groups, each moved clear of the one before.
         self._origins = np.arange(2 * groups.sum()) * (self._most - self._least + 2) - self._least
         order = np.argsort(self._origins[codes] + f)
-        codes, f, weights = codes[order], f[order], weights[order]
+        codes = codes[order]
+        f = f[order]
+        weights = weights[order]
         self._places = self._origins[codes] + f
         shares = weights / np.bincount(codes, weights)[codes]
         self._sums = np.pad(np.cumsum([shares, shares * f], axis=1), [(0, 0), (1, 0)])
@@ -356,7 +389,9 @@ def ramps_through(
     y - x at the width `narrowest`, and falls to 0 as the ramp widens, so some width makes it y - x.
     """
     f = ramp.f(ramp.outcome.scale.x(sample.scores))
-    both, least, most = _AnyWidth(sample, ramp, groups), f.min(), np.full(len(x), f.max())
+    both = _RatesAtAnyWidth(sample, ramp, groups)
+    least = f.min()
+    most = np.full(len(x), f.max())
     # The score whose chance is the mean of x and y. It moves little from one width to the next.
     middles = (least + most) / 2
 
@@ -373,7 +408,9 @@ def ramps_through(
             if not (is_off := abs(off) > _TOLERANCE).any():
                 return middles - depth
             middles[:] = (middles + is_off * off / np.maximum(slopes, 1e-30)).clip(least, most)
-        middles[:] = falling_roots(lambda m: excess(m)[0], least + 0 * most, most, _TOLERANCE)
+        middles[:] = falling_roots(
+            lambda m: excess(m)[0], np.full_like(most, least), most, _TOLERANCE
+        )
         return middles - depth
 
     def shortfall(steepness: Floats) -> Floats:

@@ -20,10 +20,12 @@ class OutOfReachError(InputError):
     """An ε that no rule meets on the fit rows. A solver says why, and a fit adds the least one."""
 
 
-class Leaving(enum.IntEnum):
+class LeaveAloneBy(enum.IntEnum):
     """How a model that is within its limits is left alone. Tiers may need one way or the other."""
 
-    EITHER, BY_STEP, BY_RAMP = range(3)
+    EITHER = 0
+    STEP = 1
+    RAMP = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Goal:
         neutral: The threshold of a group that has no reason to move.
         margins: For a rate, how far each group (columns) must stay above the band's floor, and
             below its ceiling. For classes there is a last axis, with an entry for each.
-        leaving: Each group's `Leaving`, which is the same throughout a stratum; None for EITHER.
+        leave_alone_by: Each group's way, which is the same throughout a stratum; None for EITHER.
     """
 
     ramp: Ramp
@@ -45,13 +47,13 @@ class Goal:
     level_up: bool = False
     within: tuple[str, ...] = ()
     margins: Mapping[str, Floats] = dataclasses.field(default_factory=dict)
-    leaving: Ints | None = None
+    leave_alone_by: Ints | None = None
 
     def of_groups(self, groups: Ints) -> "Goal":
         """Returns the goal for some of the groups."""
         margins = {rate: each[:, groups] for rate, each in self.margins.items()}
-        leaving = None if self.leaving is None else self.leaving[groups]
-        return dataclasses.replace(self, margins=margins, leaving=leaving)
+        leave_alone_by = None if self.leave_alone_by is None else self.leave_alone_by[groups]
+        return dataclasses.replace(self, margins=margins, leave_alone_by=leave_alone_by)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,28 +62,29 @@ class Solution:
 
     Attributes:
         nu: ν, the threshold of the groups that did not have to move.
-        found: Where a search ended, in the solver's own terms.
+        search_end: Where a search ended, in the solver's own terms. On nearly the same points, a
+            solver that is given it need not search again.
     """
 
     rule: Rule
     nu: float = 0.0
-    found: Any = None
+    search_end: Any = None
 
 
-class Solves(Protocol):
+class ExactSolver(Protocol):
     """Work on one sample that is shared among all values of ε."""
 
-    def solve(self, epsilon: float, found: Any = None) -> Solution:
-        """Returns the best rule whose gap is at most `epsilon`. `found` saves a search."""
+    def solve(self, epsilon: float, search_end: Any = None) -> Solution:
+        """Returns the best rule whose gap is at most `epsilon`. `search_end` saves a search."""
 
 
-SolverFor = Callable[[Sample], Solves]
+MakeSolver = Callable[[Sample], ExactSolver]
 
 
-class ByStratum:
+class StrataSolver:
     """Runs a solver on the groups of each stratum of `goal.within`, and joins the rules."""
 
-    def __init__(self, sample: Sample, goal: Goal, solver: Callable[[Sample, Goal], Solves]):
+    def __init__(self, sample: Sample, goal: Goal, solver: Callable[[Sample, Goal], ExactSolver]):
         strata = sample.strata(goal.within)
         groups = members_of(strata, strata.max() + 1)
         points = members_of(strata[sample.codes], len(groups))
@@ -89,10 +92,10 @@ class ByStratum:
         self._solvers = list(map(solver, parts, map(goal.of_groups, groups)))
         self._order = np.argsort(np.concatenate(groups))
 
-    def solve(self, epsilon: float, found: Any = None) -> Solution:
+    def solve(self, epsilon: float, search_end: Any = None) -> Solution:
         """Returns the rule under which the gap in every stratum is at most `epsilon`."""
-        pairs = zip(self._solvers, found or [None] * len(self._solvers), strict=True)
-        solutions = [solver.solve(epsilon, own) for solver, own in pairs]
+        pairs = zip(self._solvers, search_end or [None] * len(self._solvers), strict=True)
+        solutions = [solver.solve(epsilon, each) for solver, each in pairs]
         first, *others = (each.rule for each in solutions)
         rule = first.followed_by(others).take(self._order)
-        return Solution(rule, found=[each.found for each in solutions])
+        return Solution(rule, search_end=[each.search_end for each in solutions])

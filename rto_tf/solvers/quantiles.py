@@ -36,7 +36,7 @@ _TIE = 2.5 / MOST_KNOTS
 _LEVELS = np.linspace(0, 1, 2 * MOST_KNOTS + 1)
 
 
-class _Cells(NamedTuple):
+class _ScoreCells(NamedTuple):
     """One group's rows, in runs of close scores. Each run becomes a knot.
 
     Attributes:
@@ -55,14 +55,15 @@ class _Cells(NamedTuple):
 
 
 class QuantileSolver:
-    """Solves one validated sample, for as many values of ε as are asked for."""
+    """ExactSolver one validated sample, for as many values of ε as are asked for."""
 
     def __init__(self, sample: Sample, goal: Goal):
-        self._sample, self._outcome = sample, goal.ramp.outcome
+        self._sample = sample
+        self._outcome = goal.ramp.outcome
         members = members_of(sample.codes, len(sample.groups))
         # Cells are counted from the unfavourable end, so a mirror image gets the same ones.
-        self._step = 1 if self._outcome.favourable == "high" else -1
-        rising = dataclasses.replace(sample, scores=self._step * sample.scores)
+        self._sign = 1 if self._outcome.favourable == "high" else -1
+        rising = dataclasses.replace(sample, scores=self._sign * sample.scores)
         self._cells = [_cells_of(rising, k, points) for k, points in enumerate(members)]
         has_cells = [len(cells.at) > 0 for cells in self._cells]
         self._used = [cells for cells in self._cells if len(cells.at)]
@@ -70,7 +71,7 @@ class QuantileSolver:
         self._unchanged = Curve(self._outcome, (UNCHANGED,) * len(members))
         (self._base,) = compare(sample, self._outcome, sample.scores, ["distribution"])
 
-    def solve(self, epsilon: float, found: None = None) -> Solution:
+    def solve(self, epsilon: float, search_end: None = None) -> Solution:
         """Returns each group's curve."""
         if len(self._used) < 2 or self._base.gap <= epsilon:
             return Solution(self._unchanged)
@@ -88,7 +89,7 @@ class QuantileSolver:
         )
 
     def _gap(self, curve: Curve) -> float:
-        h = curve.predict(self._sample.scores, self._sample.codes)
+        h = curve.predict_sample(self._sample)
         return compare(self._sample, self._outcome, h, ["distribution"])[0].gap
 
     def _curve(self, epsilon: float) -> Curve | None:
@@ -106,7 +107,8 @@ class QuantileSolver:
         def z(at: Floats) -> Floats:
             values = np.interp(at, levels, free)
             values = _nearest(values, ties) if is_discrete else values
-            before, after = starts.searchsorted(at, "right"), ends.searchsorted(at) + 1
+            before = starts.searchsorted(at, "right")
+            after = ends.searchsorted(at) + 1
             values = values.clip(heights[before], heights[after])
             return np.where(at < epsilon, -np.inf, np.where(at > 1, np.inf, values))
 
@@ -116,7 +118,7 @@ class QuantileSolver:
             else UNCHANGED
             for c in self._cells
         )
-        turned = ((self._step * np.array(pair))[:, :: self._step] for pair in knots)
+        turned = ((self._sign * np.array(pair))[:, :: self._sign] for pair in knots)
         return Curve(self._outcome, tuple((at, values) for at, values in turned))
 
     def _flats(self, epsilon: float) -> tuple[Floats, Floats] | None:
@@ -127,7 +129,9 @@ class QuantileSolver:
             for wide in [cells.low + epsilon < cells.high]
             for start, end in zip(cells.low[wide] + epsilon, cells.high[wide], strict=True)
         )
-        starts, ends, groups = [], [-math.inf], set[int]()
+        starts = []
+        ends = [-math.inf]
+        groups = set[int]()
         for start, end, group in spans:
             if start > ends[-1]:
                 starts.append(start)
@@ -149,22 +153,25 @@ class QuantileSolver:
         def excess(z: Floats) -> Floats:
             return self._shares @ ((lower - z).clip(0) - (z - upper).clip(0))
 
-        least, most = upper.min(axis=0), lower.max(axis=0)
+        least = upper.min(axis=0)
+        most = lower.max(axis=0)
         # Where these two are the other way round, any z between them moves nobody.
         left = np.minimum(least, most)
         z = falling_roots(excess, left, most, 1e-15 * np.maximum(abs(left), abs(most)))
         return np.maximum.accumulate(z)
 
 
-def _cells_of(sample: Sample, group: int, points: Ints) -> _Cells:
+def _cells_of(sample: Sample, group: int, points: Ints) -> _ScoreCells:
     """Returns a group's cells. A group of under 5 rows has none."""
     scores, index = np.unique(sample.scores[points], return_inverse=True)
     weights = np.bincount(index, None if sample.weights is None else sample.weights[points])
-    shares, rows = weights / weights.sum(), np.bincount(index).astype(np.float64)
+    shares = weights / weights.sum()
+    rows = np.bincount(index).astype(np.float64)
     if sample.bucketing is not None:
         known = np.isfinite(sample.effective_rows[group])
         rows = shares * sample.effective_rows[group] if known else weights.astype(np.float64)
-    rows, levels = rows + 1e-9, np.append(0, np.cumsum(shares))
+    rows = rows + 1e-9
+    levels = np.append(0, np.cumsum(shares))
     is_tie = (shares >= _TIE) & (rows >= _FEWEST_ROWS)
     # The other scores are cut into slices of equal weight, and around each tie.
     loose = np.where(is_tie, 0, shares)
@@ -175,12 +182,14 @@ def _cells_of(sample: Sample, group: int, points: Ints) -> _Cells:
     # Sums from the cell's first score keep a tie at exactly its value.
     cell = first.searchsorted(np.arange(len(scores)), "right") - 1
     inside = np.flatnonzero(np.arange(len(scores)) < np.append(end, 0)[cell])
-    cell, own = cell[inside], rows[inside]
-    offsets = np.bincount(cell, own * (scores[inside] - scores[first][cell]))
-    at = scores[first] + offsets / np.bincount(cell, own)
-    middle, slack = (levels[first] + levels[end]) / 2, 0.002 + 2 / rows.sum()
+    cell = cell[inside]
+    counts = rows[inside]
+    offsets = np.bincount(cell, counts * (scores[inside] - scores[first][cell]))
+    at = scores[first] + offsets / np.bincount(cell, counts)
+    middle = (levels[first] + levels[end]) / 2
+    slack = 0.002 + 2 / rows.sum()
     reach = np.where(is_tie[first], (middle - levels[first] - slack).clip(0), 0)
-    return _Cells(at, middle - reach, middle + reach, is_tie[first])
+    return _ScoreCells(at, middle - reach, middle + reach, is_tie[first])
 
 
 def _with_enough_rows(firsts: Ints, rows: Floats, is_tie: Bools) -> tuple[Ints, Ints]:
@@ -188,18 +197,22 @@ def _with_enough_rows(firsts: Ints, rows: Floats, is_tie: Bools) -> tuple[Ints, 
 
     A few rows that lie between two ties join nothing, and get no knot.
     """
-    ends, counts = np.append(firsts[1:], len(rows)), np.add.reduceat(rows, firsts)
+    ends = np.append(firsts[1:], len(rows))
+    counts = np.add.reduceat(rows, firsts)
     if counts.min() >= _FEWEST_ROWS:
         return firsts, ends
     kept: list[list[int]] = []
-    start, held = 0, 0.0
+    start = 0
+    held = 0.0
     for first, end, count in zip(firsts.tolist(), ends.tolist(), counts.tolist(), strict=True):
         if is_tie[first]:
-            start, held = first, 0.0
+            start = first
+            held = 0.0
         held += count
         if held >= _FEWEST_ROWS:
             kept.append([start, end])
-            start, held = end, 0.0
+            start = end
+            held = 0.0
         elif (end == len(rows) or is_tie[end]) and kept and not is_tie[kept[-1][0]]:
             kept[-1][1] = end
     first, end = np.array(kept, dtype=np.int64).reshape(-1, 2).T

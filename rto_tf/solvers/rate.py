@@ -30,17 +30,20 @@ class RateSolver:
     """Brings the groups' rates, or a regression's means, within a band."""
 
     def __init__(self, sample: Sample, goal: Goal):
-        self._sample, self._goal = sample, goal
+        self._sample = sample
+        self._goal = goal
         self._ramp = _with_finite_range(goal, sample.scores)
         self._curves = plain_curves(sample, self._ramp, sample.weights)
 
-    def solve(self, epsilon: float, found: float | None = None) -> Solution:
+    def solve(self, epsilon: float, search_end: float | None = None) -> Solution:
         """Returns the ramp that minimises the objective with a gap of at most `epsilon`."""
-        goal, curves, shape = self._goal, self._curves, band.Band.of(self._goal, epsilon, "rate")
+        goal = self._goal
+        curves = self._curves
+        shape = band.Band.of(self._goal, epsilon, "rate")
         if goal.rho == "labels" and goal.level_up:
-            placed = band.at_best_band(curves, shape, goal, self._gain, found)
+            placed = band.at_best_band(curves, shape, goal, self._gain, search_end)
         elif goal.rho == "labels":
-            placed = band.at_best_gain(curves, shape, goal, self._gain, found)
+            placed = band.at_best_gain(curves, shape, goal, self._gain, search_end)
         elif goal.level_up:
             placed = band.levelled_up(curves, shape, goal)
         elif goal.rho == "optimal":
@@ -50,7 +53,7 @@ class RateSolver:
             placed = band.at_overall_rate(curves, shape, budget, goal.neutral)
         else:
             placed = band.at_fixed_rho(curves, shape, goal.rho, goal.neutral)
-        return Solution(goal.ramp.at(placed.thresholds), placed.nu, placed.found)
+        return Solution(goal.ramp.at(placed.thresholds), placed.nu, placed.search_end)
 
     @functools.cached_property
     def _gain(self) -> band.Gain:
@@ -63,7 +66,7 @@ def label_gain(sample: Sample, ramp: Ramp, plain: RateCurves) -> band.Gain:
     At c = 1/2 this is accuracy, up to a constant and a factor of 2.
     """
     assert sample.labels is not None
-    # It is found as E[h · (1 + y)] - (1 + c) · E[h], since the weights 1 + y stay positive in a
+    # It is computed as E[h · (1 + y)] - (1 + c) · E[h], since the weights 1 + y stay positive in a
     # group that has no label 1.
     lifted = plain_curves(sample, ramp, (1 + sample.labels) * sample.counted("rate"))
 
@@ -92,7 +95,8 @@ def _with_finite_range(goal: Goal, scores: Floats) -> Ramp:
     outcome = goal.ramp.outcome
     if math.isfinite(outcome.low) and math.isfinite(outcome.high):
         return goal.ramp
-    least, most = float(scores.min()), float(scores.max())
+    least = float(scores.min())
+    most = float(scores.max())
     # Every group's mean ends up among these, and its rows within the scores' spread of that.
     fixed = [] if isinstance(goal.rho, str) else [goal.rho]
     means = [
@@ -100,7 +104,8 @@ def _with_finite_range(goal: Goal, scores: Floats) -> Ramp:
     ]
     room = 1.01 * max(most - least, 1e-6 * max(map(abs, means))) or 1.0
     room += 2 * max((float(each.max()) for each in goal.margins.values()), default=0)
-    low, high = max(outcome.low, min(means) - room), min(outcome.high, max(means) + room)
+    low = max(outcome.low, min(means) - room)
+    high = min(outcome.high, max(means) + room)
     return dataclasses.replace(goal.ramp, outcome=dataclasses.replace(outcome, low=low, high=high))
 
 
@@ -108,45 +113,52 @@ class ErrorRateSolver:
     """Brings one error rate within a band. A group with no rows of that label is left free."""
 
     def __init__(self, sample: Sample, goal: Goal, rate: RateName):
-        self._sample, self._goal, self._rate = sample, goal, rate
-        self._bound = sample.has_rate(rate)
+        self._sample = sample
+        self._goal = goal
+        self._rate = rate
+        self._has_rate = sample.has_rate(rate)
         self._plain = plain_curves(sample, goal.ramp, sample.weights)
 
     @functools.cached_property
     def _curves(self) -> RateCurves:
-        return curves_of(self._sample, self._goal.ramp, self._rate, self._bound)
+        return curves_of(self._sample, self._goal.ramp, self._rate, self._has_rate)
 
     @functools.cached_property
     def _accuracy(self) -> band.Gain:
         gain = label_gain(self._sample, self._goal.ramp, self._plain)
-        return lambda own: gain(self._for_all(own, self._goal.neutral))
+        return lambda thresholds: gain(self._for_all(thresholds, self._goal.neutral))
 
-    def solve(self, epsilon: float, found: float | None = None) -> Solution:
+    def solve(self, epsilon: float, search_end: float | None = None) -> Solution:
         """Returns the best ramp, as `rho` means it, whose rates lie in one band."""
         goal = self._goal
-        if not self._bound.any():
-            return Solution(goal.ramp.at(np.full(len(self._bound), goal.neutral)), goal.neutral)
-        shape = band.Band.of(goal, epsilon, self._rate, self._bound)
+        if not self._has_rate.any():
+            return Solution(goal.ramp.at(np.full(len(self._has_rate), goal.neutral)), goal.neutral)
+        shape = band.Band.of(goal, epsilon, self._rate, self._has_rate)
         if goal.rho in ("optimal", "preserve"):
-            placed = self._least_change(shape, found)
+            placed = self._least_change(shape, search_end)
         else:
             if goal.rho == "labels":
-                own = band.at_best_band(self._curves, shape, goal, self._accuracy, found)
+                partial = band.at_best_band(self._curves, shape, goal, self._accuracy, search_end)
             else:
-                own = band.at_fixed_rho(self._curves, shape, float(goal.rho), goal.neutral)
-            placed = dataclasses.replace(own, thresholds=self._for_all(own.thresholds, own.nu))
-        return Solution(goal.ramp.at(placed.thresholds), placed.nu, placed.found)
+                partial = band.at_fixed_rho(self._curves, shape, float(goal.rho), goal.neutral)
+            placed = dataclasses.replace(
+                partial, thresholds=self._for_all(partial.thresholds, partial.nu)
+            )
+        return Solution(goal.ramp.at(placed.thresholds), placed.nu, placed.search_end)
 
-    def _least_change(self, shape: band.Band, found: float | None) -> band.Placement:
-        goal, plain, rates = self._goal, self._plain, self._curves.rates(self._goal.neutral)
+    def _least_change(self, shape: band.Band, search_end: float | None) -> band.Placement:
+        goal = self._goal
+        plain = self._plain
+        rates = self._curves.rates(self._goal.neutral)
         ends = shape.allowed(shape.floors_of(rates))
         if goal.rho == "preserve":
             ends = self._floors_on_budget(shape)
         elif goal.level_up:
             # The best-off group stays where it is, and the band hangs from its rate.
-            ends = (ends[int(goal.ramp.outcome.favourable == "high")],) * 2
+            floor = ends[1] if goal.ramp.outcome.favourable == "high" else ends[0]
+            ends = (floor, floor)
 
-        def placed(floors: Floats) -> tuple[Floats, Floats]:
+        def place(floors: Floats) -> tuple[Floats, Floats]:
             least, most = self._ranges(shape, floors)
             nus = np.full(len(floors), goal.neutral)
             if goal.rho == "preserve":
@@ -158,15 +170,15 @@ class ErrorRateSolver:
                 )
             return nus[:, None].clip(least, most), nus
 
-        if found is None:
-            found = highest_point(
-                lambda floors: -plain.costs(placed(floors)[0], goal.neutral) @ plain.shares,
+        if search_end is None:
+            search_end = highest_point(
+                lambda floors: -plain.costs(place(floors)[0], goal.neutral) @ plain.shares,
                 np.linspace(ends[0], ends[1], SCAN // 4 if goal.rho == "preserve" else SCAN),
                 near=ends[0],
-                width=len(self._bound),
+                width=len(self._has_rate),
             )
-        (thresholds,), (nu,) = placed(np.array([found]).clip(min(ends), max(ends)))
-        return band.Placement(thresholds, nu, found)
+        (thresholds,), (nu,) = place(np.array([search_end]).clip(min(ends), max(ends)))
+        return band.Placement(thresholds, nu, search_end)
 
     def _floors_on_budget(self, shape: band.Band) -> tuple[float, float]:
         """Returns the lowest and the highest floor at which the overall rate can stay as it is."""
@@ -182,10 +194,14 @@ class ErrorRateSolver:
 
     def _ranges(self, shape: band.Band, floors: Floats) -> tuple[Floats, Floats]:
         """Returns each group's least and greatest threshold (columns) in each band (rows)."""
-        curves, plain, slack = self._curves, self._plain, 10 * self._curves.noise
+        curves = self._curves
+        plain = self._plain
+        slack = 10 * self._curves.noise
         floors, ceilings = shape.edges(floors[:, None])
-        floors, ceilings = floors - slack, ceilings + slack
-        first, last = min(plain.first, self._goal.neutral), max(plain.last, self._goal.neutral)
+        floors = floors - slack
+        ceilings = ceilings + slack
+        first = min(plain.first, self._goal.neutral)
+        last = max(plain.last, self._goal.neutral)
         least = np.where(ceilings < 1, curves.thresholds(ceilings), first)
         most = np.where(floors > 0, curves.thresholds(floors), last)
         return self._for_all(least, first), self._for_all(most, last)
@@ -200,6 +216,6 @@ class ErrorRateSolver:
 
     def _for_all(self, thresholds: Floats, others: float) -> Floats:
         """Adds the groups that have no such rate."""
-        result = np.full((*thresholds.shape[:-1], len(self._bound)), others)
-        result[..., self._bound] = thresholds
+        result = np.full((*thresholds.shape[:-1], len(self._has_rate)), others)
+        result[..., self._has_rate] = thresholds
         return result

@@ -40,9 +40,12 @@ class RateCurves:
     """
 
     def __init__(self, f: Floats, codes: Ints, weights: Floats | None, count: int, ramp: Ramp):
-        self.low, self.high = ramp.outcome.low, ramp.outcome.high
-        least, most = float(f.min()), float(f.max())
-        self.first, self.last = least - ramp.gamma * self.high, most - ramp.gamma * self.low
+        self.low = ramp.outcome.low
+        self.high = ramp.outcome.high
+        least = float(f.min())
+        most = float(f.max())
+        self.first = least - ramp.gamma * self.high
+        self.last = most - ramp.gamma * self.low
         sizes = np.bincount(codes, minlength=count)
         totals = sizes if weights is None else np.bincount(codes, weights, count)
         self.totals = totals.astype(np.float64)
@@ -65,7 +68,8 @@ class RateCurves:
 
         self._ends = 2 * np.cumsum(sizes) - 1
         self._starts = self._ends - 2 * sizes + 1
-        self._tops, self._bottoms = self._fallen[self._starts], self._fallen[self._ends]
+        self._tops = self._fallen[self._starts]
+        self._bottoms = self._fallen[self._ends]
 
     def rates(self, thresholds: Floats | float) -> Floats:
         """Returns each group's rate at its threshold."""
@@ -144,7 +148,8 @@ def curves_of(sample: Sample, ramp: Ramp, rate: RateName, *sets: Bools) -> RateC
     Any further set adds its curves after those, under a ramp `WIDENING` times as wide as the set
     before. Its thresholds are to be multiplied likewise.
     """
-    parts, count = [], 0
+    parts = []
+    count = 0
     for step, groups in enumerate(sets):
         f, codes, weights = rows_that_count(sample, ramp, rate, groups)
         # To narrow the scores is to widen the ramp.
@@ -202,14 +207,15 @@ def _interpolate(at: Ints, x: Ints, y: Ints, origins: Ints) -> Floats:
     """Returns y(at) - origins. Differences are taken as integers, so that they are exact."""
     after = x.searchsorted(at)
     before = after - 1
-    x0, y0 = x[before], y[before]
+    x0 = x[before]
+    y0 = y[before]
     return (y0 - origins) + (at - x0) / (x[after] - x0) * (y[after] - y0)
 
 
 def _check_resolution(step: float, least: float, most: float, ramp: Ramp) -> None:
     if step <= _COARSEST * ramp.gamma * (ramp.outcome.high - ramp.outcome.low):
         return
-    if not ramp.outcome.decides:
+    if ramp.outcome.option_values["output_range"] is not None:
         raise InputError(
             "{@scores} run from {least:g} to {most:g}, too far beyond {@output_range} ({low:g}, "
             "{high:g}) to solve in float64. Clip the outliers first.",

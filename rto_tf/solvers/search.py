@@ -15,7 +15,8 @@ def bracket_root(
     This is regula falsi with the Illinois correction, which is quick on the linear pieces, and
     it bisects whenever three steps have not halved the bracket.
     """
-    above, below = function(left), function(right)
+    above = function(left)
+    below = function(right)
     if above <= 0:
         return left, left
     if below > 0:
@@ -31,10 +32,17 @@ def bracket_root(
             break
         value = function(point)
         if value > 0:
-            left, above, below = point, value, below / 2 if last_side > 0 else below
+            left = point
+            above = value
+            if last_side > 0:
+                below = below / 2
+            last_side = 1
         else:
-            right, below, above = point, value, above / 2 if last_side < 0 else above
-        last_side = 1 if value > 0 else -1
+            right = point
+            below = value
+            if last_side < 0:
+                above = above / 2
+            last_side = -1
     return left, right
 
 
@@ -51,10 +59,12 @@ def falling_roots(
     over 0 stops once its bracket is no wider than `narrowest`.
     The method is that of `bracket_root`, which stays apart as NumPy is slow on single numbers.
     """
-    above, below = function(left), function(right)
+    above = function(left)
+    below = function(right)
     roots = np.where(above <= tolerance, left, right)
     is_open = (above > tolerance) & (below < -tolerance)
-    last_side, width = np.zeros(len(left)), right - left
+    last_side = np.zeros(len(left))
+    width = right - left
     for step in range(1, 400):
         if not is_open.any():
             break
@@ -70,8 +80,10 @@ def falling_roots(
         side = np.where(values > 0, 1, -1)
         # The Illinois correction: an end that stays twice in a row counts for half.
         kept = np.where(side == last_side, 0.5, 1.0)
-        left, above = np.where(side > 0, points, left), np.where(side > 0, values, above * kept)
-        right, below = np.where(side > 0, right, points), np.where(side > 0, below * kept, values)
+        left = np.where(side > 0, points, left)
+        above = np.where(side > 0, values, above * kept)
+        right = np.where(side > 0, right, points)
+        below = np.where(side > 0, below * kept, values)
         last_side = side
     return roots
 

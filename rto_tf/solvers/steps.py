@@ -14,9 +14,9 @@ from rto_tf.data.sample import RateName, Sample, members_of
 from rto_tf.rules.ramp import Ramp
 from rto_tf.rules.rule import Rule
 from rto_tf.solvers.band import Band
-from rto_tf.solvers.operating_point import LeavingAlone
-from rto_tf.solvers.problem import Goal, OutOfReachError, Solution, Solves
+from rto_tf.solvers.problem import ExactSolver, Goal, OutOfReachError, Solution
 from rto_tf.solvers.search import in_parts
+from rto_tf.solvers.untouched import SkipIfMet
 
 # Under `rho="preserve"`, ties may move the overall rate by this much, besides a row per group.
 _MOST_MOVED = 0.01
@@ -33,59 +33,75 @@ def narrow_ramp(ramp: Ramp) -> Ramp:
     return dataclasses.replace(ramp, gamma=(ramp.outcome.checked_gamma(None) or 1) / 50)
 
 
-class Rounding:
+class StepSolver:
     """Turns a solver's ramps into the nearest steps whose gap is within ε and one row."""
 
     def __init__(
-        self, sample: Sample, goal: Goal, rate: RateName, solver: Callable[[Sample, Goal], Solves]
+        self,
+        sample: Sample,
+        goal: Goal,
+        rate: RateName,
+        solver: Callable[[Sample, Goal], ExactSolver],
     ) -> None:
-        self._sample, self._goal, self._rate = sample, goal, rate
+        self._sample = sample
+        self._goal = goal
+        self._rate = rate
         ramp = narrow_ramp(goal.ramp)
         neutral = ramp.neutral(goal.level_up)
         self._solver = solver(sample, dataclasses.replace(goal, ramp=ramp, neutral=neutral))
         self._members = members_of(sample.codes, len(sample.groups))
-        self._steps = [steps_among(sample, goal, own, "rate", rate) for own in self._members]
+        self._steps = [steps_among(sample, goal, rows, "rate", rate) for rows in self._members]
 
-    def solve(self, epsilon: float, found: Any = None) -> Solution:
+    def solve(self, epsilon: float, search_end: Any = None) -> Solution:
         """Returns a step for each group."""
-        if isinstance(self._solver, LeavingAlone) and self._solver.untouched(epsilon):
+        if isinstance(self._solver, SkipIfMet) and self._solver.untouched(epsilon):
             return Solution(self._goal.ramp.at(np.zeros(len(self._members))))
-        sample, solution = self._sample, self._solver.solve(epsilon, found)
-        h = solution.rule.predict(sample.scores, sample.codes)
-        wanted = sample.group_means(h), sample.rate_of(self._rate, h)
+        sample = self._sample
+        solution = self._solver.solve(epsilon, search_end)
+        h = solution.rule.predict_sample(sample)
+        wanted_plain = sample.group_means(h)
+        wanted = sample.rate_of(self._rate, h)
         # For each group, the step just above its ramp and the one just below.
-        each = [self._around(k, wanted[0][k], wanted[1][k]) for k in range(len(sample.groups))]
+        each = [self._around(k, wanted_plain[k], wanted[k]) for k in range(len(sample.groups))]
         thresholds, rates, plain, rows = np.moveaxis(np.array(each), 0, -1)
-        slack = _slack(np.fmax(rows[0], _BUCKET_SLACK * (sample.bucketing is not None)))
+        slack = _slack(np.fmax(rows[0], 0.0 if sample.bucketing is None else _BUCKET_SLACK))
         shape = Band.of(self._goal, epsilon + 1e-12, self._rate)
         shape = dataclasses.replace(shape, lift=shape.lift - slack, drop=shape.drop - slack)
-        picks = self._best(shape, rates, abs(rates - wanted[1]), plain - wanted[0])
+        picks = self._best(shape, rates, abs(rates - wanted), plain - wanted_plain)
         chosen = thresholds[picks, np.arange(len(picks))]
-        return Solution(self._goal.ramp.at(chosen), found=solution.found)
+        return Solution(self._goal.ramp.at(chosen), search_end=solution.search_end)
 
     def _around(self, group: int, plain: float, rate: float) -> Floats:
         """Returns two steps' thresholds, their rates, their plain rates, and one row's share."""
-        sample, points = self._sample, self._members[group]
+        sample = self._sample
+        points = self._members[group]
         thresholds, (plains, rates) = self._steps[group]
         # Of the steps that give one rate, the one that changes least of the other rows comes first.
         order = np.argsort(abs(plains - plain), kind="stable")
-        rates, rate = (plains, plain) if np.isnan(rate) else (rates, rate)
-        below, above = rates[rates <= rate + 1e-9], rates[rates >= rate - 1e-9]
+        if np.isnan(rate):
+            rates = plains
+            rate = plain
+        below = rates[rates <= rate + 1e-9]
+        above = rates[rates >= rate - 1e-9]
         levels = below.max(initial=-1), above.min(initial=2)
         places = [order[np.argmin(abs(rates[order] - level).round(12))] for level in levels]
         one_row = 1 / (sample.effective_rows * sample.totals_of(self._rate) / sample.totals)[group]
         if sample.bucketing is None:
             ramp = self._goal.ramp.at(thresholds[places])
-            first, second = (ramp.predict(sample.scores[points], 0 * points + k) for k in (0, 1))
+            first, second = (
+                ramp.predict(sample.scores[points], np.full_like(points, k)) for k in (0, 1)
+            )
             between = _counted(sample, self._rate, points)[first != second]
             one_row = max(one_row, between.max(initial=0) / sample.totals_of(self._rate)[group])
         rates = self._steps[group][1][1]
-        return np.array([thresholds[places], rates[places], plains[places], [one_row] * 2])
+        return np.array([thresholds[places], rates[places], plains[places], [one_row, one_row]])
 
     def _best(self, shape: Band, rates: Floats, distances: Floats, moves: Floats) -> Ints:
         """Returns which of its two steps each group takes."""
-        sample, is_free = self._sample, np.isnan(rates)
-        keeps_rate, columns = self._goal.rho == "preserve", np.arange(len(sample.groups))
+        sample = self._sample
+        is_free = np.isnan(rates)
+        keeps_rate = self._goal.rho == "preserve"
+        columns = np.arange(len(sample.groups))
 
         def picks(floors: Floats) -> tuple[Ints, Floats]:
             low, high = shape.edges(floors[:, None, None])
@@ -103,7 +119,7 @@ class Rounding:
             raise OutOfReachError(
                 "With {@gamma=}0 tied scores get one answer, so no cutoffs near the model's own "
                 "are within the limit{budget}. A {@gamma} above 0 would split the ties by chance.",
-                budget=" and keep its overall rate" * keeps_rate,
+                budget=" and keep its overall rate" if keeps_rate else "",
             )
         return picks(floors[[costs.round(12).argmin()]])[0][0]
 
@@ -121,7 +137,7 @@ def _slack(rows: Floats) -> Floats:
 def with_unknown_step(rule: Rule, sample: Sample, goal: Goal) -> Rule:
     """Gives unknown groups the step at which all these rows come nearest the rule's own rate."""
     thresholds, (rates,) = steps_among(sample, goal, np.arange(len(sample.scores)), "rate")
-    wanted = sample.mean(rule.predict(sample.scores, sample.codes))
+    wanted = sample.mean(rule.predict_sample(sample))
     threshold = thresholds[abs(rates - wanted).round(9).argmin()]
     return rule.with_unknown({"threshold": threshold, "width": 0.0})
 
@@ -134,7 +150,9 @@ def steps_among(
     A step lies midway between two scores, or at the cutoff if that is between them. Under
     `level_up` there is none that takes the favourable answer from anyone.
     """
-    outcome, buckets, width = goal.ramp.outcome, sample.bucketing, 2 / goal.ramp.outcome.scale.gain
+    outcome = goal.ramp.outcome
+    buckets = sample.bucketing
+    width = 2 / goal.ramp.outcome.scale.gain
     points = points[np.argsort(sample.scores[points])]
     x = least = most = outcome.scale.x(sample.scores[points])
     if buckets is not None:

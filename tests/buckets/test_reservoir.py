@@ -33,7 +33,8 @@ def filled(limit, workers, weights=None):
 
 @pytest.mark.parametrize("weights", [None, WEIGHTS])
 def test_rows_within_the_limit_are_all_kept_as_they_are(weights):
-    kept, whole = filled(9100, 3, weights).as_sample(), sample_of(slice(None), weights)
+    kept = filled(9100, 3, weights).as_sample()
+    whole = sample_of(slice(None), weights)
     for name in ("scores", "codes", "labels", "rows", "totals", "effective_rows", "missing_weight"):
         assert_allclose(getattr(kept, name), getattr(whole, name), rtol=1e-12)
     assert_array_equal(kept.weights, whole.weights)
@@ -43,7 +44,8 @@ def test_rows_within_the_limit_are_all_kept_as_they_are(weights):
 @pytest.mark.parametrize("workers", [1, 4])
 @pytest.mark.parametrize("weights", [None, WEIGHTS])
 def test_a_small_group_is_whole_and_a_large_one_is_a_fair_sample_of_its_weight(workers, weights):
-    reservoir, whole = filled(2100, workers, weights), sample_of(slice(None), weights)
+    reservoir = filled(2100, workers, weights)
+    whole = sample_of(slice(None), weights)
     kept = reservoir.as_sample()
     assert kept.rows.tolist() == [1000, 1000, 100]
     assert (kept.effective_rows <= kept.rows).all()

@@ -39,8 +39,10 @@ def audit_of(policy, batches):
     return halves[0].result()
 
 
-def is_close(found, exact):
-    return found is None if exact is None else found == pytest.approx(exact, 1e-7, 1e-9)
+def is_close(from_buckets, exact):
+    return (
+        from_buckets is None if exact is None else from_buckets == pytest.approx(exact, 1e-7, 1e-9)
+    )
 
 
 def problems():
@@ -62,10 +64,12 @@ def test_a_fit_predicts_as_the_fit_on_all_rows():
         options = Options(**given)
         sample = sample_to_fit(reader(options, scores, groups, None, weights), options)
         exact = rto_tf.fit(scores, groups, sample_weight=weights, **given)
-        found, best = (p.predict(scores, groups) for p in (fit_sample(sample, options), exact))
+        from_buckets, best = (
+            p.predict(scores, groups) for p in (fit_sample(sample, options), exact)
+        )
         kept = slice(None) if weights is None else weights > 0
-        np.testing.assert_allclose(found[kept], best[kept], 1e-7, 1e-6, err_msg=str(case))
-        assert np.ptp(group_rates(found, groups, weights)) <= options.epsilon + 1e-7
+        np.testing.assert_allclose(from_buckets[kept], best[kept], 1e-7, 1e-6, err_msg=str(case))
+        assert np.ptp(group_rates(from_buckets, groups, weights)) <= options.epsilon + 1e-7
         assert len(sample.scores) < 5000
 
 
@@ -74,21 +78,23 @@ def test_an_audit_has_the_figures_of_the_audit_of_all_rows():
         labels = np.random.default_rng(case).integers(0, 2, len(scores))
         policy = rto_tf.fit(scores, groups, sample_weight=weights, **given)
         batches = reader(policy.options, scores, groups, labels, weights)
-        found = audit_of(policy, batches)
+        from_buckets = audit_of(policy, batches)
         exact = rto_tf.audit(policy, scores, groups, labels, sample_weight=weights)
         for name in ("gap", "gap_before", "accuracy", "accuracy_before", "error_before"):
-            assert is_close(getattr(found, name), getattr(exact, name)), (case, name)
+            assert is_close(getattr(from_buckets, name), getattr(exact, name)), (case, name)
         # The spread inside a regression's buckets is bounded, not known.
-        bound, exact_bound = found.gap_bound or 0, exact.gap_bound or 0
+        bound = from_buckets.gap_bound or 0
+        exact_bound = exact.gap_bound or 0
         assert exact_bound - 1e-9 <= bound <= exact_bound * 1.01, case
         for group, figures in exact.groups.items():
             for name in ("rows", "effective_rows", "randomised", "lost", "true_positive_rate"):
-                ours = getattr(found.groups[group], name)
+                ours = getattr(from_buckets.groups[group], name)
                 assert is_close(ours, getattr(figures, name)), (case, name)
 
 
 def test_rows_without_a_group_or_a_weight_are_counted_over_all_batches():
-    scores, weights = np.linspace(0, 1, 900), np.resize([1.0, 1.0, 1.0, 0.0], 900)
+    scores = np.linspace(0, 1, 900)
+    weights = np.resize([1.0, 1.0, 1.0, 0.0], 900)
     groups = np.resize(np.array(["a", "b", None, "c"]), 900)
     sample = sample_to_fit(reader(Options(), scores, groups, None, weights), Options())
     assert (sample.groups, sample.weightless, sample.missing_rows) == (("a", "b"), ("c",), 225)

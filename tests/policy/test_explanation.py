@@ -13,25 +13,25 @@ POLICY = rto_tf.Policy(
 
 def test_a_hand_worked_explanation():
     with pytest.warns(rto_tf.RTOWarning, match="missing or unknown"):
-        found = POLICY.explain([0.3, 0.6, 0.7, 0.9], [39, 40, 70, None], ["x", "y", "", "z"])
-    assert list(found.group) == ["under 40", "40 and over", "40 and over", None]
-    assert list(found.base) == [0, 1, 1, 1]
-    assert_allclose(found.ramp_start, [0.25, 0.65, 0.65, 0.5])
-    assert_allclose(found.ramp_end, [0.35, 0.75, 0.75, 0.5])
-    assert_allclose(found.prediction, [0.5, 0, 0.5, 1])
+        explanation = POLICY.explain([0.3, 0.6, 0.7, 0.9], [39, 40, 70, None], ["x", "y", "", "z"])
+    assert list(explanation.group) == ["under 40", "40 and over", "40 and over", None]
+    assert list(explanation.base) == [0, 1, 1, 1]
+    assert_allclose(explanation.ramp_start, [0.25, 0.65, 0.65, 0.5])
+    assert_allclose(explanation.ramp_end, [0.35, 0.75, 0.75, 0.5])
+    assert_allclose(explanation.prediction, [0.5, 0, 0.5, 1])
     # A row on the ramp with no key has no decision to explain.
-    assert_array_equal(found.decision, [found.draw[0] < 0.5, 0, np.nan, 1])
-    assert list(found.to_frame().known_group) == [True, True, True, False]
-    assert "(missing)" in str(found)
+    assert_array_equal(explanation.decision, [explanation.draw[0] < 0.5, 0, np.nan, 1])
+    assert list(explanation.to_frame().known_group) == [True, True, True, False]
+    assert "(missing)" in str(explanation)
 
 
 def test_the_explained_decision_is_the_one_that_is_made():
     scores, sex, labels = biased_rows()
     policy = rto_tf.fit(scores, sex, labels=labels, criterion="equalized_odds", decision_seed=5)
-    found = policy.explain(scores, sex, np.arange(2000))
-    assert_array_equal(found.decision, policy.decide(scores, sex, np.arange(2000)))
-    on_ramp = (found.ramp_start < scores) & (scores < found.ramp_end)
-    assert_array_equal(on_ramp, found.prediction % 1 > 0)
+    explanation = policy.explain(scores, sex, np.arange(2000))
+    assert_array_equal(explanation.decision, policy.decide(scores, sex, np.arange(2000)))
+    on_ramp = (explanation.ramp_start < scores) & (scores < explanation.ramp_end)
+    assert_array_equal(on_ramp, explanation.prediction % 1 > 0)
 
 
 def test_a_regression_has_no_draw():

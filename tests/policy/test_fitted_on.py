@@ -34,7 +34,8 @@ def test_the_fit_rows_are_known_in_any_order_as_float32_and_as_text():
 
 
 def test_a_sketch_knows_its_rows_without_those_that_have_no_group():
-    groups, sketch = np.where(np.arange(50_000) < 900, "?", GROUPS), rto_tf.Sketch()
+    groups = np.where(np.arange(50_000) < 900, "?", GROUPS)
+    sketch = rto_tf.Sketch()
     for rows in np.array_split(np.arange(50_000), 7):
         sketch.update(SCORES[rows], groups[rows])
     with pytest.warns(rto_tf.RTOWarning, match="left out 900 rows"):
@@ -54,9 +55,9 @@ def test_a_sketch_knows_its_rows_without_those_that_have_no_group():
 def test_it_holds_and_prints_the_overall_rate(options, words):
     weights = 1 + (GROUPS == "Male") + SCORES
     policy = rto_tf.fit(SCORES, GROUPS, sample_weight=weights, **options)
-    found = policy.explain(SCORES, GROUPS)
-    base = np.eye(3)[found.base.astype(int)] if policy.cuts else found.base
-    before, after = (np.average(h, 0, weights) for h in (base, found.prediction))
+    explanation = policy.explain(SCORES, GROUPS)
+    base = np.eye(3)[explanation.base.astype(int)] if policy.cuts else explanation.base
+    before, after = (np.average(h, 0, weights) for h in (base, explanation.prediction))
     record = rto_tf.Policy.from_json(policy.to_json()).fitted_on
     assert record == policy.fitted_on
     assert record.rate_before == pytest.approx(before, abs=1e-8)

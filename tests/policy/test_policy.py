@@ -75,7 +75,8 @@ def test_a_wrong_value_is_named_as_a_field_and_not_as_an_argument():
 
 @fuzz.capped()
 def test_damage_gives_the_right_policy_or_a_clear_error():
-    content, policy = GOLDEN.read_bytes(), Policy.load(GOLDEN)
+    content = GOLDEN.read_bytes()
+    policy = Policy.load(GOLDEN)
     refusals = []
     for text in [
         *fuzz.damaged_bytes(content, 3000),

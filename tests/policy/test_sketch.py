@@ -101,13 +101,14 @@ def test_storage_grows_with_the_buckets_in_use():
 
 
 def test_ties_at_the_cutoff_stay_below_it():
-    scores, groups = np.full(30_000, 0.3), np.arange(30_000) % 2
+    scores = np.full(30_000, 0.3)
+    groups = np.arange(30_000) % 2
     policy = rto_tf.Policy(thresholds={"0": 0.0, "1": 0.0}, cutoff=0.3)
     for weight in (0.1, 0.7, 1.3):
-        found = rto_tf.audit_sketch(
+        result = rto_tf.audit_sketch(
             policy, sketch_of(scores, groups, None, np.full(30_000, weight))
         )
-        assert found.groups["0"].rate_before == 0
+        assert result.groups["0"].rate_before == 0
 
 
 @pytest.mark.parametrize("score_type", ["probability", "margin", "regression", "logit"])
@@ -123,7 +124,7 @@ def test_coarseness_bounds_the_true_error_of_a_rate(score_type):
         policy = rto_tf.fit_sketch(
             sketch, **({"output_range": (0, 9)} if score_type == "regression" else {})
         )
-        claimed = [found.rate for found in rto_tf.audit_sketch(policy, sketch).groups.values()]
+        claimed = [result.rate for result in rto_tf.audit_sketch(policy, sketch).groups.values()]
         errors.append(abs(group_rates(policy.predict(scores, groups), groups, weights) - claimed))
         buckets = sketch.as_sample(policy.options.outcome)
         allowed = buckets.group_means(bucket_errors(policy.rule, buckets))
@@ -178,9 +179,9 @@ def test_the_golden_file_opens_whole():
     for name in ("scores", "codes", "weights", "labels", "groups", "rows", "effective_rows"):
         np.testing.assert_array_equal(getattr(ours, name), getattr(theirs, name))
     policy = rto_tf.Policy(thresholds={("F", "1"): 0.0}, group_features=("sex", "region"))
-    found = rto_tf.audit_sketch(policy, sketch)
-    assert (found.gap, found.accuracy, found.missing_share) == (0.25, 1, 0.5)
-    assert (found.groups["F", "1"].rows, found.groups["F", "1"].effective_rows) == (
+    result = rto_tf.audit_sketch(policy, sketch)
+    assert (result.gap, result.accuracy, result.missing_share) == (0.25, 1, 0.5)
+    assert (result.groups["F", "1"].rows, result.groups["F", "1"].effective_rows) == (
         2,
         pytest.approx(1.6),
     )
@@ -220,8 +221,10 @@ def test_a_wrong_header_under_a_right_checksum_is_refused_or_usable():
 
 def test_small_updates_that_wait_to_be_added_all_count_and_are_checked_at_once():
     random = np.random.default_rng(0)
-    scores, groups = random.integers(0, 1024, 5000) / 1024, random.choice(["a", "b", None], 5000)
-    whole, pieces = Sketch(), Sketch()
+    scores = random.integers(0, 1024, 5000) / 1024
+    groups = random.choice(["a", "b", None], 5000)
+    whole = Sketch()
+    pieces = Sketch()
     whole.update(scores, groups)
     for rows in np.split(np.arange(5000), range(3000, 5000, 40)):
         pieces.update(scores[rows], groups[rows])

@@ -30,11 +30,11 @@ def test_one_answer_for_every_row_is_warned_of_and_meets_no_limit(scores, score_
     with pytest.warns(RTOWarning, match="every row the same answer"):
         policy = rto_tf.fit(scores, GROUPS, score_type=score_type)
     with pytest.warns(RTOWarning, match="every row the same answer"):
-        found = rto_tf.audit(policy, scores, GROUPS, LABELS)
+        audit = rto_tf.audit(policy, scores, GROUPS, LABELS)
     cost = "max_error_increase" if score_type == "regression" else "max_accuracy_drop"
     for limit in ({"max_gap": 1}, {cost: 1}):
-        assert "these rows say nothing" in str(objections(found, **limit)[0])
-    assert objections(found) == []
+        assert "these rows say nothing" in str(objections(audit, **limit)[0])
+    assert objections(audit) == []
 
 
 def test_one_yes_after_many_noes_is_not_one_answer():
@@ -115,7 +115,8 @@ def test_a_sketch_of_a_heavy_tail_is_judged_by_epsilon_and_not_by_its_range():
     random = np.random.default_rng(0)
     groups = random.integers(0, 2, 50_000)
     scores = 100 * random.pareto(1.1, 50_000) * (1 + groups)
-    scores[:2], groups[:2] = 1e8, [0, 1]
+    scores[:2] = 1e8
+    groups[:2] = [0, 1]
     sketch = rto_tf.Sketch("regression", (0, 1e8))
     sketch.update(scores, groups)
     with pytest.warns(RTOWarning, match="buckets could move") as caught:
@@ -134,7 +135,8 @@ def test_the_spread_inside_a_bucket_widens_the_interval():
 
 
 def test_a_cutoff_inside_a_bucket_widens_the_base_models_interval():
-    policy, sketch = rto_tf.fit(SCORES, GROUPS, cutoff=0.4), rto_tf.Sketch(buckets=2)
+    policy = rto_tf.fit(SCORES, GROUPS, cutoff=0.4)
+    sketch = rto_tf.Sketch(buckets=2)
     sketch.update(SCORES, GROUPS)
     low, high = rto_tf.audit_sketch(policy, sketch).groups["Male"].interval_before
     assert low < (SCORES[GROUPS == "Male"] > 0.4).mean() < high
@@ -148,8 +150,8 @@ def audits(draw, rows, count=200):
         scores, weights = draw(np.random.default_rng(seed), 2 * rows)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            found = rto_tf.audit(policy, scores, np.arange(2 * rows) % 2, sample_weight=weights)
-        intervals = [figures.interval for figures in found.groups.values()]
+            audit = rto_tf.audit(policy, scores, np.arange(2 * rows) % 2, sample_weight=weights)
+        intervals = [figures.interval for figures in audit.groups.values()]
         missed = any(not low <= 1 <= high for low, high in filter(None, intervals))
         results.append((bool(caught), missed and not caught))
     return np.mean(results, axis=0)

@@ -29,7 +29,8 @@ def test_a_large_key_beside_a_missing_one_keeps_its_digits():
 
 @pytest.mark.parametrize("keys", [None, [""] * 5000, [None] * 5000])
 def test_rows_without_a_key_get_fresh_uniform_draws(keys):
-    first, second = draws(5000, keys, 0), draws(5000, keys, 0)
+    first = draws(5000, keys, 0)
+    second = draws(5000, keys, 0)
     assert len({*first, *second}) == 10_000
     assert first.mean() == pytest.approx(0.5, abs=0.03)
 

@@ -39,7 +39,9 @@ def test_a_nan_spoils_only_its_own_row():
 @pytest.mark.parametrize("rows", [0, 1, 40_000])
 def test_two_classes_give_each_groups_ramp(rows):
     rng = np.random.default_rng(0)
-    p, codes, t = rng.random(rows), rng.integers(3, size=rows), rng.normal(0, 0.1, (3, 2))
+    p = rng.random(rows)
+    codes = rng.integers(3, size=rows)
+    t = rng.normal(0, 0.1, (3, 2))
     ramp = np.clip((2 * p - 1 + 0.3 / 2 - (t[:, 1] - t[:, 0])[codes]) / 0.3, 0, 1)
     h = chances(np.c_[1 - p, p], codes, t, 0.3)
     np.testing.assert_allclose(h, np.c_[1 - ramp, ramp], rtol=0, atol=1e-12)

@@ -98,7 +98,8 @@ def check_awkward_case(seed):
         policy = rto_tf.fit(scores, groups, **options)
     except OutOfReachError:
         return
-    grid, each = np.tile(np.linspace(0, 100, 2001), 4), np.arange(4).repeat(2001)
+    grid = np.tile(np.linspace(0, 100, 2001), 4)
+    each = np.arange(4).repeat(2001)
     everyone = {"region": each // 2, "kind": each % 2}
     # Each ramp on its own, so that `predict` has no chance to hide a crossing.
     h = np.column_stack([cut.predict(grid, everyone) for cut in policy.cuts])
@@ -106,14 +107,18 @@ def check_awkward_case(seed):
     assert policy.predict(grid, everyone).min() >= 0
     assert rto_tf.Policy.from_json(policy.to_json()) == policy
 
-    after, before = passing(policy.predict(scores, groups)), scores[:, None] > options["cutoff"]
+    after = passing(policy.predict(scores, groups))
+    before = scores[:, None] > options["cutoff"]
     if policy.favourable == "low":
-        after, before = 1 - after, ~before
+        after = 1 - after
+        before = ~before
     shape = (2, 2, -1) if policy.within else (1, 4, -1)
 
     def excess(h):
-        own = rates(h, codes).reshape(shape)
-        return (policy.min_ratio * own.max(axis=1) - own.min(axis=1)).max() - policy.epsilon
+        by_stratum = rates(h, codes).reshape(shape)
+        return (
+            policy.min_ratio * by_stratum.max(axis=1) - by_stratum.min(axis=1)
+        ).max() - policy.epsilon
 
     assert excess(after) <= 1e-6 + (policy.gamma == 0) / np.bincount(codes).min()
     if policy.level_up:
@@ -143,13 +148,12 @@ def test_assurance_is_shared_between_the_cutoffs():
 
 def test_a_sketch_gives_the_rule_of_its_rows_and_warns_of_coarse_buckets():
     scores, codes = people()
-    fine, coarse = rto_tf.Sketch(), rto_tf.Sketch(buckets=7)
+    fine = rto_tf.Sketch()
+    coarse = rto_tf.Sketch(buckets=7)
     for sketch in (fine, coarse):
         sketch.update(scores, codes)
-    exact, policy = (
-        rto_tf.fit(scores, codes, cutoff=[0.3, 0.6]),
-        rto_tf.fit_sketch(fine, cutoff=[0.3, 0.6]),
-    )
+    exact = rto_tf.fit(scores, codes, cutoff=[0.3, 0.6])
+    policy = rto_tf.fit_sketch(fine, cutoff=[0.3, 0.6])
     assert_allclose(policy.predict(scores, codes), exact.predict(scores, codes), atol=1e-3)
     with pytest.warns(rto_tf.RTOWarning, match="buckets could move"):
         rto_tf.fit_sketch(coarse, cutoff=[0.3, 0.6])
@@ -157,7 +161,8 @@ def test_a_sketch_gives_the_rule_of_its_rows_and_warns_of_coarse_buckets():
 
 def test_batches_give_the_rule_of_all_their_rows(monkeypatch):
     monkeypatch.setattr(summary, "CELLS", 600)
-    (scores, codes), options = people(), Options(cutoff=[0.3, 0.6])
+    scores, codes = people()
+    options = Options(cutoff=[0.3, 0.6])
     parts = np.array_split(np.arange(len(codes)), 3)
     batches = [rows_of(options, scores[p], codes[p]) for p in parts]
     policy = policy_for(sample_to_fit(batches, options), options)
@@ -181,11 +186,11 @@ def test_the_rule_in_words_and_as_a_frame():
 
 def test_an_explanation_has_each_ramp_and_the_decision():
     rows = [10, 40, 71, 71], ["a"] * 4, ["w", "x", "y", None]
-    found = by_hand().explain(*rows)
-    assert found.base.tolist() == [0, 0, 2, 2]
-    assert_array_equal(found.decision, [*by_hand().decide(*rows)[:3], np.nan])
-    assert found.to_frame()["prediction_approve"].tolist() == pytest.approx([0, 0, 0.7, 0.7])
-    assert "ramp_end_review" in str(found)
+    explanation = by_hand().explain(*rows)
+    assert explanation.base.tolist() == [0, 0, 2, 2]
+    assert_array_equal(explanation.decision, [*by_hand().decide(*rows)[:3], np.nan])
+    assert explanation.to_frame()["prediction_approve"].tolist() == pytest.approx([0, 0, 0.7, 0.7])
+    assert "ramp_end_review" in str(explanation)
 
 
 def test_a_policy_survives_its_file_a_pickle_and_arrays():

@@ -101,7 +101,8 @@ def test_regression_means_get_their_standard_errors():
 
 
 def test_a_sketch_and_strata_get_the_margins_of_their_rows():
-    groups, sketch = {"sex": SEXES, "site": GROUPS % 2}, rto_tf.Sketch()
+    groups = {"sex": SEXES, "site": GROUPS % 2}
+    sketch = rto_tf.Sketch()
     sketch.update(SCORES, groups)
     options = {"epsilon": 0.05, "assurance": 0.95, "within": ["site"]}
     for policy in (rto_tf.fit(SCORES, groups, **options), rto_tf.fit_sketch(sketch, **options)):
@@ -153,7 +154,7 @@ def test_with_keys_a_persons_rows_promise_what_one_of_them_does(criterion, copie
     def rates(scores, groups, labels, keys):
         given = {"epsilon": 0.08, "assurance": 0.95, "criterion": criterion}
         policy = rto_tf.fit(scores, groups, labels=labels, keys=keys, **given)
-        return [own.rate for own in rto_tf.audit(policy, *columns[:3]).groups.values()]
+        return [group.rate for group in rto_tf.audit(policy, *columns[:3]).groups.values()]
 
     repeated = (np.tile(column, copies) for column in columns)
     assert rates(*repeated) == pytest.approx(rates(*columns[:3], None), abs=2e-3)

@@ -94,11 +94,12 @@ def test_assurance_keeps_every_pair_inside_the_limit_by_its_standard_errors():
 
 def test_the_decision_is_the_first_class_whose_cumulative_chance_exceeds_the_draw():
     rows = np.tile([0.34, 0.33, 0.33], (4000, 1)), ["a"] * 4000, np.arange(4000)
-    found, decided = by_hand().explain(*rows), by_hand().decide(*rows)
-    assert_array_equal(decided, np.searchsorted([0.4, 0.7], found.draw, side="right"))
-    assert_array_equal(found.decision, decided)
+    explanation = by_hand().explain(*rows)
+    decided = by_hand().decide(*rows)
+    assert_array_equal(decided, np.searchsorted([0.4, 0.7], explanation.draw, side="right"))
+    assert_array_equal(explanation.decision, decided)
     assert_allclose(np.bincount(by_hand().decide(*rows[:2])) / 4000, [0.4, 0.3, 0.3], atol=0.05)
-    assert found.to_frame().loc[0, ["score_x", "prediction_z"]].tolist() == pytest.approx(
+    assert explanation.to_frame().loc[0, ["score_x", "prediction_z"]].tolist() == pytest.approx(
         [0.34, 0.3]
     )
 
@@ -125,7 +126,8 @@ def test_a_policy_survives_its_file_a_pickle_and_arrays():
 
 
 def test_batches_give_the_policy_of_all_their_rows():
-    (p, codes, weights), options = draw(), Options(score_type="multiclass")
+    p, codes, weights = draw()
+    options = Options(score_type="multiclass")
     order = np.argsort(-codes, kind="stable")
     batches = [
         rows_of(options, p[rows], codes[rows], None, weights[rows]).sample()

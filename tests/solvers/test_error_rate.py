@@ -34,12 +34,11 @@ def test_in_its_band_the_rule_is_that_of_a_qp_solver(criterion, label, rho):
             rho=rho,
             **options,
         )
-        h, counts = policy.predict(scores, groups), labels == label
-        own = scores[counts], groups[counts], None if weights is None else weights[counts]
-        rates, thresholds = (
-            group_rates(h[counts], *own[1:]),
-            np.array([*policy.thresholds.values()]),
-        )
+        h = policy.predict(scores, groups)
+        counts = labels == label
+        counted = scores[counts], groups[counts], None if weights is None else weights[counts]
+        rates = group_rates(h[counts], *counted[1:])
+        thresholds = np.array([*policy.thresholds.values()])
         assert np.ptp(rates) == pytest.approx(options["epsilon"], abs=1e-5)
         # Under "preserve", the price of a yes moves the cutoff for the groups inside the band.
         inside = (rates > rates.min() + 1e-5) & (rates < rates.max() - 1e-5)
@@ -49,7 +48,7 @@ def test_in_its_band_the_rule_is_that_of_a_qp_solver(criterion, label, rho):
             else thresholds[[rates.argmin(), rates.argmax()]].mean()
         )
         centre = (rates.min() + rates.max()) / 2
-        expected = qp.solve(*own, rho=centre, cutoff=0.5 + nu / 2, **options)
+        expected = qp.solve(*counted, rho=centre, cutoff=0.5 + nu / 2, **options)
         np.testing.assert_allclose(h[counts], expected, rtol=0, atol=1e-5, err_msg=str(seed))
         if rho == "optimal":
             assert thresholds.min() <= 0 <= thresholds.max()
@@ -61,17 +60,22 @@ def test_in_its_band_the_rule_is_that_of_a_qp_solver(criterion, label, rho):
 def test_no_other_thresholds_change_less(criterion, label, rho):
     for seed in range(6):
         scores, groups, labels, weights, options = problem(seed)
-        f, counts = qp.settings(scores, gamma=0.6)[0], labels == label
-        own, budget = (
-            None if weights is None else weights[counts],
-            np.average(scores > 0.5, weights=weights),
-        )
+        f = qp.settings(scores, gamma=0.6)[0]
+        counts = labels == label
+        kept_weights = None if weights is None else weights[counts]
+        budget = np.average(scores > 0.5, weights=weights)
 
         def h_of(thresholds, f=f, groups=groups):
             return np.clip((f - thresholds[groups]) / 0.6, 0, 1)
 
-        def room(thresholds, counts=counts, groups=groups, own=own, epsilon=options["epsilon"]):
-            rates = group_rates(h_of(thresholds)[counts], groups[counts], own)
+        def room(
+            thresholds,
+            counts=counts,
+            groups=groups,
+            weights=kept_weights,
+            epsilon=options["epsilon"],
+        ):
+            rates = group_rates(h_of(thresholds)[counts], groups[counts], weights)
             return epsilon + 1e-9 - np.subtract.outer(rates, rates).ravel()
 
         def excess(thresholds, weights=weights, budget=budget):
@@ -81,14 +85,14 @@ def test_no_other_thresholds_change_less(criterion, label, rho):
             return qp.objective(h, scores, weights, gamma=0.6)
 
         constraints = [{"type": "ineq", "fun": room}, {"type": "eq", "fun": excess}]
-        found = optimize.minimize(
+        optimum = optimize.minimize(
             lambda thresholds: cost(h_of(thresholds)),
             np.zeros(groups.max() + 1),
             method="SLSQP",
             constraints=constraints[: 1 + (rho == "preserve")],
             tol=1e-10,
         )
-        assert room(found.x).min() > -1e-6
+        assert room(optimum.x).min() > -1e-6
         h = rto_tf.fit(
             scores,
             groups,
@@ -99,4 +103,4 @@ def test_no_other_thresholds_change_less(criterion, label, rho):
             **options,
         ).predict(scores, groups)
         assert error_rate_gap(h, groups, labels, label, weights) <= options["epsilon"] + 1e-8
-        assert found.fun - 1e-3 < cost(h) < found.fun + 1e-5, seed
+        assert optimum.fun - 1e-3 < cost(h) < optimum.fun + 1e-5, seed

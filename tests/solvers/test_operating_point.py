@@ -50,7 +50,8 @@ def test_on_real_scores_the_rate_is_kept_and_a_fair_model_keeps_its_answers(name
 def test_preserve_keeps_the_rate_on_untidy_problems(criterion):
     for seed in range(45):
         scores, groups, weights = random_rows(seed, rows=[None, 600][seed % 2])
-        labels, cross = random_labels(seed, scores), {"a": groups % 2, "b": groups // 2}
+        labels = random_labels(seed, scores)
+        cross = {"a": groups % 2, "b": groups // 2}
         options = {"epsilon": [0, 0.03, 0.2][seed // 3 % 3], "within": [None, "a"][seed % 5 == 0]}
         if criterion != "equalized_odds":
             options |= {
@@ -77,11 +78,11 @@ def test_many_rows_keep_the_rate_too(criterion):
     policy = rto_tf.fit(
         scores, groups, labels=labels, criterion=criterion, rho="preserve", epsilon=0.02
     )
-    found = rto_tf.audit(policy, scores, groups, labels)
-    assert found.after.rate == pytest.approx(found.before.rate, abs=1e-6)
-    assert found.gap <= 0.02 + 1e-6
+    audit = rto_tf.audit(policy, scores, groups, labels)
+    assert audit.after.rate == pytest.approx(audit.before.rate, abs=1e-6)
+    assert audit.gap <= 0.02 + 1e-6
     assert (policy.fitted_on.gap_before, policy.fitted_on.gap) == pytest.approx(
-        (found.gap_before, found.gap), abs=1e-8
+        (audit.gap_before, audit.gap), abs=1e-8
     )
 
 
@@ -99,7 +100,8 @@ def test_the_default_keeps_the_rate_for_points_and_for_equalized_odds():
 
 @pytest.mark.parametrize("criterion", CRITERIA)
 def test_risk_deciles_flag_as_many_as_the_base_model(criterion):
-    deciles, labels = np.ceil(SCORES * 10), LABELS * (np.arange(20_000) % 4 == 0)
+    deciles = np.ceil(SCORES * 10)
+    labels = LABELS * (np.arange(20_000) % 4 == 0)
     options = {"score_range": (1, 10), "cutoff": 4.5, "favourable": "low", "criterion": criterion}
     policy = rto_tf.fit(deciles, GROUPS, labels=labels, score_type="points", **options)
     assert policy.predict(deciles, GROUPS).mean() == pytest.approx(np.mean(deciles > 4.5), abs=1e-6)
@@ -122,7 +124,8 @@ def test_an_unknown_group_gets_the_base_models_answer_and_no_draw():
 @pytest.mark.parametrize("rho", [0.04, "labels"])
 @pytest.mark.parametrize("rows", [3000, 20_000])
 def test_an_unknown_group_gets_the_rate_that_the_fit_chose(rho, rows):
-    scores, groups = SCORES[:rows] ** 2, GROUPS[:rows]
+    scores = SCORES[:rows] ** 2
+    groups = GROUPS[:rows]
     policy = rto_tf.fit(scores, groups, rho=rho, labels=LABELS[:rows])
     h = policy.predict(scores, [None] * rows)
     assert set(h) == {0, 1}

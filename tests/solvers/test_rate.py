@@ -19,12 +19,14 @@ def random_options(seed, score_type, rho):
     pick = lambda *choices: choices[random.integers(len(choices))]  # noqa: E731
     if score_type == "regression":
         options = {"output_range": pick(None, (-5, 25), (-5, None), (None, 25))}
-        epsilon, fixed = pick(0, 0.5, 5), random.uniform(0, 20)
+        epsilon = pick(0, 0.5, 5)
+        fixed = random.uniform(0, 20)
         if rho != "preserve":
             options["output_range"] = pick(options["output_range"], (0, 20))
     else:
         options = {"gamma": pick(0.01, 0.05, 0.3, 1)}
-        epsilon, fixed = pick(0, 0, 0.05, 0.3), pick(0, 0.25, 0.5, 1, random.random())
+        epsilon = pick(0, 0, 0.05, 0.3)
+        fixed = pick(0, 0.25, 0.5, 1, random.random())
         if score_type != "margin":
             options["cutoff"] = pick(0.5, 0.3)
     return {

@@ -48,7 +48,8 @@ def test_the_numbers_in_the_frame_are_the_whole_rule(score_type):
 def test_the_gap_is_within_epsilon_and_one_row(criterion, label, rho):
     for seed, rows in enumerate([60, 300, 2000, 2000, 40_000]):
         scores, sexes, labels = biased_rows(rows, seed)
-        groups, epsilon = 2 * (sexes == "Male") + (np.arange(rows) % 5 < seed % 3), seed % 2 / 30
+        groups = 2 * (sexes == "Male") + (np.arange(rows) % 5 < seed % 3)
+        epsilon = seed % 2 / 30
         options = {"criterion": criterion, "rho": rho, "epsilon": epsilon, "labels": labels}
         h = rto_tf.fit(scores, groups, gamma=0, **options).predict(scores, groups)
         counts = (labels == label) | (label is None)
@@ -62,7 +63,8 @@ def test_the_gap_is_within_epsilon_and_one_row(criterion, label, rho):
 def test_it_is_within_a_row_per_group_of_a_search_of_all_cutoffs():
     for seed in range(40):
         random = np.random.default_rng(seed)
-        sizes, epsilon = random.integers(4, 14, 2 + seed % 2), [0, 0.1, 0.25][seed % 3]
+        sizes = random.integers(4, 14, 2 + seed % 2)
+        epsilon = [0, 0.1, 0.25][seed % 3]
         parts = [np.sort(random.beta(1 + k, 2, size))[::-1] for k, size in enumerate(sizes)]
         best = max(
             sum((2 * part[:count] - 1).sum() for part, count in zip(parts, counts, strict=True))
@@ -89,7 +91,8 @@ def test_ties_in_the_way_are_an_error_that_gives_the_least_epsilon(rows):
 @pytest.mark.parametrize("favourable", ["high", "low"])
 def test_with_level_up_nobody_loses_and_a_ratio_holds(favourable):
     options = {"gamma": 0, "level_up": True, "min_ratio": 0.8, "favourable": favourable}
-    h, base = rto_tf.fit(SCORES, GROUPS, **options).predict(SCORES, GROUPS), SCORES > 0.5
+    h = rto_tf.fit(SCORES, GROUPS, **options).predict(SCORES, GROUPS)
+    base = SCORES > 0.5
     good, before = (h, base) if favourable == "high" else (1 - h, ~base)
     rates = group_rates(good, GROUPS)
     assert (good >= before).all()
@@ -100,7 +103,8 @@ def test_weights_and_a_sketch_of_whole_points_work():
     weights = np.random.default_rng(0).exponential(size=5000)
     h = rto_tf.fit(SCORES, GROUPS, gamma=0, sample_weight=weights).predict(SCORES, GROUPS)
     assert np.ptp(group_rates(h, GROUPS, weights)) < 0.003
-    points, sketch = (1000 * SCORES).round(), rto_tf.Sketch("points", (0, 1000))
+    points = (1000 * SCORES).round()
+    sketch = rto_tf.Sketch("points", (0, 1000))
     sketch.update(points, GROUPS)
     policy = rto_tf.fit_sketch(sketch, gamma=0, epsilon=0.01, cutoff=500)
     gap = np.ptp(group_rates(policy.predict(points, GROUPS), GROUPS))
@@ -109,7 +113,8 @@ def test_weights_and_a_sketch_of_whole_points_work():
 
 
 def test_a_tiny_group_loosens_the_limit_for_no_other_pair():
-    scores, groups = SCORES.round(1) * 0.9 + 0.07, GROUPS.astype(object)
+    scores = SCORES.round(1) * 0.9 + 0.07
+    groups = GROUPS.astype(object)
     groups[:5] = "X"
     with pytest.raises(ValueError, match="tied scores get one answer"):
         rto_tf.fit(scores, groups, gamma=0)

@@ -22,7 +22,8 @@ def random_rows(seed, score_type="probability", rows=None):
 
 def group_rates(h, groups, weights=None):
     """Returns each group's weighted mean of h, in the order of `np.unique`."""
-    h, groups = np.asarray(h).reshape(-1), np.asarray(groups)
+    h = np.asarray(h).reshape(-1)
+    groups = np.asarray(groups)
     weights = np.ones(len(h)) if weights is None else np.asarray(weights)
     return np.array(
         [np.average(h[groups == g], weights=weights[groups == g]) for g in np.unique(groups)]

@@ -41,7 +41,8 @@ def solve(
     offsets = np.hstack([means, -np.ones((len(means), 1))])
     each = np.eye(rows, rows + 1)
 
-    equal, below = [], []
+    equal = []
+    below = []
     if min_ratio < 1:
         # For each pair: min_ratio · one favourable rate - the other ≤ ε.
         sign, slack = (1, epsilon) if favourable == "high" else (-1, epsilon + 1 - min_ratio)
@@ -103,12 +104,15 @@ def best_odds_accuracy(scores, groups, labels, weights=None, epsilon=0.0, rate=N
     `rate` is the overall rate to keep, if any.
     """
     weights = np.ones(len(scores)) if weights is None else weights
-    names, blocks, gains, yeses = np.unique(groups), [], [], []
+    names = np.unique(groups)
+    blocks = []
+    gains = []
+    yeses = []
     for name in names:
-        own = groups == name
-        _, index = np.unique(-scores[own], return_inverse=True)
+        members = groups == name
+        _, index = np.unique(-scores[members], return_inverse=True)
         false, true = (
-            np.append(0, np.bincount(index, weights[own] * (labels[own] == y)).cumsum())
+            np.append(0, np.bincount(index, weights[members] * (labels[members] == y)).cumsum())
             for y in (0, 1)
         )
         blocks.append(np.stack([false / false[-1], true / true[-1], np.ones(len(true))]))

@@ -10,10 +10,12 @@ def solve(p, codes, weights=None, gamma=0.05, epsilon=0.0, margins=0.0):
 
     The variables are h, row by row, and then each class's ρ.
     """
-    (rows, classes), count = p.shape, codes.max() + 1
+    rows, classes = p.shape
+    count = codes.max() + 1
     w = np.ones(rows) if weights is None else weights / weights.mean()
     # The rates are held as sums, since Clarabel stalls on the tiny terms of a large group's mean.
-    members, totals = sparse.csr_matrix((w, (codes, np.arange(rows)))), np.bincount(codes, w)
+    members = sparse.csr_matrix((w, (codes, np.arange(rows))))
+    totals = np.bincount(codes, w)
     offsets = sparse.kron(sparse.hstack([members, -totals[:, None]]), sparse.eye(classes))
     sums = sparse.kron(sparse.eye(rows, rows + 1), np.ones((1, classes)))
     bands = np.broadcast_to((epsilon / 2 - margins) * totals[:, None], (count, classes)).ravel()

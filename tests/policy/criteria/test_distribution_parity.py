@@ -43,8 +43,10 @@ def test_a_hand_worked_barycentre():
 def test_the_change_is_about_that_of_a_qp_solver():
     for seed in range(8):
         random = np.random.default_rng(seed)
-        count, steps = random.integers(2, 4), random.integers(0, 40)
-        means, spreads = np.arange(count)[:, None], random.uniform(0.5, 2, (count, 1))
+        count = random.integers(2, 4)
+        steps = random.integers(0, 40)
+        means = np.arange(count)[:, None]
+        spreads = random.uniform(0.5, 2, (count, 1))
         scores = np.sort(random.normal(2 * means, spreads, (count, 200)))
         rows = scores.ravel(), np.arange(count).repeat(200)
         h = rto_tf.fit(*rows, epsilon=steps / 200, **OPTIONS).predict(*rows)
@@ -55,14 +57,15 @@ def test_the_change_is_about_that_of_a_qp_solver():
 
 def test_the_gap_on_the_fit_rows_is_within_its_allowance_and_the_order_is_kept():
     for seed in range(40):
-        (scores, groups), epsilon = problem(seed), [0, 0.01, 0.1, 0.33][seed % 4]
+        scores, groups = problem(seed)
+        epsilon = [0, 0.01, 0.1, 0.33][seed % 4]
         policy = rto_tf.fit(scores, groups, epsilon=epsilon, **OPTIONS)
         h = policy.predict(scores, groups)
-        found = rto_tf.audit(policy, scores, groups)
+        result = rto_tf.audit(policy, scores, groups)
         assert distance(h, groups) <= epsilon + 0.005 + 10 / np.bincount(groups).min(), seed
-        assert found.gap_before == pytest.approx(distance(scores, groups)), seed
+        assert result.gap_before == pytest.approx(distance(scores, groups)), seed
         # Values that differ by rounding alone count as tied in an audit, and as apart in SciPy.
-        assert -1e-9 <= distance(h, groups) - found.gap <= 1 / np.bincount(groups).min() + 1e-9, (
+        assert -1e-9 <= distance(h, groups) - result.gap <= 1 / np.bincount(groups).min() + 1e-9, (
             seed
         )
         assert (
@@ -81,13 +84,14 @@ def test_whole_weights_are_repeated_rows():
     both = np.concatenate([weighted.predict(*rows), repeated.predict(*rows)])
     sides = np.repeat([0, 1], len(rows[0]))
     assert distance(both, sides) <= 0.005 + 10 / np.bincount(groups).min()
-    found = rto_tf.audit(weighted, scores, groups, sample_weight=weights)
-    assert found.gap_before == pytest.approx(distance(*rows))
+    result = rto_tf.audit(weighted, scores, groups, sample_weight=weights)
+    assert result.gap_before == pytest.approx(distance(*rows))
 
 
 def test_groups_that_are_close_enough_are_not_changed_even_with_ties():
     random = np.random.default_rng(0)
-    scores, groups = random.integers(0, 6, 4000) / 3, random.integers(0, 3, 4000)
+    scores = random.integers(0, 6, 4000) / 3
+    groups = random.integers(0, 3, 4000)
     policy = rto_tf.fit(scores, groups, epsilon=0.1, **OPTIONS)
     assert (policy.predict(scores, groups) == scores).all()
     assert "score unchanged" in str(policy)
@@ -109,14 +113,13 @@ def tied_problem(seed):
 def test_tied_scores_meet_epsilon_or_the_error_gives_the_least_that_they_can():
     refused = 0
     for seed in range(32):
-        (scores, groups), epsilon = tied_problem(seed), [0, 0.05][seed // 16]
+        scores, groups = tied_problem(seed)
+        epsilon = [0, 0.05][seed // 16]
         try:
             policy = rto_tf.fit(scores, groups, epsilon=epsilon, **OPTIONS)
         except ValueError as error:
-            epsilon, refused = (
-                float(re.search(r"works here is epsilon=(.*)\.$", str(error))[1]),
-                refused + 1,
-            )
+            epsilon = float(re.search(r"works here is epsilon=(.*)\.$", str(error))[1])
+            refused = refused + 1
             policy = rto_tf.fit(scores, groups, epsilon=epsilon, **OPTIONS)
             with pytest.raises(ValueError, match="Tied scores cannot be split"):
                 rto_tf.fit(scores, groups, epsilon=epsilon - 0.001, **OPTIONS)
@@ -129,9 +132,10 @@ def test_tied_scores_meet_epsilon_or_the_error_gives_the_least_that_they_can():
 
 def test_tied_real_scores_move_only_onto_shared_values_and_the_gap_never_widens():
     fit, _ = score_file("dccc_knn")
-    scores, groups = fit.score.to_numpy(), fit.sex.to_numpy()
-    found = rto_tf.frontier(scores, groups, None, epsilons=np.arange(11) / 100, **OPTIONS)
-    for point in found.points:
+    scores = fit.score.to_numpy()
+    groups = fit.sex.to_numpy()
+    result = rto_tf.frontier(scores, groups, None, epsilons=np.arange(11) / 100, **OPTIONS)
+    for point in result.points:
         h = point.policy.predict(scores, groups).round(9)
         assert distance(h, groups) <= min(point.epsilon + 0.01, distance(scores, groups))
         assert np.isin(h, scores.round(9)).mean() > 0.999

@@ -13,7 +13,9 @@ from tests.support.problems import biased_rows, error_rate_gap, random_labels, r
 
 pytestmark = pytest.mark.filterwarnings("ignore::rto_tf.RTOWarning")
 
-TPR, FPR, ODDS = "true_positive_rate_parity", "false_positive_rate_parity", "equalized_odds"
+TPR = "true_positive_rate_parity"
+FPR = "false_positive_rate_parity"
+ODDS = "equalized_odds"
 LABELS_OF = {TPR: [1], FPR: [0], ODDS: [0, 1]}
 SCORES, GROUPS, LABELS = biased_rows(4000)
 
@@ -31,7 +33,8 @@ def test_the_criterion_holds_on_the_fit_rows_of_untidy_problems(criterion):
     for seed in range(90):
         score_type = ["probability", "logit", "margin"][seed // 3 % 3]
         scores, groups, weights = random_rows(seed, score_type, rows=[None, 600][seed % 2])
-        labels, epsilon = random_labels(seed, scores), [0, 0, 0.03, 0.2, 1][seed % 5]
+        labels = random_labels(seed, scores)
+        epsilon = [0, 0, 0.03, 0.2, 1][seed % 5]
         options = {"score_type": score_type, "gamma": [None, 1e-4, 0.5, None][seed % 4]}
         cross = {"a": groups % 2, "b": groups // 2}
         policy = rto_tf.fit(
@@ -45,13 +48,14 @@ def test_the_criterion_holds_on_the_fit_rows_of_untidy_problems(criterion):
         )
         gap = gap_of(criterion, policy.predict(scores, cross), groups, labels, weights)
         assert gap <= epsilon + 1e-6, seed
-        found = rto_tf.audit(policy, scores, cross, labels, sample_weight=weights)
-        assert found.gap == pytest.approx(gap, abs=1e-9), seed
+        audit = rto_tf.audit(policy, scores, cross, labels, sample_weight=weights)
+        assert audit.gap == pytest.approx(gap, abs=1e-9), seed
 
 
 def test_a_hand_worked_true_positive_rate():
     # With γ = 1, a's positives have h = 0.8 - t and 1 - t, and b's have 0.2 - t and 0.4 - t.
-    scores, labels = [0.8, 1.0, -1.0, 0.2, 0.4, 0.9], [1, 1, 0, 1, 1, 0]
+    scores = [0.8, 1.0, -1.0, 0.2, 0.4, 0.9]
+    labels = [1, 1, 0, 1, 1, 0]
     options = {"score_type": "margin", "gamma": 1, "rho": 0.5, "criterion": TPR}
     policy = rto_tf.fit(scores, list("aaabbb"), labels=labels, **options)
     assert dict(policy.thresholds) == pytest.approx({"a": 0.4, "b": -0.2})
@@ -109,7 +113,8 @@ def test_a_small_group_passes_above_a_dent_in_its_curve():
     # As thresholds, both staircases allow no better than TPR - FPR = 0.25, or an accuracy of
     # 0.625. A ramp from 0.45 to 0.55 gives a the chances 1, 0.7, 0.3 and 0, and so 0.65.
     scores = [0.56, 0.52, 0.48, 0.44, *np.linspace(0.95, 0.05, 8)]
-    groups, labels = np.array(list("aaaabbbbbbbb")), np.array([1, 0, 1, 0, 1, 0, 1, 1, 0, 0, 1, 0])
+    groups = np.array(list("aaaabbbbbbbb"))
+    labels = np.array([1, 0, 1, 0, 1, 0, 1, 1, 0, 0, 1, 0])
     options = {"labels": labels, "criterion": ODDS, "gamma": 0.0125, "rho": "labels"}
     h = rto_tf.fit(scores, groups, **options).predict(scores, groups)
     assert gap_of(ODDS, h, groups, labels) <= 1e-6
@@ -143,10 +148,10 @@ def test_a_sketch_gives_the_fit_and_the_audit_of_its_rows(criterion):
     sketch.update(SCORES, GROUPS, LABELS)
     policy = rto_tf.fit_sketch(sketch, criterion=criterion, epsilon=0.02)
     exact = rto_tf.fit(SCORES, GROUPS, labels=LABELS, criterion=criterion, epsilon=0.02)
-    found, best = (rto_tf.audit(each, SCORES, GROUPS, LABELS) for each in (policy, exact))
-    assert found.gap <= 0.02 + 1e-4
-    assert found.accuracy == pytest.approx(best.accuracy, abs=1e-4)
-    assert rto_tf.audit_sketch(policy, sketch).gap_bound == pytest.approx(found.gap_bound, abs=1e-3)
+    audit, best = (rto_tf.audit(each, SCORES, GROUPS, LABELS) for each in (policy, exact))
+    assert audit.gap <= 0.02 + 1e-4
+    assert audit.accuracy == pytest.approx(best.accuracy, abs=1e-4)
+    assert rto_tf.audit_sketch(policy, sketch).gap_bound == pytest.approx(audit.gap_bound, abs=1e-3)
 
 
 @pytest.mark.parametrize("criterion", LABELS_OF)
@@ -187,9 +192,9 @@ def test_a_group_with_no_positives_is_named_and_meets_no_limit(criterion):
         policy = rto_tf.fit(SCORES, groups, labels=LABELS, criterion=criterion)
     assert gap_of(criterion, policy.predict(SCORES, groups), groups, LABELS) <= 1e-6
     assert criterion == ODDS or policy.thresholds["Other"] == 0
-    found = rto_tf.audit(policy, SCORES, groups, LABELS)
-    assert found.gap_bound is None
-    assert "no interval for 'Other'" in str(objections(found, max_gap=1)[0])
+    audit = rto_tf.audit(policy, SCORES, groups, LABELS)
+    assert audit.gap_bound is None
+    assert "no interval for 'Other'" in str(objections(audit, max_gap=1)[0])
 
 
 def test_a_group_with_a_handful_of_positives_is_named():

@@ -31,7 +31,8 @@ def problem(seed, rows=120_000):
         chances = np.where(groups == 0, chances.round(1) * 0.98 + 0.003, chances)
     settings = {"epsilon": [0, 0.03][seed % 2], "labels": labels}
     if seed % 4 == 3:
-        chances, settings["score_type"] = np.log(chances / (1 - chances)), "logit"
+        chances = np.log(chances / (1 - chances))
+        settings["score_type"] = "logit"
     return chances, groups, random.exponential(size=rows) if seed % 5 < 2 else None, settings
 
 

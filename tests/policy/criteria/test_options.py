@@ -51,10 +51,8 @@ def test_the_ratio_holds_and_nobody_loses_on_untidy_problems(criterion, favourab
     for seed in range(36):
         score_type = TYPES[seed // 3 % 3]
         scores, groups, weights = random_rows(seed, score_type, [None, 30_000][seed % 12 == 0])
-        labels, weights = (
-            random_labels(seed, scores),
-            np.ones(len(scores)) if weights is None else weights,
-        )
+        labels = random_labels(seed, scores)
+        weights = np.ones(len(scores)) if weights is None else weights
         options = {"min_ratio": [0.8, 1, 0.3][seed // 2 % 3], "epsilon": 0.03 * (seed % 5 == 0)}
         options.update(
             level_up=seed % 4 > 0, rho=["optimal", "labels"][seed % 2], score_type=score_type
@@ -82,18 +80,19 @@ def test_the_ratio_holds_and_nobody_loses_on_untidy_problems(criterion, favourab
 
 def test_the_four_fifths_rule_costs_less_than_parity_and_is_printed():
     policy = rto_tf.fit(SCORES, GROUPS, min_ratio=0.8)
-    found = rto_tf.audit(policy, SCORES, GROUPS, LABELS)
-    assert found.groups["Female"].rate / found.groups["Male"].rate == pytest.approx(0.8)
+    result = rto_tf.audit(policy, SCORES, GROUPS, LABELS)
+    assert result.groups["Female"].rate / result.groups["Male"].rate == pytest.approx(0.8)
     assert (
-        found.accuracy > rto_tf.audit(rto_tf.fit(SCORES, GROUPS), SCORES, GROUPS, LABELS).accuracy
+        result.accuracy > rto_tf.audit(rto_tf.fit(SCORES, GROUPS), SCORES, GROUPS, LABELS).accuracy
     )
-    assert "0.8 after" in str(found)
+    assert "0.8 after" in str(result)
     assert "min_ratio=0.8" in str(policy)
 
 
 @pytest.mark.parametrize("favourable", ["high", "low"])
 def test_held_out_rows_are_held_to_the_ratio_and_not_to_epsilon_alone(favourable):
-    fit, (scores, groups, _) = biased_rows(40_000), biased_rows(40_000, seed=1)
+    fit = biased_rows(40_000)
+    scores, groups, _ = biased_rows(40_000, seed=1)
     policy = rto_tf.fit(*fit[:2], min_ratio=0.7, favourable=favourable)
     on_fit = rto_tf.audit(policy, *fit[:2])
     assert on_fit.gap > 0.1
@@ -116,21 +115,20 @@ def test_held_out_rows_are_held_to_the_ratio_and_not_to_epsilon_alone(favourable
 )
 def test_each_stratum_is_fitted_on_its_own_and_the_gap_is_the_largest(options):
     degree = np.resize(["BSc", "PhD", "none"], len(SCORES))
-    scores, groups = (
-        SCORES ** np.resize([1, 0.5, 2], len(SCORES)),
-        {"sex": GROUPS, "degree": degree},
-    )
+    scores = SCORES ** np.resize([1, 0.5, 2], len(SCORES))
+    groups = {"sex": GROUPS, "degree": degree}
     options = {**options, "epsilon": 0.02, "labels": LABELS}
     policy = rto_tf.fit(scores, groups, within=["degree"], **options)
-    h, audits = policy.predict(scores, groups), []
+    h = policy.predict(scores, groups)
+    audits = []
     for rows in (degree == name for name in set(degree)):
         alone = rto_tf.fit(scores[rows], GROUPS[rows], **{**options, "labels": LABELS[rows]})
         np.testing.assert_allclose(h[rows], alone.predict(scores[rows], GROUPS[rows]), atol=1e-6)
         audits.append(rto_tf.audit(alone, scores[rows], GROUPS[rows], LABELS[rows]))
-    found = rto_tf.audit(policy, scores, groups, LABELS)
-    assert found.gap == pytest.approx(max(audit.gap for audit in audits), abs=1e-6)
-    assert found.gap_before == pytest.approx(max(audit.gap_before for audit in audits))
-    assert max(audit.gap_bound for audit in audits) < found.gap_bound < 0.25
+    result = rto_tf.audit(policy, scores, groups, LABELS)
+    assert result.gap == pytest.approx(max(audit.gap for audit in audits), abs=1e-6)
+    assert result.gap_before == pytest.approx(max(audit.gap_before for audit in audits))
+    assert max(audit.gap_bound for audit in audits) < result.gap_bound < 0.25
     assert h[degree == "PhD"].mean() - h[degree == "none"].mean() > 0.05
 
 
@@ -149,7 +147,8 @@ def test_a_stratum_with_one_group_is_named(criterion):
     assert "no stratum holds two groups" in str(objections(apart, max_gap=1)[0])
 
 
-ODDS, DISTRIBUTIONS = {"criterion": "equalized_odds"}, {"criterion": "distribution_parity"}
+ODDS = {"criterion": "equalized_odds"}
+DISTRIBUTIONS = {"criterion": "distribution_parity"}
 REGRESSION = {"score_type": "regression"}
 
 
