@@ -150,6 +150,7 @@ class Summary:
         order = self._groups.in_order()
         codes = np.argsort(order)[groups_of(keys)]
         totals = np.bincount(codes, weights, len(order)).astype(np.float64)
+        group_squares = np.bincount(codes, squares, len(order)).astype(np.float64)
         rows, errors = self._groups.sums[:, order]
         with np.errstate(divide="ignore", invalid="ignore"):
             base_error = float(errors.sum() / labelled.sum()) if self._labelled else np.nan
@@ -162,7 +163,7 @@ class Summary:
             labelled=labelled / weights if unlabelled.any() else None,
             rows=rows,
             totals=totals,
-            effective_rows=effective_rows(totals, np.bincount(codes, squares, len(order))),
+            effective_rows=effective_rows(totals, group_squares),
             **self._groups.sample_fields(),
             bucketing=Bucketing(
                 least=least,

@@ -60,7 +60,8 @@ class Attachment:
                     'as "limit".',
                     prefix=self.prefix,
                 )
-            if self.key_feature and self._draws == other._draws:
+            shares_key = self.key_feature and self.key_feature == other.key_feature
+            if shares_key and self.options.draws_like(other.options):
                 warn(
                     "The policies {first!r} and {second!r} share {@key_feature} {key!r} and "
                     "{@decision_seed=}{seed}, so the same people are unlucky in both. Fit one of "
@@ -70,10 +71,6 @@ class Attachment:
                     key=self.key_feature,
                     seed=self.options.decision_seed,
                 )
-
-    @property
-    def _draws(self) -> tuple[Any, ...]:
-        return self.key_feature, self.options.decision_seed, self.options.outcome.decides
 
 
 def attachments_in(folder: files.PathLike) -> list[tuple[Attachment, Policy]]:

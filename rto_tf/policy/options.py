@@ -257,6 +257,11 @@ class Options:
                 kind=self.score_type,
             )
 
+    def draws_like(self, other: "Options") -> bool:
+        """Says whether both draw decisions, and give one key the same draw."""
+        both_draw = self.outcome.decides and other.outcome.decides
+        return both_draw and self.decision_seed == other.decision_seed
+
     def keeping(self, groups: Iterable[Group]) -> "Options":
         """Returns the options under which none of these groups counts as missing."""
         values = {value for group in groups for value in parts_of(group)}

@@ -7,6 +7,8 @@ import pytest
 
 import rto_tf
 from rto_tf.base.messages import InputError
+from rto_tf.buckets.accumulator import SampleAccumulator
+from rto_tf.buckets.reservoir import Reservoir
 from rto_tf.data.groups import read_groups
 from rto_tf.data.rows import Rows
 from rto_tf.policy.explanation import explained
@@ -78,6 +80,17 @@ def test_a_rule_that_reads_the_groups_passes_over_any_vectors():
     rows = dataclasses.replace(rows_of(["b", "b", "a"]), membership=np.full((3, 2), 0.5))
     assert predictions(PLAIN, rows) == pytest.approx([0, 0, 1])
     assert predictions(PLAIN, rows.sample()) == pytest.approx([0, 0, 1])
+
+
+def test_batches_keep_their_vectors():
+    rows = rows_of(["b", "a", "b"])
+    gathered, elsewhere = (SampleAccumulator(PLAIN.options.outcome) for _ in range(2))
+    gathered.add(rows.take(slice(1)).sample())
+    elsewhere.add(rows.take(slice(1, 3)).sample())
+    gathered.merge(elsewhere)
+    assert predictions(BLENDED, gathered.result()) == pytest.approx(EXPECTED)
+    sent = Reservoir.from_bytes(gathered.store.to_bytes())
+    assert predictions(BLENDED, sent.as_sample()) == pytest.approx(EXPECTED)
 
 
 def test_a_row_with_a_vector_is_explained_without_a_group_or_a_ramp():

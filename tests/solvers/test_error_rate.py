@@ -60,7 +60,7 @@ def test_in_its_band_the_rule_is_that_of_a_qp_solver(criterion, label, rho):
 def test_no_other_thresholds_change_less(criterion, label, rho):
     for seed in range(6):
         scores, groups, labels, weights, options = problem(seed)
-        f = qp.settings(scores, gamma=0.6)[0]
+        f = qp.terms(scores, gamma=0.6)[0]
         counts = labels == label
         kept_weights = None if weights is None else weights[counts]
         budget = np.average(scores > 0.5, weights=weights)

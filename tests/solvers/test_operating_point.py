@@ -6,7 +6,7 @@ from scipy import special
 
 import rto_tf
 from tests.support.data import score_file
-from tests.support.problems import biased_rows, random_labels, random_rows
+from tests.support.problems import biased_rows, random_labels, random_rows, seed_ranges
 
 pytestmark = pytest.mark.filterwarnings("ignore::rto_tf.RTOWarning")
 
@@ -47,8 +47,9 @@ def test_on_real_scores_the_rate_is_kept_and_a_fair_model_keeps_its_answers(name
 
 
 @pytest.mark.parametrize("criterion", CRITERIA)
-def test_preserve_keeps_the_rate_on_untidy_problems(criterion):
-    for seed in range(45):
+@pytest.mark.parametrize("seeds", seed_ranges(12, 45))
+def test_preserve_keeps_the_rate_on_untidy_problems(criterion, seeds):
+    for seed in seeds:
         scores, groups, weights = random_rows(seed, rows=[None, 600][seed % 2])
         labels = random_labels(seed, scores)
         cross = {"a": groups % 2, "b": groups // 2}

@@ -1,6 +1,13 @@
 """Seeded random problems, and the measures that tests take of a policy on them."""
 
 import numpy as np
+import pytest
+
+
+def seed_ranges(first, total):
+    """Returns the seeds of the usual run, and then the rest as a simulation."""
+    rest = pytest.param(range(first, total), marks=pytest.mark.simulation, id="the rest")
+    return [pytest.param(range(first), id="the first"), rest]
 
 
 def random_rows(seed, score_type="probability", rows=None):

@@ -9,7 +9,13 @@ from rto_tf import RTOWarning
 from tests.support import qp
 from tests.support.data import score_file
 from tests.support.limits import objections
-from tests.support.problems import biased_rows, error_rate_gap, random_labels, random_rows
+from tests.support.problems import (
+    biased_rows,
+    error_rate_gap,
+    random_labels,
+    random_rows,
+    seed_ranges,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::rto_tf.RTOWarning")
 
@@ -29,8 +35,9 @@ def accuracy(h, labels, weights=None):
 
 
 @pytest.mark.parametrize("criterion", LABELS_OF)
-def test_the_criterion_holds_on_the_fit_rows_of_untidy_problems(criterion):
-    for seed in range(90):
+@pytest.mark.parametrize("seeds", seed_ranges(20, 90))
+def test_the_criterion_holds_on_the_fit_rows_of_untidy_problems(criterion, seeds):
+    for seed in seeds:
         score_type = ["probability", "logit", "margin"][seed // 3 % 3]
         scores, groups, weights = random_rows(seed, score_type, rows=[None, 600][seed % 2])
         labels = random_labels(seed, scores)

@@ -5,6 +5,7 @@ import pytest
 
 import rto_tf
 from rto_tf.buckets import row_buckets as buckets
+from tests.support.problems import group_rates, seed_ranges
 
 OPTIONS = [
     {"rho": "labels"},
@@ -19,6 +20,13 @@ OPTIONS = [
     {"criterion": "false_positive_rate_parity", "min_ratio": 0.8, "rho": "labels"},
     {"criterion": "equalized_odds", "rho": "labels"},
 ]
+# For each rate that a criterion compares, the labels of the rows that count.
+LABELS_COUNTED = {
+    "statistical_parity": [(0, 1)],
+    "true_positive_rate_parity": [(1,)],
+    "false_positive_rate_parity": [(0,)],
+    "equalized_odds": [(0,), (1,)],
+}
 
 
 def problem(seed, rows=120_000):
@@ -39,22 +47,27 @@ def problem(seed, rows=120_000):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::rto_tf.RTOWarning")
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
-def test_the_limit_is_met_exactly_at_the_accuracy_of_a_search_on_the_rows(options, monkeypatch):
-    for seed in range(6):
+@pytest.mark.parametrize("seeds", seed_ranges(2, 6))
+def test_the_limit_is_met_exactly_at_the_accuracy_of_a_search_on_the_rows(
+    options, seeds, monkeypatch
+):
+    for seed in seeds:
         scores, groups, weights, settings = problem(seed)
-        audits = []
+        policies = []
         for widest in (buckets._WIDEST, 1e-9):
             with monkeypatch.context() as patch:
                 patch.setattr(buckets, "_WIDEST", widest)
                 policy = rto_tf.fit(scores, groups, sample_weight=weights, **settings, **options)
-            audits.append(
-                rto_tf.audit(policy, scores, groups, settings["labels"], sample_weight=weights)
-            )
-        on_buckets, on_rows = audits
+            policies.append(policy)
+        on_buckets, on_rows = (
+            rto_tf.audit(each, scores, groups, settings["labels"], sample_weight=weights)
+            for each in policies
+        )
         assert on_buckets.accuracy > on_rows.accuracy - 1e-4, seed
-        for rates in on_buckets.evidence.compared:
-            assert (
-                rates.values.min() >= policy.min_ratio * rates.values.max() - policy.epsilon - 1e-8
-            )
+        h = policies[0].predict(scores, groups)
+        for labels in LABELS_COUNTED[policy.criterion]:
+            rows = np.isin(settings["labels"], labels)
+            rates = group_rates(h[rows], groups[rows], None if weights is None else weights[rows])
+            assert rates.min() >= policy.min_ratio * rates.max() - policy.epsilon - 1e-8
         if policy.level_up:
             assert [each.lost for each in on_buckets.groups.values()] == [0, 0, 0]
