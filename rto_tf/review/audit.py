@@ -7,6 +7,7 @@ from typing import Any
 from rto_tf.base.messages import InputError
 from rto_tf.base.types import ArrayLike, Ints
 from rto_tf.buckets.accumulator import SampleAccumulator
+from rto_tf.buckets.bends import pieces
 from rto_tf.data.columns import is_table, named_columns
 from rto_tf.data.groups import Groups, check_not_ids, read_groups
 from rto_tf.data.inputs import check_length
@@ -14,7 +15,7 @@ from rto_tf.data.regrouping import Regrouping
 from rto_tf.data.rows import Rows
 from rto_tf.data.sample import Sample
 from rto_tf.policy.accumulator import ReadAgain
-from rto_tf.policy.policy import Policy, check_policy
+from rto_tf.policy.policy import Policy, check_policy, predictions
 from rto_tf.policy.sketch import Sketch, check_sketch
 from rto_tf.review.audit_findings import audit_sample
 from rto_tf.review.audit_result import Audit
@@ -181,11 +182,11 @@ class AuditAccumulator:
         return audit_sample(self._policy, sample, others={**self._sums_by, **exact}, **settings)
 
     def _pieces(self, batch: Sample) -> Ints:
-        return self._policy.rule_for(batch.groups).pieces(batch.scores, batch.codes)
+        return pieces(self._policy.rule_for(batch.groups), batch.scores, batch.codes)
 
     def _sum_by_attributes(self, rows: Rows) -> PairedSums:
         outcome = self._policy.options.outcome
-        h = self._policy.rule_for(rows.groups.levels).predict(rows.scores, rows.groups.codes)
+        h = predictions(self._policy, rows)
         sums: dict[tuple[str | None, bool], Sums] = {}
         for name in rows.attributes:
             regrouped = rows.by(name)

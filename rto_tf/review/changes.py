@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from rto_tf.base.types import Floats
+from rto_tf.buckets.bends import bucket_errors, steepness
 from rto_tf.data.sample import Sample
 from rto_tf.policy.policy import Policy
 from rto_tf.stats import bounds
@@ -21,10 +22,10 @@ PairedSums = Mapping[tuple[str | None, bool], Sums]
 def outcomes_under(policy: Policy, sample: Sample) -> Predictions:
     """Returns a policy's predictions for a sample."""
     rule = policy.rule_for(sample.groups)
-    errors = None if sample.bucketing is None else rule.bucket_errors(sample)
-    h = rule.predict(sample.scores, sample.codes)
+    errors = None if sample.bucketing is None else bucket_errors(rule, sample)
+    h = rule.predict_sample(sample)
     ungrouped = outcomes_under(policy, sample.ungrouped) if sample.ungrouped else None
-    return Predictions(sample, policy.options.outcome, h, errors, rule.steepness, ungrouped)
+    return Predictions(sample, policy.options.outcome, h, errors, steepness(rule), ungrouped)
 
 
 def paired_sums(

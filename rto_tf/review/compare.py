@@ -20,7 +20,8 @@ from rto_tf.data.inputs import check_length, read_scores
 from rto_tf.data.people import effective_size, weight_of_person
 from rto_tf.data.rows import Rows
 from rto_tf.policy.options import OPTION_NAMES, options_stored
-from rto_tf.policy.policy import Policy
+from rto_tf.policy.policy import Policy, predictions
+from rto_tf.policy.wording import words_for
 from rto_tf.review.compare_result import Changes, GroupChanges, name_of
 from rto_tf.review.row_changes import (
     check_same_outcome,
@@ -176,8 +177,8 @@ class CompareAccumulator:
 
     def _summed_columns(self, before: Rows, after: Rows) -> list[Any]:
         """Returns what each row adds to each of _SUMMED and, for values, of _SUMMED_VALUES."""
-        old_h = _answers(self._old, before.scores, before.groups)
-        new_h = _answers(self._new, after.scores, after.groups)
+        old_h = _answers(self._old, before)
+        new_h = _answers(self._new, after)
         unkeyed, shares = row_changes(self._old, self._new, old_h, new_h, after.keys)
         weights = np.ones(len(after)) if after.weights is None else after.weights
         of_person = weights if after.persons is None else weight_of_person(weights, after.persons)
@@ -205,10 +206,10 @@ def _groups_of(policy: Policy, other: Policy, groups: ArrayLike) -> Groups:
     return encoded
 
 
-def _answers(policy: Policy, scores: Floats, groups: Groups) -> Floats:
+def _answers(policy: Policy, rows: Rows) -> Floats:
     """Returns h, or NaN for a row that the policy rejects as its group is unknown."""
-    h = policy.rule_for(groups.levels).predict(scores, groups.codes)
-    h[_rejects(policy, groups.levels)[groups.codes]] = np.nan
+    h = predictions(policy, rows)
+    h[_rejects(policy, rows.groups.levels)[rows.groups.codes]] = np.nan
     return h
 
 
@@ -294,9 +295,9 @@ def _in_order(groups: Iterable[Group | None]) -> list[Group | None]:
 
 def _rules(policy: Policy, groups: list[Group | None]) -> Rules:
     """Says what a policy does to the rows of each of these groups."""
-    rule = policy.rule_for(groups)
+    words = words_for(policy.rule_for(groups))
     is_rejected = _rejects(policy, groups)
-    return {g: "an error" if is_rejected[k] else rule.in_words(k) for k, g in enumerate(groups)}
+    return {g: "an error" if is_rejected[k] else words.in_words(k) for k, g in enumerate(groups)}
 
 
 def _joined(rules: Rules, groups: set[Group | None]) -> str:

@@ -16,7 +16,7 @@ from rto_tf.data.rows import Rows
 from rto_tf.data.sample import Sample, members_of
 from rto_tf.policy.fitter import policies_for
 from rto_tf.policy.options import Options, options_named
-from rto_tf.policy.policy import Policy
+from rto_tf.policy.policy import Policy, predictions
 from rto_tf.policy.validation import validate_audit, validate_fit
 from rto_tf.review.audit_findings import check_held_out
 from rto_tf.review.audit_result import Audit
@@ -224,7 +224,7 @@ def _cross_validated(
     order = np.lexsort((shuffled, labels, sample.codes))
     fold_of = np.argsort(order) % folds
     shape = options.outcome.certain(np.zeros(len(labels))).shape
-    predictions = {epsilon: np.full(shape, np.nan) for epsilon in epsilons}
+    out_of_fold = {epsilon: np.full(shape, np.nan) for epsilon in epsilons}
     rows = Rows(
         scores=sample.scores,
         groups=Groups(sample.codes, list(sample.groups), sample.features, sample.dtypes),
@@ -239,12 +239,12 @@ def _cross_validated(
             validate_fit(rest, options)
             fitted = policies_for(rest, options, epsilons)
         for policy in fitted:
-            h = policy.rule_for(sample.groups).predict(sample.scores[inside], sample.codes[inside])
-            predictions[policy.epsilon][inside] = h
-    reached = [policy for policy in policies if not np.isnan(predictions[policy.epsilon]).any()]
+            h = predictions(policy, sample, inside)
+            out_of_fold[policy.epsilon][inside] = h
+    reached = [policy for policy in policies if not np.isnan(out_of_fold[policy.epsilon]).any()]
     if not reached:
         raise InputError("No value in {@epsilons} can be reached on every fold. Pass larger ones.")
-    result = _measure(reached, sample, False, confidence, seed, out_of_fold=predictions)
+    result = _measure(reached, sample, False, confidence, seed, out_of_fold=out_of_fold)
     return dataclasses.replace(result, held_out=True, folds=folds)
 
 
