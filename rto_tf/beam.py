@@ -65,7 +65,8 @@ class BuildSketch(CombinerWithoutDefaults):
         if not features:
             raise InputError('{@group_features} is empty. Name a column, such as ["sex"].')
         # Wrong arguments should fail here, not on a worker.
-        if unknown := [name for name in layout if name not in inspect.signature(Sketch).parameters]:
+        accepted = inspect.signature(Sketch).parameters
+        if unknown := [name for name in layout if name not in accepted]:
             raise InputError(
                 "BuildSketch takes no {unknown!l}. It takes the arguments of `rto_tf.Sketch`; pass "
                 "the options of a fit, such as {@cutoff} and {@epsilon}, to `rto_tf.fit_sketch`.",
@@ -126,8 +127,12 @@ class _SketchFn(beam.CombineFn):
         weight: str | None,
         layout: Mapping[str, Any],
     ) -> None:
-        self._features, self._positive, self._layout = features, positive_label, layout
-        self._score, self._label, self._weight = score, label, weight
+        self._features = features
+        self._score = score
+        self._label = label
+        self._positive = positive_label
+        self._weight = weight
+        self._layout = layout
         self._names = [name for name in (score, label, weight, *features) if name is not None]
 
     def create_accumulator(self) -> _Partial:

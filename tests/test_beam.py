@@ -55,10 +55,11 @@ def assert_same(sketch, expected):
         ours, theirs = (rto_tf.fit_sketch(each, epsilon=0.01) for each in (sketch, expected))
     assert dict(ours.thresholds) == pytest.approx(dict(theirs.thresholds), abs=1e-9)
     assert ours.feature_dtypes == theirs.feature_dtypes
-    found, wanted = (rto_tf.audit_sketch(theirs, each) for each in (sketch, expected))
-    assert [g.rows for g in found.groups.values()] == [g.rows for g in wanted.groups.values()]
+    audit = rto_tf.audit_sketch(theirs, sketch)
+    wanted = rto_tf.audit_sketch(theirs, expected)
+    assert [g.rows for g in audit.groups.values()] == [g.rows for g in wanted.groups.values()]
     for name in ("gap_bound", "accuracy", "error", "missing_share"):
-        assert getattr(found, name) == pytest.approx(getattr(wanted, name), abs=1e-9)
+        assert getattr(audit, name) == pytest.approx(getattr(wanted, name), abs=1e-9)
 
 
 def write_shards(table, folder, shards=6):

@@ -108,18 +108,20 @@ class RTOClassifier(ClassifierMixin, Adjusted):
 
     def predict(self, X: Any, *, sensitive_features: Any = None, keys: Any = None) -> np.ndarray:
         """Returns a class for each row. On a ramp it is drawn: afresh, or by the row's key."""
-        scores, groups = self._scores(X), self._groups(X, sensitive_features, keys=keys)
+        scores = self._scores(X)
+        groups = self._groups(X, sensitive_features, keys=keys)
         decisions = self.policy_.decide(scores, groups, keys)
         is_in_order = self._positive or self.policy_.cuts
         return self.classes_[decisions if is_in_order else 1 - decisions]
 
     def predict_proba(self, X: Any, *, sensitive_features: Any = None) -> Floats:
         """Returns the chance that `predict` gives each class. It is not that of the true class."""
-        scores, groups = self._scores(X), self._groups(X, sensitive_features)
+        scores = self._scores(X)
+        groups = self._groups(X, sensitive_features)
         h = self.policy_.predict(scores, groups)
         if self.policy_.options.outcome.several:
             return h
-        return np.column_stack([1 - h, h] if self._positive else [h, 1 - h])
+        return self._two_columns(h)
 
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, *, sensitive_features: Any = None
@@ -133,16 +135,22 @@ class RTOClassifier(ClassifierMixin, Adjusted):
         check_consistent_length(chances, y, sample_weight)
         if self.policy_.cuts:
             yes = self.policy_.options.outcome.compared(chances).mean(axis=1)
-            chances = np.column_stack([1 - yes, yes] if self._positive else [yes, 1 - yes])
+            chances = self._two_columns(yes)
         right = chances * (column_or_1d(y).astype(object)[:, None] == self._labels)
         return float(np.average(right.sum(axis=1), weights=sample_weight))
+
+    def _two_columns(self, yes: Floats) -> Floats:
+        """Returns the chances of a no and a yes, in the order of the estimator's classes."""
+        return np.column_stack([1 - yes, yes] if self._positive else [yes, 1 - yes])
 
     def _scores(self, X: Any) -> Floats:
         X = self._inputs(X)
         return classifiers.scores_of(self.estimator_, X, self.policy_.score_type, self._positive)
 
     def _target(self, y: Any) -> np.ndarray:
-        if (kind := type_of_target(y := super()._target(y), "y")) not in ("binary", "multiclass"):
+        y = super()._target(y)
+        kind = type_of_target(y, "y")
+        if kind not in ("binary", "multiclass"):
             # scikit-learn's own checks look for these words.
             raise InputError(
                 "Unknown label type: {kind}. {@y} must hold one class for each row; for continuous "
@@ -190,19 +198,11 @@ class RTOClassifier(ClassifierMixin, Adjusted):
     def _fit_policy(
         self, model: Any, X: Any, y: np.ndarray, all_y: np.ndarray, given: dict[str, Any]
     ) -> Policy:
-        score_type, classes = classifiers.score_type_of(model), classifiers.classes_of(model, all_y)
+        score_type = classifiers.score_type_of(model)
+        classes = classifiers.classes_of(model, all_y)
+        if len(classes) > 2:
+            return self._fit_classes(model, X, score_type, classes, given)
         names = classes.tolist()
-        if len(names) > 2:
-            score_type = "multiclass_logit" if score_type == "logit" else "multiclass"
-            given["outcome_names"] = self._options_for_classes(score_type).outcome_names or [
-                *map(str, names)
-            ]
-            check_order("estimator", [*map(str, names)], given["outcome_names"])
-            scores = classifiers.scores_of(model, X, score_type, 1)
-            classifiers.require_the_likeliest(model, X, scores, classes)
-            policy = fit(scores, score_type=score_type, **given)
-            self._classes, self._positive = classes, 1
-            return policy
         yes = names[1] if self.positive_label is None else self.positive_label
         if yes not in names:
             raise InputError(
@@ -215,7 +215,23 @@ class RTOClassifier(ClassifierMixin, Adjusted):
             chances = outcome_for(score_type).scale.x(scores)
             given["cutoff"] = classifiers.cutoff_of(model, X, chances, yes, names[1 - positive])
         policy = fit(scores, score_type=score_type, labels=y == yes, **given)
-        self._classes, self._positive = classes, positive
+        self._classes = classes
+        self._positive = positive
+        return policy
+
+    def _fit_classes(
+        self, model: Any, X: Any, score_type: ScoreType, classes: np.ndarray, given: dict[str, Any]
+    ) -> Policy:
+        """Returns the policy for an estimator of more than two classes."""
+        score_type = "multiclass_logit" if score_type == "logit" else "multiclass"
+        names = [str(name) for name in classes.tolist()]
+        given["outcome_names"] = self._options_for_classes(score_type).outcome_names or names
+        check_order("estimator", names, given["outcome_names"])
+        scores = classifiers.scores_of(model, X, score_type, 1)
+        classifiers.require_the_likeliest(model, X, scores, classes)
+        policy = fit(scores, score_type=score_type, **given)
+        self._classes = classes
+        self._positive = 1
         return policy
 
 
@@ -280,16 +296,18 @@ class RTORegressor(RegressorMixin, Adjusted):
     def _fit_policy(
         self, model: Any, X: Any, y: np.ndarray, all_y: np.ndarray, given: dict[str, Any]
     ) -> Policy:
-        scores, signs = model.predict(X), {*np.unique(np.sign(all_y[abs(all_y) > 0])).tolist()}
+        scores = model.predict(X)
+        signs = np.unique(np.sign(all_y[abs(all_y) > 0])).tolist()
         if given["output_range"] is not None or len(signs) != 1:
             return fit(scores, score_type="regression", **given)
-        sign = signs.pop()
+        (sign,) = signs
         if not given["level_up"] or (sign > 0) == (given["favourable"] == "high"):
             given["output_range"] = (0.0, None) if sign > 0 else (None, 0.0)
             return fit(scores, score_type="regression", **given)
         # Levelling up moves values toward 0 here, and takes no range on that side.
         policy = fit(scores, score_type="regression", **given)
-        if ((sign * policy.predict(scores, given["groups"]) < 0) & (sign * scores >= 0)).any():
+        adjusted = policy.predict(scores, given["groups"])
+        if ((sign * adjusted < 0) & (sign * scores >= 0)).any():
             raise InputError(
                 "{@level_up} would move some predictions past 0, where {@y} never is. Leave it "
                 "out, or to allow such values pass {@output_range=}(None, None)."

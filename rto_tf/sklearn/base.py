@@ -70,7 +70,9 @@ class Adjusted(MetaEstimatorMixin, BaseEstimator):
         options = self._checked_options(target)
         groups = self._groups(X, sensitive_features, y=y, sample_weight=sample_weight, **params)
         features, columns = named_columns(groups, read_feature_names(self.group_features))
-        X, y, kernel_columns = indexable(X)[0], target, None
+        (X,) = indexable(X)
+        y = target
+        kernel_columns = None
         model = self.estimator if self.prefit else clone(self.estimator)
         # A FrozenEstimator is its own clone.
         if model is not self.estimator:
@@ -79,17 +81,20 @@ class Adjusted(MetaEstimatorMixin, BaseEstimator):
             for_fit, for_split = _route(self, sample_weight, sensitive_features, params)
             weights = None if sample_weight is None else read_weights(sample_weight, len(y))
             train, held_out = _split(self.cv, X, y, encoded, weights, for_split)
-            model.fit(*_safe_split(model, X, y, train), **_check_method_params(X, for_fit, train))
+            X_train, y_train = _safe_split(model, X, y, train)
+            model.fit(X_train, y_train, **_check_method_params(X, for_fit, train))
             width = getattr(X, "shape", ())[1:]
             X, y = _safe_split(model, X, y, held_out, train)
-            kernel_columns = None if getattr(X, "shape", ())[1:] == width else train
+            if getattr(X, "shape", ())[1:] != width:
+                kernel_columns = train
             columns = [_safe_indexing(as_column("groups", each), held_out) for each in columns]
             groups = dict(zip(features, columns, strict=True)) if features else columns[0]
             sample_weight = None if weights is None else weights[held_out]
         given = {"groups": groups, "group_features": features, "sample_weight": sample_weight}
         X = self._without_groups(X, model)
         self.policy_ = self._fit_policy(model, X, y, target, {**self._options(), **given})
-        self.estimator_, self._kernel_columns = model, kernel_columns
+        self.estimator_ = model
+        self._kernel_columns = kernel_columns
         return self
 
     @property
@@ -140,7 +145,8 @@ class Adjusted(MetaEstimatorMixin, BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A pickle lacks the parameters that came after it.
         parameters = inspect.signature(type(self)).parameters
-        super().__setstate__({**{name: p.default for name, p in parameters.items()}, **state})
+        defaults = {name: parameter.default for name, parameter in parameters.items()}
+        super().__setstate__(defaults | state)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -160,24 +166,28 @@ class Adjusted(MetaEstimatorMixin, BaseEstimator):
     def _inputs(self, X: Any) -> Any:
         """Returns X as the fitted estimator takes it."""
         check_is_fitted(self)
-        kept, X = self._kernel_columns, self._without_groups(X, self.estimator_)
-        return X if kept is None else _safe_indexing(X, kept, axis=1)
+        X = self._without_groups(X, self.estimator_)
+        if self._kernel_columns is None:
+            return X
+        return _safe_indexing(X, self._kernel_columns, axis=1)
 
     def _without_groups(self, X: Any, model: Any) -> Any:
         """Returns a DataFrame without those of `group_features` that the model was not given."""
-        unseen = {*read_feature_names(self.group_features)}
+        unseen = set(read_feature_names(self.group_features))
         if not unseen or not hasattr(X, "columns"):
             return X
-        unseen -= {*getattr(model, "feature_names_in_", ())}
+        unseen -= set(getattr(model, "feature_names_in_", ()))
         kept = [place for place, name in enumerate(X.columns) if str(name) not in unseen]
-        fits = len(X.columns) > len(kept) == getattr(model, "n_features_in_", None)
-        return _safe_indexing(X, kept, axis=1) if fits else X
+        if len(kept) < len(X.columns) and len(kept) == getattr(model, "n_features_in_", None):
+            return _safe_indexing(X, kept, axis=1)
+        return X
 
     def _groups(self, X: Any, sensitive_features: Any, **others: Any) -> ArrayLike:
         """Returns the rows' groups, and refuses pandas columns that are in different orders."""
         groups = sensitive_features
         columns = groups if isinstance(groups, Mapping) else {"sensitive_features": groups}
-        check_aligned(**{**{str(name): c for name, c in columns.items()}, "X": X, **others})
+        by_name = {str(name): column for name, column in columns.items()}
+        check_aligned(**{**by_name, "X": X, **others})
         if groups is None and self.group_features and is_table(X):
             return X
         if groups is None:
@@ -260,7 +270,9 @@ def _split(
         return train, np.delete(np.arange(len(y)), train)
     # The last split of a TimeSeriesSplit is the one with the latest rows.
     *_, (train, held_out) = check_cv(cv).split(X, y, **params)
-    train, held_out = (np.arange(len(y))[rows] for rows in (train, held_out))
+    # A splitter may give masks.
+    train = np.arange(len(y))[train]
+    held_out = np.arange(len(y))[held_out]
     lacking = set(np.setdiff1d(codes[counted], codes[np.intersect1d(counted, held_out)]).tolist())
     if absent := [group for group, k in numbers.items() if k in lacking and group is not None]:
         raise InputError(
@@ -314,7 +326,8 @@ def _weight_argument(estimator: Any) -> str | None:
     """Returns the name by which `fit` takes weights when routing is off, if it takes them."""
     if isinstance(estimator, Pipeline):
         step, last = estimator.steps[-1]
-        return (name := _weight_argument(last)) and f"{step}__{name}"
+        name = _weight_argument(last)
+        return f"{step}__{name}" if name else None
     arguments = inspect.signature(estimator.fit).parameters
     if "sample_weight" in arguments:
         return "sample_weight"

@@ -19,10 +19,10 @@ def classes_of(model: Any, y: np.ndarray) -> np.ndarray:
     classes = np.asarray(getattr(model, "classes_", np.unique(y)))
     if len(classes) < 2 or not set(y.tolist()) <= set(classes.tolist()):
         raise InputError(
-            "{@y} holds {found!l}, and the estimator's classes are {classes!l}. Both must be the "
+            "{@y} holds {labels!l}, and the estimator's classes are {classes!l}. Both must be the "
             "same two or more. Stacking, voting and `cross_val_predict` may recode {@y} as 0, 1 "
             "and so on; for those, train the estimator on such numbers.",
-            found=np.unique(y),
+            labels=np.unique(y),
         )
     return classes
 
@@ -44,12 +44,13 @@ def score_type_of(model: Any) -> ScoreType:
 
 def scores_of(model: Any, X: Any, score_type: ScoreType, positive: int) -> Floats:
     """Returns each row's score for the class at the index `positive`, or for all classes."""
-    is_logit = outcome_for(score_type).scale.logistic
+    outcome = outcome_for(score_type)
+    is_logit = outcome.scale.logistic
     method = "decision_function" if is_logit else "predict_proba"
-    given = read_numbers(
-        "scores", getattr(model, method if hasattr(model, method) else "predict")(X)
-    )
-    scores = read_scores(given, outcome_for(score_type))
+    if not hasattr(model, method):
+        method = "predict"
+    given = read_numbers("scores", getattr(model, method)(X))
+    scores = read_scores(given, outcome)
     # One score from a model that names no classes is that of the positive one.
     if positive == 1 or (given.size == scores.size and not hasattr(model, "classes_")):
         return scores
@@ -62,27 +63,35 @@ def cutoff_of(model: Any, X: Any, chances: Floats, yes: Any, no: Any) -> float |
     Its answers show the cutoff however it came about: in a threshold classifier, inside a
     Pipeline or a search, or in another library.
     """
-    if (answers := _own_answers(model, X, len(chances), {yes, no})) is None:
+    answers = _predicted_classes(model, X, len(chances), {yes, no})
+    if answers is None:
         return None
-    low, high = chances[answers == no].max(initial=0), chances[answers == yes].min(initial=1)
+    low = chances[answers == no].max(initial=0)
+    high = chances[answers == yes].min(initial=1)
     if low > high + ROUNDING:
         raise InputError(
             "The estimator's `predict` follows no cutoff on its scores: it says {no!r} where the "
             "chance of {yes!r} is {low:.3g}, and {yes!r} where it is {high:.3g}. Pass {@cutoff}."
         )
-    # A stated threshold may be for either class, and a probability or a logit.
-    stated = [c for t in _thresholds(model) for c in (t, 1 - t, expit(t), expit(-t)) if 0 < c < 1]
-    cutoff = next((c for c in (*stated, 0.5) if low <= c < high), (low + high) / 2)
+    candidates = [0.5]
+    threshold = _stated_threshold(model)
+    if threshold is not None:
+        # A stated threshold may be for either class, and a probability or a logit.
+        candidates = [threshold, 1 - threshold, expit(threshold), expit(-threshold), 0.5]
+    consistent = [each for each in candidates if 0 < each < 1 and low <= each < high]
+    cutoff = consistent[0] if consistent else (low + high) / 2
     return None if cutoff == 0.5 else float(cutoff)
 
 
 def require_the_likeliest(model: Any, X: Any, scores: Floats, classes: np.ndarray) -> None:
     """Refuses a model of several classes whose own answer is not the one with the highest score."""
-    if (answers := _own_answers(model, X, len(scores), set(classes.tolist()))) is None:
+    answers = _predicted_classes(model, X, len(scores), set(classes.tolist()))
+    if answers is None:
         return
     # Ties and rounding may part the two in a few rows.
-    own = np.where(answers[:, None] == classes, scores[:, : len(classes)], -np.inf).max(axis=1)
-    share = np.mean(own < scores.max(axis=1) - ROUNDING)
+    is_predicted = answers[:, None] == classes
+    predicted_scores = np.where(is_predicted, scores[:, : len(classes)], -np.inf).max(axis=1)
+    share = np.mean(predicted_scores < scores.max(axis=1) - ROUNDING)
     if share > 0.05:
         raise InputError(
             "The estimator's `predict` does not give the class with the highest score in "
@@ -91,17 +100,17 @@ def require_the_likeliest(model: Any, X: Any, scores: Floats, classes: np.ndarra
         )
 
 
-def _own_answers(model: Any, X: Any, rows: int, classes: set[Any]) -> np.ndarray | None:
+def _predicted_classes(model: Any, X: Any, rows: int, classes: set[Any]) -> np.ndarray | None:
     """Returns what the model's `predict` gives, if that is one of the classes for each row."""
     answers = np.ravel(model.predict(X)) if hasattr(model, "predict") else np.empty(0)
     return answers if len(answers) == rows and set(answers.tolist()) <= classes else None
 
 
-def _thresholds(model: Any) -> list[float]:
+def _stated_threshold(model: Any) -> float | None:
     """Returns the threshold of a FixedThresholdClassifier or its tuned kin, however wrapped."""
     if isinstance(model, Pipeline):
-        return _thresholds(model[-1])
+        return _stated_threshold(model[-1])
     if hasattr(model, "best_estimator_"):
-        return _thresholds(model.best_estimator_)
+        return _stated_threshold(model.best_estimator_)
     threshold = getattr(model, "best_threshold_", getattr(model, "threshold", None))
-    return [float(threshold)] if isinstance(threshold, int | float | np.floating) else []
+    return float(threshold) if isinstance(threshold, int | float | np.floating) else None
