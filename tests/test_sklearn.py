@@ -1,4 +1,5 @@
 import inspect
+import io
 import pickle
 import threading
 import zlib
@@ -458,6 +459,53 @@ def test_estimators_that_release_0_2_0_pickled_predict_the_same():
     assert decided.tolist() == stored["classes"]
     assert_allclose(regressor.predict(X, sensitive_features=sex), stored["values"], atol=1e-12)
     assert clone(classifier).get_params()["positive_label"] is None
+
+
+@pytest.mark.parametrize("name", ["first class is the yes", "tiers", "classes", "kernel"])
+def test_classifiers_that_release_0_3_0_pickled_predict_the_same(name):
+    stored = pickle.loads((GOLDEN / "estimators-v3.pickle").read_bytes())
+    case = stored["classifiers"][name]
+    sex = stored["sex"]
+    for fair in (case["estimator"], pickle.loads(pickle.dumps(case["estimator"]))):
+        assert fair.policy_.id == case["id"]
+        assert fair.classes_.tolist() == case["classes"]
+        served = fair.predict_proba(case["X"], sensitive_features=sex)
+        assert_allclose(served, case["chances"], atol=1e-12)
+        decided = fair.predict(case["X"], sensitive_features=sex, keys=stored["keys"])
+        assert decided.tolist() == case["decisions"]
+
+
+def test_a_regressor_that_release_0_3_0_pickled_predicts_the_same():
+    stored = pickle.loads((GOLDEN / "estimators-v3.pickle").read_bytes())
+    case = stored["regressor"]
+    assert case["estimator"].policy_.id == case["id"]
+    values = case["estimator"].predict(case["X"], sensitive_features=stored["sex"])
+    assert_allclose(values, case["values"], atol=1e-12)
+
+
+def modules_named_by(value):
+    """Returns the modules of this package that a pickle of the value needs."""
+    modules = set()
+
+    class Noting(pickle.Unpickler):
+        def find_class(self, module, name):
+            modules.add(module)
+            return super().find_class(module, name)
+
+    Noting(io.BytesIO(pickle.dumps(value))).load()
+    return {module for module in modules if module.startswith(("rto_tf", "tfx_components"))}
+
+
+def test_pickles_name_only_public_modules():
+    classifier = RTOClassifier(LogisticRegression()).fit(X, Y, sensitive_features=SEX)
+    of_classes = RTOClassifier(LogisticRegression()).fit(X, THREE, sensitive_features=SEX)
+    regressor = RTORegressor(Ridge()).fit(X, VALUE, sensitive_features=SEX)
+    sketch = rto_tf.Sketch(regroup={"age": [40]})
+    sketch.update([0.2, 0.7], {"age": [30, 50]}, labels=[0, 1])
+    assert modules_named_by(classifier.policy_) == {"rto_tf"}
+    assert modules_named_by(sketch) == {"rto_tf"}
+    for fair in (classifier, of_classes, regressor):
+        assert modules_named_by(fair) == {"rto_tf", "rto_tf.sklearn"}
 
 
 @pytest.mark.parametrize("base", [LogisticRegression(), LinearSVC(dual=False)])
