@@ -126,9 +126,13 @@ def test_a_failed_copy_to_a_store_is_undone(store, monkeypatch):
     assert not tf.io.gfile.exists(f"{store}/1")
 
 
-def run_child(code, folder):
-    """Runs `code` in a process that has a source in "base" and has defined `append(version)`."""
-    setup = """
+@pytest.fixture(scope="module")
+def child(tmp_path_factory):
+    """Runs a process that appends to "full" on a full disk, and then is killed in "killed".
+
+    Returns its folder and its result.
+    """
+    script = """
         import os, resource, signal
         import tensorflow as tf
         import rto_tf
@@ -141,40 +145,39 @@ def run_child(code, folder):
         with open("base/assets.extra/card", "wb") as card:
             card.write(bytes(400_000))
         policy = rto_tf.Policy(thresholds={"F": 0.1}, group_features=("sex",))
-        append = lambda version: rto_tf.append_to_saved_model("base", f"fair/{version}", policy)
-    """
-    script = folder / "child.py"
-    script.write_text(textwrap.dedent(setup) + textwrap.dedent(code))
-    return subprocess.run([sys.executable, script], cwd=folder, capture_output=True, text=True)
 
-
-@pytest.mark.slow
-def test_an_export_killed_midway_leaves_no_visible_version(tmp_path):
-    code = """
-        save = tf.saved_model.save
-        tf.saved_model.save = lambda *args: (save(*args), os.kill(os.getpid(), signal.SIGKILL))
-        append(1)
-    """
-    assert run_child(code, tmp_path).returncode == -signal.SIGKILL
-    (leftover,) = (tmp_path / "fair").iterdir()
-    assert (leftover / "saved_model.pb").exists()
-    assert leftover.name.startswith(".1.partial-")
-    export(tmp_path / "fair" / "1")
-    assert versions(str(tmp_path / "fair")) == [1]
-
-
-@pytest.mark.slow
-def test_a_full_disk_is_an_error_that_leaves_nothing(tmp_path):
-    # The limits stop the first write, the variables, and the copy of the extra asset.
-    code = """
+        # The limits stop the first write, the variables, and the copy of the extra asset.
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         for limit in (0, 100_000, 300_000, resource.RLIM_INFINITY):
             resource.setrlimit(resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
             try:
-                append(1)
+                rto_tf.append_to_saved_model("base", "full/1", policy)
             except (OSError, tf.errors.OpError) as error:
-                print("File too large" in str(error), os.path.exists("fair"))
+                print("File too large" in str(error), os.path.exists("full"), flush=True)
+
+        save = tf.saved_model.save
+        tf.saved_model.save = lambda *args: (save(*args), os.kill(os.getpid(), signal.SIGKILL))
+        rto_tf.append_to_saved_model("base", "killed/1", policy)
     """
-    done = run_child(code, tmp_path)
+    folder = tmp_path_factory.mktemp("child")
+    (folder / "child.py").write_text(textwrap.dedent(script))
+    command = [sys.executable, "child.py"]
+    return folder, subprocess.run(command, cwd=folder, capture_output=True, text=True)
+
+
+@pytest.mark.slow
+def test_an_export_killed_midway_leaves_no_visible_version(child):
+    folder, done = child
+    assert done.returncode == -signal.SIGKILL, done.stderr
+    (leftover,) = (folder / "killed").iterdir()
+    assert (leftover / "saved_model.pb").exists()
+    assert leftover.name.startswith(".1.partial-")
+    export(folder / "killed" / "1")
+    assert versions(str(folder / "killed")) == [1]
+
+
+@pytest.mark.slow
+def test_a_full_disk_is_an_error_that_leaves_nothing(child):
+    folder, done = child
     assert done.stdout.splitlines() == ["True False"] * 3, done.stderr
-    assert Policy.load(tmp_path / "fair" / "1").thresholds == {"F": 0.1}
+    assert Policy.load(folder / "full" / "1").thresholds == {"F": 0.1}
