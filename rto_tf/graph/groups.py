@@ -45,7 +45,7 @@ def shaped_like(name: str, column: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
             )
     if column.shape.rank == scores.shape.rank and column.shape[1:].is_fully_defined():
         return column
-    return tf.reshape(column, [-1, 1][: scores.shape.rank])
+    return tf.reshape(column, [-1] if scores.shape.rank == 1 else [-1, 1])
 
 
 def joined_text(group: Group) -> bytes:
@@ -98,7 +98,7 @@ class GroupLookup(tf.Module):
         """Returns each row's group as one string, given a column of raw values for each feature."""
         renames = dict(zip(regrouping.merges, self._renames, strict=True))
         texts = []
-        for feature, column in zip(features or [""] * len(columns), columns, strict=True):
+        for feature, column in zip(features or ["" for _ in columns], columns, strict=True):
             bands = regrouping.bands.get(feature)
             text = text_of(column) if bands is None else _band_names(column, bands)
             if feature in renames:

@@ -1,7 +1,8 @@
 """The rules and the draws in TensorFlow ops. rules/ holds their twins in NumPy.
 
 Here a rule is its `arrays_of`. They are tensors, or else NumPy arrays that become constants of
-the graph. A new kind of rule needs one function in `_TWINS`.
+the graph. A new kind of rule needs one function in `_TWINS`. No other file in graph/ asks for the
+kind of rule or of outcome.
 """
 
 import math
@@ -15,7 +16,7 @@ from rto_tf.base.types import Floats
 from rto_tf.data.inputs import score_columns
 from rto_tf.data.outcomes import Outcome
 from rto_tf.data.scales import SUM_SLACK
-from rto_tf.graph.groups import shape_of
+from rto_tf.graph.groups import shape_of, shaped_like, text_of
 from rto_tf.rules.curve import MOST_KNOTS, Curve
 from rto_tf.rules.draws import STEPS
 from rto_tf.rules.ramp import STEEPEST, Ramp
@@ -29,8 +30,8 @@ Arrays: TypeAlias = Mapping[str, Any]
 def arrays_of(rule: Rule) -> dict[str, Floats]:
     """Returns `Rule.arrays`, and what its twin cannot work out from them to the last digit."""
     if isinstance(rule, TierRamps):
-        each = [arrays_of(ramp) for ramp in rule.ramps]
-        return {name: np.stack([arrays[name] for arrays in each]) for name in each[0]}
+        by_cutoff = [arrays_of(ramp) for ramp in rule.ramps]
+        return {name: np.stack([arrays[name] for arrays in by_cutoff]) for name in by_cutoff[0]}
     arrays = rule.arrays()
     if isinstance(rule, Ramp) and rule.outcome.scale.logistic and not rule.logistic:
         # TensorFlow's logarithm rounds otherwise than NumPy's.
@@ -92,10 +93,10 @@ def base_of(scores: tf.Tensor, outcome: Outcome) -> tf.Tensor:
 
 
 def predictions(
-    kind: Rule, arrays: Arrays, scores: tf.Tensor, codes: tf.Tensor, valid: tf.Tensor
+    kind: Rule, arrays: Arrays, scores: tf.Tensor, membership: tf.Tensor, valid: tf.Tensor
 ) -> tf.Tensor:
     """The twin of `kind.with_arrays(arrays).predict`. It is NaN in each row that is not valid."""
-    h = _TWINS[type(kind)](kind, arrays, scores, codes, valid)
+    h = _TWINS[type(kind)](kind, arrays, scores, membership, valid)
     valid = valid[:, None] if kind.outcome.several else valid
     return tf.where(valid, clip(h, kind.outcome.low, kind.outcome.high), constant(math.nan))
 
@@ -103,16 +104,21 @@ def predictions(
 def _ramp(
     ramp: Ramp, arrays: Arrays, scores: tf.Tensor, codes: tf.Tensor, valid: tf.Tensor
 ) -> tf.Tensor:
-    return _along(*_lines(ramp, arrays), tf.sigmoid(scores) if ramp.logistic else scores, codes)
+    starts, slopes = _lines(ramp, arrays)
+    x = tf.sigmoid(scores) if ramp.logistic else scores
+    return _along(starts, slopes, x, codes)
 
 
 def _lines(ramp: Ramp, arrays: Arrays) -> tuple[Any, Any]:
     """The twin of `Ramp.lines`."""
-    outcome, thresholds, widths = ramp.outcome, arrays["thresholds"], arrays["widths"]
+    outcome = ramp.outcome
+    thresholds = arrays["thresholds"]
+    widths = arrays["widths"]
     if not tf.is_tensor(thresholds):
         return ramp.at(thresholds, widths).lines()
     # Grappler would turn `/` into a product that rounds otherwise.
-    divide, gain = tf.math.divide_no_nan, constant(outcome.scale.gain)
+    divide = tf.math.divide_no_nan
+    gain = constant(outcome.scale.gain)
     steps = constant(outcome.cutoff) + divide(thresholds, gain)
     starts = tf.where(widths > 0, divide(thresholds - constant(ramp.offset), gain), steps)
     slopes = tf.where(widths > 0, divide(gain, widths), constant(STEEPEST))
@@ -121,17 +127,18 @@ def _lines(ramp: Ramp, arrays: Arrays) -> tuple[Any, Any]:
 
 def _along(starts: Any, slopes: Any, x: tf.Tensor, codes: tf.Tensor) -> tf.Tensor:
     """Returns (x - start) · slope. The first axis of `starts` and `slopes` runs over the groups."""
-    rise = _less_own(x, starts, codes)
+    rise = _minus_by_group(x, starts, codes)
     if tf.is_tensor(slopes):
         # A score right on a step would otherwise send back a gradient that overflows.
         slopes = gather(slopes, codes)
         return tf.where(slopes < STEEPEST, rise, tf.stop_gradient(rise)) * slopes
-    if (slopes != (slope := slopes.flat[0])).any():
+    slope = slopes.flat[0]
+    if (slopes != slope).any():
         return rise * gather(slopes, codes)
     return rise if slope == 1 else rise * constant(slope)
 
 
-def _less_own(x: tf.Tensor, by_group: Any, codes: tf.Tensor) -> tf.Tensor:
+def _minus_by_group(x: tf.Tensor, by_group: Any, codes: tf.Tensor) -> tf.Tensor:
     # Unlike `-`, this fails a request whose groups and scores differ in number.
     return tf.add_n([x, gather(-by_group, codes)])
 
@@ -139,10 +146,16 @@ def _less_own(x: tf.Tensor, by_group: Any, codes: tf.Tensor) -> tf.Tensor:
 def _tiers(
     tiers: TierRamps, arrays: Arrays, scores: tf.Tensor, codes: tf.Tensor, valid: tf.Tensor
 ) -> tf.Tensor:
-    ramps, stack = tiers.ramps, tf.stack if tf.is_tensor(arrays["thresholds"]) else np.stack
-    lines = [_lines(ramp, {n: a[j] for n, a in arrays.items()}) for j, ramp in enumerate(ramps)]
-    starts, slopes = (stack(each, axis=1) for each in zip(*lines, strict=True))
-    x = tf.tile((tf.sigmoid(scores) if ramps[0].logistic else scores)[:, None], [1, len(ramps)])
+    ramps = tiers.ramps
+    lines = [
+        _lines(ramp, {name: values[cut] for name, values in arrays.items()})
+        for cut, ramp in enumerate(ramps)
+    ]
+    stack = tf.stack if tf.is_tensor(arrays["thresholds"]) else np.stack
+    starts = stack([start for start, _ in lines], axis=1)
+    slopes = stack([slope for _, slope in lines], axis=1)
+    x = tf.sigmoid(scores) if ramps[0].logistic else scores
+    x = tf.tile(x[:, None], [1, len(ramps)])
     passing = clip(_along(starts, slopes, x, codes), 0, 1)
 
     def shifted(values: tf.Tensor, by: int) -> tf.Tensor:
@@ -158,9 +171,10 @@ def _tiers(
 def _simplex(
     rule: Simplex, arrays: Arrays, scores: tf.Tensor, codes: tf.Tensor, valid: tf.Tensor
 ) -> tf.Tensor:
+    count = rule.outcome.count
     # A sort must not meet a NaN.
-    scores, count = tf.where(valid[:, None], scores, constant(0)), rule.outcome.count
-    merits = _less_own(x_of(scores, rule.outcome), tf.transpose(arrays["thresholds"]), codes)
+    scores = tf.where(valid[:, None], scores, constant(0))
+    merits = _minus_by_group(x_of(scores, rule.outcome), tf.transpose(arrays["thresholds"]), codes)
     base = tf.one_hot(tf.argmax(scores, 1), count, dtype=tf.float64)
     is_adjusted = gather(arrays["widths"] > 0, codes)[:, None]
     return tf.where(is_adjusted, project(merits * constant(count / rule.gamma)), base)
@@ -178,22 +192,26 @@ def project(values: tf.Tensor) -> tf.Tensor:
 def _curve(
     curve: Curve, arrays: Arrays, scores: tf.Tensor, codes: tf.Tensor, valid: tf.Tensor
 ) -> tf.Tensor:
-    at, values = (tf.reshape(constant(arrays["curves"][k]), [-1]) for k in range(2))
+    knots = tf.reshape(constant(arrays["curves"][0]), [-1])
+    values = tf.reshape(constant(arrays["curves"][1]), [-1])
     stride = arrays["curves"].shape[-1]
     # A binary search for the last knot at or under each score, or else the first knot.
     left = select(valid, codes, codes)
     last = left + (MOST_KNOTS - 1) * stride
     for power in reversed(range(MOST_KNOTS.bit_length())):
         ahead = tf.minimum(left + 2**power * stride, last)
-        left = tf.where(gather(at, ahead) <= scores, ahead, left)
+        left = tf.where(gather(knots, ahead) <= scores, ahead, left)
     right = tf.minimum(left + stride, last)
-    start, end = gather(at, left), gather(at, right)
-    before, after = gather(values, left) - start, gather(values, right) - end
+    start = gather(knots, left)
+    end = gather(knots, right)
+    shift_at_start = gather(values, left) - start
+    shift_at_end = gather(values, right) - end
     share = tf.math.divide_no_nan(tf.maximum(scores - start, 0), end - start)
-    return scores + (before + share * (after - before))
+    return scores + (shift_at_start + share * (shift_at_end - shift_at_start))
 
 
-# Each returns h before it is clipped, and must fail if `codes` and `valid` differ in shape.
+# Each takes the arguments of `predictions`, and returns h before it is clipped. It must fail if the
+# membership and the scores differ in their number of rows.
 _TWINS: dict[type[Rule], Callable[..., tf.Tensor]] = {
     Ramp: _ramp,
     Curve: _curve,
@@ -204,8 +222,12 @@ _TWINS: dict[type[Rule], Callable[..., tf.Tensor]] = {
 
 def decisions(
     h: tf.Tensor, keys: tf.Tensor | None, seed: int, valid: tf.Tensor, outcome: Outcome
-) -> tf.Tensor:
-    """Returns the outcome that each row draws, and -1 in each that is not valid. `keys` is text."""
+) -> tf.Tensor | None:
+    """Returns each row's drawn answer, or -1 if it is not valid. For values it returns None."""
+    if not outcome.decides:
+        return None
+    if keys is not None:
+        keys = text_of(shaped_like("keys", keys, valid))
     # A global seed would make every replica repeat the same draws, and op determinism refuses an
     # unseeded RandomUniform. A seed from the system's entropy is fresh under both.
     entropy = tf.raw_ops.NonDeterministicInts(shape=[2], dtype=tf.int64)

@@ -9,7 +9,6 @@ import numpy as np
 
 from rto_tf.base.checks import check_choice
 from rto_tf.base.messages import InputError, Message, warn
-from rto_tf.data.groups import input_names
 from rto_tf.graph.policy import GraphPolicy
 from rto_tf.policy.attachments import Attachment, read_score_column
 from rto_tf.policy.policy import Policy, check_policy
@@ -21,13 +20,21 @@ from rto_tf.serving.features import (
     dtypes_in,
     plan_signature,
     read_feature_dtypes,
+    read_group_names,
 )
 from rto_tf.serving.parsers import example_inputs
 from rto_tf.serving.publishing import publish, resolve
 from rto_tf.serving.session import Session
 from rto_tf.serving.source import Source, open_source, read_signature_names, root_attribute
 from rto_tf.serving.verification import verify_answers, verify_signatures
-from rto_tf.serving.wrapper import Mode, ServedPolicy, find_score, read_score_outputs, wrap
+from rto_tf.serving.wrapper import (
+    Mode,
+    ServedPolicy,
+    find_score,
+    read_score_outputs,
+    served_policy,
+    wrap,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,7 +104,8 @@ def append_to_saved_model(
         ['output_0', 'rto_decision', 'rto_known_group', 'rto_prediction']
     """
     check_policy(policy)
-    base, target = open_source(resolve(source)), resolve(destination)
+    base = open_source(resolve(source))
+    target = resolve(destination)
     if target == base.folder or target.startswith((f"{base.folder}/", base.folder + os.sep)):
         raise InputError(
             "{@destination} {destination} lies in {@source}, which is never changed. Pass a "
@@ -136,21 +144,24 @@ def append_policy(
 ) -> dict[str, Appended]:
     """`append_to_saved_model` for a pipeline, which knows more `traffic` than warm-up records."""
     check_choice("mode", mode, Mode)
-    column, prefix = read_score_column(score_column), check_prefix(prefix)
+    column = read_score_column(score_column)
+    prefix = check_prefix(prefix)
     source.check_room_for(prefix)
-    groups = input_names(policy.group_features, len(policy.feature_dtypes), group_features)
+    groups = read_group_names(policy, group_features)
     dtypes = read_feature_dtypes(groups, policy.options, key_feature, feature_dtypes)
     names = read_signature_names(source, signatures)
     named_scores = read_score_outputs(score_output, names)
-    records, other_names = warmup.read_warmup(source.folder), source.other_names(names)
+    records = warmup.read_warmup(source.folder)
+    other_names = source.other_names(names)
     traffic = [*traffic, _traffic_in(records, source, [*names, *other_names])]
 
-    wrapped, served = {}, {}
+    wrapped = {}
+    served = {}
     for name in names:
         wrapped[name] = plan_signature(source, name, policy, groups, key_feature, dtypes, traffic)
         sent = [inputs for each in traffic for inputs in each.to(name)]
         score = find_score(source, wrapped[name], named_scores[name], column, sent)
-        served[name] = ServedPolicy(policy, score, mode, prefix)
+        served[name] = served_policy(policy, score, mode, prefix)
     outputs = sorted({each.score.output for each in served.values()})
     attachment = Attachment(policy.options, prefix, outputs, column, key_feature, mode)
     attachment.check_beside(source.attached)
@@ -159,7 +170,8 @@ def append_policy(
         _warn_about_clients(wrapped[name], served[name])
 
     with publish(destination, [(attachment, policy)]) as staging:
-        model, graph = source.load(), GraphPolicy.of(policy)
+        model = source.load()
+        graph = GraphPolicy.of(policy)
         functions = dict(model.signatures)
         for name in names:
             functions[name] = wrap(functions[name], wrapped[name], served[name], graph)
@@ -174,9 +186,10 @@ def append_policy(
             verify_signatures(source, session)
             warmup.write_warmup(staging, session, wrapped, records)
             for name in names:
-                pair = wrapped[name], served[name]
-                is_verified = verify_answers(source, model, session, *pair, traffic)
-                appended[name] = Appended(*pair, is_verified)
+                is_verified = verify_answers(
+                    source, model, session, wrapped[name], served[name], traffic
+                )
+                appended[name] = Appended(wrapped[name], served[name], is_verified)
     return appended
 
 
@@ -210,7 +223,8 @@ def _warn_of_absent_features(signature: Signature, traffic: Sequence[Traffic]) -
 
 
 def _warn_about_clients(signature: Signature, served: ServedPolicy) -> None:
-    inputs, outputs = set(signature.definition.inputs), set(signature.definition.outputs)
+    inputs = set(signature.definition.inputs)
+    outputs = set(signature.definition.outputs)
     if served.mode == "add":
         if signature.examples and warmup.is_classify_or_regress(inputs, outputs):
             warn(
@@ -219,7 +233,7 @@ def _warn_about_clients(signature: Signature, served: ServedPolicy) -> None:
                 name=signature.name,
             )
         return
-    if siblings := sorted(outputs - {served.score.output}):
+    if siblings := sorted(outputs - {served.score.output, signature.vectors}):
         warn(
             "In signature {name!r} only {output!r} is replaced. These outputs stay unadjusted, "
             "and may contradict it: {siblings!L}.",

@@ -1,4 +1,8 @@
-"""What a wrapped signature reads from a request: the groups and the key, and where each is."""
+"""What a wrapped signature reads of a row besides its score: its membership and its key.
+
+`plan_signature` finds where each is. `Signature.tensors` then reads them in the graph, and
+`Signature.values` from a request, for the checks.
+"""
 
 import collections
 import dataclasses
@@ -13,12 +17,15 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 
 from rto_tf.base.messages import InputError, Message, warn
-from rto_tf.base.types import Ints
-from rto_tf.data.groups import parts_of
+from rto_tf.base.types import Bools, Ints
+from rto_tf.data.groups import input_names, parts_of
 from rto_tf.data.regrouping import Bands
 from rto_tf.data.values import FEATURE_DTYPES, text_of
+from rto_tf.graph import groups as graph_groups
+from rto_tf.graph.groups import SEPARATOR, shape_of
 from rto_tf.policy.options import Options
 from rto_tf.policy.policy import Policy
+from rto_tf.rules.rule import Membership, Rule
 from rto_tf.serving.parsers import FeatureSpec, example_inputs
 from rto_tf.serving.session import Request, Tensors, dense_specs
 from rto_tf.serving.source import Source
@@ -60,6 +67,11 @@ class Feature:
     is_assumed: bool = False
     bands: Bands | None = None
 
+    @property
+    def input(self) -> str:
+        """The input of the signature in which it arrives."""
+        return self.parsed_from or self.name
+
     def values_in(self, group: str, merge: Mapping[str, str]) -> list[Any]:
         """Returns raw values of this feature's type that belong to a group, if there are any."""
         if self.bands is None:
@@ -89,13 +101,13 @@ class Feature:
             values = inputs[self.name].ravel().tolist()
         else:
             examples = map(tf.train.Example.FromString, inputs[self.parsed_from].flat)
-            lists = (_values_in(example.features.feature[self.name]) for example in examples)
-            values = [held[0] if len(held) == 1 else tuple(held) or None for held in lists]
+            values = [_value_in(example.features.feature[self.name]) for example in examples]
         return [None if value in (b"", "") or value != value else value for value in values]
 
     def write(self, inputs: dict[str, np.ndarray], values: Sequence[Any]) -> None:
         """Puts a value into each row of a request; into a tf.Example, a tuple too."""
-        name, dtype = self.name, self.dtype.as_numpy_dtype
+        name = self.name
+        dtype = self.dtype.as_numpy_dtype
         if self.parsed_from:
             examples = [
                 tf.train.Example.FromString(record) for record in inputs[self.parsed_from].flat
@@ -103,20 +115,90 @@ class Feature:
             for example, value in zip(examples, values, strict=True):
                 held = value if isinstance(value, tuple) else [value]
                 set_values(example, self.name, self.dtype, held)
-            name, dtype = self.parsed_from, object
+            name = self.parsed_from
+            dtype = object
             values = [example.SerializeToString(deterministic=True) for example in examples]
         shape = inputs[name].shape if name in inputs else -1
         inputs[name] = np.array(values, dtype=dtype).reshape(shape)
 
 
-def group_positions(policy: Policy, groups: Sequence[Sequence[Any]]) -> Ints:
+def _tensors_of(features: Sequence[Feature], inputs: Mapping[str, tf.Tensor]) -> list[tf.Tensor]:
+    """Returns one value per row of each feature. It is the twin of `Feature.read`."""
+    columns = {each.name: inputs[each.name] for each in features if not each.parsed_from}
+    for holder in sorted({feature.parsed_from for feature in features if feature.parsed_from}):
+        records = inputs[holder]
+        if records.shape.rank != 1:
+            records = tf.reshape(records, [-1])
+        columns |= _parse(records, [each for each in features if each.parsed_from == holder])
+    return [columns[feature.name] for feature in features]
+
+
+def _parse(records: tf.Tensor, features: list[Feature]) -> dict[str, tf.Tensor]:
+    """Returns one value per row of each feature. A row with none, or with several, gets no group.
+
+    A fixed-length parse would fail the whole batch on either row.
+    """
+    specs = {feature.name: tf.io.VarLenFeature(feature.dtype) for feature in features}
+    parsed = tf.io.parse_example(records, specs)
+    rows = shape_of(records)[0]
+    columns = {}
+    for feature in features:
+        one_per_row = _one_number_per_row if feature.bands else _one_text_per_row
+        columns[feature.name] = one_per_row(parsed[feature.name], rows)
+    return columns
+
+
+def _one_text_per_row(held: tf.SparseTensor, rows: tf.Tensor) -> tf.Tensor:
+    # No UTF-8 text holds the separator, so joined values never spell a group by accident.
+    return tf.strings.unsorted_segment_join(
+        graph_groups.text_of(held.values), held.indices[:, 0], rows, separator=SEPARATOR
+    )
+
+
+def _one_number_per_row(held: tf.SparseTensor, rows: tf.Tensor) -> tf.Tensor:
+    values = tf.cast(held.values, tf.float64)
+    ones = tf.ones_like(values)
+    sums = tf.math.unsorted_segment_sum(values, held.indices[:, 0], rows)
+    counts = tf.math.unsorted_segment_sum(ones, held.indices[:, 0], rows)
+    return tf.where(tf.equal(counts, 1), sums, tf.constant(np.nan, tf.float64))
+
+
+@dataclasses.dataclass(frozen=True)
+class ReadMembership:
+    """The membership of some rows, as the graph reads it.
+
+    Attributes:
+        rule, values: A rule, and each row's membership as that rule takes it.
+        known: Which rows the policy has a rule for.
+        valid: Which rows get an answer. The others get NaN.
+    """
+
+    rule: Rule
+    values: Membership
+    known: Bools
+    valid: Bools
+
+
+def read_membership(policy: Policy, columns: Sequence[Any]) -> ReadMembership:
+    """The twin of `GraphPolicy.membership`. In a group feature's column, None is no value."""
+    if policy.rule.reads.is_vector:
+        (vectors,) = columns
+        is_finite = np.isfinite(vectors).all(axis=1)
+        return ReadMembership(policy.rule, vectors.astype(np.float64), is_finite, is_finite)
+    positions = _group_positions(policy, columns)
+    places, codes = np.unique(positions, return_inverse=True)
+    every_row = np.ones(len(codes), bool)
+    return ReadMembership(policy.rule.take(places), codes, positions >= 0, every_row)
+
+
+def _group_positions(policy: Policy, groups: Sequence[Sequence[Any]]) -> Ints:
     """Returns each row's place among the policy's groups, or -1, given each feature's column."""
-    columns = {
-        name: [value if isinstance(value, numbers.Real) else None for value in column]
-        if name in policy.options.regrouping.bands
-        else as_the_graph_reads(column)
-        for name, column in zip(policy.group_features or ("group",), groups, strict=True)
-    }
+    columns: dict[str, Any] = {}
+    for name, column in zip(policy.group_features or ("group",), groups, strict=True):
+        if name in policy.options.regrouping.bands:
+            columns[name] = [value if isinstance(value, numbers.Real) else None for value in column]
+        else:
+            columns[name] = as_the_graph_reads(column)
     encoded = policy.read_groups(columns)
     return policy.positions(encoded.levels)[encoded.codes]
 
@@ -186,7 +268,7 @@ def read_feature_dtypes(groups: Sequence[str], options: Options, key: Any, dtype
 
 def example_dtype(dtype: str) -> tf.DType:
     """Returns the type in which a tf.Example holds one of FEATURE_DTYPES."""
-    return {"bool": tf.int64, "float64": tf.float32}.get(dtype) or tf.as_dtype(dtype)
+    return tf.as_dtype({"bool": "int64", "float64": "float32"}.get(dtype, dtype))
 
 
 def shown_dtype(name: str, declared: str | None, traffic: Sequence[Traffic]) -> tf.DType | None:
@@ -194,30 +276,39 @@ def shown_dtype(name: str, declared: str | None, traffic: Sequence[Traffic]) -> 
 
     A parser fails the whole request on a value of another type, so a clash is an error.
     """
-    claims = [(Message("{@feature_dtypes}"), example_dtype(declared))] if declared else []
+    claims = []
+    remedy = Message("Give it the type that clients send in all of them.")
+    if declared:
+        claims.append((Message("{@feature_dtypes}"), example_dtype(declared)))
+        remedy = Message("Leave it out of {@feature_dtypes}.")
     for each in traffic:
         dtypes = sorted(each.dtypes.get(name, ()), key=lambda dtype: dtype.name)
         claims += [(each.origin, dtype) for dtype in dtypes]
+    if not claims:
+        return None
+    first, first_dtype = claims[0]
     for source, dtype in claims[1:]:
-        if dtype != claims[0][1]:
+        if dtype != first_dtype:
             raise InputError(
                 "The feature {name!r} is {first_dtype} in {first}, but {dtype} in {source}. The "
                 "model can read only one type, and would fail every request with the other. "
                 "{remedy}",
-                first=claims[0][0],
-                first_dtype=claims[0][1].name,
+                first=first,
+                first_dtype=first_dtype.name,
                 source=source,
                 dtype=dtype.name,
-                remedy=Message("Leave it out of {@feature_dtypes}.")
-                if declared
-                else Message("Give it the type that clients send in all of them."),
+                remedy=remedy,
             )
-    return claims[0][1] if claims else None
+    return first_dtype
 
 
-def _values_in(feature: Any) -> Sequence[Any]:
+def _value_in(feature: Any) -> Any:
+    """Returns the value of a tf.train.Feature: None for no value, and a tuple for several."""
     kind = feature.WhichOneof("kind")
-    return getattr(feature, kind).value if kind else ()
+    values = tuple(getattr(feature, kind).value) if kind else ()
+    if len(values) == 1:
+        return values[0]
+    return values or None
 
 
 _RENAME = Message("Pass another name in {@group_features} or {@key_feature}")
@@ -232,10 +323,11 @@ class Signature:
         definition: The source's SignatureDef.
         examples: For each input of serialized tf.Examples, the features that the model reads.
         policy: The policy that it will apply.
-        groups: The group features, in the policy's order.
+        groups: The group features, in the policy's order; () if the rule reads vectors.
         key: The key feature, if there is one.
         known_values: For each of the policy's groups that a request can name, some raw values of
             each group feature.
+        vectors: If the rule reads vectors, the source's output or input that holds them.
     """
 
     name: str
@@ -245,6 +337,7 @@ class Signature:
     groups: tuple[Feature, ...]
     key: Feature | None
     known_values: Sequence[tuple[Any, ...]]
+    vectors: str | None = None
 
     @property
     def features(self) -> tuple[Feature, ...]:
@@ -254,11 +347,52 @@ class Signature:
     @property
     def added(self) -> list[Feature]:
         """The features that become new inputs."""
-        return [f for f in self.features if (f.parsed_from or f.name) not in self.definition.inputs]
+        return [each for each in self.features if each.input not in self.definition.inputs]
 
-    def positions(self, inputs: Tensors) -> Ints:
-        """Returns each row's place among the policy's groups, or -1 if it is not there."""
-        return group_positions(self.policy, [feature.read(inputs) for feature in self.groups])
+    @property
+    def refuses_unknown_groups(self) -> bool:
+        """Whether a row with no known group fails its request."""
+        return bool(self.groups) and self.policy.unknown_group == "error"
+
+    def refuses(self, inputs: Tensors) -> bool:
+        """Says whether the policy fails a request for its groups."""
+        if not self.refuses_unknown_groups:
+            return False
+        columns = [feature.read(inputs) for feature in self.groups]
+        return not read_membership(self.policy, columns).known.all()
+
+    def tensors(
+        self, inputs: Mapping[str, tf.Tensor], outputs: Mapping[str, tf.Tensor]
+    ) -> tuple[list[tf.Tensor], tf.Tensor | None]:
+        """Returns the columns of the rule's input and the keys, in a call of the source."""
+        columns = _tensors_of(self.features, inputs)
+        keys = columns.pop() if self.key else None
+        return [*columns, *self._vectors_in(inputs, outputs)], keys
+
+    def values(self, inputs: Tensors, outputs: Tensors) -> tuple[list[Any], list[Any] | None]:
+        """The twin of `tensors`, for a request and the source's answer to it."""
+        columns = [feature.read(inputs) for feature in self.groups]
+        keys = self.key.read(inputs) if self.key else None
+        return [*columns, *self._vectors_in(inputs, outputs)], keys
+
+    def _vectors_in(self, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> list[Any]:
+        if self.vectors is None:
+            return []
+        return [outputs[self.vectors] if self.vectors in outputs else inputs[self.vectors]]
+
+
+def read_group_names(policy: Policy, group_features: Any) -> tuple[str, ...]:
+    """Checks `group_features`, and returns the group features that requests must carry."""
+    reads = policy.rule.reads
+    if not reads.is_vector:
+        return input_names(policy.group_features, len(policy.feature_dtypes), group_features)
+    if group_features is not None:
+        raise InputError(
+            "This policy reads {needed!a}, and no group; got {@group_features} "
+            "{group_features!r}. Leave that out.",
+            needed=reads.name,
+        )
+    return ()
 
 
 def plan_signature(
@@ -272,7 +406,8 @@ def plan_signature(
 ) -> Signature:
     """Finds each feature in a signature: as an input, in its tf.Examples, or as new."""
     definition = source.signatures[name]
-    inputs, examples = dense_specs(definition.inputs), example_inputs(source.graph, definition)
+    inputs = dense_specs(definition.inputs)
+    examples = example_inputs(source.graph, definition)
 
     def locate(feature: str, fitted: str | None) -> Feature:
         declared = dtypes.get(feature)
@@ -283,17 +418,46 @@ def plan_signature(
             if parsed := examples[holder].get(feature):
                 return Feature(feature, _parsed_dtype(name, feature, parsed, declared), holder)
             shown = shown_dtype(feature, declared, traffic)
-            return Feature(feature, shown or example_dtype(fitted or "string"), holder, not shown)
+            if shown:
+                return Feature(feature, shown, holder)
+            return Feature(feature, example_dtype(fitted or "string"), holder, is_assumed=True)
         _check_new_input(name, feature, list(inputs))
         dtype = declared or fitted or shown_dtype(feature, None, traffic) or "string"
         return Feature(feature, tf.as_dtype(dtype))
 
-    located = map(locate, group_names, policy.input_dtypes)
-    bands = map(policy.options.regrouping.bands.get, policy.group_features or [""])
-    groups = tuple(_with_bands(name, *pair) for pair in zip(located, bands, strict=True))
+    if policy.rule.reads.is_vector:
+        vectors = _vectors_tensor(name, definition, policy)
+        key = locate(key_name, None) if key_name else None
+        return Signature(name, definition, examples, policy, (), key, [()], vectors)
+    groups = []
+    fitted_names = policy.group_features or [""]
+    for sent, fitted, dtype in zip(group_names, fitted_names, policy.input_dtypes, strict=True):
+        bands = policy.options.regrouping.bands.get(fitted)
+        groups.append(_with_bands(name, locate(sent, dtype), bands))
     key = locate(key_name, None) if key_name else None
     known_values = _known_values(name, groups, policy)
-    return Signature(name, definition, examples, policy, groups, key, known_values)
+    return Signature(name, definition, examples, policy, tuple(groups), key, known_values)
+
+
+def _vectors_tensor(signature: str, definition: Any, policy: Policy) -> str:
+    """Returns the output, or else the input, that is named as the rule's input is."""
+    name = policy.rule.reads.name
+    width = len(policy.groups)
+    specs = dense_specs(definition.inputs) | dense_specs(definition.outputs)
+    spec = specs.get(name)
+    if (
+        spec is None
+        or not spec.dtype.is_floating
+        or not spec.shape.is_compatible_with([None, width])
+    ):
+        raise InputError(
+            "The policy reads {name!r}, so signature {signature!r} needs an output or an input by "
+            "that name, of floats of shape (n, {width}); it has {available!L}. Export the model "
+            "with one, with a column for each of {groups!l}.",
+            available=sorted(specs),
+            groups=policy.groups,
+        )
+    return name
 
 
 def _existing_input(signature: str, name: str, spec: tf.TensorSpec) -> Feature:
@@ -376,10 +540,12 @@ def _check_new_input(signature: str, name: str, inputs: list[str]) -> None:
 
 
 def _known_values(signature: str, features: Sequence[Feature], policy: Policy) -> list[tuple]:
-    merges = [policy.options.regrouping.merges.get(f, {}) for f in policy.group_features or [""]]
-    values = {
-        g: tuple(map(Feature.values_in, features, parts_of(g), merges)) for g in policy.groups
-    }
+    regrouping = policy.options.regrouping
+    merges = [regrouping.merges.get(name, {}) for name in policy.group_features or [""]]
+    values = {}
+    for group in policy.groups:
+        each_part = zip(features, parts_of(group), merges, strict=True)
+        values[group] = tuple(feature.values_in(part, merge) for feature, part, merge in each_part)
     if lost := [group for group, parts in values.items() if not all(parts)]:
         fact = Message(
             "Signature {signature!r} takes {types}, so no request can name {lost!l}.",

@@ -31,21 +31,22 @@ class FeatureSpec:
 def example_inputs(graph: Any, definition: Any) -> dict[str, dict[str, FeatureSpec]]:
     """Returns, for each input of a SignatureDef that is parsed as tf.Examples, its features."""
     functions = {function.signature.name: function for function in graph.library.function}
-    found = {}
+    features_by_input = {}
     for name, info in definition.inputs.items():
         parsers: list[dict[str, FeatureSpec]] = []
         if info.dtype == tf.string.as_datatype_enum:
             _follow(_node_of(info.name), graph.node, functions, parsers)
         if parsers:
-            found[name] = dict(collections.ChainMap(*parsers))
-    return found
+            features_by_input[name] = dict(collections.ChainMap(*parsers))
+    return features_by_input
 
 
 def traced_functions(graph: Any, definition: Any) -> set[str]:
     """Returns the functions behind a SignatureDef. Saving wraps them anew for each signature."""
     functions = {function.signature.name: function for function in graph.library.function}
     outputs = {_node_of(info.name) for info in definition.outputs.values()}
-    wrappers = [f for node in graph.node if node.name in outputs for f in _callees(node, functions)]
+    output_nodes = [node for node in graph.node if node.name in outputs]
+    wrappers = [wrapper for node in output_nodes for wrapper in _callees(node, functions)]
     nodes = [node for wrapper in wrappers for node in wrapper.node_def]
     return {function.signature.name for node in nodes for function in _callees(node, functions)}
 
@@ -61,7 +62,8 @@ def _follow(
     for node in nodes:
         for position, tensor in enumerate(_data_inputs(node)):
             readers[_node_of(tensor)].append((node, position))
-    reached, pending = {start}, [start]
+    reached = {start}
+    pending = [start]
     while pending:
         for node, position in readers[pending.pop()]:
             if position == 0 and node.op in _PARSERS:
@@ -84,19 +86,16 @@ def _features(parser: Any, nodes: Sequence[Any]) -> dict[str, FeatureSpec]:
     """Reads a parser's features. Its inputs name them in the order sparse, dense, ragged."""
     constants = {node.name: node.attr["value"].tensor for node in nodes if node.op == "Const"}
 
-    def listed(attribute: str) -> Any:
-        return parser.attr[attribute].list if attribute in parser.attr else None
+    def types_in(attribute: str) -> list[tf.DType]:
+        if attribute not in parser.attr:
+            return []
+        return [tf.as_dtype(dtype) for dtype in parser.attr[attribute].list.type]
 
-    def varying(attribute: str) -> list[FeatureSpec]:
-        return [
-            FeatureSpec(tf.as_dtype(dtype), 1) for dtype in getattr(listed(attribute), "type", ())
-        ]
-
-    dense = [
-        FeatureSpec(tf.as_dtype(dtype), math.prod(abs(dim.size) for dim in shape.dim))
-        for dtype, shape in zip(listed("Tdense").type, listed("dense_shapes").shape, strict=True)
-    ]
-    features = [*varying("sparse_types"), *dense, *varying("ragged_value_types")]
+    features = [FeatureSpec(dtype, 1) for dtype in types_in("sparse_types")]
+    dense_shapes = parser.attr["dense_shapes"].list.shape
+    for dtype, shape in zip(types_in("Tdense"), dense_shapes, strict=True):
+        features.append(FeatureSpec(dtype, math.prod(abs(dim.size) for dim in shape.dim)))
+    features += [FeatureSpec(dtype, 1) for dtype in types_in("ragged_value_types")]
     names: list[str] = []
     for tensor in parser.input[2:]:
         if len(names) >= len(features) or _node_of(tensor) not in constants:

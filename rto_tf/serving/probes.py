@@ -24,19 +24,16 @@ def synthetic_requests(signature: Signature, rows: int = _MOST_ROWS) -> Iterator
     rng = np.random.default_rng(0)
     specs = dense_specs(signature.definition.inputs)
     shapes = {
-        name: (None,) if s.shape.rank is None else tuple(s.shape) for name, s in specs.items()
+        name: (None,) if spec.shape.rank is None else tuple(spec.shape)
+        for name, spec in specs.items()
     }
-    width = sum(math.prod(size or 1 for size in shape[1:]) for shape in shapes.values())
-    width += sum(f.size for features in signature.examples.values() for f in features.values())
-    rows = max(min(rows, _MOST_VALUES // max(width, 1)), 1)
-    batched = [shape for shape in shapes.values() if shape]
-    fixed = [shape[0] for shape in batched if shape[0]]
-    if fixed and len(fixed) == len(batched):
-        rows = fixed[0]
+    rows = _rows_to_send(signature, list(shapes.values()), rows)
     for span in _RANGES:
         inputs = {}
         for name, shape in shapes.items():
-            sizes = [size or (1 if axis else rows) for axis, size in enumerate(shape)]
+            sizes = [size or 1 for size in shape]
+            if shape and not shape[0]:
+                sizes[0] = rows
             if name in signature.examples:
                 features = signature.examples[name]
                 records = [_example(rng, span, features) for _ in range(math.prod(sizes))]
@@ -62,7 +59,8 @@ def with_synthetic(
 
 def with_added_inputs(signature: Signature, given: Tensors) -> Tensors:
     """Returns a request to the source with the new inputs added. What it holds is left as it is."""
-    return with_synthetic([f for f in signature.added if f.name not in given], signature, given)
+    absent = [feature for feature in signature.added if feature.name not in given]
+    return with_synthetic(absent, signature, given)
 
 
 def with_absent_groups_filled(signature: Signature, given: Tensors) -> Tensors:
@@ -104,18 +102,31 @@ def run_source(model: Any, signature: Signature, request: Tensors) -> Tensors | 
 def row_count(signature: Signature, inputs: Tensors) -> int:
     """Returns the size of an input that holds a feature, or else of the likeliest batch axis."""
     for feature in signature.features:
-        if (holder := feature.parsed_from or feature.name) in inputs:
-            return inputs[holder].size
+        if feature.input in inputs:
+            return inputs[feature.input].size
     specs = dense_specs(signature.definition.inputs)
     batched = [name for name in specs if name in inputs and inputs[name].ndim]
     open_ended = [name for name in batched if not specs[name].shape[:1].is_fully_defined()]
-    return len(inputs[(open_ended or batched)[0]]) if batched else 1
+    candidates = open_ended or batched
+    return len(inputs[candidates[0]]) if candidates else 1
+
+
+def _rows_to_send(signature: Signature, shapes: Sequence[tuple[Any, ...]], most: int) -> int:
+    """Returns the batch size that the inputs fix, or else one that keeps a request small."""
+    batch_sizes = [shape[0] for shape in shapes if shape]
+    if batch_sizes and all(batch_sizes):
+        return batch_sizes[0]
+    width = sum(math.prod(size or 1 for size in shape[1:]) for shape in shapes)
+    for features in signature.examples.values():
+        width += sum(feature.size for feature in features.values())
+    return max(min(most, _MOST_VALUES // max(width, 1)), 1)
 
 
 def _synthetic_values(
     signature: Signature, inputs: Tensors, rng: np.random.Generator
 ) -> dict[Feature, list[Any]]:
-    rows, known = row_count(signature, inputs), signature.known_values
+    rows = row_count(signature, inputs)
+    known = signature.known_values
     groups = [known[index] for index in rng.integers(len(known), size=rows)]
     values = {
         feature: [group[k][row % len(group[k])] for row, group in enumerate(groups)]

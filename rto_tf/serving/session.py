@@ -86,7 +86,8 @@ class Session:
         fetches = self._fetches(signature, output_filter)
         options = CallableOptions(feed=list(feeds[0]), fetch=list(fetches.values()))
         # Making a callable optimises the whole graph, so each is made once.
-        if (key := options.SerializeToString()) not in self._callables:
+        key = options.SerializeToString()
+        if key not in self._callables:
             self._callables[key] = self._session._make_callable_from_options(options)
         columns = zip(*(each.values() for each in feeds), strict=True)
         joined = [np.concatenate(parts) if len(parts) > 1 else parts[0] for parts in columns]

@@ -51,21 +51,29 @@ class Source:
     @property
     def drawn_outputs(self) -> frozenset[str]:
         """The outputs that hold its policies' decisions."""
-        replaced = (name for each in self.attached if each.mode != "add" for name in each.outputs)
-        return frozenset([*replaced, *(output_names(a.prefix).decision for a in self.attached)])
+        names = {output_names(each.prefix).decision for each in self.attached}
+        for each in self.attached:
+            if each.mode == "replace":
+                names.update(each.outputs)
+        return frozenset(names)
 
     def other_names(self, signatures: list[str]) -> dict[str, str]:
         """Returns {other signature: the one of these that it repeats}, as Keras's "serve" does."""
-        traits = {
-            name: (traced_functions(self.graph, s), dense_specs(s.inputs), dense_specs(s.outputs))
-            for name, s in self.signatures.items()
+        functions = {
+            name: traced_functions(self.graph, definition)
+            for name, definition in self.signatures.items()
         }
-        return {
-            other: name
-            for name in signatures
-            for other in traits
-            if other not in signatures and traits[other][0] and traits[other] == traits[name]
+        specs = {
+            name: (dense_specs(definition.inputs), dense_specs(definition.outputs))
+            for name, definition in self.signatures.items()
         }
+        repeats = {}
+        for name in signatures:
+            for other in self.signatures:
+                has_same_functions = functions[other] and functions[other] == functions[name]
+                if other not in signatures and has_same_functions and specs[other] == specs[name]:
+                    repeats[other] = name
+        return repeats
 
     def check_room_for(self, prefix: str) -> None:
         """Refuses a prefix that is taken."""
@@ -138,7 +146,7 @@ def read_saved_model(folder: str) -> Any:
     path = gfile.join(folder, GRAPH_FILE)
     if not gfile.exists(path):
         raise InputError(
-            "{@source} {folder} is not a SavedModel: {found}", found=_what_is_at(folder)
+            "{@source} {folder} is not a SavedModel: {reason}", reason=_what_is_at(folder)
         )
     with gfile.GFile(path, "rb") as file:
         content = file.read()
@@ -204,8 +212,12 @@ def _restore_signature_details(source: Source, folder: str) -> None:
 
 def read_signature_names(source: Source, signatures: Any) -> list[str]:
     """Returns the signatures to wrap: the default one, and those that `signatures` names."""
-    is_many = isinstance(signatures, Sequence | set | frozenset) and not isinstance(signatures, str)
-    named = list(signatures) if is_many else [] if signatures is None else [signatures]
+    if signatures is None:
+        named = []
+    elif isinstance(signatures, Sequence | set | frozenset) and not isinstance(signatures, str):
+        named = list(signatures)
+    else:
+        named = [signatures]
     if DEFAULT_SIGNATURE in source.signatures or not named:
         named.insert(0, DEFAULT_SIGNATURE)
     for name in named:

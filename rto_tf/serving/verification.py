@@ -9,7 +9,13 @@ import tensorflow as tf
 
 from rto_tf.base.messages import InputError, Message, warn
 from rto_tf.data.inputs import read_scores
-from rto_tf.serving.features import Feature, Signature, Traffic, as_the_graph_reads, group_positions
+from rto_tf.serving.features import (
+    Feature,
+    Signature,
+    Traffic,
+    as_the_graph_reads,
+    read_membership,
+)
 from rto_tf.serving.probes import (
     run_source,
     synthetic_requests,
@@ -19,7 +25,7 @@ from rto_tf.serving.probes import (
 )
 from rto_tf.serving.session import REFUSALS, Session, Tensors, dense_specs
 from rto_tf.serving.source import WARMUP_FILE, Source
-from rto_tf.serving.wrapper import ServedPolicy, in_every_column, rerun_tolerance
+from rto_tf.serving.wrapper import Score, ServedPolicy, in_every_column, rerun_tolerance
 
 # Of the real requests from one place, this many are run.
 _MOST_REAL = 16
@@ -55,7 +61,9 @@ def verify_answers(
 
     `model` is the loaded source. It runs in Python, because some sources run nowhere else.
     """
-    trials, checked = list(_trials(model, signature, traffic)), 0
+    trials = list(_trials(model, signature, traffic))
+    score = served.score
+    checked = 0
     for inputs, before in trials:
         try:
             after = session.run_batch([inputs], signature.name)
@@ -65,20 +73,20 @@ def verify_answers(
         # An output that the source itself does not repeat, as with dropout, cannot be compared.
         again = run_source(model, signature, inputs) or {}
         for name, old in before.items():
-            is_replaced = served.mode == "replace" and name == served.score.output
-            kept = served.score.other_columns if is_replaced else np.asarray
+            is_replaced = served.mode == "replace" and name == score.output
+            kept = score.other_columns if is_replaced else np.asarray
             # Nor can an earlier policy's draws, which may agree by chance.
             is_steady = name not in source.drawn_outputs and _agree(old, again.get(name))
             if is_steady and not _agree(kept(old), kept(after[name])):
                 fault = "its output {name!r} differs from the source's"
                 raise _failure(signature.name, fault, name=name)
-        output, own = served.score.output, served.score.own_columns
         if served.mode == "add":
-            checked += _check_rows(signature, served, inputs, after[output], after)
-        elif again and _agree(own(before[output]), own(again[output])):
-            checked += _check_rows(signature, served, inputs, before[output], after)
+            # The copy returns the very outputs that its policy has read.
+            checked += _check_rows(signature, served, inputs, after, after)
+        elif again and _repeats(signature, score, before, again):
+            checked += _check_rows(signature, served, inputs, before, after)
     if trials:
-        _check_score_type(signature, served, [before[served.score.output] for _, before in trials])
+        _check_score_type(signature, served, [before[score.output] for _, before in trials])
     if not checked:
         warn(
             "Signature {signature!r} loads, but its answers were not verified: the source gave no "
@@ -96,35 +104,47 @@ def _trials(model: Any, signature: Signature, traffic: Sequence[Traffic]) -> Ite
 
     synthetic = taken(synthetic_requests(signature))
     yield from synthetic
-    if signature.policy.unknown_group != "error":
+    if signature.groups and not signature.refuses_unknown_groups:
         yield from taken(with_unknown_groups(signature, inputs) for inputs, _ in synthetic[:2])
     for each in traffic:
-        real = taken(with_added_inputs(signature, r) for r in each.to(signature.name)[:_MOST_REAL])
+        sent = each.to(signature.name)[:_MOST_REAL]
+        real = taken(with_added_inputs(signature, inputs) for inputs in sent)
         if not real:
             continue
         requests = [inputs for inputs, _ in real]
         where = Message("signature {name!r} in {origin}", name=signature.name, origin=each.origin)
-        _warn_of_unknown_groups(signature, where, requests)
+        if signature.groups:
+            _warn_of_unknown_groups(signature, where, requests)
         if signature.key and signature.key not in signature.added:
             _warn_of_poor_keys(signature.key, where, requests)
         for inputs, outputs in real:
-            if signature.policy.unknown_group != "error" or all(signature.positions(inputs) >= 0):
+            if not signature.refuses(inputs):
                 yield inputs, outputs
         # Real rows may hold few of the groups, and they may be all that the source takes.
         yield from taken(with_synthetic(signature.groups, signature, inputs) for inputs in requests)
 
 
+def _repeats(signature: Signature, score: Score, first: Tensors, second: Tensors) -> bool:
+    """Says whether two runs of the source agree on the outputs that the policy reads."""
+    vectors = signature.vectors
+    if vectors and vectors in first and not _agree(first[vectors], second[vectors]):
+        return False
+    return _agree(score.columns(first[score.output]), score.columns(second[score.output]))
+
+
 def _check_rows(
-    signature: Signature, served: ServedPolicy, inputs: Tensors, score: np.ndarray, after: Tensors
+    signature: Signature, served: ServedPolicy, inputs: Tensors, before: Tensors, after: Tensors
 ) -> int:
-    """Holds the copy's outputs to the policy, and returns how many rows had a usable score."""
-    scores = served.score.read(score, served.outcome)
-    groups = [feature.read(inputs) for feature in signature.groups]
-    if len(scores) != len(groups[0]):
+    """Holds the copy's outputs to the policy's answers for the source's outputs `before`.
+
+    Returns how many rows had a usable score.
+    """
+    scores = served.scores_in(before[served.score.output])
+    columns, keys = signature.values(inputs, before)
+    if len(scores) != len(columns[0]):
         fault = "it gives {scores:,} scores for {rows:,} rows"
-        raise _failure(signature.name, fault, scores=len(scores), rows=len(groups[0]))
-    keys = signature.key.read(inputs) if signature.key else None
-    for name, wrong in served.wrong_rows(scores, groups, keys, after).items():
+        raise _failure(signature.name, fault, scores=len(scores), rows=len(columns[0]))
+    for name, wrong in served.wrong_rows(scores, columns, keys, after).items():
         if wrong.any():
             fault = "its output {name!r} differs from the policy's answer"
             raise _failure(signature.name, fault, name=name)
@@ -133,16 +153,16 @@ def _check_rows(
 
 def _check_score_type(signature: Signature, served: ServedPolicy, outputs: list[Any]) -> None:
     """Points out an output that is not the kind of score that the policy was fitted on."""
-    score, outcome = served.score, served.outcome
+    score = served.score
     rows = np.concatenate([np.reshape(each, (-1, *score.row_shape)) for each in outputs])
     subject = Message(
         "the output {output!r} of signature {signature!r}",
         output=score.output,
         signature=signature.name,
     )
-    scores = score.read(rows, outcome)
+    scores = served.scores_in(rows)
     try:
-        read_scores(scores[in_every_column(np.isfinite(scores))], outcome)
+        read_scores(scores[in_every_column(np.isfinite(scores))], served.outcome)
     except InputError as complaint:
         warn(
             "On trial requests, {subject} did not suit the policy, and such rows are served as "
@@ -151,7 +171,7 @@ def _check_score_type(signature: Signature, served: ServedPolicy, outputs: list[
             complaint=complaint,
         )
         return
-    if score.is_no_and_yes(outcome) and outcome.scale.are_two_scores(rows.astype(np.float64)):
+    if score.has_two_columns and served.outcome.scale.are_two_scores(rows.astype(np.float64)):
         raise InputError(
             "The rows of {subject} do not sum to 1, so its columns are two separate scores and "
             "not those of a no and a yes. Pass the one that you mean as {@score_column}.",
@@ -160,17 +180,18 @@ def _check_score_type(signature: Signature, served: ServedPolicy, outputs: list[
 
 
 def _warn_of_unknown_groups(signature: Signature, where: Message, requests: list[Tensors]) -> None:
-    policy, columns = signature.policy, [_column(f, requests) for f in signature.groups]
+    policy = signature.policy
+    columns = [_column(feature, requests) for feature in signature.groups]
     rows = list(zip(*columns, strict=True))
     is_sent = np.array([None not in row for row in rows], dtype=bool)
-    is_strict = policy.unknown_group == "error"
+    is_strict = signature.refuses_unknown_groups
     if not is_strict:
         # A value such as "Unknown" says that there is no group, just as leaving it out does.
         for name, column in zip(policy.group_features or [""], columns, strict=True):
             texts = as_the_graph_reads(column)
             groups = policy.options.regrouping.renamed(name, texts.tolist())
             is_sent &= [bool(group or not text) for text, group in zip(texts, groups, strict=True)]
-    is_unseen = is_sent & (group_positions(policy, columns) < 0)
+    is_unseen = is_sent & ~read_membership(policy, columns).known
     # A few unknown are ordinary, unless each of them fails a request.
     if is_unseen.sum() <= (0 if is_strict else is_sent.sum() / 2):
         return
@@ -210,7 +231,8 @@ def _warn_of_poor_keys(key: Feature, where: Message, requests: list[Tensors]) ->
         for inputs in requests
         for record in inputs[key.parsed_from].flat
     )
-    keys = [used for used in dict(zip(records, usable, strict=True)).values() if used is not None]
+    key_of_record = dict(zip(records, usable, strict=True))
+    keys = [used for used in key_of_record.values() if used is not None]
     if len(keys) >= _ENOUGH_ROWS and len(set(keys)) < len(keys) / 10:
         warn(
             "In the requests for {where}, {@key_feature} {key!r} has only {values:,} different "
@@ -233,7 +255,8 @@ def _agree(first: np.ndarray, second: np.ndarray | None) -> bool:
     if first.dtype.kind in "biuOS":
         return np.array_equal(first, second)
     tolerance = rerun_tolerance(first.dtype)
-    one, other = (np.asarray(values).astype(np.complex128) for values in (first, second))
+    one = np.asarray(first).astype(np.complex128)
+    other = np.asarray(second).astype(np.complex128)
     return np.allclose(one, other, rtol=tolerance, atol=tolerance, equal_nan=True)
 
 

@@ -1,7 +1,7 @@
 """Gives a model warm-up records that replay. One that fails stops a server from loading it.
 
 A record is a PredictionLog message. tensorflow-serving-api has that, but it requires a full
-`tensorflow` of its own version. So the few fields that are needed are declared here, and the tests
+`tensorflow` of the same version. So the few fields that are needed are declared here, and the tests
 hold them to that package.
 """
 
@@ -82,11 +82,11 @@ def write_warmup(
     called: set[str] = set()
     for number, (record, requests) in enumerate(originals):
         try:
-            if not all(_replays(session, request) for request in requests):
+            if all(_replays(session, request) for request in requests):
+                records.append(record)
+            else:
                 requests = list(_replayable(session, signatures, requests))
                 records += map(encode, requests)
-            else:
-                records.append(record)
         except REFUSALS as error:
             raise InputError(
                 "Record {number} in {warmup_file} of {@source} does not replay, so no server "
@@ -108,11 +108,15 @@ def write_warmup(
 
 def add_warmup(folder: str, policies: Sequence[tuple[Policy, Sequence[str]]]) -> None:
     """Gives a finished export a record for each signature, given each policy's group inputs."""
-    source, signatures = open_source(folder), {}
+    source = open_source(folder)
+    signatures = {}
     for name in source.signatures:
-        planned = [plan_signature(source, name, *pair, None, {}, ()) for pair in policies]
+        planned = [
+            plan_signature(source, name, policy, group_names, key_name=None, dtypes={}, traffic=())
+            for policy, group_names in policies
+        ]
         groups = tuple(feature for each in planned for feature in each.groups)
-        known = sum((each.known_values[0] for each in planned), ())
+        known = tuple(values for each in planned for values in each.known_values[0])
         signatures[name] = dataclasses.replace(planned[0], groups=groups, known_values=[known])
     with Session(folder) as session:
         write_warmup(folder, session, signatures, [])
@@ -137,7 +141,8 @@ def _synthetic_request(session: Session, signature: Signature) -> Request | None
         if any(value.shape[:1] != (1,) for value in inputs.values()):
             return None
         try:
-            alone, padded = (session.run_batch([inputs] * rows, name) for rows in (1, 3))
+            alone = session.run_batch([inputs], name)
+            padded = session.run_batch([inputs, inputs, inputs], name)
         except REFUSALS:
             continue
         batched = [
@@ -154,12 +159,13 @@ def _replayable(
 ) -> Iterator[Request]:
     """Yields each request as a Predict call that replays, unless the policy refuses its groups."""
     for request in requests:
-        name, inputs = request.signature, request.inputs
+        name = request.signature
+        inputs = request.inputs
         if signature := signatures.get(name):
             inputs = probes.with_added_inputs(signature, inputs)
-            if signature.policy.unknown_group == "error":
+            if signature.refuses_unknown_groups:
                 inputs = probes.with_absent_groups_filled(signature, inputs)
-                if (signature.positions(inputs) < 0).any():
+                if signature.refuses(inputs):
                     continue
         if name not in session.signatures:
             raise InputError("The model has no signature {name!r}.")
@@ -173,13 +179,16 @@ def _replayable(
 
 def _output_filter(session: Session, signature: str, outputs: Collection[str]) -> tuple[str, ...]:
     """Returns what a Predict call names to fetch just these outputs: nothing, if they are all."""
-    return () if len(outputs) == len(session.signatures[signature].outputs) else (*sorted(outputs),)
+    if len(outputs) == len(session.signatures[signature].outputs):
+        return ()
+    return tuple(sorted(outputs))
 
 
 def _replay(session: Session, request: Request) -> None:
     """Makes a call as a server does, and raises one of REFUSALS where a server would refuse it."""
     definition = session.signatures[request.signature]
-    outputs, specs = request.output_filter or [*definition.outputs], dense_specs(definition.inputs)
+    outputs = request.output_filter or list(definition.outputs)
+    specs = dense_specs(definition.inputs)
     session.run_batch([request.inputs], request.signature, outputs)
     if wrong := [name for name, sent in request.inputs.items() if specs[name].dtype != sent.dtype]:
         raise InputError("The signature takes {wrong!l} in another type.", wrong=wrong)

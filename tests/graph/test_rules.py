@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from rto_tf import Policy, RTOLayer
 from rto_tf.graph.policy import GraphPolicy
+from rto_tf.policy.wording import ramp_ends
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::rto_tf.RTOWarning")]
 
@@ -36,9 +37,10 @@ def with_cutoffs(**options):
 )
 def test_the_twin_agrees_exactly_at_and_next_to_a_step(make, kind):
     policy = make(**SCALES[kind])
-    steps = policy.rule_for([*policy.groups, None]).bends()[0]
+    steps, _ = ramp_ends(policy.rule_for([*policy.groups, None]))
     groups = np.tile([*policy.groups, "other"], 3)
-    constant, layer = GraphPolicy.of(policy), RTOLayer.from_policy(policy)
+    constant = GraphPolicy.of(policy)
+    layer = RTOLayer.from_policy(policy)
     for dtype in (np.float64, np.float32, *[np.int64] * (kind == "points")):
         at = steps.round().astype(dtype) if dtype is np.int64 else steps.astype(dtype)
         # TensorFlow takes the floats next to 0 for 0.

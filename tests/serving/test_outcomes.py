@@ -98,7 +98,7 @@ def test_tiers_replace_two_logits_by_a_pair_whose_difference_lies_in_the_tier(tm
 @pytest.mark.parametrize("kind", ["tiers of logits", "classes of logits"])
 def test_verification_finds_a_graph_with_other_draws(tmp_path, fair, monkeypatch, kind, mode):
     policy, rows = fitted(kind)
-    serve_instead(monkeypatch, lambda own: own.replace(decision_seed=5))
+    serve_instead(monkeypatch, lambda policy: policy.replace(decision_seed=5))
     base = export_scores(tmp_path / "base", rows["x"])
     with pytest.raises(ValueError, match="differs from the policy's answer"):
         append_to_saved_model(base, fair, policy, key_feature="id", mode=mode)

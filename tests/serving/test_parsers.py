@@ -9,7 +9,7 @@ SPEC = {"x": tf.io.FixedLenFeature([], tf.float32)}
 NOTE = tf.TensorSpec([None], tf.string, name="note")
 
 
-def found(folder, function, *specs):
+def inputs_parsed_by(folder, function, *specs):
     source = open_source(str(export_function(folder, function, *specs)))
     return example_inputs(source.graph, source.signatures["serving_default"])
 
@@ -25,7 +25,7 @@ def test_each_kind_of_feature_is_read_with_its_type_and_size(tmp_path):
         "sparse": tf.io.VarLenFeature(tf.string),
         "ragged": tf.io.RaggedFeature(tf.int64),
     }
-    features = found(
+    features = inputs_parsed_by(
         tmp_path, lambda records: tf.io.parse_example(records, spec)["dense"], EXAMPLES
     )
     assert features == {
@@ -55,10 +55,10 @@ def test_each_kind_of_feature_is_read_with_its_type_and_size(tmp_path):
     ids=["nested", "handed on", "conditional", "row by row"],
 )
 def test_only_the_input_that_reaches_a_parser_holds_tf_examples(tmp_path, function):
-    assert found(tmp_path, function, NOTE, EXAMPLES) == {
+    assert inputs_parsed_by(tmp_path, function, NOTE, EXAMPLES) == {
         "examples": {"x": FeatureSpec(tf.float32, 1)}
     }
 
 
 def test_bytes_that_are_decoded_first_are_not_tf_examples(tmp_path):
-    assert found(tmp_path, lambda text: parse(tf.io.decode_base64(text)), EXAMPLES) == {}
+    assert inputs_parsed_by(tmp_path, lambda text: parse(tf.io.decode_base64(text)), EXAMPLES) == {}

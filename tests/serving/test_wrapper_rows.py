@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rto_tf
-from rto_tf.serving.wrapper import Score, ServedPolicy
+from rto_tf.serving.wrapper import Score, served_policy
 
 POLICY = rto_tf.Policy(
     thresholds={"a": 0.2, "b": -0.2},
@@ -12,7 +12,7 @@ POLICY = rto_tf.Policy(
     gamma=0.4,
     unknown_rule={"threshold": 0.0, "width": 0.4},
 )
-ADDED = ServedPolicy(POLICY, Score("score", ()), "add")
+ADDED = served_policy(POLICY, Score("score", ()), "add")
 REPLACED = dataclasses.replace(ADDED, mode="replace")
 # By hand, h is 0, 0.5, 0.75, 1 and 0.5. The last row has no group and no key.
 SCORES = np.array([0.1, 0.6, 0.45, 0.9, 0.5])
@@ -29,8 +29,8 @@ def right_outputs():
 
 
 def wrong_rows(served, outputs, keys=KEYS, scores=SCORES):
-    found = served.wrong_rows(scores, [GROUPS], keys, outputs)
-    return {name: np.flatnonzero(rows).tolist() for name, rows in found.items() if rows.any()}
+    wrong = served.wrong_rows(scores, [GROUPS], keys, outputs)
+    return {name: np.flatnonzero(rows).tolist() for name, rows in wrong.items() if rows.any()}
 
 
 def test_right_answers_pass_despite_float32_rounding():
@@ -79,6 +79,6 @@ def test_a_replaced_score_that_was_left_as_it_was_is_wrong():
 
 def test_a_replaced_regression_is_held_to_the_adjusted_value():
     policy = rto_tf.Policy(thresholds={"a": 2.0, "b": -1.0}, score_type="regression")
-    served = ServedPolicy(policy, Score("y", ()), "replace")
+    served = served_policy(policy, Score("y", ()), "replace")
     values = SCORES + np.array([-2, -2, 1, 0, 0])
     assert wrong_rows(served, {"y": values}, keys=None) == {"y": [3]}
