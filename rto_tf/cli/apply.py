@@ -1,5 +1,6 @@
 """`rto-tf apply`."""
 
+import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -7,19 +8,21 @@ from typing import Any
 import click
 import numpy as np
 
-from rto_tf.base.messages import InputError, Message, silenced, warn
+from rto_tf.base.messages import InputError, Message, warn
+from rto_tf.base.types import Bools, Floats, Ints
 from rto_tf.cli import flags
-from rto_tf.cli.roles import ColumnFlags, Roles
-from rto_tf.cli.scored import FileBatch, ScoredFile, open_scored
+from rto_tf.cli.input_file import FileBatch, InputFile, open_input
+from rto_tf.cli.input_spec import ColumnFlags, InputSpec
+from rto_tf.cli.outcomes import columns_of
 from rto_tf.cli.tables import writer
-from rto_tf.cli.tables.writer import Columns
 from rto_tf.cli.written_gap import WrittenGap
 from rto_tf.data.columns import Coded
 from rto_tf.data.display import group_label
-from rto_tf.data.outcomes import Outcome, numbered
-from rto_tf.policy.policy import Policy, UnknownGroupWarning
+from rto_tf.data.rows import Rows
+from rto_tf.policy.explanation import explained
+from rto_tf.policy.policy import Policy, predictions
 from rto_tf.policy.prefixes import DEFAULT_PREFIX, check_prefix
-from rto_tf.rules.draws import before_the_draw, decisions
+from rto_tf.rules.draws import before_the_draw, decisions, draws
 
 # So many rows seldom get one answer by chance.
 _MANY_ROWS = 20
@@ -53,8 +56,14 @@ _MANY_ROWS = 20
 @flags.positive_label
 @click.option("--weight", metavar="COLUMN", help="The rows' weights, for the gap that is printed.")
 @flags.of_files
+@flags.gathered(column_flags=ColumnFlags)
 def apply(
-    policy_path: Path, file: Path, output: Path, explain: bool, prefix: str | None, **given: Any
+    policy_path: Path,
+    file: Path,
+    output: Path,
+    explain: bool,
+    prefix: str | None,
+    column_flags: ColumnFlags,
 ) -> None:
     """Apply POLICY to the scores in FILE.
 
@@ -72,135 +81,139 @@ def apply(
     flags.check_distinct(output, "-o", file, policy_path)
     policy = flags.policy_for_prefix(policy_path, prefix)
     prefix = check_prefix(DEFAULT_PREFIX if prefix is None else prefix)
-    types = {f"{prefix}_{name}": kind for name, kind in _types(policy, explain).items()}
-    reading = ColumnFlags.take(given, labels_may_lack=True)
-    with open_scored(file, reading, policy.options, policy, streams=True) as scored:
-        gap = WrittenGap(policy, scored, Roles.of(reading, policy.options, policy).key)
-        batches = (
-            {f"{prefix}_{name}": values for name, values in columns.items()}
-            for columns in _outputs(policy, scored, explain, prefix, gap)
-        )
-        writer.write(scored.rows, types, batches, output)
-        click.echo(f"Wrote {scored.rows.count:,} rows to {output}.", err=True)
+    spec = InputSpec.of(column_flags, policy.options, policy, labels_may_lack=True)
+
+    with open_input(file, spec, streams=True) as source:
+        gap = WrittenGap(policy, source)
+        added = _AddedColumns(policy, source, prefix, explain, gap)
+        writer.write(source.store, added.types(), added.batches(), output)
+        click.echo(f"Wrote {source.store.row_count:,} rows to {output}.", err=True)
         gap.report()
 
 
-def _types(policy: Policy, explain: bool) -> dict[str, str]:
-    """Returns each new column, without its prefix, and its type."""
-    outcome = policy.options.outcome
-    answer = "VARCHAR" if _is_named(outcome) else "BIGINT"
-    types = dict.fromkeys(_names("prediction", outcome), "DOUBLE")
-    types |= {"decision": answer} if outcome.decides else {}
-    types["known_group"] = "BOOLEAN"
-    if explain:
-        types |= {"group": "VARCHAR", "base": answer if outcome.several else "DOUBLE"}
-    if explain and outcome.decides:
-        ends = (
-            ()
-            if outcome.unordered
-            else (*_names("ramp_start", outcome), *_names("ramp_end", outcome))
-        )
-        types |= dict.fromkeys([*ends, "draw"], "DOUBLE")
-    return types
+class _AddedColumns:
+    """Works out the new columns. What calls for a warning is counted over the whole file."""
 
+    def __init__(
+        self, policy: Policy, source: InputFile, prefix: str, explain: bool, gap: WrittenGap
+    ) -> None:
+        self._policy = policy
+        self._source = source
+        self._prefix = prefix
+        self._explain = explain
+        self._gap = gap
+        self._outcome_columns = columns_of(policy.options.outcome)
+        self._first_unknown: Message | None = None
+        self._unknown_rows = 0
+        self._unkeyed_draws = 0
+        # The least and the greatest decision of each batch.
+        self._decisions_seen: set[int] = set()
 
-def _is_named(outcome: Outcome) -> bool:
-    return outcome.names != numbered(outcome.count)
+    def types(self) -> dict[str, str]:
+        """Returns the name and the SQL type of each new column, in order."""
+        types = {**self._outcome_columns.answer_types(), "known_group": "BOOLEAN"}
+        if self._explain:
+            types |= {"group": "VARCHAR", **self._outcome_columns.reason_types()}
+        return self._prefixed(types)
 
+    def batches(self) -> Iterator[writer.Columns]:
+        """Yields the new columns of each batch, and warns after the last."""
+        for batch in self._source.batches("Applying"):
+            yield self._prefixed(self._columns_for(batch))
+        self._warn()
 
-def _names(column: str, outcome: Outcome) -> list[str]:
-    """Returns a name for each tier or class. A ramp goes by the tier that it leads into."""
-    outcomes = outcome.names if column == "prediction" else outcome.names[1:]
-    return [f"{column}_{outcome}" for outcome in outcomes] or [column]
+    def _prefixed(self, columns: dict[str, Any]) -> dict[str, Any]:
+        return {f"{self._prefix}_{name}": each for name, each in columns.items()}
 
+    def _columns_for(self, batch: FileBatch) -> dict[str, Any]:
+        policy = self._policy
+        if not policy.options.fairness.error_rates:
+            batch = dataclasses.replace(batch, labels=None)
+        rows = self._source.rows_of(batch)
+        known = self._known(rows, batch.start)
+        h = predictions(policy, rows)
+        columns = {**self._outcome_columns.spread("prediction", h), "known_group": known}
+        if policy.options.outcome.decides:
+            decided = self._decide(h, batch)
+            columns["decision"] = self._outcome_columns.named(decided)
+            self._gap.add(rows, decided)
+        else:
+            self._gap.add(rows, h)
+        if self._explain:
+            columns |= self._reasons(rows, h, batch)
+        return columns
 
-def _spread(column: str, values: np.ndarray, outcome: Outcome) -> dict[str, Any]:
-    return dict(zip(_names(column, outcome), np.atleast_2d(values.T), strict=True))
-
-
-def _by_name(answers: np.ndarray, outcome: Outcome) -> Coded | np.ndarray:
-    return Coded(answers.astype(np.int64), outcome.names) if _is_named(outcome) else answers
-
-
-def _outputs(
-    policy: Policy, scored: ScoredFile, explain: bool, prefix: str, gap: WrittenGap
-) -> Iterator[Columns]:
-    """Yields each batch's new columns. What calls for a warning is counted over the whole file."""
-    lenient, outcome = policy.replace(unknown_group="unadjusted"), policy.options.outcome
-    unknown, unkeyed, first, answers = 0, 0, None, set[int]()
-    for batch in scored.batches("Applying"):
-        known = policy.known(batch.groups)
-        if not first and not known.all():
-            first = _describe_unknown(policy, scored, batch, int(np.argmin(known)))
-            if policy.unknown_group == "error":
-                raise InputError(
-                    "{first} Correct the row, or fit with {@unknown_group:unadjusted}."
-                )
-        unknown += int(np.count_nonzero(~known))
-        with silenced(UnknownGroupWarning):
-            written = h = lenient.predict(batch.scores, batch.groups)
-            columns = _spread("prediction", h, outcome) | (
-                _reasons(lenient, batch) if explain else {}
+    def _known(self, rows: Rows, start: int) -> Bools:
+        """Says for each row whether the policy has a rule for its group."""
+        groups = rows.groups
+        known = (self._policy.positions(groups.levels) >= 0)[groups.codes]
+        self._unknown_rows += int(np.count_nonzero(~known))
+        if self._unknown_rows and self._first_unknown is None:
+            row = int(np.argmin(known))
+            group = groups.levels[groups.codes[row]]
+            self._first_unknown = Message(
+                "{at}: the group {problem}. The policy knows {groups!l}.",
+                at=self._source.store.table.at(start + row),
+                problem=Message("{group!r} is not in the policy") if group else "is missing",
+                groups=self._policy.groups,
             )
-        if outcome.decides:
-            written, drawn = _decisions(policy, h, batch)
-            columns["decision"] = _by_name(written, outcome)
-            unkeyed += drawn if batch.keys is None else 0
-            answers |= {int(written.min()), int(written.max())}
-        gap.add(batch, written)
-        yield {**columns, "known_group": known}
-    if unknown:
-        warn(
-            "{first} {count:,} such row(s) were left unadjusted, with {prefix}_known_group false.",
-            count=unknown,
-        )
-    if unkeyed:
-        warn(
-            "{count:,} row(s) got a random decision, which may change from run to run. To make it "
-            "repeatable, name a column of ids with {@keys}.",
-            count=unkeyed,
-        )
-    if len(answers) == 1 and scored.rows.count >= _MANY_ROWS:
-        warn(
-            "Every row got the decision {answer}. The scores run from {extent[0]:.4g} to "
-            "{extent[1]:.4g}; check that {@scores} names the right column, and that its scores are "
-            "on the scale that the policy was fitted for ({@score_type:{kind}}).",
-            answer=repr(outcome.names[min(answers)]) if _is_named(outcome) else min(answers),
-            extent=scored.extent,
-            kind=outcome.scale.name,
-        )
+            if self._policy.unknown_group == "error":
+                raise InputError(
+                    "{first} Correct the row, or fit with {@unknown_group:unadjusted}.",
+                    first=self._first_unknown,
+                )
+        return known
 
+    def _decide(self, h: Floats, batch: FileBatch) -> Ints:
+        policy = self._policy
+        decided, drawn = before_the_draw(h)
+        # Only the rows that are left to chance need their keys, which are slow to hand to Python.
+        keys = None if batch.keys is None else batch.keys[drawn]
+        decided[drawn] = decisions(h[drawn], keys, policy.decision_seed, policy.options.outcome)
+        if keys is None:
+            self._unkeyed_draws += len(drawn)
+        self._decisions_seen |= {int(decided.min()), int(decided.max())}
+        return decided
 
-def _decisions(policy: Policy, h: np.ndarray, batch: FileBatch) -> tuple[np.ndarray, int]:
-    """Returns each row's decision, and how many of them were left to chance."""
-    decided, drawn = before_the_draw(h)
-    # Only those rows need their keys, which are slow to hand to Python.
-    keys = None if batch.keys is None else batch.keys[drawn]
-    decided[drawn] = decisions(h[drawn], keys, policy.decision_seed, policy.options.outcome)
-    return decided, len(drawn)
+    def _reasons(self, rows: Rows, h: Floats, batch: FileBatch) -> dict[str, Any]:
+        policy = self._policy
+        levels = rows.groups.levels
+        u = draws(len(rows), batch.keys, policy.decision_seed, fresh=False)
+        explanation = explained(policy.rule, policy.positions(levels), rows, h, u)
+        columns = {
+            "group": Coded(rows.groups.codes, [group and group_label(group) for group in levels]),
+            "base": self._outcome_columns.named(explanation.base),
+            "draw": explanation.draw,
+        }
+        ramps = {"ramp_start": explanation.ramp_start, "ramp_end": explanation.ramp_end}
+        for name, ends in ramps.items():
+            if ends is not None:
+                # JSON has no infinity, so an end that no score reaches is written as an empty cell.
+                finite = np.where(np.isinf(ends), np.nan, ends)
+                columns |= self._outcome_columns.spread(name, finite)
+        return columns
 
-
-def _reasons(policy: Policy, batch: FileBatch) -> dict[str, Any]:
-    found, outcome = policy.explain(batch.scores, batch.groups, batch.keys), policy.options.outcome
-    groups = policy.read_groups(batch.groups)
-    columns = {
-        "group": Coded(groups.codes, [group and group_label(group) for group in groups.levels]),
-        "base": _by_name(found.base, outcome),
-        "draw": found.draw,
-    }
-    for name, ends in (("ramp_start", found.ramp_start), ("ramp_end", found.ramp_end)):
-        if ends is not None:
-            # JSON has no infinity, so an end that no score reaches is written as an empty cell.
-            columns |= _spread(name, np.where(np.isinf(ends), np.nan, ends), outcome)
-    return columns
-
-
-def _describe_unknown(policy: Policy, scored: ScoredFile, batch: FileBatch, row: int) -> Message:
-    encoded = policy.read_groups({name: values[[row]] for name, values in batch.groups.items()})
-    group = encoded.levels[encoded.codes[0]]
-    return Message(
-        "{at}: the group {problem}. The policy knows {groups!l}.",
-        at=scored.rows.table.at(batch.start + row),
-        problem=Message("{group!r} is not in the policy") if group else "is missing",
-        groups=policy.groups,
-    )
+    def _warn(self) -> None:
+        if self._unknown_rows:
+            warn(
+                "{first} {count:,} such row(s) were left unadjusted, with {prefix}_known_group "
+                "false.",
+                first=self._first_unknown,
+                count=self._unknown_rows,
+                prefix=self._prefix,
+            )
+        if self._unkeyed_draws:
+            warn(
+                "{count:,} row(s) got a random decision, which may change from run to run. To make "
+                "it repeatable, name a column of ids with {@keys}.",
+                count=self._unkeyed_draws,
+            )
+        if len(self._decisions_seen) == 1 and self._source.store.row_count >= _MANY_ROWS:
+            warn(
+                "Every row got the decision {answer}. The scores run from {extent[0]:.4g} to "
+                "{extent[1]:.4g}; check that {@scores} names the right column, and that its scores "
+                "are on the scale that the policy was fitted for ({@score_type:{kind}}).",
+                answer=self._outcome_columns.in_words(min(self._decisions_seen)),
+                extent=self._source.score_extent,
+                kind=self._policy.score_type,
+            )

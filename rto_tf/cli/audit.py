@@ -1,5 +1,7 @@
 """`rto-tf audit`."""
 
+import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -7,21 +9,21 @@ import click
 
 from rto_tf.base.checks import check_confidence
 from rto_tf.base.messages import InputError, warn
-from rto_tf.cli import flags, verdicts
-from rto_tf.cli.roles import ColumnFlags, Roles
-from rto_tf.cli.scored import ScoredFile, open_scored
-from rto_tf.cli.verdicts import Recorded, command_line, evidence_of, file_in_words, print_answers
+from rto_tf.cli import flags, reporting
+from rto_tf.cli.input_file import InputFile, open_input
+from rto_tf.cli.input_spec import ColumnFlags, InputSpec
+from rto_tf.cli.reporting import RepeatableCommand, ReportFlags
 from rto_tf.data.regrouping import Regrouping
+from rto_tf.data.sample import Sample
 from rto_tf.policy.policy import Policy
+from rto_tf.review.audit import AuditAccumulator
 from rto_tf.review.audit_result import Audit
 from rto_tf.review.frontier import frontier_around
 from rto_tf.review.judge import judge
 from rto_tf.review.verdict import check_limits
 
-_LIMITS = ("max_gap", "min_ratio", "max_accuracy_drop", "max_error_increase", "min_compared_share")
 
-
-@click.command(cls=Recorded)
+@click.command(cls=RepeatableCommand)
 @flags.policy
 @flags.file
 @flags.score
@@ -50,7 +52,7 @@ _LIMITS = ("max_gap", "min_ratio", "max_accuracy_drop", "max_error_increase", "m
 @click.option("--max-accuracy-drop", type=float, help="Exit with 1 if accuracy may fall by more.")
 @click.option("--max-error-increase", type=float, help="The same, for mean squared error.")
 @flags.min_compared_share
-@verdicts.output_flags
+@flags.of_reports
 @click.option(
     "--fit-rows",
     type=flags.FILE,
@@ -58,8 +60,21 @@ _LIMITS = ("max_gap", "min_ratio", "max_accuracy_drop", "max_error_increase", "m
 )
 @flags.prefix
 @flags.of_files
+@flags.gathered(column_flags=ColumnFlags, report_flags=ReportFlags)
 def audit(
-    policy_path: Path, file: Path, fit_rows: Path | None, prefix: str | None, **given: Any
+    policy_path: Path,
+    file: Path,
+    held_out: bool | None,
+    bands: tuple[str, ...],
+    merge: tuple[str, ...],
+    reference: tuple[str, ...],
+    min_share: float,
+    confidence: float,
+    fit_rows: Path | None,
+    prefix: str | None,
+    column_flags: ColumnFlags,
+    report_flags: ReportFlags,
+    **limits: Any,
 ) -> None:
     """Measure what POLICY does to the scores in FILE.
 
@@ -70,41 +85,59 @@ def audit(
     Example:
       rto-tf audit policy.json test.csv --score score --label y --held-out --max-gap 0.05
     """
-    policy, output = Policy.load(policy_path, prefix), verdicts.Output.take(given)
-    regrouping = _regrouping_by(given["by"], given.pop("bands"), given.pop("merge"), policy)
-    reading = ColumnFlags.take(given, by_regrouping=regrouping, labels_may_lack=True)
-    wanted = {name: given.pop(name) for name in _LIMITS}
-    check_limits(policy.options, **wanted)
-    check_confidence(given["confidence"])
-    flags.check_distinct(output.html, "--html", file, policy_path, fit_rows)
-    if fit_rows and not (output.html and given["held_out"] and not fit_rows.samefile(file)):
+    policy = Policy.load(policy_path, prefix)
+    report_flags.check(file, policy_path, fit_rows)
+    by_regrouping = _regrouping_by(column_flags.by, bands, merge, policy)
+    check_limits(policy.options, **limits)
+    check_confidence(confidence)
+    if fit_rows and not (report_flags.html and held_out and not fit_rows.samefile(file)):
         raise InputError("{@fit_rows} needs {@html} and {@held_out}, and a file other than FILE.")
+    spec = InputSpec.of(
+        column_flags, policy.options, policy, labels_may_lack=True, by_regrouping=by_regrouping
+    )
+    reference_groups = spec.reference(reference)
 
-    roles, evidence = Roles.of(reading, policy.options, policy), {}
-    given["reference"] = roles.reference(given["reference"])
-    with open_scored(file, reading, policy.options, policy) as scored:
-        accumulator = scored.audited(policy)
-        print_answers(scored, roles, reading)
-        result = accumulator.result(labels_stated=bool(reading.positive_label), **given)
-        _warn_of_gaps_in_coverage(result, scored)
-        if output.html:
-            weightless = scored.rows.count - (result.after.all_rows or 0)
-            evidence = evidence_of(file, scored, roles, reading, weightless)
+    with open_input(file, spec) as source:
+        accumulator = source.feed(AuditAccumulator(policy, source.rows))
+        reporting.print_answers(source)
+        result = accumulator.result(
+            confidence=confidence,
+            held_out=held_out,
+            min_share=min_share,
+            labels_stated=bool(column_flags.positive_label),
+            reference=reference_groups,
+        )
+        _warn_of_gaps_in_coverage(result, source)
+        facts = reporting.facts_of_file(file, source, result.after) if report_flags.html else {}
+        sample = accumulator.sample() if report_flags.html else None
+
     frontier = None
     if fit_rows:
-        evidence["File of the fit rows"] = file_in_words(fit_rows)
-        with open_scored(fit_rows, reading.for_fit_rows(), policy.options, policy) as fitted:
-            frontier = frontier_around(
-                result, fitted.audited(policy).sample(), accumulator.sample()
-            )
-    elif output.html:
-        frontier = frontier_around(result, accumulator.sample(), None)
-    verdict, name = judge(result, **wanted), reading.name_of(file)
-    output.finish(result, verdict, name, frontier, evidence=evidence, command=command_line())
+        facts["File of the fit rows"] = reporting.file_in_words(fit_rows)
+        frontier = frontier_around(result, _fit_sample(fit_rows, column_flags, policy), sample)
+    elif sample is not None:
+        frontier = frontier_around(result, sample, None)
+    reporting.finish(
+        result,
+        judge(result, **limits),
+        report_flags,
+        column_flags.name_of(file),
+        frontier,
+        evidence=facts,
+        command=reporting.command_line(),
+    )
+
+
+def _fit_sample(path: Path, column_flags: ColumnFlags, policy: Policy) -> Sample:
+    """Returns the points of --fit-rows, which need not have the other attributes, or any ids."""
+    column_flags = dataclasses.replace(column_flags, by=(), person=None)
+    spec = InputSpec.of(column_flags, policy.options, policy, labels_may_lack=True)
+    with open_input(path, spec) as source:
+        return source.feed(AuditAccumulator(policy, source.rows)).sample()
 
 
 def _regrouping_by(
-    by: tuple[str, ...], bands: tuple[str, ...], merges: tuple[str, ...], policy: Policy
+    by: Sequence[str], bands: tuple[str, ...], merges: tuple[str, ...], policy: Policy
 ) -> Regrouping:
     """Returns how the columns of --by become groups: as the flags say, or else as in the policy."""
     regroup = flags.regroup_of(bands, merges)
@@ -117,12 +150,12 @@ def _regrouping_by(
     return Regrouping({**policy.options.regrouping, **regroup}, policy.missing_values)
 
 
-def _warn_of_gaps_in_coverage(result: Audit, scored: ScoredFile) -> None:
-    if where := scored.first_without_group():
+def _warn_of_gaps_in_coverage(result: Audit, source: InputFile) -> None:
+    if where := source.first_without_group():
         warn("{at}: the first row with no group. No figure counts such rows.", at=where)
     if absent := [group for group in result.policy.groups if group not in result.groups]:
         warn(
             "{file} has no rows of {groups!l}; no figure covers them.",
-            file=scored.rows.table.name,
+            file=source.store.table.name,
             groups=absent,
         )

@@ -1,7 +1,7 @@
 """`rto-tf compare`."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +9,11 @@ import click
 
 from rto_tf.base.checks import check_confidence
 from rto_tf.base.messages import InputError
-from rto_tf.cli import flags, verdicts
-from rto_tf.cli.names import check_keys
-from rto_tf.cli.roles import ColumnFlags, Roles
-from rto_tf.cli.scored import ScoredFile, open_scored
-from rto_tf.data.rows import Rows
+from rto_tf.cli import flags, reporting
+from rto_tf.cli.input_file import open_input
+from rto_tf.cli.input_spec import ColumnFlags, InputSpec
+from rto_tf.cli.reporting import ReportFlags
+from rto_tf.cli.spellings import check_keys
 from rto_tf.policy.policy import Policy
 from rto_tf.review.compare import (
     CompareAccumulator,
@@ -53,13 +53,22 @@ _POLICY = click.Path(exists=True, path_type=Path)
     help="Exit with 1 if more than this share of the rows, such as 0.05, may get another answer.",
 )
 @flags.min_compared_share
-@verdicts.output_flags
+@flags.of_reports
 @click.option(
     "--prefix", metavar="NAME", help="Which policy, if OLD or NEW is a model that has several."
 )
 @flags.of_files
+@flags.gathered(column_flags=ColumnFlags, report_flags=ReportFlags)
 def compare(
-    old_path: Path, new_path: Path, file: Path, new_score: tuple[str, ...], **given: Any
+    old_path: Path,
+    new_path: Path,
+    file: Path,
+    new_score: tuple[str, ...],
+    confidence: float,
+    prefix: str | None,
+    column_flags: ColumnFlags,
+    report_flags: ReportFlags,
+    **limits: Any,
 ) -> None:
     """Show who in FILE gets another answer under the policy NEW than under OLD.
 
@@ -69,51 +78,49 @@ def compare(
     Example:
       rto-tf compare old.json new.json rows.csv --score v1 --new-score v2 --key id
     """
-    old, new = (flags.policy_for_prefix(path, given["prefix"]) for path in (old_path, new_path))
+    old = flags.policy_for_prefix(old_path, prefix)
+    new = flags.policy_for_prefix(new_path, prefix)
     check_comparable(old, new, bool(new_score))
-    # A key is a person too, so all of its rows come in one batch.
-    output, reading = verdicts.Output.take(given), ColumnFlags.take(given, person=given["key"])
-    limits = {name: given[name] for name in ("max_changed_share", "min_compared_share")}
+    report_flags.check(file, old_path, new_path)
     check_limits(new.options, **limits)
-    check_confidence(given["confidence"])
-    flags.check_distinct(output.html, "--html", file, old_path, new_path)
-    if {*old.group_features} != {*new.group_features}:
-        reading = _with_groups_of_both(reading, old, new)
-    rescored = dataclasses.replace(reading, score=new_score or reading.score)
+    check_confidence(confidence)
+    # A key is a person too, so all of its rows come in one batch.
+    old_flags = dataclasses.replace(
+        column_flags, person=column_flags.key, groups=_group_columns(column_flags.groups, old, new)
+    )
+    new_flags = dataclasses.replace(old_flags, score=new_score or old_flags.score)
+    old_spec = InputSpec.of(old_flags, old.options, old)
+    new_spec = InputSpec.of(new_flags, new.options, new)
 
-    # Each policy reads the file as `apply` would: its own columns, bands and spellings.
+    accumulator = CompareAccumulator(old, new)
+    # Each policy reads the file as `apply` would: with its columns, bands and spellings.
     with (
-        open_scored(file, reading, old.options, old, streams=True) as before,
-        open_scored(file, rescored, new.options, new, streams=True) as after,
+        open_input(file, old_spec, streams=True) as before,
+        open_input(file, new_spec, streams=True) as after,
     ):
         after.require_rows()
-        if key := Roles.of(rescored, new.options, new).key:
-            check_keys(after.rows, key)
-        accumulator = CompareAccumulator(old, new)
-        for sides in _sides(old, new, before, after):
+        if new_spec.key:
+            check_keys(after.store, new_spec.key)
+        for was, now in zip(before.batches("Reading"), after.batches("Comparing"), strict=True):
+            groups = (old.read_groups(was.groups), new.read_groups(now.groups))
+            sides = read_sides(old, new, was.outcomes, groups, now.keys, now.outcomes, now.weights)
             accumulator.add(*sides)
-    changes = accumulator.result(given["confidence"], has_new_scores=bool(new_score))
-    output.finish(changes, judge(changes, **limits), reading.name_of(file))
+
+    changes = accumulator.result(confidence, has_new_scores=bool(new_score))
+    reporting.finish(changes, judge(changes, **limits), report_flags, column_flags.name_of(file))
 
 
-def _with_groups_of_both(reading: ColumnFlags, old: Policy, new: Policy) -> ColumnFlags:
-    """A policy that does not name its group column takes the other's."""
+def _group_columns(given: Sequence[str], old: Policy, new: Policy) -> Sequence[str]:
+    """Returns --group for both policies. One that does not name its column takes the other's."""
+    if set(old.group_features) == set(new.group_features):
+        return given
     if not (old.group_features and new.group_features):
-        named = reading.groups or old.group_features or new.group_features
-        return dataclasses.replace(reading, groups=named)
-    if reading.groups:
+        return given or old.group_features or new.group_features
+    if given:
         raise InputError(
             "OLD's groups are by {old!l} and NEW's by {new!l}, so {@groups} cannot stand for both. "
             "Leave it out, and give the file's columns those names.",
             old=old.group_features,
             new=new.group_features,
         )
-    return reading
-
-
-def _sides(
-    old: Policy, new: Policy, before: ScoredFile, after: ScoredFile
-) -> Iterator[tuple[Rows, Rows]]:
-    for was, now in zip(before.batches("Reading"), after.batches("Comparing"), strict=True):
-        groups = old.read_groups(was.groups), new.read_groups(now.groups)
-        yield read_sides(old, new, was.scores, groups, now.keys, now.scores, now.weights)
+    return given

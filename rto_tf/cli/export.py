@@ -71,7 +71,8 @@ def export(
     output: str,
     feature_dtype: tuple[str, ...],
     score_output: tuple[str, ...],
-    **given: Any,
+    prefix: str | None,
+    **others: Any,
 ) -> None:
     """Write a copy of SAVED_MODEL that applies POLICY to its scores.
 
@@ -81,14 +82,23 @@ def export(
     Example:
       rto-tf export policy.json saved_model --key customer_id -o serving/1
     """
-    policy = flags.policy_for_prefix(policy_path, given["prefix"])
-    given["feature_dtypes"] = flags.pairs(feature_dtype, "--feature-dtype", "FEATURE=TYPE", True)
-    if len(score_output) == 1 and "=" not in score_output[0]:
-        given["score_output"] = score_output[0]
-    else:
-        given["score_output"] = flags.pairs(
-            score_output, "--score-output", "SIGNATURE=OUTPUT", True
-        )
-    given = {name: value for name, value in given.items() if value or value == 0}
-    rto_tf.append_to_saved_model(source, output, policy, **given)
+    policy = flags.policy_for_prefix(policy_path, prefix)
+    arguments = {
+        "feature_dtypes": flags.pairs(
+            feature_dtype, "--feature-dtype", "FEATURE=TYPE", by_last=True
+        ),
+        "score_output": _score_output(score_output),
+        "prefix": prefix,
+        **others,
+    }
+    # What the user did not set keeps the library's default. A column may be 0.
+    stated = {name: value for name, value in arguments.items() if value or value == 0}
+    rto_tf.append_to_saved_model(source, output, policy, **stated)
     click.echo(f"Wrote {output}.", err=True)
+
+
+def _score_output(values: tuple[str, ...]) -> str | dict[str, str]:
+    """Returns one output for all the signatures, or else each signature's."""
+    if len(values) == 1 and "=" not in values[0]:
+        return values[0]
+    return flags.pairs(values, "--score-output", "SIGNATURE=OUTPUT", by_last=True)

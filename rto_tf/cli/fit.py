@@ -7,9 +7,10 @@ import click
 
 from rto_tf.base.messages import Message, warn
 from rto_tf.cli import flags
-from rto_tf.cli.roles import ColumnFlags
-from rto_tf.cli.scored import open_scored
+from rto_tf.cli.input_file import open_input
+from rto_tf.cli.input_spec import ColumnFlags, InputSpec
 from rto_tf.fitting import fit_sample
+from rto_tf.policy.accumulator import FitAccumulator
 from rto_tf.policy.fitter import warn_if_coarse
 from rto_tf.policy.options import Solver, check_solver
 
@@ -32,7 +33,15 @@ from rto_tf.policy.options import Solver, check_solver
 )
 @click.option("--seed", type=int, default=0, help="Seeds the sgd solver.")
 @flags.of_files
-def fit(file: Path, output: Path, solver: Solver, seed: int, **given: Any) -> None:
+@flags.gathered(column_flags=ColumnFlags)
+def fit(
+    file: Path,
+    output: Path,
+    solver: Solver,
+    seed: int,
+    column_flags: ColumnFlags,
+    **option_flags: Any,
+) -> None:
     """Fit a policy to the scores in FILE.
 
     Use rows that the model was not trained on. Labels are needed only for --rho labels and for the
@@ -42,20 +51,22 @@ def fit(file: Path, output: Path, solver: Solver, seed: int, **given: Any) -> No
     Example:
       rto-tf fit scores.csv --score score --group sex --epsilon 0.02 -o policy.json
     """
-    options = flags.take(given)
-    reading = ColumnFlags.take(given, labels_may_lack=not options.fits_on_labels)
-    check_solver(solver, options)
+    options = flags.options_of(option_flags)
+    spec = InputSpec.of(column_flags, options, labels_may_lack=not options.fits_on_labels)
+    check_solver(solver, spec.options)
     flags.check_distinct(output, "-o", file)
-    with open_scored(file, reading, options) as scored:
-        if where := scored.first_without_group():
+
+    with open_input(file, spec) as source:
+        if where := source.first_without_group():
             warn("{at}: the first row with no group.", at=where)
-        sample = scored.sample_to_fit()
-        count = scored.rows.count
-        dtypes = scored.feature_dtypes
-    policy = fit_sample(sample, options, solver, seed)
+        sample = source.feed(FitAccumulator(spec.options, source.rows)).result()
+        row_count = source.store.row_count
+        dtypes = source.feature_dtypes
+    policy = fit_sample(sample, spec.options, solver, seed)
     if sample.bucketing is not None:
         warn_if_coarse(sample, policy, Message("Merge small groups, or pass a larger {@gamma}."))
     policy = policy.replace(feature_dtypes=dtypes)
+
     policy.save(output)
     click.echo(policy)
-    click.echo(f"Read {count:,} rows and wrote {output}.", err=True)
+    click.echo(f"Read {row_count:,} rows and wrote {output}.", err=True)

@@ -1,7 +1,9 @@
-"""The arguments and flags that several commands share, among them the options of a fit."""
+"""The flags that several commands share, the values that they give, and their names in messages."""
 
+import dataclasses
+import functools
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,6 @@ import click
 import numpy as np
 
 from rto_tf.base.messages import InputError, Wording
-from rto_tf.cli.roles import check_score_count
 from rto_tf.policy.options import (
     DECLARATIONS,
     Declaration,
@@ -79,6 +80,33 @@ min_share = click.option(
     default=0.0,
     help="Leave groups with less of the rows than this, such as 0.02, out of gaps and ratios.",
 )
+max_gap = click.option(
+    "--max-gap", type=float, help="Exit with 1 if the gap's upper bound is over this."
+)
+min_ratio = click.option(
+    "--min-ratio",
+    type=float,
+    help="Exit with 1 if the impact ratio's lower bound is under this, such as 0.8.",
+)
+min_compared_share = click.option(
+    "--min-compared-share",
+    type=float,
+    default=MIN_COMPARED_SHARE,
+    show_default=True,
+    help="No limit is met if less of the rows than this is in groups that are compared.",
+)
+person = click.option(
+    "--key",
+    "person",
+    metavar="COLUMN",
+    help="Each row's person, where one may have several rows. Bounds then count people.",
+)
+reference = click.option(
+    "--reference",
+    multiple=True,
+    metavar="[COLUMN=]VALUE",
+    help="The group that the others are compared with. Repeat it for several columns.",
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print every figure as JSON.")
 prefix = click.option(
     "--prefix", metavar="NAME", help="Which policy, if POLICY is a model that has several."
@@ -110,6 +138,32 @@ def of_files(command: Any) -> Any:
     return command
 
 
+def of_reports(command: Any) -> Any:
+    """Gives a command the flags that say what to print and to write."""
+    command = declare("metadata")(as_json(command))
+    command = click.option("--title", metavar="TEXT", help="The report's title.")(command)
+    return click.option("--html", type=NEW_FILE, help="Write the report to this file.")(command)
+
+
+def gathered(**classes: Any) -> Callable[[Any], Any]:
+    """Returns a decorator that hands a command some of its flags as dataclasses.
+
+    Each keyword names an argument of the command. It gets the flags that its class has fields for.
+    """
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def call(**arguments: Any) -> None:
+            for argument, cls in classes.items():
+                names = [field.name for field in dataclasses.fields(cls) if field.name in arguments]
+                arguments[argument] = cls(**{name: arguments.pop(name) for name in names})
+            command(**arguments)
+
+        return call
+
+    return decorate
+
+
 def policy_for_prefix(path: Path, prefix: str | None) -> Policy:
     """Loads POLICY, where --prefix names what is written, and also picks among several policies."""
     has_several = path.is_dir() and len(prefixes_in(path)) > 1
@@ -118,13 +172,13 @@ def policy_for_prefix(path: Path, prefix: str | None) -> Policy:
 
 def pairs(values: Iterable[str], flag: str, form: str, by_last: bool = False) -> dict[str, str]:
     """Returns the settings of a flag that takes NAME=VALUE, split at the first sign or the last."""
-    found = {}
+    settings = {}
     for value in values:
         name, _, setting = value.rpartition("=") if by_last else value.partition("=")
-        if not name or not setting or name in found:
+        if not name or not setting or name in settings:
             raise InputError("{flag} takes {form}, with each name once; got {value!r}.")
-        found[name] = setting
-    return found
+        settings[name] = setting
+    return settings
 
 
 def check_distinct(output: Path | None, flag: str, *inputs: Path | None) -> None:
@@ -182,29 +236,30 @@ def _flag(name: str, declared: Declaration) -> Callable[[Any], Any]:
         settings |= {"type": _number_or_word, "metavar": f"[{'|'.join(declared.words)}|NUMBER]"}
     if declared.several:
         settings["multiple"] = True
-    text = declared.summary + " May be repeated." * settings.get("multiple", False)
-    if isinstance(default := getattr(Options, name, None), str) or type(default) in (int, float):
+    text = declared.summary
+    if settings.get("multiple"):
+        text += " May be repeated."
+    default = getattr(Options, name, None)
+    if type(default) in (str, int, float):
         text += f"  [default: {default}]"
     return click.option(
         f"--{(declared.flag or name).replace('_', '-')}", name, help=text, **settings
     )
 
 
-def take(flags: dict[str, Any]) -> Options:
-    """Removes these flags from a command's arguments, and returns the options that they give."""
-    given = {name: flags.pop(name) for name in DECLARATIONS if name in flags}
-    given = {name: value for name, value in given.items() if value not in (None, ())}
-    for name in given:
+def options_of(option_flags: Mapping[str, Any]) -> Options:
+    """Returns the options that the flags of `declare` give. The others keep their defaults."""
+    options = {"regroup": regroup_of(option_flags["bands"], option_flags["merge"])}
+    for name, value in option_flags.items():
+        if name not in DECLARATIONS or value in (None, ()):
+            continue
         if DECLARATIONS[name].form == "mapping":
-            given[name] = pairs(given[name], f"--{name}", "NAME=TEXT")
-        elif DECLARATIONS[name].several and np.shape(given[name]) == (1,):
-            (given[name],) = given[name]
-    regroup = regroup_of(flags.pop("bands", ()), flags.pop("merge", ()))
-    options = options_among({**given, "regroup": regroup})
-    if flags.get("decision"):
-        return options
-    check_score_count(flags.get("score", ()), options)
-    return options.with_count(len(flags.get("score", ())))
+            options[name] = pairs(value, f"--{name}", "NAME=TEXT")
+        elif DECLARATIONS[name].several and np.shape(value) == (1,):
+            options[name] = value[0]
+        else:
+            options[name] = value
+    return options_among(options)
 
 
 def regroup_of(bands: Iterable[str], merges: Iterable[str]) -> dict[str, Any]:
@@ -259,32 +314,3 @@ class _InFlags(Wording):
 def in_flags(message: Any) -> str:
     """Returns the text of a message, an error or a warning, with --rho in place of `rho`."""
     return _InFlags().text_of(message)
-
-
-max_gap = click.option(
-    "--max-gap", type=float, help="Exit with 1 if the gap's upper bound is over this."
-)
-min_ratio = click.option(
-    "--min-ratio",
-    type=float,
-    help="Exit with 1 if the impact ratio's lower bound is under this, such as 0.8.",
-)
-min_compared_share = click.option(
-    "--min-compared-share",
-    type=float,
-    default=MIN_COMPARED_SHARE,
-    show_default=True,
-    help="No limit is met if less of the rows than this is in groups that are compared.",
-)
-person = click.option(
-    "--key",
-    "person",
-    metavar="COLUMN",
-    help="Each row's person, where one may have several rows. Bounds then count people.",
-)
-reference = click.option(
-    "--reference",
-    multiple=True,
-    metavar="[COLUMN=]VALUE",
-    help="The group that the others are compared with. Repeat it for several columns.",
-)

@@ -8,11 +8,13 @@ import click
 
 from rto_tf.base.messages import InputError
 from rto_tf.cli import flags
-from rto_tf.cli.roles import ColumnFlags
-from rto_tf.cli.scored import open_scored
+from rto_tf.cli.input_file import open_input
+from rto_tf.cli.input_spec import ColumnFlags, InputSpec
 from rto_tf.data.sample import Sample
+from rto_tf.policy.accumulator import FitAccumulator
 from rto_tf.policy.options import FRONTIER_VARIES
 from rto_tf.policy.policy import Policy
+from rto_tf.review.audit import AuditAccumulator
 from rto_tf.review.frontier import frontier_of
 
 
@@ -39,8 +41,17 @@ from rto_tf.review.frontier import frontier_of
 @click.option("--seed", type=int, default=0, help="Seeds the folds, or the bands.")
 @flags.as_json
 @flags.of_files
+@flags.gathered(column_flags=ColumnFlags)
 def frontier(
-    file: Path, test: Path | None, epsilons: tuple[float, ...], as_json: bool, **given: Any
+    file: Path,
+    test: Path | None,
+    folds: int | None,
+    epsilons: tuple[float, ...],
+    confidence: float,
+    seed: int,
+    as_json: bool,
+    column_flags: ColumnFlags,
+    **option_flags: Any,
 ) -> None:
     """Show what each value of epsilon would cost on the scores in FILE.
 
@@ -48,17 +59,25 @@ def frontier(
     Example:
       rto-tf frontier scores.csv --score score --group sex --label y --folds 5
     """
-    options, reading = flags.take(given), ColumnFlags.take(given)
+    spec = InputSpec.of(column_flags, flags.options_of(option_flags))
     if test and test.samefile(file):
         raise InputError("{@test} is FILE itself, so it is not held out. Use {@folds} instead.")
 
     def read_test(policy: Policy) -> Sample:
         assert test is not None
-        with open_scored(test, reading, options, policy) as held_out:
-            return held_out.audited(policy).sample()
+        with open_input(test, InputSpec.of(column_flags, spec.options, policy)) as held_out:
+            return held_out.feed(AuditAccumulator(policy, held_out.rows)).sample()
 
-    with open_scored(file, reading, options) as scored:
-        sample = scored.sample_to_fit()
-    given["labels_stated"] = bool(reading.positive_label)
-    found = frontier_of(sample, options, epsilons or None, read_test if test else None, **given)
-    click.echo(json.dumps(found.to_dict(), indent=2) if as_json else found)
+    with open_input(file, spec) as source:
+        sample = source.feed(FitAccumulator(spec.options, source.rows)).result()
+    result = frontier_of(
+        sample,
+        spec.options,
+        epsilons or None,
+        read_test if test else None,
+        folds=folds,
+        confidence=confidence,
+        seed=seed,
+        labels_stated=bool(column_flags.positive_label),
+    )
+    click.echo(json.dumps(result.to_dict(), indent=2) if as_json else result)

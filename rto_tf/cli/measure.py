@@ -2,20 +2,21 @@
 
 import dataclasses
 import datetime
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, get_args
 
 import click
 import numpy as np
 
+from rto_tf.base.checks import check_confidence, check_min_share
 from rto_tf.base.messages import InputError, warn
 from rto_tf.base.types import Floats
-from rto_tf.cli import flags, verdicts
-from rto_tf.cli.roles import ColumnFlags, Roles
-from rto_tf.cli.scored import MAX_EXACT_ROWS, FileBatch, ScoredFile, open_scored
-from rto_tf.cli.verdicts import Recorded, command_line, evidence_of, print_answers
-from rto_tf.data.inputs import are_counts
+from rto_tf.cli import flags, reporting
+from rto_tf.cli.input_file import MAX_EXACT_ROWS, FileBatch, InputFile, open_input
+from rto_tf.cli.input_spec import ColumnFlags, InputSpec
+from rto_tf.cli.reporting import RepeatableCommand, ReportFlags
+from rto_tf.data.rows import Rows
 from rto_tf.data.scales import LARGEST
 from rto_tf.policy.criteria import CRITERIA
 from rto_tf.policy.options import DECLARATIONS, Options
@@ -41,7 +42,7 @@ def _cutoff(value: str) -> float | str:
     return value if value == "median" else click.FLOAT(value)
 
 
-@click.command(cls=Recorded)
+@click.command(cls=RepeatableCommand)
 @flags.file
 @click.option(
     "--decision",
@@ -113,10 +114,24 @@ def _cutoff(value: str) -> float | str:
     metavar="YYYY-MM-DD",
     help="Judge the log as on this day, and not today.",
 )
-@verdicts.output_flags
+@flags.of_reports
 @flags.of_files
+@flags.gathered(column_flags=ColumnFlags, report_flags=ReportFlags)
 def measure(
-    file: Path, every: Every | None, confidence: float, min_share: float, **given: Any
+    file: Path,
+    ordered: bool,
+    reference: tuple[str, ...],
+    min_share: float,
+    confidence: float,
+    criterion: str,
+    max_gap: float | None,
+    min_ratio: float | None,
+    min_compared_share: float,
+    every: Every | None,
+    as_of: datetime.datetime | None,
+    column_flags: ColumnFlags,
+    report_flags: ReportFlags,
+    **option_flags: Any,
 ) -> None:
     """Measure how the decisions or the scores in FILE differ between groups.
 
@@ -127,147 +142,172 @@ def measure(
     Example:
       rto-tf measure hiring.csv --decision outcome --positive-decision Hired --group sex
     """
-    output = verdicts.Output.take(given)
-    limits = {name: given.pop(name) for name in ("max_gap", "min_ratio", "min_compared_share")}
-    _check_flags(given, every, limits["max_gap"])
-    as_of, criterion = given.pop("as_of"), given.pop("criterion")
-    if given.pop("ordered"):
-        given |= in_order(given)
-        given["cutoff"] = tuple(given["cutoff"])
-    elif given["decision"] and given["outcome_names"]:
-        given["score_type"] = "multiclass"
-    is_median = given["cutoff"] == ("median",)
-    stated = dict(given)
-    options = flags.take({**given, **(_ANY_SCORE if is_median else {})})
-    reading = ColumnFlags.take(given, labels_may_lack=True)
-    check_limits(options, **limits)
-    flags.check_distinct(output.html, "--html", file)
-    roles, evidence = Roles.of(reading, options, None), {}
-    settings = confidence, min_share, is_median, roles.reference(given["reference"])
-    settings_for(options, True, confidence, min_share)
-    with open_scored(file, reading, options) as scored:
-        scored.require_rows()
-        print_answers(scored, roles, reading)
+    report_flags.check(file)
+    _check_columns(column_flags, option_flags, ordered)
+    if criterion != Options.criterion and max_gap is None:
+        warn("{@criterion} says what {@max_gap} limits, and there is no such limit.")
+    last_day = as_of.date() if as_of else None
+    _check_log_flags(column_flags, every, last_day)
+    is_median = option_flags["cutoff"] == ("median",)
+    options = flags.options_of(option_flags | _implied(column_flags, option_flags, ordered))
+    spec = InputSpec.of(column_flags, options, labels_may_lack=True)
+    limits: dict[str, Any] = {
+        "max_gap": max_gap,
+        "min_ratio": min_ratio,
+        "min_compared_share": min_compared_share,
+    }
+    check_limits(spec.options, **limits)
+    reference_groups = spec.reference(reference)
+    check_confidence(confidence)
+    check_min_share(min_share)
+
+    with open_input(file, spec) as source:
+        source.require_rows()
+        reporting.print_answers(source)
+        options = source.options
         if is_median:
-            options = flags.take({**stated, **_median(scored, roles, given["score_type"], as_of)})
-        job = _job(options if is_median else scored.options, reading, *settings)
-        result, rows = _measured(scored, roles, job, every, as_of and as_of.date())
-        if output.html:
-            whole = result.whole if isinstance(result, Log) else result
-            evidence = evidence_of(file, scored, roles, reading, rows - (whole.all_rows or 0))
+            at_median = _options_at_median(source, option_flags["score_type"], last_day)
+            options = flags.options_of(option_flags | at_median)
+        job = _job(source, options, confidence, min_share, is_median, reference_groups)
+        result = _log(source, job, every, last_day) if every else _measurement(source, job)
+        whole = result.whole if isinstance(result, Log) else result
+        facts = reporting.facts_of_file(file, source, whole) if report_flags.html else {}
+
+    more_flags = []
     if isinstance(result, Log):
         result = dataclasses.replace(result, compares=CRITERIA[criterion].compares)
-    # On another day, a log would be judged on another period.
-    dated = ["--as-of", str(result.as_of)] if isinstance(result, Log) and not as_of else []
-    output.finish(
+        if not as_of:
+            # On another day, a log would be judged on another period.
+            more_flags = ["--as-of", str(result.as_of)]
+    reporting.finish(
         result,
         judge(result, criterion=criterion, **limits),
-        reading.name_of(file),
-        evidence=evidence,
-        command=command_line(*dated),
+        report_flags,
+        column_flags.name_of(file),
+        evidence=facts,
+        command=reporting.command_line(*more_flags),
         criterion=criterion,
     )
 
 
-def _check_flags(given: dict[str, Any], every: Every | None, max_gap: float | None) -> None:
-    if (given["decision"] is None) == (not given["score"]):
+def _check_columns(
+    column_flags: ColumnFlags, option_flags: Mapping[str, Any], ordered: bool
+) -> None:
+    """Refuses flags for scores beside decisions, and those for decisions beside scores."""
+    if (column_flags.decision is None) == (not column_flags.score):
         raise InputError("Name the column to measure with either {@decision} or {@scores}.")
-    others = ["positive_decision", "ordered"]
-    if given["decision"]:
-        are_classes = given["score_type"] == "multiclass" or given["outcome_names"]
-        others = ["score_range", "cutoff", *others[: bool(are_classes)]]
-        others += ["score_type"] * (given["score_type"] != "multiclass")
-    if stray := [name for name in others if given[name] not in (None, (), False)]:
-        raise InputError(
-            "{stray!a} does not go with {source!a}. Leave it out.",
-            stray=stray[0],
-            source="decision" if given["decision"] else "scores",
-        )
-    if given["count"] and given["person"]:
+    if column_flags.decision:
+        source = "decision"
+        out_of_place = {name: option_flags[name] for name in ("score_range", "cutoff")}
+        is_multiclass = option_flags["score_type"] == "multiclass"
+        if is_multiclass or option_flags["outcome_names"]:
+            out_of_place["positive_decision"] = column_flags.positive_decision
+        if not is_multiclass:
+            out_of_place["score_type"] = option_flags["score_type"]
+    else:
+        source = "scores"
+        out_of_place = {"positive_decision": column_flags.positive_decision, "ordered": ordered}
+    for stray, value in out_of_place.items():
+        if value:
+            raise InputError(
+                "{stray!a} does not go with {source!a}. Leave it out.", stray=stray, source=source
+            )
+    if column_flags.count and column_flags.person:
         raise InputError("{@keys} is for a row per person, so it does not go with {@counts}.")
-    if given["criterion"] != Options.criterion and max_gap is None:
-        warn("{@criterion} says what {@max_gap} limits, and there is no such limit.")
-    if (given["time"] is None) != (every is None) or (
-        (given["time_format"] or given["as_of"]) and not every
-    ):
+
+
+def _check_log_flags(
+    column_flags: ColumnFlags, every: Every | None, last_day: datetime.date | None
+) -> None:
+    has_time = column_flags.time is not None
+    is_log = has_time or every or column_flags.time_format or last_day
+    if is_log and not (has_time and every):
         raise InputError("To watch a log, pass both {@time} and {@every}, such as {@every:week}.")
 
 
+def _implied(
+    column_flags: ColumnFlags, option_flags: Mapping[str, Any], ordered: bool
+) -> dict[str, Any]:
+    """Returns the flags that the user need not type, as they follow from the others."""
+    if ordered:
+        return in_order(option_flags)
+    if column_flags.decision and option_flags["outcome_names"]:
+        return {"score_type": "multiclass"}
+    if option_flags["cutoff"] == ("median",):
+        return _ANY_SCORE
+    return {}
+
+
+def _options_at_median(
+    source: InputFile, score_type: str | None, last_day: datetime.date | None
+) -> dict[str, Any]:
+    """Returns the options that put the cutoff at the median. A long file is read several times."""
+
+    def read() -> Iterator[tuple[Floats, Floats]]:
+        for batch in source.batches("Finding the median"):
+            weights = np.ones(len(batch.outcomes))
+            if batch.weights is not None:
+                weights *= batch.weights
+            if batch.counts is not None:
+                weights *= batch.counts
+            if last_day and batch.days is not None:
+                weights *= batch.days <= np.datetime64(last_day, "D").astype(np.int64)
+            yield batch.outcomes, weights
+
+    if source.store.row_count > MAX_EXACT_ROWS:
+        return at_the_median(read, score_type)
+    held = list(read())
+    return at_the_median(lambda: held, score_type)
+
+
 def _job(
+    source: InputFile,
     options: Options,
-    reading: ColumnFlags,
     confidence: float,
     min_share: float,
     is_median: bool,
     reference: Any,
 ) -> MeasureJob:
-    are_scores = reading.decision is None
+    column_flags = source.spec.flags
+    are_scores = column_flags.decision is None
     settings = settings_for(options, are_scores, confidence, min_share, is_median)
-    if not are_scores and not options.outcome.several:
-        yeses = " or ".join(dict.fromkeys(reading.positive_decision)) or 1
-        subject = decisions_by(f"{reading.decision} = {yeses}", options)
+    if source.spec.decision in source.answers:
+        yeses = " or ".join(dict.fromkeys(column_flags.positive_decision)) or "1"
+        subject = decisions_by(f"{column_flags.decision} = {yeses}", options)
         settings = dataclasses.replace(settings, subject=subject)
-    is_stated = bool(reading.positive_label and (are_scores or reading.positive_decision))
-    return MeasureJob(options, settings, are_scores, is_stated, True, reference, is_median)
-
-
-def _batches(scored: ScoredFile, roles: Roles, task: str) -> Iterator[FileBatch]:
-    """Yields the rows, and names the line of a count that is no number of people."""
-    for batch in scored.batches(task):
-        if (
-            roles.count
-            and batch.counts is not None
-            and not (good := are_counts(batch.counts)).all()
-        ):
-            raise InputError(
-                "{at}: the count is {value:.9g}. A count is a whole number of people, 0 or more. "
-                "For weights, pass {@sample_weight}.",
-                at=scored.rows.at(batch.start + int(good.argmin()), roles.count),
-                value=batch.counts[good.argmin()],
-            )
-        yield batch
-
-
-def _median(
-    scored: ScoredFile, roles: Roles, score_type: str | None, as_of: datetime.datetime | None
-) -> dict[str, Any]:
-    """Returns the options that put the cutoff at the median. A long file is read several times."""
-
-    def read() -> Iterator[tuple[Floats, Floats]]:
-        for batch in _batches(scored, roles, "Finding the median"):
-            factors = [each for each in (batch.weights, batch.counts) if each is not None]
-            if as_of and batch.days is not None:
-                factors.append(batch.days <= np.datetime64(as_of, "D").astype(np.int64))
-            yield batch.scores, np.prod([np.ones(len(batch.scores)), *factors], axis=0)
-
-    return at_the_median(
-        read if scored.rows.count > MAX_EXACT_ROWS else list(read()).copy, score_type
+    is_stated = bool(column_flags.positive_label and (are_scores or column_flags.positive_decision))
+    return MeasureJob(
+        options,
+        settings,
+        are_scores,
+        is_stated,
+        in_batches=True,
+        reference=reference,
+        is_median=is_median,
     )
 
 
-def _measured(
-    scored: ScoredFile,
-    roles: Roles,
-    job: MeasureJob,
-    every: Every | None,
-    as_of: datetime.date | None,
-) -> tuple[Measurement | Log, int]:
-    """Reads the rows once, a batch at a time. It also returns how many they stand for."""
-    whole = MeasureAccumulator(job)
-    log = LogAccumulator(job, every, as_of) if every else None
-    total = 0
-    for batch in _batches(scored, roles, "Measuring"):
-        total += len(batch.scores) if batch.counts is None else int(batch.counts.sum())
-        rows = job.read(
-            batch.scores,
-            batch.groups,
-            labels=batch.labels,
-            sample_weight=batch.weights,
-            keys=None if batch.keys is None else batch.keys[:],
-            counts=batch.counts,
-        )
-        if log and batch.days is not None:
-            log.add(rows, batch.days)
-        else:
-            whole.add(rows)
-    return (log or whole).result(), total
+def _measurement(source: InputFile, job: MeasureJob) -> Measurement:
+    accumulator = MeasureAccumulator(job)
+    for batch in source.batches("Measuring"):
+        accumulator.add(_rows_of(batch, job))
+    return accumulator.result()
+
+
+def _log(source: InputFile, job: MeasureJob, every: Every, last_day: datetime.date | None) -> Log:
+    accumulator = LogAccumulator(job, every, last_day)
+    for batch in source.batches("Measuring"):
+        assert batch.days is not None
+        accumulator.add(_rows_of(batch, job), batch.days)
+    return accumulator.result()
+
+
+def _rows_of(batch: FileBatch, job: MeasureJob) -> Rows:
+    return job.read(
+        batch.outcomes,
+        batch.groups,
+        labels=batch.labels,
+        sample_weight=batch.weights,
+        keys=None if batch.keys is None else batch.keys[:],
+        counts=batch.counts,
+    )

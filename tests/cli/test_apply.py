@@ -1,11 +1,14 @@
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pandas as pd
+import pyarrow.csv
+import pyarrow.parquet
 import pytest
 
 import rto_tf
-from rto_tf.cli.tables import staged, workspace
+from rto_tf.cli.tables import column_store, workspace
 from tests.cli.samples import APPLY, cells, prepare, scored, write
 
 
@@ -13,27 +16,48 @@ def output():
     return pd.read_csv("out.csv", converters={"rto_prediction": float}, dtype={"id": str})
 
 
+@pytest.fixture(scope="module")
+def long_rows():
+    """Rows enough for DuckDB to share them among threads, a policy, and its answers."""
+    rows = scored(400_000)
+    policy = rto_tf.fit(rows.score[:600], rows[["group"]][:600], gamma=0.5, decision_seed=3)
+    predictions = policy.predict(rows.score, rows.group)
+    return rows, policy, predictions, policy.decide(rows.score, rows.group, rows.id)
+
+
+@pytest.fixture(scope="module", params=["399999", "NULL"], ids=["streamed", "staged"])
+def long_files(request, long_rows, tmp_path_factory):
+    """A folder with those rows in each format. A last key of NULL makes the reader stage them."""
+    folder = tmp_path_factory.mktemp("long")
+    rows = long_rows[0].copy()
+    rows.loc[len(rows) - 1, "id"] = request.param
+    rows.to_parquet(folder / "rows.parquet", row_group_size=30_001)
+    with duckdb.connect() as database:
+        table = database.read_parquet(str(folder / "rows.parquet"))
+        table.write_csv(str(folder / "rows.csv"))
+        database.execute(f"COPY (FROM '{folder / 'rows.parquet'}') TO '{folder / 'rows.jsonl'}'")
+    return folder
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("last_key", ["399999", "NULL"], ids=["streamed", "staged"])
 @pytest.mark.parametrize(
     ("given", "written"),
     [("csv", "csv"), ("csv", "parquet"), ("jsonl", "csv"), ("parquet", "csv"), ("parquet",) * 2],
 )
-def test_rows_stay_in_step_across_batches_and_threads(run, monkeypatch, given, written, last_key):
-    monkeypatch.setattr(staged, "BATCH_ROWS", 70_001)
+def test_rows_stay_in_step_across_batches_and_threads(
+    run, monkeypatch, long_rows, long_files, given, written
+):
+    monkeypatch.setattr(column_store, "BATCH_ROWS", 70_001)
     monkeypatch.setitem(workspace._SETTINGS, "threads", 4)
-    rows = scored(400_000).replace({"id": {"399999": last_key}})
-    rows, policy = prepare(rows, gamma=0.5, decision_seed=3)
-    if given == "jsonl":
-        rows.to_json("rows.jsonl", orient="records", lines=True)
-    elif given == "parquet":
-        rows.to_parquet("rows.parquet", row_group_size=30_001)
-    run(f"apply policy.json rows.{given} --score score --key id -o out.{written}")
-    out = output() if written == "csv" else pd.read_parquet("out.parquet")
-    np.testing.assert_array_equal(out.score, rows.score)
-    np.testing.assert_array_equal(out.rto_prediction, policy.predict(rows.score, rows.group))
-    expected = policy.decide(rows.score, rows.group, rows.id)
-    np.testing.assert_array_equal(out.rto_decision[:-1], expected[:-1])
+    rows, policy, predictions, decisions = long_rows
+    policy.save("policy.json")
+    flags = f"--score score --key id -o out.{written}".split()
+    run("apply", "policy.json", long_files / f"rows.{given}", *flags)
+    read = pyarrow.csv.read_csv if written == "csv" else pyarrow.parquet.read_table
+    out = read(f"out.{written}")
+    np.testing.assert_array_equal(out["score"], rows.score)
+    np.testing.assert_array_equal(out["rto_prediction"], predictions)
+    np.testing.assert_array_equal(out["rto_decision"][:-1], decisions[:-1])
 
 
 def test_a_long_list_of_values_leaves_rows_in_order(monkeypatch):
@@ -70,7 +94,7 @@ def test_regression_adds_the_adjusted_value_and_no_decision(run):
 
 
 def test_unknown_groups_are_flagged_with_one_warning_for_the_file(run, monkeypatch):
-    monkeypatch.setattr(staged, "BATCH_ROWS", 2)
+    monkeypatch.setattr(column_store, "BATCH_ROWS", 2)
     prepare()
     write("score,group\n0.9,NA\n0.9,01\n0.9,1\n0.1,\n0.5,x\n")
     said = run(f"{APPLY} --key score").stderr

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 import rto_tf
-from rto_tf.cli import scored as scored_module
-from rto_tf.cli.tables import staged
+from rto_tf.cli import input_file
+from rto_tf.cli.tables import column_store
 from tests.cli.samples import prepare, scored
 
 AUDIT = "audit policy.json rows.csv --score score"
@@ -70,7 +70,7 @@ def test_bad_input_exits_with_2_so_that_it_is_not_taken_for_a_breach(run, flags,
 
 
 def test_a_long_file_is_audited_as_its_rows_are(run, monkeypatch):
-    monkeypatch.setattr(scored_module, "MAX_EXACT_ROWS", 100)
+    monkeypatch.setattr(input_file, "MAX_EXACT_ROWS", 100)
     rows, policy = prepare(epsilon=0.1)
     result = run(f"{AUDIT} --label label --json --html report.html")
     exact = rto_tf.audit(policy, rows.score, rows.group, rows.label)
@@ -81,7 +81,7 @@ def test_a_long_file_is_audited_as_its_rows_are(run, monkeypatch):
 
 @pytest.mark.parametrize(("fit", "test"), [(600, 600), (900, 600), (600, 900)])
 def test_the_fit_rows_make_the_frontier_held_out(run, monkeypatch, fit, test):
-    monkeypatch.setattr(scored_module, "MAX_EXACT_ROWS", 600)
+    monkeypatch.setattr(input_file, "MAX_EXACT_ROWS", 600)
     prepare(scored(fit))
     scored(test, seed=1).to_csv("test.csv", index=False)
     run("audit policy.json test.csv --score score --held-out --html r.html --fit-rows rows.csv")
@@ -111,7 +111,7 @@ def test_rows_with_no_group_leave_a_limit_undecided_unless_that_is_accepted(run)
 
 @pytest.mark.parametrize("most", [10_000, 700], ids=["in memory", "in batches"])
 def test_people_and_missing_labels_count_as_in_python_in_a_file_of_any_size(run, monkeypatch, most):
-    monkeypatch.setattr(scored_module, "MAX_EXACT_ROWS", most)
+    monkeypatch.setattr(input_file, "MAX_EXACT_ROWS", most)
     rows = scored(3000).assign(id=lambda rows: rows.index % 400, half=lambda rows: rows.index % 2)
     policy = rto_tf.fit(rows.score, rows[["group"]], labels=rows.label, criterion="equalized_odds")
     policy.save("policy.json")
@@ -125,11 +125,12 @@ def test_people_and_missing_labels_count_as_in_python_in_a_file_of_any_size(run,
             *columns, keys=rows.id, cutoff=0.5
         ),
     }.items():
-        found, figures = json.loads(run(f"{command} {flags}").stdout), expected.to_dict()
+        printed = json.loads(run(f"{command} {flags}").stdout)
+        figures = expected.to_dict()
         for name in ("gap", "gap_bound", "accuracy"):
-            assert found[name] == pytest.approx(figures[name], abs=1e-9)
+            assert printed[name] == pytest.approx(figures[name], abs=1e-9)
         for name in ("effective_rows", "true_positive_rate"):
-            assert [g[name] for g in found["groups"]] == pytest.approx(
+            assert [g[name] for g in printed["groups"]] == pytest.approx(
                 [g[name] for g in figures["groups"]]
             )
 
@@ -143,23 +144,21 @@ def test_a_long_regression_with_few_labels_and_a_batch_of_no_group_has_the_rows_
     run, monkeypatch
 ):
     rows, policy = prepare(score_type="regression")
-    rows.loc[:149, "group"], rows.loc[(rows.index % 3 == 0) & (rows.index % 4 > 0), "label"] = (
-        None,
-        None,
-    )
+    rows.loc[:149, "group"] = None
+    rows.loc[(rows.index % 3 == 0) & (rows.index % 4 > 0), "label"] = None
     rows.to_csv("rows.csv", index=False)
-    monkeypatch.setattr(scored_module, "MAX_EXACT_ROWS", 100)
-    monkeypatch.setattr(staged, "BATCH_ROWS", 100)
-    found = json.loads(run(f"{AUDIT} --label label --json --html report.html").stdout)
+    monkeypatch.setattr(input_file, "MAX_EXACT_ROWS", 100)
+    monkeypatch.setattr(column_store, "BATCH_ROWS", 100)
+    printed = json.loads(run(f"{AUDIT} --label label --json --html report.html").stdout)
     with pytest.warns(rto_tf.RTOWarning, match="left out 150 rows"):
         exact = rto_tf.audit(policy, rows.score, rows.group, rows.label)
     for name in ("error", "error_before", "compared_share"):
-        assert found[name] == pytest.approx(getattr(exact, name), abs=1e-9)
+        assert printed[name] == pytest.approx(getattr(exact, name), abs=1e-9)
 
 
 @pytest.mark.parametrize("most", [10_000, 100], ids=["in memory", "in batches"])
 def test_the_fit_rows_shuffled_are_not_held_out(run, monkeypatch, most):
-    monkeypatch.setattr(scored_module, "MAX_EXACT_ROWS", most)
+    monkeypatch.setattr(input_file, "MAX_EXACT_ROWS", most)
     prepare()[0].sample(frac=1, random_state=0).to_csv("rows.csv", index=False)
     assert "they are not held out" in run(f"{AUDIT} --held-out --html r.html", code=2).stderr
     assert not Path("r.html").exists()
@@ -170,19 +169,19 @@ def test_the_values_that_mean_not_known_apply_to_other_attributes_and_to_measure
     rows.assign(age=rows.index % 50, race=["a", "b", "Unknown", "n.a."] * 150).to_csv(
         "rows.csv", index=False
     )
-    found = json.loads(run(f"{AUDIT} --by race --by age --bands age=25 --json").stdout)
-    assert found["after"]["by"]["race"]["missing_rows"] == 150
+    printed = json.loads(run(f"{AUDIT} --by race --by age --bands age=25 --json").stdout)
+    assert printed["after"]["by"]["race"]["missing_rows"] == 150
     measure = "measure rows.csv --score score --group race --json --missing-value n.a."
     assert json.loads(run(f"{measure} --missing-value unknown").stdout)["missing_rows"] == 300
 
 
 def test_batches_in_which_no_row_has_a_group_count_as_missing(run, monkeypatch):
-    monkeypatch.setattr("rto_tf.cli.scored.MAX_EXACT_ROWS", 300)
-    monkeypatch.setattr("rto_tf.cli.tables.staged.BATCH_ROWS", 300)
+    monkeypatch.setattr("rto_tf.cli.input_file.MAX_EXACT_ROWS", 300)
+    monkeypatch.setattr("rto_tf.cli.tables.column_store.BATCH_ROWS", 300)
     rows = scored(900)
     options = {"score_type": "regression", "criterion": "distribution_parity"}
     rto_tf.fit(rows.score, rows[["group"]], **options).save("policy.json")
     rows.assign(group=rows.group.mask(rows.index < 300)).to_csv("rows.csv", index=False)
-    found = json.loads(run("audit policy.json rows.csv --score score --json").stdout)["after"]
-    assert found["missing_rows"] == 300
-    assert found["missing_rate"] == pytest.approx(rows.score[:300].mean())
+    printed = json.loads(run("audit policy.json rows.csv --score score --json").stdout)["after"]
+    assert printed["missing_rows"] == 300
+    assert printed["missing_rate"] == pytest.approx(rows.score[:300].mean())

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 import rto_tf
-from rto_tf.cli import scored
-from rto_tf.cli.tables import staged
+from rto_tf.cli import input_file
+from rto_tf.cli.tables import column_store
 from tests.review.test_compare import NEW, OLD, OTHERS, VALUES, people
 from tests.support import docs
 
@@ -22,20 +22,20 @@ def prepare(old=OLD, new=NEW):
 
 @pytest.mark.parametrize("keyed", [True, False])
 def test_a_file_in_batches_gives_what_python_does(run, monkeypatch, keyed):
-    monkeypatch.setattr(staged, "BATCH_ROWS", 700)
-    monkeypatch.setattr(scored, "MAX_EXACT_ROWS", 700)
+    monkeypatch.setattr(column_store, "BATCH_ROWS", 700)
+    monkeypatch.setattr(input_file, "MAX_EXACT_ROWS", 700)
     rows = prepare(new=OTHERS["features"])
     flags = "--new-score retrained --weight weight --json" + " --key id" * keyed
-    found = json.loads(run(f"{COMPARE} {flags}").stdout)
+    printed = json.loads(run(f"{COMPARE} {flags}").stdout)
     given = {"new_scores": rows.retrained, "sample_weight": rows.weight}
     keys = rows.id if keyed else None
     expected = rto_tf.compare(OLD, OTHERS["features"], rows.score, rows, keys=keys, **given)
     fields = expected.to_dict()
     for name in ("groups", "old_groups"):
-        for ours, theirs in zip(found[name], fields[name], strict=True):
+        for ours, theirs in zip(printed[name], fields[name], strict=True):
             assert ours.pop("group") == theirs.pop("group")
             assert ours == pytest.approx(theirs)
-    assert found["interval"] == pytest.approx(fields["interval"])
+    assert printed["interval"] == pytest.approx(fields["interval"])
 
 
 @pytest.mark.slow

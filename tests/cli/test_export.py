@@ -55,13 +55,15 @@ def test_a_mistake_is_explained_in_flags_and_writes_nothing(run, arguments, mess
 
 
 def test_a_policy_for_classes_finds_the_output_with_a_column_for_each(run, tf):
-    scores, kinds = np.random.default_rng(0).dirichlet([2, 2, 2], 600), ["a", "b"] * 300
+    scores = np.random.default_rng(0).dirichlet([2, 2, 2], 600)
+    kinds = ["a", "b"] * 300
     policy = rto_tf.fit(scores, {"kind": kinds}, score_type="multiclass", epsilon=0, gamma=0.2)
     policy.save("policy.json")
     spec = tf.TensorSpec([None, 3], tf.float64, "x")
     both = tf.function(lambda x: {"p": x, "top": tf.reduce_max(x, 1)}, [spec], autograph=False)
     tf.saved_model.save(tf.Module(), "classes", signatures=both)
     run("export policy.json classes --key id --feature-dtype id=int64 -o serving/1")
-    serve, ids = tf.saved_model.load("serving/1").signatures["serving_default"], np.arange(600)
+    serve = tf.saved_model.load("serving/1").signatures["serving_default"]
+    ids = np.arange(600)
     served = serve(x=scores, kind=tf.constant(kinds), id=ids)
     np.testing.assert_array_equal(served["rto_decision"], policy.decide(scores, kinds, ids))

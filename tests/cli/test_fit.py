@@ -8,9 +8,9 @@ import pytest
 
 import rto_tf
 from rto_tf.buckets import summary
-from rto_tf.cli import scored as scored_module
+from rto_tf.cli import input_file
 from rto_tf.cli.fit import fit
-from rto_tf.cli.tables import staged
+from rto_tf.cli.tables import column_store
 from tests.cli.samples import FIT, scored, write
 from tests.support.problems import claims, fraud, group_rates
 
@@ -125,8 +125,8 @@ def test_a_mistake_is_explained_in_flags(run, flags, message):
 
 @pytest.mark.parametrize("score_type", ["probability", "logit", "regression"])
 def test_a_long_file_gives_the_policy_of_all_its_rows(run, monkeypatch, score_type):
-    monkeypatch.setattr(scored_module, "MAX_EXACT_ROWS", 2999)
-    monkeypatch.setattr(staged, "BATCH_ROWS", 700)
+    monkeypatch.setattr(input_file, "MAX_EXACT_ROWS", 2999)
+    monkeypatch.setattr(column_store, "BATCH_ROWS", 700)
     monkeypatch.setattr(summary, "CELLS", 1000)
     rows = scored(3000, groups=("a", "b", "c"))
     if score_type != "probability":
@@ -155,7 +155,7 @@ def test_one_row_past_the_limit_still_meets_epsilon(run, case):
 
 @pytest.mark.parametrize("most", [10**6, 500])
 def test_a_promise_counts_people_and_needs_no_labels(run, monkeypatch, most):
-    monkeypatch.setattr("rto_tf.cli.scored.MAX_EXACT_ROWS", most)
+    monkeypatch.setattr("rto_tf.cli.input_file.MAX_EXACT_ROWS", most)
     once = scored(1200)
     once = once.assign(score=once.score ** np.where(once.group == once.group[0], 2, 1))
     rows = once.iloc[np.arange(3600) % 1200]

@@ -19,8 +19,8 @@ def test_a_key_stored_as_text_draws_as_it_does_in_python(run, name, form):
     rows.to_parquet("rows.parquet")
     rows.to_json("rows.jsonl", orient="records", lines=True)
     rows.to_excel("rows.xlsx", index=False)
-    found, said = decisions(run, name)
-    np.testing.assert_array_equal(found, policy.decide(rows.score, rows.group, rows.id))
+    decided, said = decisions(run, name)
+    np.testing.assert_array_equal(decided, policy.decide(rows.score, rows.group, rows.id))
     assert "Warning" not in said
 
 
@@ -29,8 +29,8 @@ def test_a_key_stored_as_a_float_draws_as_it_does_in_python(run, name):
     rows, policy = prepare(scored().assign(id=np.arange(600.0)), gamma=1)
     rows.to_parquet("rows.parquet")
     rows.to_json("rows.jsonl", orient="records", lines=True)
-    found, said = decisions(run, name)
-    np.testing.assert_array_equal(found, policy.decide(rows.score, rows.group, rows.id))
+    decided, said = decisions(run, name)
+    np.testing.assert_array_equal(decided, policy.decide(rows.score, rows.group, rows.id))
     assert "Warning" not in said
 
 
@@ -38,8 +38,8 @@ def test_a_key_stored_as_a_float_draws_as_it_does_in_python(run, name):
 def test_a_key_that_is_rewritten_in_a_csv_is_warned_of(run, form):
     keys = [FORMS[form].format(i) if i > 2 else str(i) for i in range(600)]
     rows, policy = prepare(scored().assign(id=keys), gamma=1)
-    found, said = decisions(run, "rows.csv")
-    np.testing.assert_array_equal(found, policy.decide(rows.score, rows.group, np.arange(600)))
+    decided, said = decisions(run, "rows.csv")
+    np.testing.assert_array_equal(decided, policy.decide(rows.score, rows.group, np.arange(600)))
     assert f"line 5, column 'id': 597 key(s) such as {keys[3]!r}" in said
 
 

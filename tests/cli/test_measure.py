@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 import rto_tf
 from rto_tf.cli.main import main
-from rto_tf.cli.tables import staged
+from rto_tf.cli.tables import column_store
 from tests.cli.samples import scored, write
 from tests.support import docs
 
@@ -29,7 +29,9 @@ def log(days=24, first="2025-03-03", each=400):
 
 def test_the_figures_are_the_librarys_in_batches_of_any_size(run, monkeypatch):
     rows = scored(3000).assign(age=np.arange(3000) % 70 + 0.5)
-    rows.loc[::7, "label"], rows.loc[::11, "age"], rows.loc[:299, "group"] = None, None, None
+    rows.loc[::7, "label"] = None
+    rows.loc[::11, "age"] = None
+    rows.loc[:299, "group"] = None
     rows.to_csv("rows.csv", index=False)
     expected = rto_tf.measure(
         rows.score,
@@ -39,14 +41,14 @@ def test_the_figures_are_the_librarys_in_batches_of_any_size(run, monkeypatch):
         cutoff=0.4,
         regroup={"age": [25, 45], "group": {"01": "NA"}},
     )
-    monkeypatch.setattr(staged, "BATCH_ROWS", 250)
+    monkeypatch.setattr(column_store, "BATCH_ROWS", 250)
     printed = run(
         "measure rows.csv --score score --cutoff 0.4 --group group --group age --label label "
         "--weight weight --bands age=25,45 --merge group=01:NA --json"
     )
-    found = json.loads(printed.stdout)
+    fields = json.loads(printed.stdout)
     assert "no row has" not in printed.stderr
-    for ours, theirs in ((found, expected), (found["by"]["age"], expected.by["age"])):
+    for ours, theirs in ((fields, expected), (fields["by"]["age"], expected.by["age"])):
         for name in ("gap", "gap_bound", "ratio_bound", "true_positive_rate_gap", "missing_rows"):
             assert ours[name] == pytest.approx(getattr(theirs, name))
 
@@ -68,18 +70,19 @@ def watched(run, rows, as_of, flags="--every week"):
     rows.to_csv("rows.csv", index=False)
     command = f"{HIRING} --time at {flags} --max-gap 0.2 --json --as-of {as_of}"
     result = CliRunner().invoke(main, command.split(), catch_exceptions=False)
-    found = json.loads(result.stdout)
-    assert result.exit_code == (found["verdict"]["status"] != "met")
-    return found
+    fields = json.loads(result.stdout)
+    assert result.exit_code == (fields["verdict"]["status"] != "met")
+    return fields
 
 
 def test_a_log_is_judged_on_the_last_period_that_ended(run):
-    found = watched(run, log(), "2025-03-26", "--every week --html log.html")
-    periods = [(p["start"][5:], p["full"], p["judged"]) for p in found["periods"]]
+    fields = watched(run, log(), "2025-03-26", "--every week --html log.html")
+    periods = [(p["start"][5:], p["full"], p["judged"]) for p in fields["periods"]]
     assert periods[1:] == [("03-10", True, False), ("03-17", True, True), ("03-24", False, False)]
-    assert [p["measurement"]["gap"] for p in found["periods"]] == pytest.approx([0, 0, 0.4, 0])
+    assert [p["measurement"]["gap"] for p in fields["periods"]] == pytest.approx([0, 0, 0.4, 0])
     assert (
-        "week that ended, 2025-03-17 to 2025-03-23: The gap by sex is 0.4" in found["objections"][0]
+        "week that ended, 2025-03-17 to 2025-03-23: The gap by sex is 0.4"
+        in fields["objections"][0]
     )
     assert "(judged)" in Path("log.html").read_text(encoding="utf-8")
 
@@ -131,16 +134,16 @@ def with_newcomers(_):
     ids=["no last day", "one Saturday", "dated the 1st", "an offset", "a new group"],
 )
 def test_an_unfair_month_is_breached_however_its_rows_are_dated(run, changed):
-    found = watched(run, changed(months()), "2025-04-10", "--every month --min-share 0.02")
-    assert found["verdict"]["status"] == "breached"
+    fields = watched(run, changed(months()), "2025-04-10", "--every month --min-share 0.02")
+    assert fields["verdict"]["status"] == "breached"
 
 
 def test_weekdays_that_the_log_never_has_are_passed_over(run):
     rows = log(days=14, each=1000)
     workdays = rows[rows["at"].dt.day_of_week < 5]
     assert watched(run, workdays, "2025-03-17", "--every day")["verdict"]["status"] == "met"
-    found = watched(run, workdays, "2025-03-15")
-    assert [p["judged"] for p in found["periods"]] == [False, True]
+    fields = watched(run, workdays, "2025-03-15")
+    assert [p["judged"] for p in fields["periods"]] == [False, True]
     # A log that stops on its first Thursday has not shown that Fridays are closed.
     assert "no rows" in watched(run, rows[:4000], "2025-03-08", "--every day")["objections"][0]
 
@@ -171,9 +174,9 @@ def test_weekdays_that_the_log_never_has_are_passed_over(run):
     ],
 )
 def test_a_period_with_too_little_in_it_is_undecided(run, rows, message):
-    found = watched(run, rows, "2025-03-17", "--every week --html log.html")
-    assert found["verdict"]["status"] == "undecided"
-    assert message in found["objections"][0]
+    fields = watched(run, rows, "2025-03-17", "--every week --html log.html")
+    assert fields["verdict"]["status"] == "undecided"
+    assert message in fields["objections"][0]
 
 
 @pytest.mark.parametrize(
@@ -192,9 +195,9 @@ def test_a_month_with_holes_is_undecided_whatever_stray_dates_the_log_has(
 ):
     rows = months().query("at < '2025-03-01'")
     rows = pd.concat([rows[:1].assign(at=pd.Timestamp(stray)), rows.query(kept)])
-    found = watched(run, rows, "2025-03-01", "--every month")
-    assert found["verdict"]["status"] == ("undecided" if message else "met")
-    assert message is None or message in found["objections"][0]
+    fields = watched(run, rows, "2025-03-01", "--every month")
+    assert fields["verdict"]["status"] == ("undecided" if message else "met")
+    assert message is None or message in fields["objections"][0]
 
 
 def test_a_log_is_judged_as_of_today(run):
@@ -282,8 +285,8 @@ def test_rows_after_the_day_asked_for_do_not_move_the_median(run):
     rows = months().assign(score=lambda r: (r.outcome == "Hired") + r.index / 1e5)
     pd.concat([rows, log(days=20, first="2025-04-02").assign(score=9)]).to_csv("rows.csv")
     words = "measure rows.csv --score score --cutoff median --group sex --time at --every month"
-    found = json.loads(run(words + " --as-of 2025-04-01 --json").stdout)
-    assert f"the median of {rows.score.median():g}" in found["subject"]
+    fields = json.loads(run(words + " --as-of 2025-04-01 --json").stdout)
+    assert f"the median of {rows.score.median():g}" in fields["subject"]
 
 
 def test_the_table_of_periods_has_the_gap_that_the_limit_is_on(run):

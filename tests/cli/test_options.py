@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import rto_tf
-from rto_tf.cli import scored as scored_module
-from rto_tf.cli.tables import staged
+from rto_tf.cli import input_file
+from rto_tf.cli.tables import column_store
 from tests.cli.samples import APPLY, cells, prepare, scored, write
 
 POINTS = {"score_type": "points", "score_range": (0, 1), "cutoff": 0.4}
@@ -36,8 +36,8 @@ CASES = {
 @pytest.mark.parametrize(("flags", "options"), CASES.items(), ids=list(CASES))
 def test_each_option_gives_the_librarys_result(run, monkeypatch, flags, options, is_long):
     if is_long:
-        monkeypatch.setattr(scored_module, "MAX_EXACT_ROWS", 1000)
-        monkeypatch.setattr(staged, "BATCH_ROWS", 700)
+        monkeypatch.setattr(input_file, "MAX_EXACT_ROWS", 1000)
+        monkeypatch.setattr(column_store, "BATCH_ROWS", 700)
     rows = scored(2400, tuple("abc")).assign(age=np.arange(2400) // 3 % 60 + 10)
     rows.to_csv("rows.csv", index=False)
     groups = rows[["group", "age"] if "within" in options else ["group"]]
@@ -74,19 +74,19 @@ def test_points_are_suggested_for_a_credit_score(run):
 
 
 def test_an_audit_by_other_columns_has_the_librarys_figures(run, monkeypatch):
-    monkeypatch.setattr(staged, "BATCH_ROWS", 250)
+    monkeypatch.setattr(column_store, "BATCH_ROWS", 250)
     rows = scored().assign(age=np.arange(600) % 50 + 18, region=list("nnsse" * 120))
     rows.loc[::9, "label"] = None
     policy = prepare(rows)[1].replace(fitted_on=None)
     policy.save("policy.json")
     audit = "audit policy.json rows.csv --score score --label label --held-out"
-    found = json.loads(run(f"{audit} --by region --by age --bands age=40 --json").stdout)
+    actual = json.loads(run(f"{audit} --by region --by age --bands age=40 --json").stdout)
     by = {"region": rows.region, "age": rows.age >= 40}
     expected = rto_tf.audit(policy, rows.score, rows.group, rows.label, by=by, held_out=True)
     for side in ("before", "after"):
         for name, each in getattr(expected, side).by.items():
             for figure in ("gap", "ratio_bound", "false_positive_rate_gap"):
-                assert found[side]["by"][name][figure] == pytest.approx(getattr(each, figure))
+                assert actual[side]["by"][name][figure] == pytest.approx(getattr(each, figure))
     assert "columns of --by" in run(f"{audit} --bands age=40", code=2).stderr
     bound = expected.after.ratio_bound
     run(f"{audit} --min-ratio {bound - 1e-6}")
@@ -106,10 +106,12 @@ def test_a_failed_audit_writes_a_page_that_says_so_first(run):
     ("flags", "settings"), [("--folds 3", {"folds": 3}), ("--epsilon 0.03", {"epsilons": [0.03]})]
 )
 def test_the_frontier_is_the_librarys(run, flags, settings):
-    rows, test = prepare()[0], scored(seed=1)
+    rows = prepare()[0]
+    test = scored(seed=1)
     test.to_csv("test.csv", index=False)
     if "folds" not in settings:
-        flags, settings["test"] = f"{flags} --test test.csv", (test.score, test.group, test.label)
+        flags = f"{flags} --test test.csv"
+        settings["test"] = (test.score, test.group, test.label)
     command = f"frontier rows.csv --score score --group group --label label --level-up {flags}"
     expected = rto_tf.frontier(rows.score, rows.group, rows.label, level_up=True, **settings)
     assert run(command).stdout == f"{expected}\n"
@@ -119,15 +121,16 @@ def test_the_frontier_is_the_librarys(run, flags, settings):
 @pytest.mark.parametrize("output", ["out.csv", "out.jsonl", "out.parquet"])
 def test_apply_explains_each_decision(run, output):
     rows, policy = prepare(scored(groups=("=1+1", "b")), gamma=0.3)
-    rows.loc[0, "id"], rows.loc[1, "group"] = None, None
+    rows.loc[0, "id"] = None
+    rows.loc[1, "group"] = None
     rows.to_csv("rows.csv", index=False)
     run(f"apply policy.json rows.csv --score score --key id --explain --prefix loan -o {output}")
     readers = {"csv": pd.read_csv, "parquet": pd.read_parquet}
-    found = readers.get(output[4:], lambda path: pd.read_json(path, lines=True))(output)
+    actual = readers.get(output[4:], lambda path: pd.read_json(path, lines=True))(output)
     with pytest.warns(rto_tf.RTOWarning, match="missing"):
         expected = policy.explain(rows.score, rows.group, rows.id)
     for name in ("base", "ramp_start", "ramp_end", "draw", "prediction"):
-        np.testing.assert_allclose(found[f"loan_{name}"], getattr(expected, name), atol=1e-9)
-    np.testing.assert_array_equal(found.loan_decision[1:], expected.decision[1:])
-    assert found.loan_group[0] == "'" * (output == "out.csv") + "=1+1"
-    assert pd.isna(found.loan_group[1])
+        np.testing.assert_allclose(actual[f"loan_{name}"], getattr(expected, name), atol=1e-9)
+    np.testing.assert_array_equal(actual.loan_decision[1:], expected.decision[1:])
+    assert actual.loan_group[0] == "'" * (output == "out.csv") + "=1+1"
+    assert pd.isna(actual.loan_group[1])

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import rto_tf
-from rto_tf.cli import scored as scored_module
-from rto_tf.cli.tables import staged
+from rto_tf.cli import input_file
+from rto_tf.cli.tables import column_store
 from tests.cli.samples import APPLY, FIT, scored
 
 TIERS = ["decline", 'a "closer", look', "=approve"]
@@ -29,7 +29,8 @@ def named(names):
 
 
 def classes(count=900, names=PETS):
-    rows, rng = scored(count, tuple("abc")), np.random.default_rng(1)
+    rows = scored(count, tuple("abc"))
+    rng = np.random.default_rng(1)
     rows[COLUMNS] = np.array([rng.dirichlet([2 + k % 3, 3, 2]) for k in range(count)])
     drawn = (rng.random((count, 1)) > rows[COLUMNS].to_numpy().cumsum(axis=1)).sum(axis=1)
     rows["label"] = np.array(names)[drawn]
@@ -49,8 +50,8 @@ def largest_gap(answers, groups):
 
 @pytest.mark.parametrize("most", [10**6, 500])
 def test_tiers_are_fitted_as_in_python_from_a_file_of_any_size(run, monkeypatch, most):
-    monkeypatch.setattr(scored_module, "MAX_EXACT_ROWS", most)
-    monkeypatch.setattr(staged, "BATCH_ROWS", 400)
+    monkeypatch.setattr(input_file, "MAX_EXACT_ROWS", most)
+    monkeypatch.setattr(column_store, "BATCH_ROWS", 400)
     rows = tiers()
     printed = run(*FIT.split(), *CUTOFFS, *named(TIERS)).stdout
     ours = rto_tf.Policy.load("policy.json")
@@ -70,13 +71,14 @@ def test_one_cutoff_is_a_yes_or_no(run):
 
 @pytest.mark.parametrize("ending", READERS)
 def test_apply_writes_each_tiers_chance_and_the_decision_by_name(run, monkeypatch, ending):
-    monkeypatch.setattr(staged, "BATCH_ROWS", 400)
+    monkeypatch.setattr(column_store, "BATCH_ROWS", 400)
     rows = tiers()
     policy = rto_tf.fit(rows.score, rows[["group"]], cutoff=[0.3, 0.6], outcome_names=TIERS)
     policy.save("policy.json")
     said = run(APPLY.replace("out.csv", f"out.{ending}") + " --key id --explain").stderr
-    out, found = READERS[ending](f"out.{ending}"), policy.explain(rows.score, rows, rows.id)
-    for column, values in (("prediction", found.prediction), ("ramp_end", found.ramp_end)):
+    out = READERS[ending](f"out.{ending}")
+    actual = policy.explain(rows.score, rows, rows.id)
+    for column, values in (("prediction", actual.prediction), ("ramp_end", actual.ramp_end)):
         names = [f"rto_{column}_{name}" for name in TIERS[-values.shape[1] :]]
         np.testing.assert_allclose(out[names], values, atol=1e-12)
     decided = policy.decide(rows.score, rows, rows.id)
@@ -98,7 +100,7 @@ def test_apply_gives_the_lowest_ratio_at_any_cutoff(run):
 
 @pytest.mark.parametrize("names", [PETS, ["0", "1", "2"], ["1", "2", "3"]])
 def test_classes_are_fitted_and_applied_as_in_python(run, monkeypatch, names):
-    monkeypatch.setattr(staged, "BATCH_ROWS", 400)
+    monkeypatch.setattr(column_store, "BATCH_ROWS", 400)
     rows = classes(names=names)
     run(*FIT_CLASSES.split(), "--label", "label", *named(names) * (names[0] != "0"))
     said = run(f"apply policy.json rows.csv {SCORES} --key id --explain -o out.csv").stderr
@@ -140,7 +142,7 @@ def test_columns_in_another_order_than_the_classes_are_refused(run):
 def test_too_many_scores_of_classes_stop_a_fit_and_not_apply(run, monkeypatch):
     classes()
     run(FIT_CLASSES)
-    monkeypatch.setattr(scored_module, "MAX_CLASS_SCORES", 2697)
+    monkeypatch.setattr(input_file, "MAX_CLASS_SCORES", 2697)
     assert "over 899 rows" in run(FIT_CLASSES, code=2).stderr
     run(f"apply policy.json rows.csv {SCORES} -o out.csv")
 
@@ -149,15 +151,15 @@ def test_too_many_scores_of_classes_stop_a_fit_and_not_apply(run, monkeypatch):
     "flags", [["--score-type", "multiclass"], named(PETS)], ids=["type", "names"]
 )
 def test_predicted_classes_are_measured_as_in_python(run, monkeypatch, flags):
-    monkeypatch.setattr(staged, "BATCH_ROWS", 400)
+    monkeypatch.setattr(column_store, "BATCH_ROWS", 400)
     rows = classes()
     rows["said"] = np.array(PETS)[rows[COLUMNS].to_numpy().argmax(axis=1)]
     rows.assign(label=rows.label.mask(rows.index < 9, "NA")).to_csv("rows.csv", index=False)
     words = "measure rows.csv --decision said --group group --label label --json --html m.html"
-    found = json.loads(run(*words.split(), *flags).stdout)
-    assert found["outcome_names"] == PETS
-    assert found["gap"] == pytest.approx(largest_gap(pd.get_dummies(rows.said), rows.group))
-    assert found["accuracy"] == pytest.approx((rows.said == rows.label).mean(), abs=0.01)
+    actual = json.loads(run(*words.split(), *flags).stdout)
+    assert actual["outcome_names"] == PETS
+    assert actual["gap"] == pytest.approx(largest_gap(pd.get_dummies(rows.said), rows.group))
+    assert actual["accuracy"] == pytest.approx((rows.said == rows.label).mean(), abs=0.01)
     refusal = run(*words.split(), *named(PETS[:2]), code=2).stderr
     assert "it holds 'hot dog', and the classes are 'cat', 'dog'" in refusal
 
@@ -171,14 +173,14 @@ def test_the_log_of_apply_is_measured_as_the_audit_of_its_tiers_is(run, monkeypa
     words = (
         "measure out.csv --decision rto_decision --group group --label label --json --html m.html"
     )
-    found = json.loads(run(*words.split(), *names, "--ordered").stdout)
+    actual = json.loads(run(*words.split(), *names, "--ordered").stdout)
     for name in ("gap", "ratio", "accuracy"):
-        assert found[name] == pytest.approx(audit["after"][name])
+        assert actual[name] == pytest.approx(audit["after"][name])
     # Rows are then dealt into batches by their key, and one key leaves most batches empty.
-    monkeypatch.setattr(scored_module, "MAX_EXACT_ROWS", 100)
+    monkeypatch.setattr(input_file, "MAX_EXACT_ROWS", 100)
     pd.read_csv("out.csv").assign(id=1).to_csv("out.csv", index=False)
-    found = json.loads(run(*words.split(), *names, "--ordered", "--key", "id").stdout)
-    assert found["gap"] == pytest.approx(audit["gap"])
+    actual = json.loads(run(*words.split(), *names, "--ordered", "--key", "id").stdout)
+    assert actual["gap"] == pytest.approx(audit["gap"])
     assert "pass --ordered" in run(*words.split(), *names, code=2).stderr
 
 

@@ -1,3 +1,4 @@
+import json
 import re
 
 import numpy as np
@@ -5,7 +6,8 @@ import pandas as pd
 import pytest
 
 import rto_tf
-from rto_tf.cli.tables import staged
+from rto_tf.cli import input_file
+from rto_tf.cli.tables import column_store
 
 pytestmark = pytest.mark.filterwarnings("ignore:The policy leaves")
 
@@ -15,7 +17,8 @@ OVER = "clearly over what the policy allows"
 
 def people(seed, lift=1.0, count=3000):
     rng = np.random.default_rng(seed)
-    sex, degree = rng.choice(["F", "M"], count), rng.choice(["none", "some"], count)
+    sex = rng.choice(["F", "M"], count)
+    degree = rng.choice(["none", "some"], count)
     x = rng.normal(-1, 1, count) + lift * (sex == "M") + 1.5 * (degree == "some")
     score = 1 / (1 + np.exp(-x))
     columns = {"score": score, "sex": sex, "degree": degree, "id": np.arange(count)}
@@ -45,8 +48,9 @@ def applied(run, rows, flags=""):
 def test_the_gap_is_that_of_the_file_and_a_retrained_model_is_noticed(
     run, monkeypatch, options, flags, name
 ):
-    monkeypatch.setattr(staged, "BATCH_ROWS", 1100)
-    rows, features = people(0), ["sex", *options.get("within", [])]
+    monkeypatch.setattr(column_store, "BATCH_ROWS", 1100)
+    rows = people(0)
+    features = ["sex", *options.get("within", [])]
     labels = rows.label if "--label" in flags else None
     policy = rto_tf.fit(rows.score, rows[features], labels=labels, **options)
     policy.save("policy.json")
@@ -80,7 +84,31 @@ def test_weights_and_repeated_people_raise_no_false_alarm(run, monkeypatch):
     rto_tf.fit(rows.score, rows.sex, sample_weight=rows.weight).save("policy.json")
     assert OVER in applied(run, rows)
     assert OVER not in applied(run, rows, "--weight weight")
-    monkeypatch.setattr(staged, "BATCH_ROWS", 100)
+    monkeypatch.setattr(column_store, "BATCH_ROWS", 100)
     log = pd.concat([rows[:20]] * 100)
     assert OVER in applied(run, log)
     assert OVER not in applied(run, log, "--key id")
+
+
+@pytest.mark.parametrize("batch_rows", [10_000, 1500], ids=["one batch", "several batches"])
+def test_a_few_people_of_many_rows_give_the_bounds_of_measure(run, monkeypatch, batch_rows):
+    monkeypatch.setattr(column_store, "BATCH_ROWS", batch_rows)
+    monkeypatch.setattr(input_file, "MAX_EXACT_ROWS", batch_rows)
+    fit_rows = people(0)
+    rto_tf.fit(fit_rows.score, fit_rows.sex).save("policy.json")
+    persons = people(1, count=7010)
+    # Shuffled, so that each of the ten has rows in every batch.
+    rows = pd.concat([persons[:7000], *[persons[7000:]] * 300]).sample(frac=1, random_state=0)
+
+    said = applied(run, rows, "--key id")
+    gap, lower, upper = re.search(
+        r" is (\S+), with 95% bounds of (\S+) and (\S+)\. ", said
+    ).groups()
+    measure = "measure out.csv --decision rto_decision --group sex --max-gap 1 --json"
+    by_person, by_row = (
+        json.loads(run(f"{measure} {flags}").stdout)["verdict"]["limits"]["max_gap"]
+        for flags in ("--key id", "")
+    )
+    expected = [by_person[name] for name in ("estimate", "lower", "upper")]
+    assert [float(gap), float(lower), float(upper)] == pytest.approx(expected, rel=1e-3)
+    assert by_person["upper"] - by_person["estimate"] > 4 * (by_row["upper"] - by_row["estimate"])

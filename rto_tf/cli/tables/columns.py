@@ -14,6 +14,8 @@ from rto_tf.cli.tables.table import Table
 from rto_tf.cli.tables.workspace import text, trimmed
 from rto_tf.data.regrouping import NO_REGROUPING, Regrouping
 
+ColumnKind = Literal["number", "name", "key", "day"]
+
 #: How R, pandas, Excel and databases write a missing value.
 MISSING_MARKS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N")
 
@@ -35,12 +37,12 @@ class ColumnSpec:
 
     name: str
     flag: str
-    kind: Literal["number", "name", "key", "day"]
+    kind: ColumnKind
     #: Whether a row may have no number. It then reads as NaN.
     may_lack: bool = False
     #: How days are written, as for `strptime`.
     time_format: str | None = None
-    #: For a column of groups, its own bands or merges, and the values that mean "not known".
+    #: For a column of groups, its bands or merges, and the values that mean "not known".
     regrouping: Regrouping = NO_REGROUPING
 
     def group(self, value: str) -> str | None:
@@ -73,7 +75,9 @@ def is_real(sql_type: str | None) -> bool:
 def plain_number_sql(table: Table, column: int, cell: str, field: str) -> tuple[str, str]:
     """Selects `field`, and then beside it `field_text`: the cell, unless it is a plain number."""
     if is_real(table.sql_type(column)):
-        value, cell, has_point = f"{table.value(column)}::DOUBLE", f"{field}::VARCHAR", "false"
+        value = f"{table.value(column)}::DOUBLE"
+        cell = f"{field}::VARCHAR"
+        has_point = "false"
         is_plain = f"isfinite({field})"
     else:
         value = f"if(contains({cell}, '_'), NULL, try_cast({cell} AS DOUBLE))"
@@ -93,7 +97,10 @@ def odd_number_sql(field: str, decimal: str | None) -> list[str]:
 
     They add `field_shows`: the decimal mark that the cell must have, or "either".
     """
-    cell, bare, point, comma = (f"{field}_{part}" for part in ("text", "bare", "point", "comma"))
+    cell = f"{field}_text"
+    bare = f"{field}_bare"
+    point = f"{field}_point"
+    comma = f"{field}_comma"
     by_comma = {",": "true", ".": "false", None: f"contains({cell}, ',')"}[decimal]
     number = f"if({by_comma}, coalesce({comma}, {point}), coalesce({point}, {comma}))"
     return [
@@ -112,7 +119,7 @@ def odd_number_sql(field: str, decimal: str | None) -> list[str]:
 
 def _cast(cell: str, decimal: str, thousands: str) -> str:
     """Returns SQL for a cell's number under these marks, or NULL if it does not follow them."""
-    # DuckDB's own `thousands` option drops the mark wherever it stands, and takes 0,5 for 5.
+    # DuckDB's `thousands` option drops the mark wherever it stands, and takes 0,5 for 5.
     spaces = r"[\pZ'’]"
     grouped = rf"[1-9]\d{{0,2}}(([{thousands}]\d{{3}})+|({spaces}\d{{3}})+)"
     pattern = rf"[+-]?(\d*|{grouped})([{decimal}]\d+)?([eE][+-]?\d+)?"

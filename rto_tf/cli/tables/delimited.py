@@ -58,7 +58,8 @@ class Delimited(Table):
 
     def __init__(self, file: TextFile, wanted: Sequence[str], space: Workspace) -> None:
         super().__init__(file.name, space)
-        self._file, self.from_spreadsheet = file, not file.is_plain()
+        self._file = file
+        self.from_spreadsheet = not file.is_plain()
         top = [line for _, line in islice(file.lines(), HEADER_WITHIN)]
         headers = (
             (*next(self._split(top[i:], i + 1, delimiter)), delimiter)
@@ -78,7 +79,8 @@ class Delimited(Table):
 
     def text(self, column: int) -> str:
         # Takes off the apostrophe with which the writer keeps a formula as text.
-        cell, guarded = f"c{column}", text(f"^'({FORMULA})")
+        cell = f"c{column}"
+        guarded = text(f"^'({FORMULA})")
         return rf"if(prefix({cell}, ''''), regexp_replace({cell}, {guarded}, '\1'), {cell})"
 
     def place(self, row: int) -> str:
@@ -87,12 +89,14 @@ class Delimited(Table):
 
     def tidy(self) -> None:
         super().tidy()
-        width, empty = len(self.columns), []
+        width = len(self.columns)
+        empty = []
         # A separator at the end of the header makes a column that rows need not have.
         named = max((i + 1 for i, name in enumerate(self.columns) if name.strip()), default=0)
         for line, cells in self._records():
             if not "".join(cells).strip():
-                empty += [line] * (len(cells) > 1)
+                if len(cells) > 1:
+                    empty.append(line)
             elif len(cells) < named or any(cells[width:]):
                 raise InputError(
                     "{file}, line {line:,}: {count} value(s) under a header of {width}: {cells!l}. "

@@ -20,7 +20,8 @@ class JsonLines(Table):
 
     def __init__(self, file: TextFile, is_array: bool, space: Workspace) -> None:
         super().__init__(file.name, space)
-        self._file, self.is_array = file, is_array
+        self._file = file
+        self.is_array = is_array
         self.relation = self._objects(file.path)
         if not file.is_plain():
             self.tidy()
@@ -72,7 +73,9 @@ class JsonLines(Table):
         self.relation = self._objects(self.space.copy(line for _, line in self._lines()))
 
     def refusal(self, cause: str) -> InputError:
-        for number, line in () if self.is_array else self._lines():
+        if self.is_array:
+            return super().refusal(cause)
+        for number, line in self._lines():
             with contextlib.suppress(ValueError, RecursionError):
                 if len(line.encode()) <= _LONGEST_OBJECT and isinstance(json.loads(line), dict):
                     continue

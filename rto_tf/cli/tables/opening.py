@@ -55,17 +55,20 @@ def _unpacked(name: Path, scratch: Path) -> Path:
     path = name.resolve()
     # A pipe can be read only once, and DuckDB takes a backslash in a name for a folder's end.
     if not name.is_file() or "\\" in path.as_posix():
-        with name.open("rb") as stream, (path := scratch / "copied").open("wb") as copy:
+        path = scratch / "copied"
+        with name.open("rb") as stream, path.open("wb") as copy:
             shutil.copyfileobj(stream, copy)
     if _head(path).startswith(b"\x1f\x8b"):
         # Not left to DuckDB, since 1.5 takes a gzip file that was cut short for a whole one.
+        unzipped = scratch / "unzipped"
         try:
-            with gzip.open(path) as zipped, (path := scratch / "unzipped").open("wb") as copy:
+            with gzip.open(path) as zipped, unzipped.open("wb") as copy:
                 shutil.copyfileobj(zipped, copy)
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise InputError(
                 "{file} is a damaged gzip file ({cause}). Copy it again.", file=name, cause=error
             ) from None
+        return unzipped
     return path
 
 

@@ -32,7 +32,8 @@ class Parquet(Table):
         self._types = [column[1] for column in described]
         self.relation = f"{reader} AS file({', '.join(f'c{i}' for i in range(len(described)))})"
         # The reader renames ID beside id, so the names come from the file's own tree of fields.
-        self.columns, nested = [], 0
+        self.columns = []
+        nested = 0
         #: The columns with decimals so long that DuckDB reads them as floats.
         self.rounded: list[str] = []
         for field, children, digits in schema[1:]:

@@ -23,7 +23,9 @@ class Spool:
     """One column of numbers."""
 
     def __init__(self, space: Workspace, name: str, dtype: Any) -> None:
-        self._space, self._path, self._dtype = space, space.folder / name, np.dtype(dtype)
+        self._space = space
+        self._path = space.folder / name
+        self._dtype = np.dtype(dtype)
         self._path.write_bytes(b"")
 
     def append(self, values: np.ndarray) -> None:
@@ -63,7 +65,8 @@ class KeySpool:
         self._bytes = Spool(space, name, np.uint8)
         self._offsets = Spool(space, f"{name}_offsets", np.int64)
         self._offsets.append(np.zeros(1))
-        self._size, self._least = 0, np.zeros(0, np.uint64)
+        self._size = 0
+        self._least = np.zeros(0, np.uint64)
         #: Each text's hash, and 0 for an empty one.
         self.hashes = Spool(space, f"{name}_hashes", np.uint64)
 
@@ -98,8 +101,10 @@ class NameSpool(Spool):
     def __init__(self, space: Workspace, name: str) -> None:
         super().__init__(space, name, np.int32)
         self._numbers: dict[str, int] = {}
-        self._rows, self._first_rows = 0, list[int]()
-        self._counts, self._is_text = np.zeros(0, np.int64), np.zeros(0, bool)
+        self._rows = 0
+        self._first_rows = list[int]()
+        self._counts = np.zeros(0, np.int64)
+        self._is_text = np.zeros(0, bool)
 
     def __len__(self) -> int:
         return len(self._numbers)
@@ -112,7 +117,8 @@ class NameSpool(Spool):
 
     def encode(self, texts: pa.Array, is_text: np.ndarray) -> None:
         """Adds rows at the end. `is_text` is as in a `Spelling`."""
-        (cells, indices), known = _dictionary_of(texts), len(self)
+        cells, indices = _dictionary_of(texts)
+        known = len(self)
         numbers = [self._numbers.setdefault(cell, len(self)) for cell in cells]
         codes = np.array(numbers).take(indices)
         if added := len(self) - known:

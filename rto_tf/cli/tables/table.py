@@ -127,9 +127,11 @@ class Table(ABC):
 
     def find(self, name: str, flag: str) -> list[int]:
         """Returns the positions of the columns called `name`, preferring exact matches."""
-        found = [i for i, column in enumerate(self.columns) if column.strip() == name.strip()]
-        found = found or [i for i, column in enumerate(self.columns) if fold(column) == fold(name)]
-        if not found:
+        exact = [i for i, column in enumerate(self.columns) if column.strip() == name.strip()]
+        positions = exact or [
+            i for i, column in enumerate(self.columns) if fold(column) == fold(name)
+        ]
+        if not positions:
             names = [column.strip() for column in self.columns]
             close = difflib.get_close_matches(name, names, n=1)
             raise InputError(
@@ -138,4 +140,4 @@ class Table(ABC):
                 hint=Message("Did you mean {name!r}? ", name=close[0]) if close else "",
                 names=listing(names, most=200),
             )
-        return found
+        return positions

@@ -66,7 +66,8 @@ class Worksheet(Table):
         _, chosen, header, rows = _choose(name, path, wanted, sheet)
         super().__init__(f"{name}, sheet {shown(chosen.name)}", space)
         # The copy has only the columns in use, in the order in which they turn up.
-        used, self._numbers = dict.fromkeys(header.cells), []
+        used = dict.fromkeys(header.cells)
+        self._numbers = []
         with (space.folder / "tidy").open("w", encoding="utf-8", newline="") as stream:
             writer = csv.writer(stream)
             writer.writerow(["header"])
@@ -113,14 +114,14 @@ def _filled(name: Path, rows: Iterator[Row], sheet: Sheet) -> Iterator[Row]:
 
 def _choose(name: Path, path: Path, wanted: Sequence[str], sheet: str | None) -> _Candidate:
     with _explained(name):
-        every = sheets_of(path)
+        every = _sheets_of(path)
         if sheet is None:
             sheets = [s for s in every if s.is_visible]
         else:
             sheets = [s for s in every if s.name == sheet]
             sheets = sheets or [s for s in every if fold(s.name) == fold(sheet)]
-        found = [candidate for each in sheets if (candidate := _candidate(each, wanted))]
-    if not found:
+        candidates = [candidate for each in sheets if (candidate := _candidate(each, wanted))]
+    if not candidates:
         raise InputError(
             "{file} has no {which} with anything in it. Its sheets are {sheets!L}; name one "
             "with {@sheet}.",
@@ -128,7 +129,7 @@ def _choose(name: Path, path: Path, wanted: Sequence[str], sheet: str | None) ->
             which="visible sheet" if sheet is None else f"sheet {shown(sheet)}",
             sheets=[s.name for s in every],
         )
-    complete = [c.sheet.name for c in found if c.rank[0] == len(set(map(fold, wanted)))]
+    complete = [c.sheet.name for c in candidates if c.rank[0] == len(set(map(fold, wanted)))]
     if len(complete) > 1:
         raise InputError(
             "{file} has the columns {columns!l} in several sheets: {sheets!L}. Name one with "
@@ -137,8 +138,8 @@ def _choose(name: Path, path: Path, wanted: Sequence[str], sheet: str | None) ->
             columns=wanted,
             sheets=complete,
         )
-    best = max(found, key=lambda candidate: candidate.rank)
-    if others := [c.sheet.name for c in found if c is not best]:
+    best = max(candidates, key=lambda candidate: candidate.rank)
+    if others := [c.sheet.name for c in candidates if c is not best]:
         click.echo(
             f"Note: reading the sheet {shown(best.sheet.name)} of {name}, and not "
             f"{listing(others)}. --sheet names another.",
@@ -174,7 +175,7 @@ def _explained(name: Path) -> Iterator[None]:
         ) from None
 
 
-def sheets_of(path: Path) -> list[Sheet]:
+def _sheets_of(path: Path) -> list[Sheet]:
     """Returns the worksheets of a workbook. Their rows are read as they are asked for."""
     content = io.BytesIO(path.read_bytes())
     if not content.getvalue().startswith(b"PK"):
@@ -184,10 +185,12 @@ def sheets_of(path: Path) -> list[Sheet]:
 
 
 def _xlsx(content: io.BytesIO) -> Iterator[Sheet]:
-    def cell(found: Any) -> str:
-        if found.data_type == "s":
-            return _typed(escape.unescape(found.value))
-        return found.value if found.data_type == "e" else _typed(found.value, found.number_format)
+    def cell(stored: Any) -> str:
+        if stored.data_type == "s":
+            return _typed(escape.unescape(stored.value))
+        return (
+            stored.value if stored.data_type == "e" else _typed(stored.value, stored.number_format)
+        )
 
     for sheet in openpyxl.load_workbook(content, read_only=True, data_only=True).worksheets:
         sheet.reset_dimensions()  # Or every row would be filled out to the size that it claims.
@@ -207,15 +210,16 @@ def _xls(content: io.BytesIO) -> Iterator[Sheet]:
         file_contents=content.read(), formatting_info=True, ragged_rows=True, logfile=io.StringIO()
     )
 
-    def cell(found: Any) -> str:
-        value, form = found.value, book.format_map[book.xf_list[found.xf_index].format_key]
-        if found.ctype == xlrd.XL_CELL_ERROR:
+    def cell(stored: Any) -> str:
+        value = stored.value
+        form = book.format_map[book.xf_list[stored.xf_index].format_key]
+        if stored.ctype == xlrd.XL_CELL_ERROR:
             return xlrd.error_text_from_code[value]
-        if found.ctype == xlrd.XL_CELL_DATE:
+        if stored.ctype == xlrd.XL_CELL_DATE:
             epoch = dates.MAC_EPOCH if book.datemode else dates.WINDOWS_EPOCH
             value = dates.from_excel(value, epoch, is_timedelta_format(form.format_str))
         return _typed(
-            bool(value) if found.ctype == xlrd.XL_CELL_BOOLEAN else value, form.format_str
+            bool(value) if stored.ctype == xlrd.XL_CELL_BOOLEAN else value, form.format_str
         )
 
     for sheet in book.sheets():
@@ -230,13 +234,13 @@ def _xls(content: io.BytesIO) -> Iterator[Sheet]:
 def _ods(archive: zipfile.ZipFile) -> Iterator[Sheet]:
     """Reads the XML itself, since the libraries for it fill a grid or hide what a cell shows."""
 
-    def of(element: ElementTree.Element) -> dict[str, str]:
+    def attributes(element: ElementTree.Element) -> dict[str, str]:
         return {name.rpartition("}")[2]: value for name, value in element.items()}
 
     def cell(element: ElementTree.Element) -> str:
-        facts = of(element)
+        facts = attributes(element)
         for space in element.iterfind(".//{*}s"):
-            space.text = " " * int(of(space).get("c", 1))
+            space.text = " " * int(attributes(space).get("c", 1))
         shown = "\n".join("".join(line.itertext()) for line in element.iterfind("{*}p"))
         if facts.get("value-type") == "error":
             return shown if shown.startswith("#") else f"#{shown}"
@@ -249,23 +253,29 @@ def _ods(archive: zipfile.ZipFile) -> Iterator[Sheet]:
     def rows(table: ElementTree.Element, merged: dict[tuple[int, int], int]) -> Iterator[Row]:
         number = 1
         for row in table.iterfind(".//{*}table-row"):
-            column, cells = 0, {}
+            column = 0
+            cells = {}
             for element in row:
-                width = int(of(element).get("number-columns-repeated", 1))
+                width = int(attributes(element).get("number-columns-repeated", 1))
                 if typed := cell(element):
                     cells.update(dict.fromkeys(range(column, column + width), typed))
-                if span := of(element).get("number-rows-spanned"):
+                if span := attributes(element).get("number-rows-spanned"):
                     merged[number, column] = number + int(span) - 1
                 column += width
-            height = int(of(row).get("number-rows-repeated", 1))
+            height = int(attributes(row).get("number-rows-repeated", 1))
             yield from (Row(number + i, cells) for i in range(height if cells else 0))
             number += height
 
     root = ElementTree.fromstring(archive.read("content.xml"))
     styles = root.iterfind(".//{*}style")
-    hidden = {of(s)["name"] for s in styles if any(of(p).get("display") == "false" for p in s)}
+    hidden = {
+        attributes(s)["name"]
+        for s in styles
+        if any(attributes(p).get("display") == "false" for p in s)
+    }
     for table in root.iterfind(".//{*}spreadsheet/{*}table"):
-        facts, merged = of(table), dict[tuple[int, int], int]()
+        facts = attributes(table)
+        merged = dict[tuple[int, int], int]()
         yield Sheet(
             facts["name"], facts.get("style-name") not in hidden, rows(table, merged), merged
         )
@@ -281,7 +291,8 @@ def _typed(value: Any, number_format: str = "") -> str:
     if isinstance(value, datetime.timedelta):  # In hours, as a spreadsheet shows and reads it.
         days = datetime.timedelta(abs(value).days)
         hours, rest = str(abs(value) - days).split(":", 1)
-        return f"{'-' * (value.days < 0)}{days.days * 24 + int(hours)}:{rest}"
+        sign = "-" if value.days < 0 else ""
+        return f"{sign}{days.days * 24 + int(hours)}:{rest}"
     return str(value).removesuffix(" 00:00:00")
 
 

@@ -1,4 +1,7 @@
-"""Writes a table again with new columns at its right, in any of the formats."""
+"""Writes a table again with new columns at its right, in any of the formats.
+
+DuckDB writes text. Arrow writes Parquet, as it keeps every type and can size a row group in bytes.
+"""
 
 import csv
 import gzip
@@ -14,10 +17,10 @@ import pyarrow.parquet as pq
 
 from rto_tf.base.files import replacing
 from rto_tf.base.messages import InputError, warn
+from rto_tf.cli.tables.column_store import ColumnStore
 from rto_tf.cli.tables.delimited import FORMULA
 from rto_tf.cli.tables.json_lines import JsonLines
 from rto_tf.cli.tables.parquet import Parquet
-from rto_tf.cli.tables.staged import Staged
 from rto_tf.cli.tables.table import Table
 from rto_tf.cli.tables.workspace import Workspace, progress, source, text
 from rto_tf.data.columns import Coded
@@ -58,16 +61,20 @@ def output_format(path: Path) -> str:
     return suffix.replace("ndjson", "jsonl")
 
 
-def write(rows: Staged, added: Mapping[str, str], batches: Iterable[Columns], path: Path) -> None:
-    """Writes the file of `rows` to `path`, whole or not at all.
+def write(
+    store: ColumnStore, added: Mapping[str, str], batches: Iterable[Columns], path: Path
+) -> None:
+    """Writes the file of `store` to `path`, whole or not at all.
 
     Args:
-        rows: The table, all of whose rows and columns are kept in order.
+        store: The table, all of whose rows and columns are kept in order.
         added: The name and the SQL type of each new column.
         batches: The new columns' values, for every row in order.
         path: Where to write; its ending chooses the format.
     """
-    table, space, kind = rows.table, rows.table.space, output_format(path)
+    table = store.table
+    space = table.space
+    kind = output_format(path)
     taken = {name.strip().lower() for name in added}
     for column in table.columns:
         if column.strip().lower() in taken:
@@ -77,16 +84,16 @@ def write(rows: Staged, added: Mapping[str, str], batches: Iterable[Columns], pa
                 file=table.name,
                 name=column,
             )
-    scratch = write_added(added, batches, space)
+    scratch = _write_scratch(added, batches, space)
 
     zipped = path.name.lower().endswith(".gz")
     with replacing(path) as partial:
         plain = space.folder / "output" if zipped else partial.resolve()
         if kind == "parquet":
             columns = {} if isinstance(table, Parquet) else _typed(table)
-            write_parquet(rows, columns, scratch, plain)
+            _write_parquet(store, columns, scratch, plain)
         else:
-            _write_text(rows, added, scratch, kind, plain)
+            _write_text(store, added, scratch, kind, plain)
         if zipped:
             with (
                 plain.open("rb") as content,
@@ -104,17 +111,19 @@ def write(rows: Staged, added: Mapping[str, str], batches: Iterable[Columns], pa
 
 
 def _write_text(
-    rows: Staged, added: Mapping[str, str], scratch: Path, kind: str, path: Path
+    store: ColumnStore, added: Mapping[str, str], scratch: Path, kind: str, path: Path
 ) -> None:
-    table = rows.table
+    table = store.table
     # DuckDB reads two files side by side, but would first hold one whole to join it to a query.
     new = f"read_parquet({source(scratch)}) AS added({', '.join(_fields(added))})"
     relation = f"{table.relation} POSITIONAL JOIN {new}"
     if kind == "jsonl":
         select, options = _json_lines(table, added)
     else:
-        delimiter = "\t" if kind == "tsv" else ";" if table.delimiter == ";" else ","
-        select, relation, options = _delimited(rows, relation, added, delimiter)
+        delimiter = ";" if table.delimiter == ";" else ","
+        if kind == "tsv":
+            delimiter = "\t"
+        select, relation, options = _delimited(store, relation, added, delimiter)
     table.space.run(
         f"COPY (SELECT {select} FROM {relation}) "
         f"TO {text(str(path))} ({options}, USE_TMP_FILE false)",
@@ -135,10 +144,10 @@ def _fields(added: Mapping[str, str]) -> list[str]:
 
 
 def _delimited(
-    rows: Staged, relation: str, added: Mapping[str, str], delimiter: str
+    store: ColumnStore, relation: str, added: Mapping[str, str], delimiter: str
 ) -> tuple[str, str, str]:
     """Returns what to select, from what, and the options of the copy."""
-    table = rows.table
+    table = store.table
     # The sequence counts the guarded cells without one more pass over the file.
     table.space.database.execute("CREATE SEQUENCE guarded")
     # For a wide table, one guard over a list is far quicker to plan than one for each column.
@@ -147,7 +156,7 @@ def _delimited(
     relation = f"(SELECT {row} AS cells, {', '.join(_fields(added))} FROM {relation})"
     cells = [f"cells[{i + 1}]" for i in range(len(table.columns))]
     for name, sql_type in zip(_fields(added), added.values(), strict=True):
-        if sql_type == "DOUBLE" and rows.decimal == ",":
+        if sql_type == "DOUBLE" and store.decimal == ",":
             cells.append(f"replace({name}::VARCHAR, '.', ',')")
         else:
             cells.append(_guarded(name) if sql_type == "VARCHAR" else name)
@@ -156,17 +165,18 @@ def _delimited(
     names = [f"'{name}" if re.match(FORMULA, name) else name for name in (*table.columns, *added)]
     header = io.StringIO()
     csv.writer(header, delimiter=delimiter).writerow(names)
-    # Excel takes a file for UTF-8 only if it starts with a byte-order mark.
-    prefix = "\ufeff" * table.from_spreadsheet + header.getvalue().removesuffix("\r\n")
-    prefix, suffix = prefix + "\n" * bool(rows.count), "\n"
-    return (
-        ", ".join(cells),
-        relation,
-        (
-            f"FORMAT csv, COMPRESSION none, HEADER false, DELIMITER {text(delimiter)}, "
-            f"PREFIX {text(prefix)}, SUFFIX {text(suffix)}"
-        ),
+    prefix = header.getvalue().removesuffix("\r\n")
+    if table.from_spreadsheet:
+        # Excel takes a file for UTF-8 only if it starts with a byte-order mark.
+        prefix = f"\ufeff{prefix}"
+    if store.row_count:
+        prefix += "\n"
+    suffix = "\n"
+    options = (
+        f"FORMAT csv, COMPRESSION none, HEADER false, DELIMITER {text(delimiter)}, "
+        f"PREFIX {text(prefix)}, SUFFIX {text(suffix)}"
     )
+    return ", ".join(cells), relation, options
 
 
 def _guarded(cell: str) -> str:
@@ -183,7 +193,7 @@ def _guarded(cell: str) -> str:
 def _json_lines(table: Table, added: Mapping[str, str]) -> tuple[str, str]:
     members = [f"{text(name)}, {field}" for name, field in zip(added, _fields(added), strict=True)]
     if isinstance(table, JsonLines):
-        # Each object keeps its own text, so no number is rounded and no key is moved.
+        # Each object keeps its text, so no number is rounded and no key is moved.
         kept = "json::VARCHAR"
         if table.is_array:
             kept = rf"regexp_replace({kept}, '[\r\n]\s*', '', 'g')"
@@ -195,6 +205,15 @@ def _json_lines(table: Table, added: Mapping[str, str]) -> tuple[str, str]:
     return line, "FORMAT csv, COMPRESSION none, HEADER false, QUOTE '', ESCAPE ''"
 
 
+def _type_sql(cell: str) -> str:
+    """Returns SQL for the name of the first type that all of a column's cells have."""
+    tests = " ".join(
+        f"WHEN bool_and(regexp_full_match({cell}, '{pattern}')) THEN '{name}'"
+        for name, pattern in _TYPES.items()
+    )
+    return f"CASE {tests} ELSE 'VARCHAR' END"
+
+
 def _typed(table: Table) -> dict[str, str]:
     """Returns SQL for each column, as numbers or booleans only where every cell is plainly one.
 
@@ -202,15 +221,7 @@ def _typed(table: Table) -> dict[str, str]:
     """
     values = [table.value(i) for i in range(len(table.columns))]
     if not isinstance(table, Parquet):
-        tests = (
-            "CASE "
-            + " ".join(
-                f"WHEN bool_and(regexp_full_match({table.literal(i)}, '{pattern}')) THEN '{name}'"
-                for name, pattern in _TYPES.items()
-            )
-            + " ELSE 'VARCHAR' END"
-            for i in range(len(values))
-        )
+        tests = [_type_sql(table.literal(i)) for i in range(len(values))]
         query = f"CREATE TABLE types AS SELECT {', '.join(tests)} FROM {table.relation}"
         table.space.run(query, "Finding types")
         values = [f"{v}::{t}" for v, t in zip(values, table.space.one("FROM types"), strict=True)]
@@ -222,7 +233,7 @@ def _typed(table: Table) -> dict[str, str]:
     return typed
 
 
-def write_added(types: Mapping[str, str], batches: Iterable[Columns], space: Workspace) -> Path:
+def _write_scratch(types: Mapping[str, str], batches: Iterable[Columns], space: Workspace) -> Path:
     """Writes new columns of these SQL types to a scratch file. NaN becomes an empty cell."""
     schema = pa.schema((name, _ARROW_TYPES[sql_type]) for name, sql_type in types.items())
     path = space.folder / "added"
@@ -238,24 +249,23 @@ def write_added(types: Mapping[str, str], batches: Iterable[Columns], space: Wor
     return path
 
 
-def write_parquet(rows: Staged, columns: Mapping[str, str], added: Path, path: Path) -> None:
+def _write_parquet(store: ColumnStore, columns: Mapping[str, str], added: Path, path: Path) -> None:
     """Writes a Parquet file's own columns, or else those that SQL selects, and then `added`."""
-    table = rows.table
-    groups = _read(table) if isinstance(table, Parquet) else _select(rows, columns)
+    table = store.table
+    groups = _read(table) if isinstance(table, Parquet) else _select(store, columns)
     with added.open("rb") as scratch, path.open("wb") as stream:
-        file, written = pq.ParquetFile(scratch), 0
-        held, unread = (
-            pa.Table.from_batches([], file.schema_arrow),
-            iter(range(file.num_row_groups)),
-        )
+        file = pq.ParquetFile(scratch)
+        written = 0
+        held = pa.Table.from_batches([], file.schema_arrow)
+        unread = iter(range(file.num_row_groups))
         schema = _beside(next(groups), held).schema
         with (
             pq.ParquetWriter(stream, schema, **_PARQUET_SETTINGS) as writer,
-            progress("Writing", rows.count, " rows") as bar,
+            progress("Writing", store.row_count, " rows") as bar,
         ):
             for group in groups:
                 written += len(group)
-                if written > rows.count:
+                if written > store.row_count:
                     raise table.refusal("it has more rows than it declares")
                 while len(held) < len(group):
                     more = file.read_row_group(next(unread), use_threads=False)
@@ -263,7 +273,7 @@ def write_parquet(rows: Staged, columns: Mapping[str, str], added: Path, path: P
                 writer.write_table(_beside(group, held[: len(group)]))
                 held = held[len(group) :]
                 bar.update(len(group))
-    if written < rows.count:
+    if written < store.row_count:
         raise table.refusal("it has fewer rows than it declares")
 
 
@@ -274,7 +284,8 @@ def _array(values: np.ndarray | Coded, kind: pa.DataType) -> pa.Array:
         offsets = np.cumsum([0, *map(len, texts)], dtype=np.int32)
         levels = _of_buffers(kind, np.diff(offsets) > 0, offsets, b"".join(texts))
         return levels.take(_array(values.codes, pa.int64()))
-    known, values = values == values, np.ascontiguousarray(values, str(kind))
+    known = values == values  # False for NaN alone.
+    values = np.ascontiguousarray(values, str(kind))
     is_bits = kind == pa.bool_()
     return _of_buffers(kind, known, np.packbits(values, bitorder="little") if is_bits else values)
 
@@ -295,9 +306,9 @@ def _read(table: Parquet) -> Iterator[pa.Table]:
         yield from _row_groups(file.iter_batches(_BATCH_ROWS, use_threads=False), file.schema_arrow)
 
 
-def _select(rows: Staged, columns: Mapping[str, str]) -> Iterator[pa.Table]:
-    with rows.table.space.database.cursor() as cursor:
-        query = f"SELECT {', '.join(columns.values())} FROM {rows.table.relation}"
+def _select(store: ColumnStore, columns: Mapping[str, str]) -> Iterator[pa.Table]:
+    with store.table.space.database.cursor() as cursor:
+        query = f"SELECT {', '.join(columns.values())} FROM {store.table.relation}"
         reader = cursor.sql(query).to_arrow_reader(_BATCH_ROWS)
         yield from _row_groups(reader, pa.schema(zip(columns, reader.schema.types, strict=True)))
 
@@ -305,12 +316,17 @@ def _select(rows: Staged, columns: Mapping[str, str]) -> Iterator[pa.Table]:
 def _row_groups(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.Table]:
     """Yields a table with no rows, which gives the schema, and then each row group."""
     yield pa.Table.from_batches([], schema)
-    held, count, size = [], 0, 0
+    held = []
+    count = 0
+    size = 0
     for batch in batches:
         held.append(pa.RecordBatch.from_arrays(batch.columns, schema=schema))
-        count, size = count + len(batch), size + batch.get_total_buffer_size()
+        count = count + len(batch)
+        size = size + batch.get_total_buffer_size()
         if count >= _GROUP_ROWS or size >= _GROUP_BYTES:
             yield pa.Table.from_batches(held, schema)
-            held, count, size = [], 0, 0
+            held = []
+            count = 0
+            size = 0
     if held:
         yield pa.Table.from_batches(held, schema)

@@ -27,7 +27,8 @@ FILES = {
 def test_a_damaged_file_never_crashes_or_loses_a_row(form):
     prepare()
     for seed in range(ROUNDS):
-        chance, content = random.Random(seed), bytearray(FILES[form])
+        chance = random.Random(seed)
+        content = bytearray(FILES[form])
         for _ in range(chance.randint(1, 3)):
             at = chance.randrange(len(content))
             cut = 1 if form == "parquet" else chance.randint(0, 1)

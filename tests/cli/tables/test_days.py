@@ -6,9 +6,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from rto_tf.cli.tables.column_store import ColumnStore
 from rto_tf.cli.tables.columns import ColumnSpec
 from rto_tf.cli.tables.opening import open_table
-from rto_tf.cli.tables.staged import Staged
 from rto_tf.cli.tables.workspace import workspace
 from tests.cli.samples import write
 
@@ -20,8 +20,8 @@ def days(*cells, time_format=None):
         write("at,y\n" + "".join(f'"{cell}",a\n' for cell in cells))
     column = ColumnSpec("at", "--time", "day", time_format=time_format)
     with workspace(Path("rows.csv")) as space:
-        rows = Staged(open_table(Path("rows.csv"), ["at", "y"], space), [column])
-        return next(rows.batches(""))[1][column].astype("datetime64[D]").astype(str).tolist()
+        store = ColumnStore(open_table(Path("rows.csv"), ["at", "y"], space), [column])
+        return next(store.batches(""))[1][column].astype("datetime64[D]").astype(str).tolist()
 
 
 def test_each_usual_way_to_write_a_time_gives_its_day():
@@ -83,6 +83,6 @@ def test_a_log_kept_at_an_offset_is_judged_on_its_own_last_month(run):
     )
     write("at,sex,yes\n" + "".join(lines))
     watch = "--time at --every month --as-of 2026-04-01 --max-gap 0.2 --json"
-    found = json.loads(run(f"measure rows.csv --decision yes --group sex {watch}", code=1).stdout)
-    assert [p["measurement"]["gap"] for p in found["periods"]] == pytest.approx([0, 0.4])
-    assert found["verdict"]["status"] == "breached"
+    printed = json.loads(run(f"measure rows.csv --decision yes --group sex {watch}", code=1).stdout)
+    assert [p["measurement"]["gap"] for p in printed["periods"]] == pytest.approx([0, 0.4])
+    assert printed["verdict"]["status"] == "breached"

@@ -12,10 +12,10 @@ import pandas as pd
 import pytest
 
 import rto_tf
-from rto_tf.cli.tables import opening, staged
+from rto_tf.cli.tables import column_store, opening
+from rto_tf.cli.tables.column_store import ColumnStore
 from rto_tf.cli.tables.columns import ColumnSpec
 from rto_tf.cli.tables.opening import open_table
-from rto_tf.cli.tables.staged import Staged
 from rto_tf.cli.tables.workspace import workspace
 from tests.cli.samples import APPLY, FIT, cells, prepare, scored, write
 
@@ -68,8 +68,8 @@ def numbers(*spellings, delimiter=";", decimal=None):
     write(f"x{delimiter}y\n" + "".join(f'"{cell}"{delimiter}a\n' for cell in spellings))
     column = ColumnSpec("x", "--score", "number")
     with workspace(Path("rows.csv")) as space:
-        rows = Staged(open_table(Path("rows.csv"), ["x", "y"], space), [column], decimal)
-        return next(rows.batches(""))[1][column].tolist()
+        store = ColumnStore(open_table(Path("rows.csv"), ["x", "y"], space), [column], decimal)
+        return next(store.batches(""))[1][column].tolist()
 
 
 @pytest.mark.parametrize("form", SAVED)
@@ -311,10 +311,11 @@ def test_duckdb_fetches_no_extension_and_its_folder_is_removed():
 @pytest.mark.usefixtures("run")
 def test_batches_can_keep_the_rows_of_each_key_together():
     write("x,key\n" + "".join(f"{i},{i % 40 or ''}\n" for i in range(400)))
-    x, key = ColumnSpec("x", "--score", "number"), ColumnSpec("key", "--key", "key")
+    x = ColumnSpec("x", "--score", "number")
+    key = ColumnSpec("key", "--key", "key")
     with workspace(Path("rows.csv")) as space:
-        rows = Staged(open_table(Path("rows.csv"), ["x", "key"], space), [x, key])
-        batches = [batch for _, batch in rows.batches("", 100, together=key)]
+        store = ColumnStore(open_table(Path("rows.csv"), ["x", "key"], space), [x, key])
+        batches = [batch for _, batch in store.batches("", 100, together=key)]
     assert len(batches) == 4
     assert sorted(np.concatenate([batch[x] for batch in batches])) == list(range(400))
     assert sum(len(set(batch[key]) - {""}) for batch in batches) == 39
@@ -326,27 +327,28 @@ def test_batches_can_keep_the_rows_of_each_key_together():
 )
 @pytest.mark.usefixtures("run")
 def test_an_odd_row_is_found_after_many_clean_ones_were_read(monkeypatch, last, error):
-    monkeypatch.setattr(staged, "_READ_ROWS", 100)
+    monkeypatch.setattr(column_store, "_READ_ROWS", 100)
     write("x,y\n" + "1,a\n0,b\n" * 4500 + last + "\n")
-    x, y = ColumnSpec("x", "--score", "number"), ColumnSpec("y", "--group", "name")
+    x = ColumnSpec("x", "--score", "number")
+    y = ColumnSpec("y", "--group", "name")
     expected = pytest.raises(ValueError, match=error) if error else contextlib.nullcontext()
     with workspace(Path("rows.csv")) as space, expected:
-        rows = Staged(open_table(Path("rows.csv"), ["x", "y"], space), [x, y])
-        ((_, batch),) = rows.batches("")
+        store = ColumnStore(open_table(Path("rows.csv"), ["x", "y"], space), [x, y])
+        ((_, batch),) = store.batches("")
         assert batch[x].tolist() == [1, 0] * 4500 + [0.5]
-        found = [(name.cell, name.first_row, name.count) for name in rows.names[y]]
-        assert found == [("a", 0, 4500), ("b", 1, 4500), ("new", 9000, 1)]
+        spellings = [(name.cell, name.first_row, name.count) for name in store.spellings[y]]
+        assert spellings == [("a", 0, 4500), ("b", 1, 4500), ("new", 9000, 1)]
 
 
 @pytest.mark.parametrize(("different", "tolerance"), [(3000, 0), (30_000, 0.06)])
 @pytest.mark.usefixtures("run")
 def test_a_clean_file_is_not_copied_to_the_database(monkeypatch, different, tolerance):
-    monkeypatch.setattr(staged, "_READ_ROWS", 5000)
+    monkeypatch.setattr(column_store, "_READ_ROWS", 5000)
     keys = [f"é{i % different}" for i in range(40_000)]
     pd.DataFrame({"key": keys}).to_parquet("rows.parquet")
     key = ColumnSpec("key", "--key", "key")
     with workspace(Path("rows.parquet")) as space:
-        rows = Staged(open_table(Path("rows.parquet"), ["key"], space), [key])
+        store = ColumnStore(open_table(Path("rows.parquet"), ["key"], space), [key])
         assert not space.all("SHOW TABLES")
-        assert [k for _, batch in rows.batches("", 7001) for k in batch[key][:]] == keys
-        assert rows.distinct(key) == pytest.approx(different, rel=tolerance)
+        assert [k for _, batch in store.batches("", 7001) for k in batch[key][:]] == keys
+        assert store.distinct(key) == pytest.approx(different, rel=tolerance)

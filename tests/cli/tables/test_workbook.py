@@ -27,7 +27,8 @@ GRID = [list(ROWS), *map(list, zip(*(ROWS[name].tolist() for name in ROWS), stri
 
 
 def xlsx(edit=lambda book: None, **sheets):
-    book, stream = openpyxl.Workbook(), io.BytesIO()
+    book = openpyxl.Workbook()
+    stream = io.BytesIO()
     book.remove(book.active)
     for name, grid in sheets.items():
         sheet = book.create_sheet(name)
@@ -39,7 +40,8 @@ def xlsx(edit=lambda book: None, **sheets):
 
 
 def xls(grid, edit=lambda sheet: None):
-    book, stream = xlwt.Workbook(), io.BytesIO()
+    book = xlwt.Workbook()
+    stream = io.BytesIO()
     sheet = book.add_sheet("Data")
     for i, row in enumerate(grid):
         for j, value in enumerate(row):
@@ -145,7 +147,8 @@ def test_a_sheet_must_be_named_where_several_have_the_columns(run):
 
 def test_each_kind_of_cell_comes_back_as_it_was(run):
     prepare()
-    day, hours = datetime.date(2020, 2, 29), datetime.timedelta(hours=30, minutes=5)
+    day = datetime.date(2020, 2, 29)
+    hours = datetime.timedelta(hours=30, minutes=5)
     header = ["score", "group", "n", "zip", 2024, "ok", "day", "at", "took", "quote"]
     row = [0.9, "01", 7, "123", 1.234, True, day, datetime.datetime(2020, 1, 2, 3, 4), hours, "'a"]
     write(xlsx(Data=[header, row]), "book")
@@ -216,7 +219,8 @@ def test_a_workbook_that_is_empty_or_cut_short_is_refused(run):
 def test_a_damaged_workbook_keeps_every_row_or_is_refused():
     prepare()
     for seed in range(12):
-        chance, content = random.Random(seed), bytearray(xlsx(Data=GRID[:7]))
+        chance = random.Random(seed)
+        content = bytearray(xlsx(Data=GRID[:7]))
         content[chance.randrange(4, len(content))] ^= 0xFF
         write(bytes(content), "book")
         result = CliRunner().invoke(main, f"{APPLY} -o out.csv".split())

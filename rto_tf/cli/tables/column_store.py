@@ -5,6 +5,7 @@ copied to the table `staged`, where SQL reads the odd cells or finds the first b
 """
 
 import contextlib
+import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -37,7 +38,16 @@ _TYPES = {"number": np.float64, "day": np.int64}
 _FRACTION = r"NOT regexp_full_match({}, '(-?\d+(\.0+)?)?')"
 
 
-class Staged:
+@dataclasses.dataclass(frozen=True)
+class Matches:
+    """The rows that meet a condition: the first of them, a value from it, and their number."""
+
+    first_row: int
+    value: Any
+    count: int
+
+
+class ColumnStore:
     """Reads `columns` of a table, and raises an error at a cell that is unfit.
 
     `check_size` is given the number of rows so far, so that it can stop the reading early.
@@ -52,8 +62,8 @@ class Staged:
     ) -> None:
         self._check_size = check_size
         self.table = table
-        self._space = space = table.space
-        space.allow_for(len(table.columns))
+        self._space = table.space
+        self._space.allow_for(len(table.columns))
         self._fields = {column: f"f{i}" for i, column in enumerate(columns)}
         copies = {column: table.find(column.name, column.flag) for column in columns}
         self._positions = {column: positions[0] for column, positions in copies.items()}
@@ -68,18 +78,18 @@ class Staged:
         if self._is_staged:
             self._spool("staged", "false")
         #: For each column of names, its spellings in order of appearance.
-        self.names = {c: self._spools[c].spellings for c in columns if c.kind == "name"}
+        self.spellings = {c: self._spools[c].spellings for c in columns if c.kind == "name"}
 
     def batches(
         self, description: str, size: int | None = None, together: ColumnSpec | None = None
     ) -> Iterator[tuple[int, dict[ColumnSpec, Any]]]:
-        """Yields each batch's first row and columns; a name comes as its index in `names`.
+        """Yields each batch's first row and columns. A name is its place in `spellings`.
 
         With `together`, the rows of each key in that column share a batch. Batches are then only
         about `size` long, some may be empty, and a batch's first row is just its offset.
         """
         ranges = self.ranges(size)
-        with progress(description, self.count, " rows") as bar:
+        with progress(description, self.row_count, " rows") as bar:
             for number, (start, stop) in enumerate(ranges):
                 if together:
                     yield start, self._part(together, number, len(ranges))
@@ -90,11 +100,17 @@ class Staged:
     def ranges(self, size: int | None = None) -> list[tuple[int, int]]:
         """Returns where each batch starts and stops."""
         size = size or BATCH_ROWS
-        return [(start, min(start + size, self.count)) for start in range(0, self.count, size)]
+        return [
+            (start, min(start + size, self.row_count)) for start in range(0, self.row_count, size)
+        ]
 
     def read(self, column: ColumnSpec, start: int, stop: int) -> np.ndarray:
         """Returns a range of the rows of a column of numbers."""
         return self._spools[column].read(start, stop)
+
+    def values_of(self, column: ColumnSpec) -> list[str]:
+        """Returns the value of each spelling in a column of names."""
+        return [spelling.value for spelling in self.spellings[column]]
 
     def extent(self, column: ColumnSpec) -> tuple[float, float]:
         """Returns the least and the greatest number in a column that no row lacks."""
@@ -103,35 +119,39 @@ class Staged:
     def first_empty(self, column: ColumnSpec) -> int | None:
         """Returns the first row that has no name, or no number, if there is one."""
         if column.kind == "name":
-            missing = (name for name in self.names[column] if not column.group(name.value))
+            missing = (name for name in self.spellings[column] if not column.group(name.value))
             return next((name.first_row for name in missing), None)
-        return next(iter(self._first(f"isnan({self._read_sql(column)})")), None)
+        empty = self._matches(f"isnan({self._read_sql(column)})")
+        return empty.first_row if empty else None
 
     def is_whole(self, column: ColumnSpec) -> bool:
         """Says whether no number in a column has a fraction."""
         return not any((self.read(column, *rows) % 1 > 0).any() for rows in self.ranges())
 
-    def outside(self, column: ColumnSpec, low: float, high: float) -> tuple[Any, ...]:
-        """Returns the first row outside a range, its number and the count of such rows, or ()."""
+    def outside(self, column: ColumnSpec, low: float, high: float) -> Matches | None:
+        """Returns the rows whose number is outside a range, if there are any."""
         least, most = self.extent(column)
-        first: tuple[Any, ...] = ()
-        count = 0
-        for start, stop in self.ranges() if least < low or most > high else ():
+        if low <= least and most <= high:
+            return None
+        matches = None
+        for start, stop in self.ranges():
             values = self.read(column, start, stop)
-            if len(rows := np.flatnonzero((values < low) | (values > high))):
-                first = first or (start + int(rows[0]), float(values[rows[0]]))
-                count += len(rows)
-        return first and (*first, count)
+            rows = np.flatnonzero((values < low) | (values > high))
+            if matches:
+                matches = dataclasses.replace(matches, count=matches.count + len(rows))
+            elif len(rows):
+                matches = Matches(start + int(rows[0]), float(values[rows[0]]), len(rows))
+        return matches
 
-    def holding(self, column: ColumnSpec, keys: Iterable[str]) -> tuple[Any, ...]:
-        """Returns the first row with one of these missing keys, its key and their count, or ()."""
+    def missing_keys(self, column: ColumnSpec, marks: Iterable[str]) -> Matches | None:
+        """Returns the rows whose key is one of these, which are empty or among MISSING_MARKS."""
         field = self._fields[column]
-        return self._first(f"{field} IN ({', '.join(map(text, keys))})", field)
+        return self._matches(f"{field} IN ({', '.join(map(text, marks))})", field)
 
-    def rewritten(self, column: ColumnSpec) -> tuple[Any, ...]:
-        """Returns the first row whose key is not its cell, the cell and their count, or ()."""
+    def rewritten_keys(self, column: ColumnSpec) -> Matches | None:
+        """Returns the rows whose key is not just their cell. The value is the cell."""
         cell = f"{self._fields[column]}_text"
-        return self._first(f"{cell} IS NOT NULL", cell)
+        return self._matches(f"{cell} IS NOT NULL", cell)
 
     def distinct(self, column: ColumnSpec) -> int:
         """Returns the number of different keys: exactly if they are few, and else roughly."""
@@ -141,7 +161,7 @@ class Staged:
         """Says whether some key is that of several rows."""
         spool = self._spools[column].hashes
         # Each pass sorts the hashes in one part of their range. Those of empty keys are 0.
-        parts = math.ceil(self.count / _HASHES_AT_ONCE)
+        parts = math.ceil(self.row_count / _HASHES_AT_ONCE)
         for part in range(parts):
             low = np.uint64(max(part * 2**64 // parts, 1))
             high = np.uint64((part + 1) * 2**64 // parts - 1)
@@ -172,10 +192,15 @@ class Staged:
 
     def _select(self, rows: str) -> str:
         """Returns SQL for each column's field, and beside it what shows that a cell is odd."""
-        table, cells, values, fields = self.table, [], [], []
+        table = self.table
+        cells = []
+        values = []
+        fields = []
         for column, field in self._fields.items():
-            position, cell = self._positions[column], f"{field}_cell"
-            is_text, filled = table.is_text(position), f"coalesce({cell}, '')"
+            position = self._positions[column]
+            cell = f"{field}_cell"
+            is_text = table.is_text(position)
+            filled = f"coalesce({cell}, '')"
             cells.append(f"{table.text(position)} AS {cell}")
             if column.kind == "number":
                 value, kept = plain_number_sql(table, position, cell, field)
@@ -183,7 +208,8 @@ class Staged:
                 value = f"{filled} AS {field}"
                 kept = f"{field}, if(suffix({field}, '0'), {is_text}, false) AS {field}_is_text"
             elif column.kind == "day":
-                value, kept = f"coalesce({trimmed(cell)}, '') AS {field}", field
+                value = f"coalesce({trimmed(cell)}, '') AS {field}"
+                kept = field
             else:
                 bare = rf"regexp_replace(coalesce({trimmed(cell)}, ''), {text(WHOLE)}, '\1')"
                 is_bare = f"{is_text} OR regexp_full_match({cell}, '[!-+/-~-]*')"
@@ -202,7 +228,7 @@ class Staged:
         return f"{first} NOT BETWEEN '!' AND '~' AND regexp_full_match({first}, {BLANK})"
 
     def _spool_if_clean(self) -> bool:
-        """Reads the file straight to spools, unless some row would meet a condition of `_first`."""
+        """Reads the file straight to spools, unless `_matches` would find some row."""
         doubts = [] if next(iter(self._fields)).kind == "number" else [self._is_empty]
         for column, field in self._fields.items():
             if column.kind == "day":
@@ -221,18 +247,20 @@ class Staged:
 
     def _stage(self) -> None:
         """Copies the columns to the database."""
-        table, self._is_staged = self.table, True
+        table = self.table
+        self._is_staged = True
         table.scan(
             lambda rows: f"CREATE OR REPLACE TABLE staged AS FROM {self._select(rows)}",
             "Reading",
         )
-        if not table.is_tidy and self._first(self._is_empty):
+        if not table.is_tidy and self._matches(self._is_empty):
             table.tidy()
             self._stage()
 
     def _spool(self, rows: str, doubt: str) -> bool:
         """Copies the columns to spools, and says whether it met no row that is in doubt."""
-        space, select = self._space, [f"if({doubt}, 1, 0)::UTINYINT AS doubt"]
+        space = self._space
+        select = [f"if({doubt}, 1, 0)::UTINYINT AS doubt"]
         self._spools: dict[ColumnSpec, Any] = {}
         for column, field in self._fields.items():
             read = self._read_sql(column)
@@ -245,7 +273,8 @@ class Staged:
                 self._spools[column] = KeySpool(space, field)
             else:
                 self._spools[column] = Spool(space, field, _TYPES[column.kind])
-        self.count, self._extents = 0, dict.fromkeys(self._fields, (np.inf, -np.inf))
+        self.row_count = 0
+        self._extents = dict.fromkeys(self._fields, (np.inf, -np.inf))
         query = space.database.sql(f"SELECT {', '.join(select)} FROM {rows}")
         size = _READ_ROWS // (1 + len(select) // 64)
         with space.watched("Reading"), query.to_arrow_reader(size) as reader:
@@ -254,12 +283,13 @@ class Staged:
                     return False
                 for column in self._fields:
                     self._append(column, batch)
-                self.count += len(batch)
-                self._check_size(self.count)
+                self.row_count += len(batch)
+                self._check_size(self.row_count)
         return True
 
     def _append(self, column: ColumnSpec, batch: pa.RecordBatch) -> None:
-        spool, field = self._spools[column], self._fields[column]
+        spool = self._spools[column]
+        field = self._fields[column]
         if column.kind == "key":
             spool.append(batch[field], view(batch[f"{field}_hash"], np.uint64))
         elif column.kind == "name":
@@ -274,9 +304,10 @@ class Staged:
                     flag=column.flag,
                 )
         else:
-            spool.append(values := view(batch[field], _TYPES[column.kind]))
+            values = view(batch[field], _TYPES[column.kind])
+            spool.append(values)
             low, high = self._extents[column]
-            self._extents[column] = min(low, values.min().item()), max(high, values.max().item())
+            self._extents[column] = (min(low, values.min().item()), max(high, values.max().item()))
 
     def _rewrite(self, selects: Iterable[str]) -> None:
         """Replaces the copy by the last of some select lists, each on the one before."""
@@ -305,63 +336,77 @@ class Staged:
                 place=self.table.place(row),
             )
 
-    def _first(self, condition: str, value: str = "NULL") -> tuple[Any, ...]:
-        """Returns the first row that meets a condition, a value from it and their count, or ()."""
+    def _matches(self, condition: str, value: str = "NULL") -> Matches | None:
+        """Returns the rows that meet a condition. A file that was read as clean has none."""
         if not self._is_staged:
-            return ()
-        found = self._space.one(
-            f"SELECT min(rowid), arg_min_null({value}, rowid), count(*) "
-            f"FROM staged WHERE {condition}"
+            return None
+        matches = Matches(
+            *self._space.one(
+                f"SELECT min(rowid), arg_min_null({value}, rowid), count(*) "
+                f"FROM staged WHERE {condition}"
+            )
         )
-        return found if found[2] else ()
+        return matches if matches.count else None
 
     def _read_numbers(self, decimal: str | None) -> str:
         """Reads the numbers that are not plain, and returns the file's decimal mark."""
         fields = {c: field for c, field in self._fields.items() if c.kind == "number"}
-        odd = {c: field for c, field in fields.items() if self._first(f"{field}_text IS NOT NULL")}
+        odd = {
+            c: field for c, field in fields.items() if self._matches(f"{field}_text IS NOT NULL")
+        }
         if not odd:
             return decimal or "."
         for field in odd.values():
             self._rewrite(odd_number_sql(field, decimal))
-        for column, field in odd.items():
-            unfit = f"({field} IS NULL OR NOT isfinite({field}))"
-            if column.may_lack:
-                lacking = ", ".join(map(text, ("", *MISSING_MARKS)))
-                unfit += f" AND {field}_text NOT IN ({lacking})"
-            for value in column.regrouping.missing_values:
-                unfit += f" AND lower({field}_text) <> lower({text(value.strip())})"
-            if bad := self._first(unfit, f"{field}_text"):
-                row, cell, count = bad
-                what = Message("{cell!r} is not a number")
-                raise InputError(
-                    "{at}: {what}. {flag} needs a finite number {where}; correct or remove the "
-                    "{count:,} row(s) without one.",
-                    where="or an empty cell" if column.may_lack else "in every row",
-                    at=self.at(row, column),
-                    what=what if cell else self.table.no_value,
-                    flag=column.flag,
-                    count=count,
-                )
-        has_comma = any(self._first(f"{field}_shows = ','") for field in odd.values())
-        has_point = any(self._first(f"{field}_shows = '.'") for field in odd.values()) or any(
-            self._first(f"{field}_text IS NULL AND {field}_has_point") for field in fields.values()
+        for column in odd:
+            self._require_numbers(column)
+        if decimal:
+            return decimal
+        has_comma = any(self._matches(f"{field}_shows = ','") for field in odd.values())
+        has_point = any(self._matches(f"{field}_shows = '.'") for field in odd.values()) or any(
+            self._matches(f"{field}_text IS NULL AND {field}_has_point")
+            for field in fields.values()
         )
         # Semicolons are what a spreadsheet writes in the countries that use a decimal comma.
         is_clear = {
             ",": has_comma and not has_point,
             ".": not has_comma and (has_point or self.table.delimiter != ";"),
         }
-        for (column, field), mark in itertools.product(odd.items(), is_clear):
-            twofold = f"{field}_shows = 'either' AND contains({field}_text, '{mark}')"
-            if not (decimal or is_clear[mark]) and (bad := self._first(twofold, f"{field}_text")):
-                raise InputError(
-                    "{at}: {cell!r} is ambiguous, since its mark may start the decimals or "
-                    "separate thousands. Name the file's decimal mark with {@decimal:.} or "
-                    "{@decimal:,}",
-                    at=self.at(bad[0], column),
-                    cell=bad[1],
-                )
-        return decimal or ("," if has_comma else ".")
+        for column, mark in itertools.product(odd, is_clear):
+            if not is_clear[mark]:
+                self._refuse_two_readings(column, mark)
+        return "," if has_comma else "."
+
+    def _require_numbers(self, column: ColumnSpec) -> None:
+        field = self._fields[column]
+        unfit = f"({field} IS NULL OR NOT isfinite({field}))"
+        if column.may_lack:
+            lacking = ", ".join(map(text, ("", *MISSING_MARKS)))
+            unfit += f" AND {field}_text NOT IN ({lacking})"
+        for value in column.regrouping.missing_values:
+            unfit += f" AND lower({field}_text) <> lower({text(value.strip())})"
+        if bad := self._matches(unfit, f"{field}_text"):
+            not_a_number = Message("{cell!r} is not a number", cell=bad.value)
+            raise InputError(
+                "{at}: {what}. {flag} needs a finite number {where}; correct or remove the "
+                "{count:,} row(s) without one.",
+                where="or an empty cell" if column.may_lack else "in every row",
+                at=self.at(bad.first_row, column),
+                what=not_a_number if bad.value else self.table.no_value,
+                flag=column.flag,
+                count=bad.count,
+            )
+
+    def _refuse_two_readings(self, column: ColumnSpec, mark: str) -> None:
+        field = self._fields[column]
+        twofold = f"{field}_shows = 'either' AND contains({field}_text, '{mark}')"
+        if bad := self._matches(twofold, f"{field}_text"):
+            raise InputError(
+                "{at}: {cell!r} is ambiguous, since its mark may start the decimals or separate "
+                "thousands. Name the file's decimal mark with {@decimal:.} or {@decimal:,}",
+                at=self.at(bad.first_row, column),
+                cell=bad.value,
+            )
 
     def _read_sql(self, column: ColumnSpec) -> str:
         field = self._fields[column]
@@ -370,13 +415,13 @@ class Staged:
         if column.kind == "day":
             return self._day_sql(column)
         declared = self.sql_type(column)
-        if is_real(declared) and (bad := self._first(_FRACTION.format(field), field)):
+        if is_real(declared) and (bad := self._matches(_FRACTION.format(field), field)):
             raise InputError(
                 "{at}: {flag} takes text, whole numbers or booleans, not {cell}. Store the column "
                 "as one of those.",
-                at=self.at(bad[0], column),
+                at=self.at(bad.first_row, column),
                 flag=column.flag,
-                cell=bad[1],
+                cell=bad.value,
             )
         if column.kind == "key" and declared == "BOOLEAN":
             return f"CASE {field} WHEN 'true' THEN '1' WHEN 'false' THEN '0' ELSE '' END"
@@ -387,20 +432,22 @@ class Staged:
         field = self._fields[column]
         readings = day_readings(field, column.time_format)
         names = [f"{field}_day{i}" for i in range(len(readings))]
+        named = [f"{reading} AS {name}" for reading, name in zip(readings, names, strict=True)]
         try:
-            self._rewrite([", ".join(["*", *map("{} AS {}".format, readings, names)])])
+            self._rewrite([", ".join(["*", *named])])
         except duckdb.InvalidInputException as error:
             raise InputError(
                 "{@time_format} {given!r} is no format, such as '%d/%m/%Y': {cause}",
                 given=column.time_format,
                 cause=reason(error),
             ) from None
-        unread = {day: self._first(f"{day} IS NULL", field) for day in names}
-        best, *others = sorted(names, key=lambda day: unread[day][2:])
-        if (bad := unread[best]) and not (bad[1] or "").strip():
+        unread = {day: self._matches(f"{day} IS NULL", field) for day in names}
+        failures = {day: matches.count if matches else 0 for day, matches in unread.items()}
+        best, *others = sorted(names, key=failures.__getitem__)
+        if (bad := unread[best]) and not (bad.value or "").strip():
             raise InputError(
                 "{at}: {what}. Fill in the date, or remove the row.",
-                at=self.at(bad[0], column),
+                at=self.at(bad.first_row, column),
                 what=self.table.no_value,
             )
         if bad:
@@ -408,19 +455,19 @@ class Staged:
                 "{at}: {cell!r} is not a date in the {which} format ({count:,} such row(s)). "
                 "Correct those rows, or say how dates are written with {@time_format}, such as "
                 "%d/%m/%y for 31/01/26.",
-                at=self.at(bad[0], column),
-                cell=bad[1],
+                at=self.at(bad.first_row, column),
+                cell=bad.value,
                 which="given" if column.time_format else "column's usual",
-                count=bad[2],
+                count=bad.count,
             )
         for other in others:
-            if not unread[other] and (twofold := self._first(f"{best} <> {other}", field)):
-                separator = next(sign for sign in twofold[1] if not sign.isdigit())
+            if not unread[other] and (twofold := self._matches(f"{best} <> {other}", field)):
+                separator = next(sign for sign in twofold.value if not sign.isdigit())
                 raise InputError(
                     "{at}: {cell!r} could have the day first or the month first, and no row "
                     "settles which. Pass {@time_format=}{ways[0]} or {@time_format=}{ways[1]}.",
-                    at=self.at(twofold[0], column),
-                    cell=twofold[1],
+                    at=self.at(twofold.first_row, column),
+                    cell=twofold.value,
                     ways=[order.replace("/", separator) for order in DAY_ORDERS],
                 )
         return f"({best} - DATE '1970-01-01')::BIGINT"

@@ -8,8 +8,8 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from rto_tf.base.messages import InputError, Message, warn
+from rto_tf.cli.tables.column_store import ColumnStore
 from rto_tf.cli.tables.columns import MISSING_MARKS, ColumnSpec, Spelling, is_real
-from rto_tf.cli.tables.staged import Staged
 from rto_tf.data.inputs import check_positives, is_not_known
 from rto_tf.data.outcomes import classes_of
 from rto_tf.data.values import appearance
@@ -21,12 +21,12 @@ _MANY_ROWS = 100
 
 
 def group_values(
-    rows: Staged, column: ColumnSpec, known: Collection[str], *, case_sensitive: bool
+    store: ColumnStore, column: ColumnSpec, known: Collection[str], *, case_sensitive: bool
 ) -> list[str]:
     """Returns the group that each spelling stands for, given the values that a policy knows."""
-    names = rows.names[column]
+    names = store.spellings[column]
     as_text = any(value.casefold() in _BOOLEANS for value in known)
-    if _are_booleans(rows, column) and not as_text:
+    if _are_booleans(store, column) and not as_text:
         return [_BOOLEANS[name.value.casefold()] for name in names]
     # A policy fitted in Python may hold spaces, which a text table does not keep; and é may be
     # one character or two. Either way the policy's spelling stands, or else the file's commonest.
@@ -36,6 +36,7 @@ def group_values(
     counts: Counter[str] = Counter()
     for name in names:
         counts[_bare(name)] += name.count
+    commonest = {_form(value): value for value, _ in reversed(counts.most_common())}
 
     def meaning(name: Spelling) -> str:
         if not name.value:
@@ -47,18 +48,17 @@ def group_values(
             return same[0] if len(same) == 1 else _bare(name)
         return commonest[_form(_bare(name))]
 
-    commonest = {_form(value): value for value, _ in reversed(counts.most_common())}
     values = [meaning(name) for name in names]
     if not case_sensitive:
-        _refuse_lookalikes(rows, column, values, known)
-    _warn_of_respelling(rows, column, values, bool(known))
+        _refuse_lookalikes(store, column, values, known)
+    _warn_of_respelling(store, column, values, bool(known))
     unclear = (name for name in names if column.group(name.value) in MISSING_MARKS)
     if not known and (first := next(unclear, None)):
         warn(
             "{at}: {value!r} is read as a group of its own, in {count:,} row(s). If it means that "
             "the group is missing, empty those cells, or give {@missing_values} once for each of "
             "{missing!l}.",
-            at=rows.at(first.first_row, column),
+            at=store.at(first.first_row, column),
             value=first.value,
             count=counts[first.value],
             missing=[first.value, *column.regrouping.missing_values],
@@ -66,28 +66,28 @@ def group_values(
     return values
 
 
-def feature_dtype(rows: Staged, column: ColumnSpec) -> str:
+def feature_dtype(store: ColumnStore, column: ColumnSpec) -> str:
     """Returns the type that a group feature has in the file, or that its text plainly has."""
-    declared = rows.sql_type(column)
+    declared = store.sql_type(column)
     if column.kind == "number":
-        return "int64" if rows.is_whole(column) and not is_real(declared) else "float32"
-    if _are_booleans(rows, column):
+        return "int64" if store.is_whole(column) and not is_real(declared) else "float32"
+    if _are_booleans(store, column):
         return "bool"
     if declared is None:
-        whole = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}|", n.value) for n in rows.names[column])
+        whole = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}|", v) for v in store.values_of(column))
         return "int64" if whole else "string"
     if is_real(declared):
         return "float32"
     return "int64" if re.fullmatch(r"U?(TINY|SMALL|BIG)?INT(EGER)?", declared) else "string"
 
 
-def yes_or_no(rows: Staged, column: ColumnSpec, positives: Sequence[str]) -> np.ndarray:
+def yes_or_no(store: ColumnStore, column: ColumnSpec, positives: Sequence[str]) -> np.ndarray:
     """Returns 1 or 0 for each spelling of a label or a decision, and NaN for one that may lack.
 
     Beside several `positives`, every other value is a no. Beside one, only one other may be.
     """
-    names, noun = rows.names[column], column.flag.removeprefix("--")
-    values = [name.value for name in names]
+    noun = column.flag.removeprefix("--")
+    values = store.values_of(column)
     yeses = [Spelling(positive).value for positive in positives] or ["1"]
     # Beside a yes alone, a mark such as NA is the name of the other value.
     if column.may_lack and (not positives or set(values) - {*yeses, "", *MISSING_MARKS}):
@@ -99,60 +99,83 @@ def yes_or_no(rows: Staged, column: ColumnSpec, positives: Sequence[str]) -> np.
     if all(value.casefold() in _BOOLEANS for value in values):
         values = [_BOOLEANS[value.casefold()] for value in values]
         yeses = [_BOOLEANS.get(yes.casefold(), yes) for yes in yeses]
+    names = store.spellings[column]
     counts: Counter[str] = Counter()
     for name, value in zip(names, values, strict=True):
         counts[value] += name.count
     noes = [value for value, _ in counts.most_common() if value not in (*yeses, "")]
     if len(positives) > 1:
-        found = list(filter(None, counts))
-        check_positives(f"the column {column.name!r}", found, f"positive_{noun}", yeses)
+        present = [value for value in counts if value]
+        check_positives(f"the column {column.name!r}", present, f"positive_{noun}", yeses)
     else:
         noes = noes[:1] if positives else ["0"]
     allowed = {*yeses, *noes, ""}
     for name, value in zip(names, values, strict=True):
         if not value and not column.may_lack:
-            raise InputError(
-                "{at}: {what}. {flag} needs a {noun} in every row; {remedy}.",
-                remedy="fill it in, or leave that flag out if nothing needs it"
-                if noun == "label"
-                else "fill it in, or remove the row",
-                at=rows.at(name.first_row, column),
-                what=f"it holds {name.value!r}" if name.value else rows.table.no_value,
-                flag=column.flag,
-            )
+            raise _no_answer(store, column, name)
         if value not in allowed:
-            rule = Message(
-                "{plural} are 0 and 1, unless --positive-{noun} names the one that means yes"
-                if not positives
-                else "{plural} must be {positive!r} (--positive-{noun}) and one other value",
-                plural=f"{noun.capitalize()}s",
-                noun=noun,
-                positive=next(iter(positives), None),
-            )
-            raise InputError(
-                "{at}: the {noun} is {value!r}. {rule}; the column holds {values!l}.{remedy}",
-                at=rows.at(name.first_row, column),
-                value=name.value,
-                rule=rule,
-                values=list(counts),
-                remedy=_remedy(len(counts.keys() - {""}), column),
-            )
+            raise _third_answer(store, column, name, positives, list(counts))
     return np.array([value in yeses if value else np.nan for value in values], dtype=np.float64)
 
 
-def class_values(rows: Staged, column: ColumnSpec, classes: Sequence[str]) -> list[str]:
+def _no_answer(store: ColumnStore, column: ColumnSpec, name: Spelling) -> InputError:
+    noun = column.flag.removeprefix("--")
+    if noun == "label":
+        remedy = "fill it in, or leave that flag out if nothing needs it"
+    else:
+        remedy = "fill it in, or remove the row"
+    return InputError(
+        "{at}: {what}. {flag} needs a {noun} in every row; {remedy}.",
+        at=store.at(name.first_row, column),
+        what=f"it holds {name.value!r}" if name.value else store.table.no_value,
+        flag=column.flag,
+        remedy=remedy,
+    )
+
+
+def _third_answer(
+    store: ColumnStore,
+    column: ColumnSpec,
+    name: Spelling,
+    positives: Sequence[str],
+    values: list[str],
+) -> InputError:
+    """Returns the error for a spelling that is neither a yes nor a no, among all the `values`."""
+    noun = column.flag.removeprefix("--")
+    plural = f"{noun.capitalize()}s"
+    if positives:
+        rule = Message(
+            "{plural} must be {positive!r} (--positive-{noun}) and one other value",
+            plural=plural,
+            positive=positives[0],
+        )
+    else:
+        rule = Message(
+            "{plural} are 0 and 1, unless --positive-{noun} names the one that means yes"
+        )
+    return InputError(
+        "{at}: the {noun} is {value!r}. {rule}; the column holds {values!l}.{remedy}",
+        at=store.at(name.first_row, column),
+        value=name.value,
+        rule=rule,
+        remedy=_remedy(len(set(values) - {""}), column),
+    )
+
+
+def class_values(store: ColumnStore, column: ColumnSpec, classes: Sequence[str]) -> list[str]:
     """Returns the name of the class that each spelling stands for, and "" for one that lacks."""
-    numbers, values = classes_of((), classes), []
-    for name in rows.names[column]:
+    numbers = classes_of((), classes)
+    values = []
+    for name in store.spellings[column]:
         number = numbers.get(name.cell, numbers.get(name.value))
         if number is None and not (column.may_lack and name.value in ("", *MISSING_MARKS)):
             raise InputError(
                 "{at}: {what}, and the classes are {classes!l}. Correct the row, or name the "
                 "classes with {@outcome_names}, once for each.",
-                at=rows.at(name.first_row, column),
+                at=store.at(name.first_row, column),
                 what=Message("it holds {cell!r}", cell=name.value)
                 if name.value
-                else rows.table.no_value,
+                else store.table.no_value,
             )
         values.append("" if number is None else classes[number])
     return values
@@ -188,26 +211,27 @@ def _ungarbled(value: str) -> str:
 
 
 def _warn_of_respelling(
-    rows: Staged, column: ColumnSpec, values: list[str], is_served: bool
+    store: ColumnStore, column: ColumnSpec, values: list[str], is_served: bool
 ) -> None:
     """Warns of rows that the command puts in a group, and that Python would not."""
     # Spaces around a cell are layout in a text table, unless the same group is there without them.
-    is_layout = rows.table.delimiter and not (
-        is_served and any(name.cell in values for name in rows.names[column])
-    )
-    respelled = [
-        (name, value)
-        for name, value in zip(rows.names[column], values, strict=True)
-        if column.group(value) and name.cell != value
-        if value != _bare(name) or not (is_layout or name.cell == name.cell.strip())
-    ]
+    names = store.spellings[column]
+    is_also_bare = is_served and any(name.cell in values for name in names)
+    is_layout = store.table.delimiter is not None and not is_also_bare
+    respelled = []
+    for name, value in zip(names, values, strict=True):
+        if not column.group(value) or name.cell == value:
+            continue
+        has_lost_spaces = not is_layout and name.cell != name.cell.strip()
+        if value != _bare(name) or has_lost_spaces:
+            respelled.append((name, value))
     if respelled:
         name, value = respelled[0]
         warn(
             "{at}: {cell} is read as the group {group}; {count:,} row(s) are matched by another "
             "spelling. Python and an exported model match groups exactly, so give them the "
             "policy's spelling.",
-            at=rows.at(name.first_row, column),
+            at=store.at(name.first_row, column),
             # Escaped, since the two may look the same.
             cell=ascii(name.cell[:80]),
             group=ascii(value[:80]),
@@ -215,67 +239,69 @@ def _warn_of_respelling(
         )
 
 
-def _are_booleans(rows: Staged, column: ColumnSpec) -> bool:
-    spelled = all(name.value.casefold() in _BOOLEANS for name in rows.names[column])
-    return spelled and rows.sql_type(column) in (None, "BOOLEAN")
+def _are_booleans(store: ColumnStore, column: ColumnSpec) -> bool:
+    spelled = all(name.value.casefold() in _BOOLEANS for name in store.spellings[column])
+    return spelled and store.sql_type(column) in (None, "BOOLEAN")
 
 
 def _refuse_lookalikes(
-    rows: Staged, column: ColumnSpec, values: list[str], known: Collection[str]
+    store: ColumnStore, column: ColumnSpec, values: list[str], known: Collection[str]
 ) -> None:
     """Refuses a value that the policy lacks and that looks like another."""
     seen: dict[str, tuple[str, int | None]] = {appearance(v): (v, None) for v in known}
-    for name, value in zip(rows.names[column], values, strict=True):
+    for name, value in zip(store.spellings[column], values, strict=True):
         other, row = seen.setdefault(appearance(_ungarbled(value)), (value, name.first_row))
         if other != value and value not in known and column.group(value) != column.group(other):
-            where = "in the policy" if row is None else rows.table.place(row)
+            where = "in the policy" if row is None else store.table.place(row)
             plain = other.casefold().split() == value.casefold().split()
             by = "case or spaces" if plain else "a full stop or the form or encoding of a character"
             raise InputError(
                 "{at}: {value!r} differs from {other!r} ({where}) only by {by}. Spell them one "
                 "way, join them with --merge, or pass {@case_sensitive} if they are "
                 "different groups.",
-                at=rows.at(name.first_row, column),
+                at=store.at(name.first_row, column),
                 where=where,
                 by=by,
             )
 
 
-def check_keys(rows: Staged, column: ColumnSpec) -> None:
+def check_keys(store: ColumnStore, column: ColumnSpec) -> None:
     """Warns of keys that are absent, rewritten, or shared by many rows."""
-    if empty := rows.holding(column, [""]):
+    if empty := store.missing_keys(column, [""]):
         warn(
             "{at}: {what}. The {count:,} row(s) with no key get a fresh draw, so their decisions "
             "may change from run to run.",
-            at=rows.at(empty[0], column),
-            what=rows.table.no_value,
-            count=empty[2],
+            at=store.at(empty.first_row, column),
+            what=store.table.no_value,
+            count=empty.count,
         )
-    marked = rows.holding(column, MISSING_MARKS)
-    if marked and marked[2] > 1:
+    marked = store.missing_keys(column, MISSING_MARKS)
+    if marked and marked.count > 1:
         warn(
             "{at}: {count:,} rows have a key such as {key!r}, and rows with one key share one "
             "draw. If it means that the id is missing, empty those cells.",
-            at=rows.at(marked[0], column),
-            key=marked[1],
-            count=marked[2],
+            at=store.at(marked.first_row, column),
+            key=marked.value,
+            count=marked.count,
         )
-    if rows.table.delimiter and (rewritten := rows.rewritten(column)):
+    if store.table.delimiter and (rewritten := store.rewritten_keys(column)):
         warn(
             "{at}: {count:,} key(s) such as {cell!r} were read without the spaces around them or "
             "a final .0. Python and an exported model take text as it is, so give them the keys "
             "in that form to get the same decisions.",
-            at=rows.at(rewritten[0], column),
-            cell=rewritten[1],
-            count=rewritten[2],
+            at=store.at(rewritten.first_row, column),
+            cell=rewritten.value,
+            count=rewritten.count,
         )
-    keyed, distinct = rows.count - (empty[2] if empty else 0), rows.distinct(column)
-    if (distinct == 1 < keyed) or 0 < distinct <= min(_FEW_KEYS, keyed / _MANY_ROWS):
+    keyed = store.row_count - (empty.count if empty else 0)
+    distinct = store.distinct(column)
+    is_constant = distinct == 1 and keyed > 1
+    if is_constant or 0 < distinct <= min(_FEW_KEYS, keyed / _MANY_ROWS):
         warn(
             "{file}, column {name!r} has only {distinct} different key(s) in {count:,} rows. Rows "
             "with one key share one draw, so the groups' rates may not be the policy's. Pass "
             "{@keys} a column that has an id for each person.",
-            file=rows.table.name,
+            file=store.table.name,
             name=column.name,
             count=keyed,
         )

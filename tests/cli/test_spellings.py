@@ -5,7 +5,8 @@ import pytest
 import rto_tf
 from tests.cli.samples import APPLY, FIT, prepare, scored
 
-COMPOSED, DECOMPOSED = "Jos\xe9", "Jose\u0301"
+COMPOSED = "Jos\xe9"
+DECOMPOSED = "Jose\u0301"
 
 
 def groups():

@@ -12,8 +12,8 @@ import pandas as pd
 import pytest
 
 import rto_tf
-from rto_tf.cli import measure, verdicts
-from rto_tf.cli.tables import staged
+from rto_tf.cli import measure, reporting
+from rto_tf.cli.tables import column_store
 from tests.cli.samples import prepare, write
 from tests.report.pages import words
 
@@ -27,14 +27,17 @@ def page(name="report.html"):
 
 
 def test_a_table_of_counts_with_several_yeses(run, monkeypatch):
-    monkeypatch.setattr(verdicts.hashlib, "sha256", None)  # Only a report needs it.
+    monkeypatch.setattr(reporting.hashlib, "sha256", None)  # Only a report needs it.
     write(COUNTS)
     women, _ = json.loads(run(f"{MEASURE} {YESES} --json").stdout)["groups"]
     figures = [women[name] for name in ("rows", "ratio", "z", "p_value", "shortfall")]
     assert figures == pytest.approx([40, 0.5, 3.098, 0.00341, 8], rel=1e-3)
     for reference in ("F", "Sex=F"):
-        found = json.loads(run(f"{MEASURE} {YESES} --reference {reference} --json").stdout)
-        assert (found["reference"], found["groups"][1]["ratio"]) == ({"sex": "F"}, pytest.approx(2))
+        printed = json.loads(run(f"{MEASURE} {YESES} --reference {reference} --json").stdout)
+        assert (printed["reference"], printed["groups"][1]["ratio"]) == (
+            {"sex": "F"},
+            pytest.approx(2),
+        )
     twice = run(f"{MEASURE} --positive-decision Hired --positive-decision Hired --json")
     assert json.loads(twice.stdout)["rate"] == pytest.approx(52 / 120)
 
@@ -58,12 +61,13 @@ def test_bad_input_is_named(run, count, flags, message):
 
 @pytest.mark.parametrize("batch", [1000, 70])
 def test_the_median_counts_weights_and_a_criterion_agree_with_python(run, monkeypatch, batch):
-    monkeypatch.setattr(staged, "BATCH_ROWS", batch)
+    monkeypatch.setattr(column_store, "BATCH_ROWS", batch)
     monkeypatch.setattr(measure, "MAX_EXACT_ROWS", batch)
     rng = np.random.default_rng(0)
     rows = pd.DataFrame({"s": rng.integers(-500, 900, 300), "g": rng.choice(list("abc"), 300)})
     rows["y"] = np.where(rng.random(300) < 0.6, rows.s > 0, rng.integers(2, size=300))
-    rows["n"], rows["w"] = (rng.pareto(1, 300) * 100).astype(int), rng.integers(0, 3, 300) / 2
+    rows["n"] = (rng.pareto(1, 300) * 100).astype(int)
+    rows["w"] = rng.integers(0, 3, 300) / 2
     rows.to_csv("rows.csv", index=False)
     limits = {"max_gap": 0.05, "criterion": "false_positive_rate_parity"}
     expected = rto_tf.measure(
@@ -74,11 +78,11 @@ def test_the_median_counts_weights_and_a_criterion_agree_with_python(run, monkey
         "--reference b --max-gap 0.05 --criterion false_positive_rate_parity --json",
         code=1,
     )
-    found = json.loads(result.stdout)
-    assert (found["subject"], found["rows"]) == (expected.settings.subject, expected.rows)
-    assert found["gap_bound"] == pytest.approx(expected.gap_bound)
+    printed = json.loads(result.stdout)
+    assert (printed["subject"], printed["rows"]) == (expected.settings.subject, expected.rows)
+    assert printed["gap_bound"] == pytest.approx(expected.gap_bound)
     limit = expected.check(**limits).limits["max_gap"]
-    assert found["verdict"]["limits"]["max_gap"]["upper"] == pytest.approx(limit.upper)
+    assert printed["verdict"]["limits"]["max_gap"]["upper"] == pytest.approx(limit.upper)
     # One row stands for most of the people.
     assert re.findall("Warning: (.*?) of the rows have a score exactly", result.stderr) == ["84.4%"]
 
@@ -100,7 +104,8 @@ def test_a_week_without_the_reference_or_with_counts_of_0_is_not_met(run):
 def test_the_report_names_its_file_and_its_command_repeats_it(run):
     write(COUNTS, "it's <b>.csv")
     run("measure", "it's <b>.csv", *f"{MEASURE} {YESES} --html report.html".split()[2:])
-    first, digest = page(), hashlib.sha256(COUNTS.encode()).hexdigest()
+    first = page()
+    digest = hashlib.sha256(COUNTS.encode()).hexdigest()
     for fact in (
         f"it's <b>.csv, {len(COUNTS)} bytes, SHA-256 {digest}",
         "outcome (decision), sex (group), n (count)",

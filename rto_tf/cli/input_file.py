@@ -1,0 +1,347 @@
+"""A command's input file: checked as a whole, and then handed to the library in batches."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from rto_tf.base.messages import InputError, Message
+from rto_tf.base.types import Floats, Ints
+from rto_tf.cli import spellings
+from rto_tf.cli.input_spec import InputSpec
+from rto_tf.cli.outcomes import columns_of
+from rto_tf.cli.tables import column_store
+from rto_tf.cli.tables.column_store import ColumnStore, Matches
+from rto_tf.cli.tables.columns import MISSING_MARKS, ColumnSpec
+from rto_tf.cli.tables.opening import open_table
+from rto_tf.cli.tables.spool import Keys
+from rto_tf.cli.tables.workspace import workspace
+from rto_tf.data.columns import Coded
+from rto_tf.data.groups import parts_of, read_groups
+from rto_tf.data.inputs import are_counts
+from rto_tf.data.rows import Rows
+from rto_tf.data.scales import LARGEST, SUM_SLACK
+from rto_tf.policy.options import Options
+from rto_tf.review.audit import read_attributes
+from rto_tf.review.predicted import check_class_labels, class_names
+
+# A longer file is read in batches, more than once, so that memory does not grow with it.
+MAX_EXACT_ROWS = 2_000_000
+# No bucket can stand for the scores of classes, so they are all held, up to rows × classes of this.
+MAX_CLASS_SCORES = 50_000_000
+
+
+class _TakesRows(Protocol):
+    def add(self, rows: Rows) -> object: ...
+
+
+_Accumulator = TypeVar("_Accumulator", bound=_TakesRows)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FileBatch:
+    """Some of a file's cells, as the arguments that a Python user would pass.
+
+    Attributes:
+        start: The index of the first row, if the rows come in order.
+        outcomes: The scores, or else the decisions.
+        days: They count from 1970-01-01.
+    """
+
+    start: int
+    outcomes: Any
+    groups: dict[str, Coded | Floats]
+    by: dict[str, Coded | Floats]
+    labels: Coded | Floats | None
+    weights: Floats | None
+    keys: Keys | np.ndarray | None
+    days: Ints | None
+    counts: Floats | None
+
+
+class InputFile:
+    """A file whose cells suit `spec`. An error about a cell names its line.
+
+    Attributes:
+        store: The columns as the file spells them.
+        options: Those of `spec`, with the names of any classes that only the file gives.
+        answers: For each column of yeses and noes, 1, 0 or NaN for each of its spellings.
+    """
+
+    def __init__(self, store: ColumnStore, spec: InputSpec) -> None:
+        self.store = store
+        self.spec = spec
+        self.options = _with_class_names(store, spec)
+        self.answers: dict[ColumnSpec, Floats] = {}
+        # For each column that the library takes as text, the text for each of its spellings.
+        self._texts: dict[ColumnSpec, list[str]] = {}
+        _check_ranges(store, spec)
+        self._read_groups()
+        if spec.label:
+            self._read_labels(spec.label)
+        if spec.decision:
+            self._read_decisions(spec.decision)
+        if spec.key and not spec.person:
+            spellings.check_keys(store, spec.key)
+
+    @property
+    def feature_dtypes(self) -> tuple[str, ...]:
+        """The type that each group feature has in the file."""
+        columns = self.spec.groups.values()
+        return tuple(spellings.feature_dtype(self.store, column) for column in columns)
+
+    @property
+    def score_extent(self) -> tuple[float, float]:
+        """The least and the greatest score."""
+        least, most = zip(*map(self.store.extent, self.spec.scores), strict=True)
+        return min(least), max(most)
+
+    def counted_rows(self) -> int:
+        """Returns the number of rows, or the number that a table of counts stands for."""
+        store = self.store
+        if self.spec.count is None:
+            return store.row_count
+        return sum(int(store.read(self.spec.count, *ends).sum()) for ends in store.ranges())
+
+    def first_without_group(self) -> str | None:
+        """Returns where the first empty group cell is, if there is one."""
+        firsts = {column: self.store.first_empty(column) for column in self.spec.groups.values()}
+        rows = {column: row for column, row in firsts.items() if row is not None}
+        if not rows:
+            return None
+        column = min(rows, key=rows.__getitem__)
+        return self.store.at(rows[column], column)
+
+    def require_rows(self) -> None:
+        """Refuses a file that has none."""
+        if not self.store.row_count:
+            raise InputError("{name} has a header but no rows.", name=self.store.table.name)
+
+    def feed(self, accumulator: _Accumulator) -> _Accumulator:
+        """Adds all the rows to an accumulator, and returns it."""
+        for rows in self.rows():
+            accumulator.add(rows)
+        return accumulator
+
+    def rows(self) -> Iterator[Rows]:
+        """Yields the rows in one batch or, past MAX_EXACT_ROWS, in several."""
+        self.require_rows()
+        total = self.store.row_count
+        is_one = total <= MAX_EXACT_ROWS or self.options.outcome.scale.needs_all_rows
+        for batch in self.batches("Loading", total if is_one else None):
+            yield self.rows_of(batch, keys=batch.keys if self.spec.person else None)
+
+    def rows_of(self, batch: FileBatch, **more: Any) -> Rows:
+        """Checks a batch of scores. `more` is for `Rows.read`; keys are slow, so they go there."""
+        groups = read_groups(batch.groups, (), self.options.regrouping)
+        attributes = read_attributes(batch.by, self.spec.by_regrouping, groups) if batch.by else {}
+        return Rows.read(
+            batch.outcomes,
+            groups,
+            self.options.outcome,
+            labels=batch.labels,
+            sample_weight=batch.weights,
+            attributes=attributes,
+            labels_may_lack=True,
+            **more,
+        )
+
+    def batches(
+        self, task: str, size: int | None = None, by_key: bool = False
+    ) -> Iterator[FileBatch]:
+        """Yields every row: in order, or else with all of a person's rows in one batch.
+
+        With `by_key`, a key that is there to fix the draws names a person too.
+        """
+        person = self.spec.key if by_key else self.spec.person
+        if size is None:
+            most = MAX_EXACT_ROWS if person else min(column_store.BATCH_ROWS, MAX_EXACT_ROWS)
+            # Many classes make a row large.
+            size = math.ceil(most / math.ceil(max(self.options.outcome.count, 1) / 4))
+        for start, columns in self.store.batches(task, size, person):
+            batch = self._batch_of(start, columns)
+            self._check_counts(batch)
+            yield batch
+
+    def _batch_of(self, start: int, stored: dict[ColumnSpec, Any]) -> FileBatch:
+        def values(column: ColumnSpec | None) -> Any:
+            if column is None:
+                return None
+            if column in self._texts:
+                return Coded(stored[column].astype(np.int64), self._texts[column])
+            if column in self.answers:
+                return self.answers[column].take(stored[column])
+            return stored[column]
+
+        spec = self.spec
+        if len(spec.scores) > 1:
+            outcomes = np.column_stack([values(column) for column in spec.scores])
+        else:
+            outcomes = values(spec.decision or spec.scores[0])
+        return FileBatch(
+            start=start,
+            outcomes=outcomes,
+            groups={feature: values(column) for feature, column in spec.groups.items()},
+            by={feature: values(column) for feature, column in spec.by.items()},
+            labels=values(spec.label),
+            weights=values(spec.weight),
+            keys=values(spec.key),
+            days=values(spec.day),
+            counts=values(spec.count),
+        )
+
+    def _check_counts(self, batch: FileBatch) -> None:
+        if self.spec.count is None or batch.counts is None:
+            return
+        is_count = are_counts(batch.counts)
+        if not is_count.all():
+            row = int(is_count.argmin())
+            raise InputError(
+                "{at}: the count is {value:.9g}. A count is a whole number of people, 0 or more. "
+                "For weights, pass {@sample_weight}.",
+                at=self.store.at(batch.start + row, self.spec.count),
+                value=batch.counts[row],
+            )
+
+    def _read_groups(self) -> None:
+        spec = self.spec
+        known: dict[ColumnSpec, set[str]] = {}
+        if spec.policy is not None:
+            for place, (feature, column) in enumerate(spec.groups.items()):
+                fitted = {parts_of(group)[place] for group in spec.policy.groups}
+                known[column] = fitted.union(self.options.regrouping.merges.get(feature, ()))
+        for column in (*spec.groups.values(), *spec.by.values()):
+            if column.kind == "name":
+                self._texts[column] = spellings.group_values(
+                    self.store,
+                    column,
+                    known.get(column, ()),
+                    case_sensitive=spec.flags.case_sensitive,
+                )
+
+    def _read_labels(self, column: ColumnSpec) -> None:
+        outcome = self.options.outcome
+        cells = columns_of(outcome).labels
+        if cells == "class":
+            if self.spec.decision:
+                check_class_labels(self.store.values_of(column), outcome.names)
+            self._texts[column] = spellings.class_values(self.store, column, outcome.names)
+        elif cells == "yes or no":
+            answers = spellings.yes_or_no(self.store, column, self.spec.flags.positive_label)
+            self.answers[column] = answers
+            self._texts[column] = ["" if np.isnan(each) else f"{each:g}" for each in answers]
+
+    def _read_decisions(self, column: ColumnSpec) -> None:
+        outcome = self.options.outcome
+        if columns_of(outcome).decisions == "class":
+            self._texts[column] = spellings.class_values(self.store, column, outcome.names)
+        else:
+            yeses = self.spec.flags.positive_decision
+            self.answers[column] = spellings.yes_or_no(self.store, column, yeses)
+
+
+@contextmanager
+def open_input(path: Path, spec: InputSpec, *, streams: bool = False) -> Iterator[InputFile]:
+    """Reads and checks a file. A caller that `streams` never holds all the rows at once."""
+    outcome = spec.options.outcome
+
+    def check_size(rows: int) -> None:
+        if outcome.scale.needs_all_rows and not streams and rows * outcome.count > MAX_CLASS_SCORES:
+            raise InputError(
+                "{file} has over {most:,} rows, the most that can be held in memory for {count:,} "
+                "classes. Pass a random sample of the rows.",
+                file=path,
+                most=MAX_CLASS_SCORES // outcome.count,
+                count=outcome.count,
+            )
+
+    with workspace(path) as space:
+        names = [column.name for column in spec.columns]
+        table = open_table(path, names, space, spec.flags.encoding, spec.flags.sheet)
+        yield InputFile(ColumnStore(table, spec.columns, spec.flags.decimal, check_size), spec)
+
+
+def _with_class_names(store: ColumnStore, spec: InputSpec) -> Options:
+    """Returns the options, with the classes that the decisions and labels hold if none is named."""
+    options = spec.options
+    if not spec.decision or options.outcome_names:
+        return options
+    if columns_of(options.outcome).decisions != "class":
+        return options
+    labels = None
+    if spec.label:
+        labels = [label for label in store.values_of(spec.label) if label not in MISSING_MARKS]
+    names = class_names(store.values_of(spec.decision), labels)
+    return dataclasses.replace(options, outcome_names=names)
+
+
+def _check_ranges(store: ColumnStore, spec: InputSpec) -> None:
+    """Finds in the whole file, by line, what the library would find in one batch, by index."""
+    scale = spec.options.outcome.scale
+    if scale.bounded:
+        for column in spec.scores:
+            if outside := store.outside(column, *scale.accepted):
+                advice = _advice_on_scores(store, spec, column, outside.count)
+                raise _out_of_range(store, column, outside, advice)
+    if spec.weight and (outside := store.outside(spec.weight, 0, LARGEST)):
+        raise _out_of_range(store, spec.weight, outside, "A weight is 0 or more.")
+    if scale.bounded and len(spec.scores) > 1:
+        _check_sums_of_1(store, spec.scores)
+
+
+def _check_sums_of_1(store: ColumnStore, scores: tuple[ColumnSpec, ...]) -> None:
+    for start, stop in store.ranges():
+        sums = functools.reduce(np.add, (store.read(column, start, stop) for column in scores))
+        is_off = abs(sums - 1) > SUM_SLACK
+        if is_off.any():
+            raise InputError(
+                "{at}: the scores add up to {total:.4g}, and not to 1. Give {@scores} once for "
+                "every class, from one softmax. For logits, fit with "
+                "{@score_type:multiclass_logit}.",
+                at=store.table.at(start + int(is_off.argmax())),
+                total=sums[is_off.argmax()],
+            )
+
+
+def _advice_on_scores(
+    store: ColumnStore, spec: InputSpec, column: ColumnSpec, outside: int
+) -> Message:
+    """Says what to do about a column with so many scores out of range."""
+    scale = spec.options.outcome.scale
+    extent = store.extent(column)
+    is_suspect = outside > store.row_count / 10
+    sentences = ["With {@score_type:{name}}, scores lie in [{ends[0]:g}, {ends[1]:g}]."]
+    if is_suspect:
+        sentences.append(
+            "This column runs from {extent[0]:g} to {extent[1]:g}, so check first that {@scores} "
+            "names the right one."
+        )
+    # A range that the user stated is likelier to be right than a column that is far from it.
+    if not (is_suspect and scale.ranged):
+        sentences.append("{advice}")
+        if spec.policy:
+            sentences.append("Those are flags of `fit`, so fit the policy again.")
+    return Message(
+        " ".join(sentences),
+        name=scale.name,
+        ends=scale.domain,
+        extent=extent,
+        advice=scale.advice(*extent),
+    )
+
+
+def _out_of_range(
+    store: ColumnStore, column: ColumnSpec, outside: Matches, rule: Message | str
+) -> InputError:
+    return InputError(
+        "{at}: {value:.9g} is out of range ({count:,} of {total:,} rows are). {rule}",
+        at=store.at(outside.first_row, column),
+        value=outside.value,
+        count=outside.count,
+        total=store.row_count,
+    )
