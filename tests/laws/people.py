@@ -110,9 +110,23 @@ def with_unknown_groups(rows, cutoff):
     return rows.but(chances=chances)
 
 
+def with_uneven_repeats(people, random):
+    """Gives the first ten people 300 rows each and the others one, in any order.
+
+    Returns those rows, and a row for each person that has the weight of all of theirs.
+    """
+    repeats = np.where(np.arange(len(people)) < 10, 300, 1)
+    persons = random.permutation(np.repeat(np.arange(len(people)), repeats))
+    rows = people[persons]
+    if rows.weights is not None:
+        rows = rows.but(weights=rows.weights * random.choice([0.5, 1, 2], len(rows)))
+    return rows, people.but(weights=np.bincount(persons, rows.weights_or_ones))
+
+
 def group_names(rows, options):
     """Returns each row's group as text, or "" if it is missing. This does not use rto_tf."""
-    regroup, names = options.get("regroup", {}), []
+    regroup = options.get("regroup", {})
+    names = []
     for values in zip(*rows.groups.values(), strict=True):
         row = dict(zip(rows.groups, values, strict=True))
         missing = row["sex"] in ("", *options.get("missing_values", ())) or np.isnan(

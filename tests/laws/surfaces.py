@@ -16,7 +16,7 @@ from click.testing import CliRunner
 
 import rto_tf
 from rto_tf.cli.main import main
-from tests.laws.table import CASES, covering, without
+from tests.laws.table import CASES, CLASSES, covering, without
 
 
 def command(*arguments, codes=(0,)):
@@ -29,9 +29,14 @@ def write_csv(columns, path="rows.csv"):
     with open(path, "w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         writer.writerow(columns)
-        for row in zip(*columns.values(), strict=True):
-            writer.writerow("" if value != value else str(value) for value in row)
+        writer.writerows(zip(*map(cells_of, columns.values()), strict=True))
     return path
+
+
+def cells_of(column):
+    # As a Python float, the float32 45.7 would be written 45.70000076293945.
+    values = map(str, column) if column.dtype == "float32" else map(str, column.tolist())
+    return ["" if value == "nan" else value for value in values]
 
 
 def flags(options):
@@ -56,13 +61,15 @@ def flags(options):
     return words
 
 
-def file_and_columns(rows):
+def file_and_columns(rows, **other_columns):
+    """Writes the rows, and returns the words that name the file and its columns."""
     weight = {} if rows.weights is None else {"weight": "weight"}
     columns = {
         "score": list(rows.score_columns),
         "label": "label",
         "group": list(rows.groups),
         **weight,
+        **other_columns,
     }
     return [write_csv(rows.columns), *flags(columns)]
 
@@ -87,19 +94,18 @@ def estimator_of(case, rows):
         x = np.asarray(X)[:, 0] if case.width == 1 else np.asarray(X)
         return np.c_[1 - x, x] if case.kind == "probability" else x
 
-    method = (
-        "decision_function"
-        if "logit" in case.kind
-        else "predict_proba"
-        if case.decides
-        else "predict"
-    )
-    mixin, wrapper = (
-        (ClassifierMixin, RTOClassifier) if case.decides else (RegressorMixin, RTORegressor)
-    )
+    if not case.decides:
+        method = "predict"
+    elif "logit" in case.kind:
+        method = "decision_function"
+    else:
+        method = "predict_proba"
+    mixin = ClassifierMixin if case.decides else RegressorMixin
+    wrapper = RTOClassifier if case.decides else RTORegressor
     members = {method: scores, "fit": lambda self, X, y: self}
     base = type("PassesThrough", (mixin, BaseEstimator), members)()
-    base.classes_, base.n_features_in_ = np.arange(max(case.width, 2)), case.width
+    base.classes_ = np.arange(max(case.width, 2))
+    base.n_features_in_ = case.width
     options = {name: value for name, value in case.options.items() if name != "score_type"}
     return wrapper(base, prefit=True, **options).fit(
         rows.scores.reshape(-1, case.width),
@@ -145,7 +151,8 @@ def run_as_one_batch(folder, inputs):
 
     with tf.compat.v1.Session(graph=tf.Graph()) as session:
         signature = tf.compat.v1.saved_model.load(session, ["serve"], folder).signature_def
-        feeds, fetches = signature["serving_default"].inputs, signature["serving_default"].outputs
+        feeds = signature["serving_default"].inputs
+        fetches = signature["serving_default"].outputs
         options = CallableOptions(
             feed=[feeds[name].name for name in inputs],
             fetch=[fetches[name].name for name in sorted(fetches)],
@@ -269,10 +276,10 @@ def serve_replaced(case, policy, rows):
 
 
 def result_in_python(case, policy, rows, **arguments):
-    data, weights = (rows.scores, rows.groups, rows.labels), rows.weights
+    data = rows.scores, rows.groups, rows.labels
     if policy is None:
-        return rto_tf.measure(*data, sample_weight=weights, **case.meaning | arguments)
-    return rto_tf.audit(policy, *data, sample_weight=weights, **arguments)
+        return rto_tf.measure(*data, sample_weight=rows.weights, **case.meaning | arguments)
+    return rto_tf.audit(policy, *data, sample_weight=rows.weights, **arguments)
 
 
 def result_of_command(case, policy, rows, **arguments):
@@ -313,7 +320,6 @@ class Surface:
 
 SKETCH_OPTIONS = ("score_type", "score_range", "regroup", "missing_values")
 NOT_BY_SGD = "odds distributions min_ratio level_up within assurance plain_cutoffs tiers"
-CLASSES = "multiclass multiclass_logit"
 
 FITTERS = {
     "sketch": Surface(fit_by_sketch, 2e-3, CLASSES),
@@ -346,7 +352,8 @@ def each_surface(surfaces, cases=CASES):
     """Runs a test with `surface` and `case`, for the cases that each of the surfaces takes."""
     pairs = []
     for name, surface in surfaces.items():
-        taken, marks = without(surface.never, cases), [pytest.mark.slow] * surface.slow
+        taken = without(surface.never, cases)
+        marks = [pytest.mark.slow] if surface.slow else []
         for case in covering(taken) if surface.slow else taken:
             pairs.append(pytest.param(surface, case, id=f"{name}-{case}", marks=marks))
     return pytest.mark.parametrize(("surface", "case"), pairs)

@@ -33,6 +33,11 @@ class Entry:
 
 DECIDING = "probability logit margin points"
 NO_SINGLE_RATE = "min_ratio level_up rho_number plain_cutoffs"
+CLASSES = "multiclass multiclass_logit"
+SEVERAL = f"tiers {CLASSES}"
+NEED_ONE_CUTOFF = "low_cutoff high_cutoff rho_labels rho_number output_range ties_at_cutoff"
+NEED_AN_ORDER = f"{NEED_ONE_CUTOFF} plain_cutoffs preserve min_ratio level_up low_is_favourable"
+NAMED = {"outcome_names": ["low", "middle", "high"]}
 POINTS = {"score_type": "points", "score_range": (300, 850)}
 
 CRITERIA = {
@@ -52,7 +57,16 @@ KINDS = {
     "margin": Entry({"score_type": "margin"}, "low_cutoff high_cutoff", units=lambda p: 2 * p - 1),
     "points": Entry(POINTS, units=lambda p: 300 + 550 * p),
     "regression": Entry({"score_type": "regression"}, units=lambda p: 100 * p),
+    "multiclass": Entry(
+        {"score_type": "multiclass", **NAMED}, NEED_AN_ORDER, units=people.three_classes
+    ),
+    "multiclass_logit": Entry(
+        {"score_type": "multiclass_logit", **NAMED},
+        NEED_AN_ORDER,
+        units=lambda p: np.log(people.three_classes(p)) + 1,
+    ),
 }
+TIERS = {"tiers": Entry({"cutoff": [0.35, 0.6], **NAMED}, NEED_ONE_CUTOFF)}
 # Cutoffs, rho and epsilon are given for probabilities, and `Case.options` puts them in its units.
 OPTIONS = {
     "exact_parity": Entry({"epsilon": 0.0}),
@@ -89,23 +103,7 @@ UNTIDY = {
     "missing": Entry(change=people.partly_missing),
     "small_group": Entry(change=people.with_a_small_group),
 }
-TWO_OUTCOMES = CRITERIA | KINDS | OPTIONS | UNTIDY
-
-ONE_CUTOFF = "low_cutoff high_cutoff rho_labels rho_number output_range ties_at_cutoff"
-UNORDERED = f"{ONE_CUTOFF} plain_cutoffs preserve min_ratio level_up low_is_favourable"
-NAMED = {"outcome_names": ["low", "middle", "high"]}
-TIERS = Entry({"cutoff": [0.35, 0.6], **NAMED}, ONE_CUTOFF)
-KINDS |= {
-    "multiclass": Entry(
-        {"score_type": "multiclass", **NAMED}, UNORDERED, units=people.three_classes
-    ),
-    "multiclass_logit": Entry(
-        {"score_type": "multiclass_logit", **NAMED},
-        UNORDERED,
-        units=lambda p: np.log(people.three_classes(p)) + 1,
-    ),
-}
-TABLE = CRITERIA | KINDS | {"tiers": TIERS} | OPTIONS | UNTIDY
+TABLE = CRITERIA | KINDS | TIERS | OPTIONS | UNTIDY
 
 # The options that say what the scores and the groups mean, which `measure` takes too.
 MEANING = [
@@ -155,8 +153,10 @@ class Case:
 
     @property
     def within(self):
-        """How far a chance may be off. Equalized odds is found by a search, not in closed form."""
-        return 5e-3 if self.has("odds") else 1e-6
+        """How far a chance may be off. Equalized odds and classes have no closed form."""
+        if self.has("odds"):
+            return 5e-3
+        return 1e-4 if self.has(CLASSES) else 1e-6
 
     @property
     def features(self):
@@ -176,11 +176,12 @@ class Case:
     @property
     def width(self):
         """The number of scores in a row."""
-        return 3 if self.has("multiclass multiclass_logit") else 1
+        return 3 if self.has(CLASSES) else 1
 
     @property
     def options(self):
-        options, units = {"epsilon": 0.02}, KINDS[self.kind].units
+        options = {"epsilon": 0.02}
+        units = KINDS[self.kind].units
         for entry in self.entries:
             for name, value in entry.options.items():
                 options[name] = options.get(name, {}) | value if name == "regroup" else value
@@ -238,9 +239,10 @@ def case_of(names):
 
 
 def draw(name):
-    """Returns a case with this entry. A lot is cast for each other entry, by its name alone.
+    """Returns a case of one decision or one value that has this entry.
 
-    So a new line in the table leaves every case that does not take it as it was.
+    A lot is cast for each other entry, by its name alone. So a new line in the table leaves every
+    case that does not take it as it was.
     """
 
     def lot(other):
@@ -253,10 +255,8 @@ def draw(name):
         (criterion, kind)
         for criterion in ([name] if name in CRITERIA else CRITERIA)
         for kind in ([name] if name in KINDS else KINDS)
-        if kind in TWO_OUTCOMES and allowed(criterion, kind, name)
+        if kind not in CLASSES.split() and allowed(criterion, kind, name)
     ]
-    if not pairs:
-        return None
     # Statistical parity takes the most options, so it is drawn most often.
     names = {name, *min(pairs, key=lambda pair: lot(pair) / (1 + (pair[0] == "parity")))}
     for other in sorted(OPTIONS | UNTIDY, key=lot):
@@ -275,31 +275,47 @@ def draw_several(start, name):
     return Case(tuple(name for name in TABLE if name in names))
 
 
-DRAWN = filter(None, map(draw, TWO_OUTCOMES))
-PLAIN_CASES = (case_of(f"parity {kind}") for kind in KINDS if kind in TWO_OUTCOMES)
-CASES = list(dict.fromkeys([*PLAIN_CASES, *DRAWN]))
-SEVERAL = [
-    case
-    for starts in (
-        ["probability tiers", "points tiers", "logit tiers"],
-        ["multiclass", "multiclass_logit"],
-    )
-    for start, name in zip(itertools.cycle(starts), OPTIONS | UNTIDY)
-    if (case := draw_several(start, name)).makes_sense
-]
+def draw_all():
+    """Returns the plain cases, and one for each entry with each sort of outcome that takes it."""
+    kinds = [kind for kind in KINDS if kind not in CLASSES.split()]
+    cases = [case_of(f"parity {kind}") for kind in kinds]
+    cases += map(draw, [*CRITERIA, *kinds, *OPTIONS, *UNTIDY])
+    for starts in (["probability tiers", "points tiers", "logit tiers"], CLASSES.split()):
+        cases += map(draw_several, itertools.cycle(starts), OPTIONS | UNTIDY)
+    return [case for case in dict.fromkeys(cases) if case.makes_sense]
+
+
+CASES = draw_all()
 
 
 def covering(cases):
-    """Returns a few of the cases that have all their entries between them, for slow surfaces."""
-    left, chosen = {name for case in cases for name in case.names}, []
+    """Returns a few of the cases that have all their entries between them, for slow surfaces.
+
+    An entry that is met with tiers or classes must also be met without, and the other way round.
+    """
+
+    def entries(case):
+        return {(name, case.has(SEVERAL)) for name in case.names}
+
+    left = set().union(*map(entries, cases))
+    chosen = []
     while left:
-        chosen.append(max(cases, key=lambda case: len(left & set(case.names))))
-        left -= set(chosen[-1].names)
+        chosen.append(max(cases, key=lambda case: len(left & entries(case))))
+        left -= entries(chosen[-1])
     return chosen
+
+
+def having(names, cases=CASES):
+    return [case for case in cases if case.has(names)]
 
 
 def without(names, cases=CASES):
     return [case for case in cases if not case.has(names)]
+
+
+def to_measure(cases):
+    """Returns the cases with only a covering few of tiers and classes, which measure slowly."""
+    return without(SEVERAL, cases) + covering(having(SEVERAL, cases))
 
 
 def each(cases):

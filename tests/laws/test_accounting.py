@@ -8,7 +8,7 @@ import pytest
 import rto_tf
 from tests.laws.people import group_names
 from tests.laws.surfaces import result_in_python, result_of_command, sketch_of
-from tests.laws.table import CASES, case_of, covering, each
+from tests.laws.table import CASES, CLASSES, SEVERAL, case_of, covering, each, having, to_measure
 
 # This leaves the small group out, and no other.
 MIN_SHARE = 0.028
@@ -32,15 +32,24 @@ def assert_adds_up(measurement, case, rows):
     assert left_out == small == set(measurement.left_out)
 
 
-@each(list(dict.fromkeys(covering(CASES) + [case for case in CASES if case.has("missing")])))
+@each(list(dict.fromkeys(covering(CASES) + to_measure(having("missing")))))
 def test_every_row_is_in_one_group_or_is_counted_as_missing(case):
-    policy, rows = case.policy, case.rows(seed=2)
+    policy = case.policy
+    rows = case.rows(seed=2)
     if not case.has("refuse_unknown"):
-        rows = rows.with_group(slice(-30, None), sex="unseen").with_group(slice(-9, None), sex="")
+        rows = rows.with_group(slice(-30, None), sex="unseen")
+    rows = rows.with_group(slice(-9, None), sex="")
     audit = result_in_python(case, policy, rows, min_share=MIN_SHARE)
-    sketched = rto_tf.audit_sketch(policy, sketch_of(case, rows), min_share=MIN_SHARE)
     base = result_in_python(case, None, rows, min_share=MIN_SHARE)
-    for measurement in (base, audit.before, audit.after, sketched.before, sketched.after):
+    measurements = [base, audit.before, audit.after]
+    if not case.has(CLASSES):
+        sketched = rto_tf.audit_sketch(policy, sketch_of(case, rows), min_share=MIN_SHARE)
+        measurements += [sketched.before, sketched.after]
+    if case.has(SEVERAL):
+        measurements += audit.after.classes
+        for group in audit.after.groups.values():
+            assert sum(group.shares.values()) == pytest.approx(1)
+    for measurement in measurements:
         assert_adds_up(measurement, case, rows)
 
 
@@ -59,7 +68,8 @@ def test_the_command_counts_every_row(case):
 def test_the_compared_share_is_the_weight_that_is_not_missing_left_out_or_alone(case):
     rows = case.rows().with_group(slice(-200, None), sex="")
     rows = rows.with_group(slice(-600, -200), sex="F", race="d", age=80)
-    names, weights = group_names(rows, case.options), rows.weights_or_ones
+    names = group_names(rows, case.options)
+    weights = rows.weights_or_ones
     compared = (names != "") & (rows.groups["sex"] != "X")
     if case.has("within"):
         compared &= rows.groups["race"] != "d"
@@ -79,15 +89,14 @@ def test_the_compared_share_is_the_weight_that_is_not_missing_left_out_or_alone(
     ],
 )
 def test_the_values_that_mean_not_known_count_as_missing(options, missing):
-    case, words = case_of("parity probability"), ["Unknown", "UNKNOWN", "?", "withheld"]
+    case = case_of("parity probability")
+    words = ["Unknown", "UNKNOWN", "?", "withheld"]
     rows = case.rows().with_group(slice(0, 400), sex=words * 100)
     policy = case.fit(rows, **options)
     groups = {"F", "M", *words} - missing
     assert set(policy.groups) == groups
-    base, audit = (
-        result_in_python(case, None, rows, **options),
-        result_in_python(case, policy, rows),
-    )
+    base = result_in_python(case, None, rows, **options)
+    audit = result_in_python(case, policy, rows)
     for measurement in (base, audit.after):
         assert set(measurement.groups) == groups
         assert measurement.missing_rows == 100 * len(missing)

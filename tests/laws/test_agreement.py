@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import rto_tf
 from tests.laws import surfaces
 from tests.laws.surfaces import FITTERS, JUDGES, SERVERS, each_surface
-from tests.laws.table import CASES, SEVERAL, TABLE, covering, each, without
+from tests.laws.table import CASES, CLASSES, TABLE, covering, each, without
 
 OPTION_NAMES = sorted({name for entry in TABLE.values() for name in entry.options})
 FIGURES = ("gap", "gap_before", "gap_bound", "accuracy", "accuracy_before", "missing_share")
@@ -23,13 +23,13 @@ def test_the_table_has_every_option_of_a_fit():
 
 
 def test_every_entry_of_the_table_is_drawn():
-    assert {name for case in CASES + SEVERAL for name in case.names} == set(TABLE)
+    assert {name for case in CASES for name in case.names} == set(TABLE)
 
 
 def assert_has_the_options(policy, case):
     for name, value in case.options.items():
-        found, given = json.loads(json.dumps([getattr(policy, name), value], default=dict))
-        assert found == given, name
+        kept, given = json.loads(json.dumps([getattr(policy, name), value], default=dict))
+        assert kept == given, name
 
 
 def assert_fits_alike(case, rows, policy, within):
@@ -56,7 +56,8 @@ def test_every_surface_fits_the_same_policy(surface, case):
 
 @each_surface(SERVERS)
 def test_every_surface_keeps_the_policy_and_serves_its_answers(surface, case):
-    policy, new = case.policy, case.new_rows()
+    policy = case.policy
+    new = case.new_rows()
     copy, outputs = surface.run(case, policy, new)
     assert (copy, copy.id) == (policy, policy.id)
     assert_has_the_options(copy, case)
@@ -69,13 +70,15 @@ def test_every_surface_keeps_the_policy_and_serves_its_answers(surface, case):
         )
 
 
-@each(covering(without("margin points")))
+@each(covering(without("margin points tiers")))
 def test_an_estimator_answers_as_its_policy_does(case):
-    estimator, new = surfaces.estimator_of(case, case.rows()), case.new_rows()
+    estimator = surfaces.estimator_of(case, case.rows())
+    new = case.new_rows()
     expected = surfaces.outputs_of(case, estimator.policy_, new)
-    given = {"X": new.scores[:, None], "sensitive_features": new.groups}
+    given = {"X": new.scores.reshape(-1, case.width), "sensitive_features": new.groups}
     if case.decides:
-        assert_allclose(estimator.predict_proba(**given)[:, 1], expected["rto_prediction"])
+        chances = estimator.predict_proba(**given)
+        assert_allclose(chances if case.has(CLASSES) else chances[:, 1], expected["rto_prediction"])
         assert_array_equal(estimator.predict(**given, keys=new.keys), expected["rto_decision"])
     else:
         assert_allclose(estimator.predict(**given), expected["rto_prediction"])
@@ -95,13 +98,15 @@ def test_rows_with_no_key_get_a_draw_each(batch_size):
 @pytest.mark.slow
 @each(covering(CASES))
 def test_every_surface_measures_the_same_figures(case):
-    policy, rows = case.policy, case.rows(seed=2)
+    policy = case.policy
+    rows = case.rows(seed=2)
     audit = surfaces.result_in_python(case, policy, rows)
     printed = json.loads(surfaces.result_of_command(case, policy, rows).stdout)
-    sketched = rto_tf.audit_sketch(policy, surfaces.sketch_of(case, rows))
     for name in FIGURES:
         assert printed[name] == pytest.approx(getattr(audit, name), abs=1e-9), name
-        if name != "gap_bound":
+    if not case.has(CLASSES):
+        sketched = rto_tf.audit_sketch(policy, surfaces.sketch_of(case, rows))
+        for name in set(FIGURES) - {"gap_bound"}:
             assert getattr(sketched, name) == pytest.approx(getattr(audit, name), abs=0.01), name
     base = surfaces.result_in_python(case, None, rows)
     printed = json.loads(surfaces.result_of_command(case, None, rows).stdout)
@@ -112,7 +117,8 @@ def test_every_surface_measures_the_same_figures(case):
 
 @each_surface(JUDGES, covering(without("small_group low_cutoff")))
 def test_every_surface_gives_the_verdict_of_the_bound(surface, case):
-    policy, rows = case.policy, case.rows(4000, seed=2)
+    policy = case.policy
+    rows = case.rows(4000, seed=2)
     bound = surfaces.result_in_python(case, policy, rows).gap_bound
     assert surface.run(case, policy, rows, max_gap=bound * 1.2)
     assert not surface.run(case, policy, rows, max_gap=bound * 0.8)

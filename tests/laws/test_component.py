@@ -5,9 +5,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tests.laws.surfaces import outputs_of, result_in_python
-from tests.laws.table import CASES, SEVERAL, covering, each
+from tests.laws.table import CLASSES, case_of, covering, each, without
 from tests.laws.test_agreement import assert_fits_alike
 from tests.laws.test_evidence import PLAIN, fair_rows_and_unfair_ones
+from tests.laws.test_people import assured, rows_and_people
 from tests.tfx_components.bench import Bench, config, serve
 from tfx_components import with_rto_histograms
 
@@ -40,9 +41,10 @@ def evaluate(bench, case, rows, **other_splits):
     return bench.evaluate(bench.model({"y": "logit"}), eval_config, examples=examples), examples
 
 
-@each(covering(CASES) + covering([case for case in SEVERAL if case.has("tiers")]))
+@each(covering(without(CLASSES)))
 def test_the_component_fits_measures_and_serves_as_python_does(bench, case):
-    rows, new = case.rows(), case.new_rows()
+    rows = case.rows()
+    new = case.new_rows()
     run, _ = evaluate(bench, case, rows)
     key = "id" if case.decides else None
     result = bench.optimize(run, case.features, key_feature=key, **case.options)
@@ -62,3 +64,21 @@ def test_the_component_blesses_only_on_complete_evidence_of_fairness(bench, spli
     run, examples = evaluate(bench, PLAIN, PLAIN.rows(600, unfairness=0), test=test[split])
     result = bench.optimize(run, ["sex"], examples=examples, epsilon=0.2, max_gap=0.3)
     assert result.blessed == (split == "fair"), result.reason
+
+
+@each([case_of("parity probability"), case_of("parity probability weights")])
+def test_the_component_counts_people_as_python_does(bench, case):
+    rows, _ = rows_and_people(case)
+    held_out, _ = rows_and_people(case, seed=3)
+    run, examples = evaluate(bench, case, rows, test=held_out)
+    options = {"in_pipeline": True, "key_feature": "id", **assured(case)}
+
+    result = bench.optimize(run, ["sex"], **options)
+    expected = case.fit(rows, keys=rows.keys, **assured(case))
+    assert result.fitted.thresholds == pytest.approx(expected.thresholds, abs=1e-3)
+    audit = result_in_python(case, result.fitted, rows, keys=rows.keys)
+    assert result.audit["gap_bound"] == pytest.approx(audit.gap_bound, abs=1e-3)
+
+    result = bench.optimize(run, ["sex"], examples=examples, **options)
+    audit = result_in_python(case, result.fitted, held_out, keys=held_out.keys, held_out=True)
+    assert result.audit["gap_bound"] == pytest.approx(audit.gap_bound, abs=1e-3)

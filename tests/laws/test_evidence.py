@@ -55,7 +55,8 @@ def test_a_breach_whose_groups_are_blanked_is_undecided(case):
 @pytest.mark.parametrize("judge", ["python", "command"])
 @pytest.mark.parametrize("audited", [False, True], ids=["measure", "audit"])
 def test_over_5_percent_with_no_group_meet_no_limit_unless_that_is_allowed(judge, audited, blank):
-    rows, is_met = PLAIN.rows(3000, seed=2, unfairness=0), JUDGES[judge].run
+    rows = PLAIN.rows(3000, seed=2, unfairness=0)
+    is_met = JUDGES[judge].run
     policy = PLAIN.fit(PLAIN.rows(unfairness=0)) if audited else None
     few, many = (rows.with_group(slice(0, count), sex=blank) for count in (120, 180))
     assert not is_met(PLAIN, policy, many, max_gap=0.4)
@@ -77,7 +78,8 @@ def test_blanking_a_whole_small_group_does_not_meet_a_limit(surface, case):
 def test_blanking_the_labels_of_the_declined_does_not_meet_a_limit(judge, kept):
     """Labels go missing by group and answer alone, as the correction for them assumes."""
     case = case_of("true_positives probability")
-    random, rows = np.random.default_rng(0), case.rows(20_000, seed=2)
+    random = np.random.default_rng(0)
+    rows = case.rows(20_000, seed=2)
     policy = case.fit(case.rows(unfairness=0), epsilon=0.5)
     gap = result_in_python(case, policy, rows).gap
     declined = policy.predict(rows.scores, rows.groups) < 0.5

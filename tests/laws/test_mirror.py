@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import rto_tf
-from tests.laws.table import KINDS, MEANING, each, without
+from tests.laws.table import CLASSES, KINDS, MEANING, SEVERAL, each, having, to_measure, without
 
 OPPOSITE = {
     "high": "low",
@@ -19,29 +19,40 @@ MIRRORED = without("ties_at_cutoff")
 
 def sides(case, rows):
     """Returns the options and rows of a case, and of its mirror image."""
-    units, top = KINDS[case.kind].units, 1 if case.decides else 100
+    units = KINDS[case.kind].units
     options = case.options
-    mirrored = options | {"favourable": OPPOSITE[options.get("favourable", "high")]}
+    mirrored = dict(options)
+    if not case.has(CLASSES):
+        mirrored["favourable"] = OPPOSITE[options.get("favourable", "high")]
     if options.get("criterion") in OPPOSITE:
         mirrored["criterion"] = OPPOSITE[options["criterion"]]
     if "cutoff" in options:
-        mirrored["cutoff"] = units(1 - case.cutoff) if case.kind == "points" else 1 - case.cutoff
+        cutoffs = [1 - cutoff for cutoff in reversed(case.cutoffs)]
+        if case.kind == "points":
+            cutoffs = list(map(units, cutoffs))
+        mirrored["cutoff"] = cutoffs if case.has("tiers") else cutoffs[0]
     if case.has("rho_number"):
-        mirrored["rho"] = top - options["rho"]
-    rows = rows[rows.chances != case.cutoff]
-    return [
-        (options, rows.but(scores=units(rows.chances))),
-        (mirrored, rows.but(scores=units(1 - rows.chances), labels=top - rows.labels)),
-    ]
+        mirrored["rho"] = highest_label(case) - options["rho"]
+    rows = rows[~np.isin(rows.chances, case.cutoffs)]
+    image = rows.but(scores=units(1 - rows.chances), labels=highest_label(case) - rows.labels)
+    return [(options, rows.but(scores=units(rows.chances))), (mirrored, image)]
+
+
+def highest_label(case):
+    if case.has(CLASSES):
+        return 2
+    return 1 if case.decides else 100
 
 
 @each(MIRRORED)
 def test_the_mirror_image_gives_the_same_people_the_favourable_answer(case):
-    predictions = [
+    first, second = (
         case.fit(rows, **options).predict(rows.scores, rows.groups)
         for options, rows in sides(case, case.rows())
-    ]
-    assert_allclose(sum(predictions), 1 if case.decides else 100, atol=max(case.within, 1e-3))
+    )
+    turned_back = second[:, ::-1] if case.has(SEVERAL) else highest_label(case) - second
+    within = case.within if case.has(CLASSES) else max(case.within, 1e-3)
+    assert_allclose(turned_back, first, atol=within)
 
 
 def measured(case):
@@ -52,17 +63,18 @@ def measured(case):
         )
 
 
-@each(without("regression", MIRRORED))
+@each(to_measure(without("regression", MIRRORED)))
 def test_the_mirror_image_has_the_same_ratios_gaps_and_bounds(case):
     first, second = measured(case)
     for name in ("gap", "gap_bound", "ratio", "ratio_bound", "accuracy"):
         assert getattr(first, name) == pytest.approx(getattr(second, name), abs=1e-6), name
-    assert first.true_positive_rate_gap == pytest.approx(second.false_positive_rate_gap)
+    if not case.has(SEVERAL):
+        assert first.true_positive_rate_gap == pytest.approx(second.false_positive_rate_gap)
     for name, group in first.groups.items():
         assert group.ratio == pytest.approx(second.groups[name].ratio)
 
 
-@each([case for case in without("within") if not case.decides])
+@each(having("regression", without("within")))
 def test_the_mirror_image_of_a_regression_has_the_same_best_group(case):
     first, second = measured(case)
     assert first.gap == pytest.approx(second.gap)

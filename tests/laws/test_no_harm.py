@@ -4,34 +4,71 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tests.laws.people import group_names, tied
+from tests.laws.people import group_names, three_classes, tied
 from tests.laws.surfaces import result_in_python
-from tests.laws.table import CASES, case_of, each, without
+from tests.laws.table import CASES, CLASSES, case_of, each, having, without
 
 # A number or the labels for `rho` ask for another operating point.
 KEEPING = without("rho_number rho_labels")
 
 
 def base_answers(case, rows):
+    if case.has(CLASSES):
+        return np.eye(3)[rows.scores.argmax(axis=1)]
+    if case.has("tiers"):
+        return np.eye(3)[np.searchsorted(case.cutoffs, rows.chances)]
     return 1.0 * (rows.chances > case.cutoff) if case.decides else rows.scores
 
 
-def slack(case, rows):
-    if not case.has("distributions"):
-        return 1e-6
+def compared(case, answers):
+    """Returns what the groups must have alike: for tiers, the chance of passing each cutoff."""
+    return answers[:, :0:-1].cumsum(axis=1) if case.has("tiers") else answers
+
+
+def off_the_cutoffs(case, rows):
+    """Leaves out the scores at a cutoff that float32 puts a hair to one side of it."""
+    return rows[~np.isin(rows.chances, case.cutoffs) | (rows.chances == 0.5)]
+
+
+def outside_the_ramp(case, rows, gamma):
+    if case.has(CLASSES):
+        chances = np.sort(three_classes(rows.chances), axis=1)
+        return rows[chances[:, -1] - chances[:, -2] > gamma]
+    return rows[abs(rows.chances[:, None] - case.cutoffs).min(axis=1) > gamma / 2]
+
+
+def gap_by_hand(case, rows, answers):
+    answers = compared(case, answers)
     names = group_names(rows, case.options)
-    return 0.005 + 10 / np.unique(names[names != ""], return_counts=True)[1].min()
+    strata = {}
+    for name in set(names) - {""}:
+        members = names == name
+        rates = np.average(answers[members], axis=0, weights=rows.weights_or_ones[members])
+        race = name.split()[case.features.index("race")] if case.has("within") else None
+        strata.setdefault(race, []).append(rates)
+    return max(np.ptp(rates, axis=0).max() for rates in strata.values())
+
+
+def slack(case, rows):
+    if case.has("distributions"):
+        names = group_names(rows, case.options)
+        return 0.005 + 10 / np.unique(names[names != ""], return_counts=True)[1].min()
+    # A plain cutoff can miss by one row.
+    return 0.03 if case.has("tiers") and case.has("plain_cutoffs") else 1e-6
 
 
 @each(KEEPING)
 def test_a_model_within_its_limits_keeps_its_answers_outside_the_ramp(case):
     rows = case.rows()
     gap = result_in_python(case, case.policy, rows).gap_before
-    policy = case.fit(
-        rows, epsilon=gap + (10 if case.has("regression") and case.has("parity") else 0.1)
-    )
+    room = 10 if case.has("regression") and case.has("parity") else 0.1
+    policy = case.fit(rows, epsilon=gap + room)
     if case.decides:
-        rows = rows[abs(rows.chances - case.cutoff) > policy.gamma / 2]
+        answers = policy.predict(rows.scores, rows.groups)
+        is_certain = np.isin(answers, (0, 1)).reshape(len(rows), -1).all(axis=1)
+        assert is_certain.mean() > 0.6
+        assert_array_equal(answers[is_certain], base_answers(case, rows)[is_certain])
+        rows = outside_the_ramp(case, rows, policy.gamma)
     # A curve between knots may be off by a hair, on scores that run from 0 to 100.
     within = 1e-3 if case.has("distributions") else 1e-9
     assert_allclose(policy.predict(rows.scores, rows.groups), base_answers(case, rows), atol=within)
@@ -45,6 +82,9 @@ def test_a_fit_closes_its_gap_to_epsilon(case):
     allowed = case.options["epsilon"] + 1 - case.options.get("min_ratio", 1)
     assert audit.gap <= allowed + slack(case, rows)
     assert audit.gap <= max(audit.gap_before, case.options["epsilon"]) + slack(case, rows)
+    if case.has("parity"):
+        answers = case.policy.predict(rows.scores, rows.groups)
+        assert audit.gap == pytest.approx(gap_by_hand(case, rows, answers), rel=1e-6, abs=1e-9)
 
 
 @pytest.mark.parametrize("epsilon", [0, 0.05])
@@ -61,27 +101,24 @@ def test_tied_values_get_equal_distributions_or_an_error_about_epsilon(case, eps
     assert refusal is None or "epsilon" in refusal or "ε" in refusal
 
 
-@each([case for case in CASES if case.has("level_up")])
+@each(having("level_up"))
 def test_levelling_up_takes_from_nobody(case):
-    new = case.new_rows()
-    gains = case.policy.predict(new.scores, new.groups) - base_answers(case, new)
-    gains *= -1 if case.has("low_is_favourable") else 1
-    # A score at the cutoff may be a hair to either side of it in float32.
-    assert gains[(new.chances != case.cutoff) | (case.cutoff == 0.5)].min() >= -1e-9
+    new = off_the_cutoffs(case, case.new_rows())
+    gains = compared(case, case.policy.predict(new.scores, new.groups) - base_answers(case, new))
+    if case.has("low_is_favourable"):
+        gains = -gains
+    assert gains.min() >= -1e-9
 
 
-@each([c for c in without("level_up", KEEPING) if c.has("preserve points odds")])
+@each(having("preserve points odds", without("level_up", KEEPING)))
 def test_the_overall_rate_is_kept_where_rho_is_preserve_or_defaults_to_it(case):
     rows = case.rows()
-    policy = case.policy
     rows = rows[group_names(rows, case.options) != ""]
-    change = policy.predict(rows.scores, rows.groups) - base_answers(case, rows)
-    assert np.average(change, weights=rows.weights) == pytest.approx(0, abs=1e-3)
+    change = case.policy.predict(rows.scores, rows.groups) - base_answers(case, rows)
+    assert_allclose(np.average(change, axis=0, weights=rows.weights), 0, atol=1e-3)
 
 
 @each(without("refuse_unknown", KEEPING))
 def test_a_row_with_no_known_group_keeps_the_answer_of_the_base_model(case):
-    new = case.new_rows()[-14:]
-    new = new[(new.chances != case.cutoff) | (case.cutoff == 0.5)]
-    found = case.policy.predict(new.scores, new.groups)
-    assert_array_equal(found, base_answers(case, new))
+    new = off_the_cutoffs(case, case.new_rows()[-14:])
+    assert_array_equal(case.policy.predict(new.scores, new.groups), base_answers(case, new))

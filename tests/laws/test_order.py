@@ -6,15 +6,24 @@ from numpy.testing import assert_allclose
 
 from tests.laws.people import group_names
 from tests.laws.surfaces import result_in_python
-from tests.laws.table import CASES, each, without
+from tests.laws.table import CASES, SEVERAL, each, having, to_measure, without
+
+# Plain cutoffs may miss by one row, so the figures of tiers depend a little on what a row is.
+MEASURED = to_measure([case for case in CASES if not {"tiers", "plain_cutoffs"} <= {*case.names}])
 
 
 def summary(case, rows, new):
     """Returns the predictions of the rows' policy for new rows, and the figures of its audit."""
     policy = case.fit(rows)
+    predictions = policy.predict(new.scores, new.groups)
+    if case not in MEASURED:
+        return predictions
     audit = result_in_python(case, policy, rows)
-    rates = np.sort([(group.rate_before, group.rate) for group in audit.groups.values()], axis=0)
-    return [*policy.predict(new.scores, new.groups), audit.gap_before, audit.gap, *rates.ravel()]
+    figures = [audit.gap_before, audit.gap]
+    for side in (audit.before, audit.after):
+        for measurement in side.classes if case.has(SEVERAL) else [side]:
+            figures += sorted(group.rate for group in measurement.groups.values())
+    return np.append(predictions, figures)
 
 
 def renamed(rows):
@@ -33,7 +42,8 @@ def once_and_twice(rows):
 
 @each(CASES)
 def test_the_order_of_the_rows_and_the_names_of_the_groups_change_nothing(case):
-    rows, new = case.rows(), case.new_rows()
+    rows = case.rows()
+    new = case.new_rows()
     expected = summary(case, rows, new)
     shuffled = rows[np.random.default_rng(0).permutation(len(rows))]
     assert_allclose(summary(case, shuffled, new), expected, atol=case.within)
@@ -43,11 +53,12 @@ def test_the_order_of_the_rows_and_the_names_of_the_groups_change_nothing(case):
 # A weight is no evidence, so with `assurance` two rows promise more than one of twice the weight.
 @each(without("distributions assurance"))
 def test_a_weight_of_two_is_two_rows(case):
-    (doubled, repeated), new = once_and_twice(case.rows()), case.new_rows()
+    doubled, repeated = once_and_twice(case.rows())
+    new = case.new_rows()
     assert_allclose(summary(case, doubled, new), summary(case, repeated, new), atol=case.within)
 
 
-@each([case for case in CASES if case.has("distributions")])
+@each(having("distributions"))
 def test_a_weight_of_two_is_two_rows_within_the_slack_of_a_curve(case):
     doubled, repeated = once_and_twice(case.rows())
     first, second = (
@@ -56,6 +67,7 @@ def test_a_weight_of_two_is_two_rows_within_the_slack_of_a_curve(case):
     names = group_names(doubled, case.options)
     slack = 0.005 + 10 / np.unique(names[names != ""], return_counts=True)[1].min()
     for name in set(names) - {""}:
-        values, weights = np.linspace(0, 100, 401)[:, None], doubled.weights * (names == name)
+        values = np.linspace(0, 100, 401)[:, None]
+        weights = doubled.weights * (names == name)
         shares = [(h <= values) @ weights / weights.sum() for h in (first, second)]
         assert shares[0] == pytest.approx(shares[1], abs=slack)
