@@ -55,7 +55,8 @@ def take(columns: Columns, rows: np.ndarray) -> Columns:
 
 
 def _read(folder: Path, name: str) -> bytes:
-    plain, zipped = folder / name, folder / f"{name}.gz"
+    plain = folder / name
+    zipped = folder / f"{name}.gz"
     if not plain.is_file() and not zipped.is_file():
         raise ValueError(
             f"{folder} holds neither {name} nor {name}.gz. Pass the folder with Adult."

@@ -8,7 +8,8 @@ from examples.adult_data import Columns
 
 CATEGORIES = ("workclass", "marital_status", "occupation", "relationship", "race", "sex")
 NUMBERS = ("age", "education_num", "capital_gain", "capital_loss", "hours_per_week")
-BATCH_SIZE, EPOCHS = 128, 10
+BATCH_SIZE = 128
+EPOCHS = 10
 
 
 def features(columns: Columns, names: tuple[str, ...]) -> dict[str, tf.Tensor]:
@@ -28,7 +29,8 @@ def train(
     classes: int = 1,
 ) -> keras.Model:
     """Returns a small network, trained to predict `target` from the columns in `names`."""
-    inputs, encoded = {}, []
+    inputs = {}
+    encoded = []
     for name in names:
         inputs[name] = keras.Input(
             (1,), dtype="float32" if name in NUMBERS else "string", name=name
@@ -45,9 +47,15 @@ def train(
     hidden = keras.layers.Concatenate()(encoded)
     for units in (64, 32):
         hidden = keras.layers.Dense(units, activation="relu")(hidden)
-    activation, loss = (None, "mse") if regression else ("sigmoid", "binary_crossentropy")
-    if classes > 1:
-        activation, loss = "softmax", "sparse_categorical_crossentropy"
+    if regression:
+        activation = None
+        loss = "mse"
+    elif classes > 1:
+        activation = "softmax"
+        loss = "sparse_categorical_crossentropy"
+    else:
+        activation = "sigmoid"
+        loss = "binary_crossentropy"
     model = keras.Model(inputs, keras.layers.Dense(classes, activation)(hidden))
     labels = columns[target].astype("float32")
     # With a constant rate, the noise of the last few batches would shift all the scores.

@@ -24,7 +24,8 @@ def main(data: Path | None, out: Path) -> None:
     for part in (rows, test):
         part["class"] = np.digitize(part["hours_per_week"], [40, 41])
     held_out = np.random.default_rng(0).random(len(rows["class"])) < 0.4
-    train, fit = adult_data.take(rows, ~held_out), adult_data.take(rows, held_out)
+    train = adult_data.take(rows, ~held_out)
+    fit = adult_data.take(rows, held_out)
     model = adult_model.train(train, INPUTS, "class", classes=len(NAMES))
 
     layer = rto_tf.RTOLayer(score_type="multiclass", outcome_names=NAMES, epsilon=0.02)

@@ -24,12 +24,13 @@ COMMANDS = [
 ]
 
 
-def write_workbook(path: Path) -> None:
-    """Writes a sheet of applicants for each of two years."""
+def write_workbook(path: Path, count: int = 12_000) -> None:
+    """Writes a sheet of `count` applicants for each of two years."""
     book = Workbook(write_only=True)
     for year in (2024, 2025):
-        random, count = np.random.default_rng(year), 12_000
-        age, sex = random.integers(18, 70, count), random.choice(["Female", "Male"], count)
+        random = np.random.default_rng(year)
+        age = random.integers(18, 70, count)
+        sex = random.choice(["Female", "Male"], count)
         risk = random.beta(1.2 + 25 / age, 5)
         defaulted = np.where(random.random(count) < risk**1.5 * 2, "Yes", "No")
         sheet = book.create_sheet(str(year))

@@ -26,7 +26,8 @@ def main(data: Path | None, out: Path) -> None:
     rows, test = adult_data.load(data)
     # The thresholds must be fitted on rows that the base model has not seen.
     held_out = np.random.default_rng(0).random(len(rows["label"])) < 0.4
-    train, fit = adult_data.take(rows, ~held_out), adult_data.take(rows, held_out)
+    train = adult_data.take(rows, ~held_out)
+    fit = adult_data.take(rows, held_out)
 
     print(f"Training the base model on {len(train['label']):,} rows")
     model = adult_model.train(train, INPUTS, "label")
@@ -34,9 +35,9 @@ def main(data: Path | None, out: Path) -> None:
     print(f"Fitting the thresholds by SGD on {len(fit['label']):,} other rows")
     layer = rto_tf.RTOLayer(epsilon=0.0)
     fair = rto_tf.append_to_model(model, layer, group_features=["sex"], key_feature="id")
-    path: list[dict] = []
+    history: list[dict] = []
     record = keras.callbacks.LambdaCallback(
-        on_epoch_end=lambda epoch, logs: path.append(dict(layer.to_policy().thresholds))
+        on_epoch_end=lambda epoch, logs: history.append(dict(layer.to_policy().thresholds))
     )
     fair.compile()
     fair.fit(
@@ -49,12 +50,13 @@ def main(data: Path | None, out: Path) -> None:
             shutil.rmtree(out / name)
     model.export(out / "base", verbose=False)
     fair.export(out / "fair")
-    draw_thresholds(path, out / "thresholds.png")
+    draw_thresholds(history, out / "thresholds.png")
 
     serve = tf.saved_model.load(out / "fair").signatures["serving_default"]
     ids = tf.constant([f"person-{row}" for row in range(len(test["label"]))])
     served = serve(**adult_model.features(test, INPUTS), id=ids)
-    before, after = served["score"].numpy()[:, 0] > 0.5, served["rto_decision"].numpy()[:, 0]
+    before = served["score"].numpy()[:, 0] > 0.5
+    after = served["rto_decision"].numpy()[:, 0]
     print_comparison(test, before, after)
     print(f"\nWrote {out / 'fair'}, {out / 'base'} and {out / 'thresholds.png'}")
 
@@ -72,12 +74,12 @@ def print_comparison(test: adult_data.Columns, before: np.ndarray, after: np.nda
         print(f"{name:14}{old:6.4f}  {new:6.4f}")
 
 
-def draw_thresholds(path: list[dict], file: Path) -> None:
+def draw_thresholds(history: list[dict], file: Path) -> None:
     """Plots each group's threshold, from 0 at the start, against the epochs."""
     figure = Figure(figsize=(6, 3.5), layout="constrained")
     axes = figure.subplots()
-    for group, marker in zip(path[0], "os", strict=True):
-        axes.plot([0.0, *(thresholds[group] for thresholds in path)], marker=marker, label=group)
+    for group, marker in zip(history[0], ["o", "s"], strict=True):
+        axes.plot([0.0, *(thresholds[group] for thresholds in history)], marker=marker, label=group)
     axes.set(xlabel="epoch", ylabel="threshold, λ − μ", title="Thresholds during SGD")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.legend()

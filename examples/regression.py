@@ -22,7 +22,8 @@ def main(data: Path | None) -> None:
     keras.utils.set_random_seed(0)
     rows, test = adult_data.load(data)
     held_out = np.random.default_rng(0).random(len(rows[TARGET])) < 0.4
-    train, fit = adult_data.take(rows, ~held_out), adult_data.take(rows, held_out)
+    train = adult_data.take(rows, ~held_out)
+    fit = adult_data.take(rows, held_out)
     model = adult_model.train(train, INPUTS, TARGET, regression=True)
 
     layer = rto_tf.RTOLayer(score_type="regression", epsilon=0.5, output_range=(1, 99))
@@ -31,7 +32,8 @@ def main(data: Path | None) -> None:
 
     fair = rto_tf.append_to_model(model, layer)
     outputs = fair({**adult_model.features(test, INPUTS), "sex": test["sex"]})
-    before, after = outputs["score"][0, 0], outputs["rto_prediction"][0, 0]
+    before = outputs["score"][0, 0]
+    after = outputs["rto_prediction"][0, 0]
     print(f"First test row: {before:.1f} hours becomes {after:.1f}\n")
     print(
         rto_tf.audit(layer.to_policy(), outputs["score"], test["sex"], test[TARGET], held_out=True)

@@ -33,7 +33,9 @@ def main() -> None:
     parser.add_argument("--epsilon", type=float, default=0.02)
     args, beam_args = parser.parse_known_args()
 
-    columns = ["score", *args.group, *([args.label] if args.label else [])]
+    columns = ["score", *args.group]
+    if args.label:
+        columns.append(args.label)
     sketch_path = f"{args.policy}.sketch"
 
     def save(sketch: rto_tf.Sketch) -> None:

@@ -31,7 +31,8 @@ def main(out: Path) -> None:
     fair.fit(applicants(seed=0), batch_size=1000, verbose=0)
     fair.export(out / str(int(time.time())))
 
-    policy, test = fair.rto_layer.to_policy(), applicants(seed=1)
+    policy = fair.rto_layer.to_policy()
+    test = applicants(seed=1)
     audit = rto_tf.audit(policy, model(test["income"]), test["sex"], held_out=True)
     print(policy, audit, audit.check(max_gap=0.06), sep="\n\n")
     rto_tf.Report(audit, title="Loans, in three tiers", max_gap=0.06).save(out / "report.html")

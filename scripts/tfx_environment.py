@@ -64,8 +64,8 @@ def find_python(versions: tuple[str, ...]) -> Path:
     ask = "import sys; print('%d.%d' % sys.version_info[:2], sys._base_executable)"
     for version in versions:
         for python in installed_pythons(version):
-            found, _, path = output(python, "-c", ask).partition(" ")
-            if found == version:
+            its_version, _, path = output(python, "-c", ask).partition(" ")
+            if its_version == version:
                 return Path(path).resolve()
     version = versions[0]
     if shutil.which("micromamba"):
@@ -116,7 +116,8 @@ def build_tfx(version: str) -> Path:
         folder = build(f"tfx-{version}", python, wheels if borrow_glibc else [])
         if borrow_glibc:
             use_newer_glibc(folder, python)
-        built, loaded = (folder / "built-from").read_text(), folder / "loaded"
+        built = (folder / "built-from").read_text()
+        loaded = folder / "loaded"
         if not loaded.exists() or loaded.read_text() != built:
             # Importing TFX is noisy, so its output is shown only if it fails.
             test = [str(folder / "bin" / "python"), "-c", LOAD_TEST]

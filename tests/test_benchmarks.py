@@ -1,9 +1,12 @@
 """The benchmarks that need no peer still run. Nothing here is timed."""
 
+import runpy
 import sys
 
+import numpy as np
 import pytest
 
+from examples import adult_data
 from tests.support import docs
 from tests.support.data import ROOT, data_path
 
@@ -20,10 +23,12 @@ def test_a_small_run_prints_tables_with_the_pages_columns():
 
 
 @pytest.mark.slow
-def test_without_score_files_the_quality_tables_get_scores_from_adult(tmp_path):
-    for name in ("adult.data.gz", "adult.test.gz"):
-        (tmp_path / name).symlink_to(data_path(name))
-    code = "from benchmarks import cases; print(cases.coverage())"
-    printed = docs.run(["env", f"RTO_TF_DATA={tmp_path}", sys.executable, "-c", code], ROOT)
+def test_without_score_files_the_quality_tables_get_scores_from_adult(tmp_path, monkeypatch):
+    adult = adult_data.load(data_path("adult.data.gz").parent)
+    # The first rows are enough to show that each model trains and gives its cases.
+    first_rows = [adult_data.take(part, np.arange(600)) for part in adult]
+    monkeypatch.setattr(adult_data, "load", lambda folder: first_rows)
+    monkeypatch.setenv("RTO_TF_DATA", str(tmp_path))
+    printed = runpy.run_path(str(ROOT / "benchmarks/cases.py"))["coverage"]()
     assert "trained here on Adult" in printed
     assert "adult_rf, sex × race; adult_hours_hgb, sex." in printed

@@ -16,15 +16,14 @@ PAGES = [
     *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md")),
 ]
 RUN_HERE = {
-    "README.md": "Gap: 0.1959",
     "docs/criteria.md": "Gap under equalized odds",
     "docs/scores.md": "under 25 × South",
     "docs/sklearn.md": "always yes above",
     "docs/api.md": "-0.",
     "docs/choosing.md": "labels: rate",
-    "docs/keras.md": "always yes above",
     "docs/outcomes.md": "Largest gap in any class",
 }
+RUN_WITH_KERAS = {"README.md": "Gap: 0.1959", "docs/keras.md": "always yes above"}
 RUN_ELSEWHERE = {
     "docs/beam.md": "tests/test_beam.py",
     "docs/cli.md": "tests/cli/test_main.py",
@@ -45,12 +44,20 @@ def text_of(page):
 @pytest.mark.parametrize(("page", "printed"), RUN_HERE.items())
 def test_the_code_on_a_page_runs(page, printed, tmp_path):
     assert printed in docs.run_python(page, tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("page", "printed"), RUN_WITH_KERAS.items())
+def test_the_keras_code_on_a_page_runs(page, printed, tmp_path):
+    assert printed in docs.run_here(docs.write_script(page, tmp_path), [], tmp_path)
     if page == "README.md":
+        # A reader runs it from a cold start, and may well run it twice in one folder.
         assert printed in docs.run_python(page, tmp_path)
 
 
 def test_every_page_with_code_has_a_test_that_runs_it():
-    assert {page for page in PAGES if "```" in text_of(page)} == {*RUN_HERE, *RUN_ELSEWHERE}
+    with_code = {page for page in PAGES if "```" in text_of(page)}
+    assert with_code == {*RUN_HERE, *RUN_WITH_KERAS, *RUN_ELSEWHERE}
     for page, test in RUN_ELSEWHERE.items():
         assert f'"{page}"' in text_of(test)
 
@@ -61,6 +68,12 @@ def test_the_make_commands_exist_and_ci_runs_the_readmes():
     assert {"demo", "pipeline", "test", "quick"} < targets
     docs.run(["make", "--dry-run", *targets], ROOT)
     assert " make test" in text_of(".ci/run")
+
+
+def test_the_tests_that_ci_repeats_on_old_versions_exist():
+    paths = re.findall(r"tests/[\w/.]+", text_of(".ci/run"))
+    assert paths
+    assert [path for path in paths if not (ROOT / path).exists()] == []
 
 
 @pytest.mark.slow
@@ -99,5 +112,5 @@ def test_the_table_of_sampling_error_is_what_an_audit_gives():
             groups = np.repeat(np.arange(count), int(size.replace(",", "")))
             if len(groups) <= 10**6:
                 scores = np.tile([0.2, 0.8], len(groups) // 2)
-                found = rto_tf.audit(rto_tf.fit(scores, groups), scores, groups)
-                assert f"{found.gap_bound:.3f}" == cell
+                audit = rto_tf.audit(rto_tf.fit(scores, groups), scores, groups)
+                assert f"{audit.gap_bound:.3f}" == cell

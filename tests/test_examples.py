@@ -14,10 +14,14 @@ from tests.support import docs
 from tests.support.data import DATA, ROOT
 
 
+def run_example(name, *arguments):
+    return docs.run_here(ROOT / f"examples/{name}.py", arguments, ROOT)
+
+
 @pytest.mark.slow
 def test_the_demo_closes_the_gap_for_under_three_points_of_accuracy(tmp_path):
-    command = [sys.executable, "-m", "examples.demo", "--out", tmp_path]
-    figures = re.findall(r"^(?:gap|accuracy) +(\S+) +(\S+)$", docs.run(command, ROOT), re.MULTILINE)
+    printed = run_example("demo", "--out", tmp_path)
+    figures = re.findall(r"^(?:gap|accuracy) +(\S+) +(\S+)$", printed, re.MULTILINE)
     (gap_before, gap), (accuracy_before, accuracy) = (map(float, pair) for pair in figures)
     assert gap_before == pytest.approx(0.17, abs=0.02)
     assert gap < 0.025
@@ -31,7 +35,7 @@ def test_the_demo_closes_the_gap_for_under_three_points_of_accuracy(tmp_path):
 
 @pytest.mark.slow
 def test_the_regression_example_brings_the_means_near_epsilon():
-    printed = docs.run([sys.executable, "-m", "examples.regression"], ROOT)
+    printed = run_example("regression")
     before, after = map(float, re.search(r"Gap: (\S+) before, (\S+) after", printed).groups())
     assert before > 4
     assert after == pytest.approx(0.5, abs=0.4)
@@ -45,7 +49,7 @@ def test_the_regression_example_brings_the_means_near_epsilon():
 @pytest.mark.slow
 @pytest.mark.parametrize(("example", "outcome"), [("tiers", "review"), ("classes", "over 40")])
 def test_tiers_and_classes_end_in_an_export_and_a_report(example, outcome, tmp_path):
-    printed = docs.run([sys.executable, "-m", f"examples.{example}", "--out", tmp_path], ROOT)
+    printed = run_example(example, "--out", tmp_path)
     before, after = map(float, re.search(r"gap .*: (\S+) before, (\S+) after", printed).groups())
     assert before > 0.15 > 0.04 > after
     assert "Every limit is met." in words((tmp_path / "report.html").read_text(encoding="utf-8"))
@@ -88,7 +92,8 @@ def test_the_scorecard_is_fitted_from_its_workbook_and_reported_in_points(tmp_pa
 
 @pytest.mark.slow
 def test_the_notebook_runs_in_a_kernel_and_draws_its_plots(tmp_path, monkeypatch):
-    nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
+    nbclient = pytest.importorskip("nbclient")
+    nbformat = pytest.importorskip("nbformat")
     pytest.importorskip("ipykernel")
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     monkeypatch.setenv("RTO_TF_DATA", str(DATA))

@@ -202,12 +202,12 @@ def test_the_json_of_an_audit_a_measurement_and_a_frontier_keeps_every_field():
         "measurement-v1.json": rto_tf.measure(decisions, GROUPS["sex"], ROWS[2]),
         "frontier-v1.json": rto_tf.frontier(*rows, epsilons=[0, 0.125], test=test),
     }.items():
-        found, golden = result.to_dict(), json.loads((GOLDEN / name).read_text(encoding="utf-8"))
-        assert found["format_version"] >= golden["format_version"]
+        fresh, golden = result.to_dict(), json.loads((GOLDEN / name).read_text(encoding="utf-8"))
+        assert fresh["format_version"] >= golden["format_version"]
         if "policy" in golden:
-            for fields in (found, golden):
+            for fields in (fresh, golden):
                 assert Policy.from_json(json.dumps(fields.pop("policy"))) == ODDS
-        assert_holds(found, without_versions(golden))
+        assert_holds(fresh, without_versions(golden))
 
 
 @pytest.mark.parametrize("kind", ["", "-tiers", "-classes"])
@@ -263,16 +263,16 @@ def test_a_damaged_policy_is_the_right_one_or_gets_a_clear_error(path):
     refusals = []
     for text in [*fuzz.damaged_bytes(content, 1500), *map(json.dumps, fuzz.damaged_json(edited))]:
         try:
-            found = Policy.from_json(text)
+            loaded = Policy.from_json(text)
         except ValueError as error:
             refusals.append(str(error))
         else:
             # With no checksum, any policy that is accepted must be whole and usable.
-            assert found == (
-                policy if isinstance(text, bytes) else Policy.from_json(found.to_json())
+            assert loaded == (
+                policy if isinstance(text, bytes) else Policy.from_json(loaded.to_json())
             )
-            assert np.isfinite(found.rule.predict(np.array([0.5]), np.array([0]))).all()
-            assert found.id in str(found)
+            assert np.isfinite(loaded.rule.predict(np.array([0.5]), np.array([0]))).all()
+            assert loaded.id in str(loaded)
     assert len(refusals) > 1400
     assert all(message.startswith("The policy") for message in refusals)
 
@@ -300,12 +300,12 @@ def test_a_damaged_record_of_a_policys_score_is_refused_or_usable(tmp_path):
     for fields in fuzz.damaged_json(json.loads(path.read_text())):
         path.write_text(json.dumps(fields))
         try:
-            ((found, _),) = attachments_in(tmp_path)
+            ((attachment, _),) = attachments_in(tmp_path)
         except ValueError as error:
             refusals.append(str(error))
         else:
-            assert found.mode in ("add", "replace")
-            assert found.column is None or type(found.column) is int
-            assert found.key_feature is None or isinstance(found.key_feature, str)
+            assert attachment.mode in ("add", "replace")
+            assert attachment.column is None or type(attachment.column) is int
+            assert attachment.key_feature is None or isinstance(attachment.key_feature, str)
     assert len(refusals) > 70
     assert all("risk_score.json" in message for message in refusals)
