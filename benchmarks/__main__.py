@@ -33,7 +33,9 @@ def machine() -> str:
     """Returns the processor and the versions that the figures depend on."""
     info = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    installed = {found.name.lower(): found.version for found in importlib.metadata.distributions()}
+    installed = {
+        package.name.lower(): package.version for package in importlib.metadata.distributions()
+    }
     versions = ", ".join(f"{name} {installed[name]}" for name in PACKAGES if name in installed)
     return (
         f"{named[1] if named else platform.machine()}, {os.cpu_count()} cores; "

@@ -1,5 +1,7 @@
 """How often `assurance=0.95` keeps its promise, with each file of real scores as the population."""
 
+import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -24,19 +26,20 @@ ROWS = 10_000
 
 def tables(scale: float) -> Iterator[str]:
     yield coverage()
-    samples, lines = max(round(SAMPLES * scale), 4), []
+    samples = max(round(SAMPLES * scale), 4)
+    lines = []
     for name, (options, labels) in LIMITS.items():
         for count in SHARES:
             # A true positive rate rests on few rows, so they can promise only a wide limit.
             epsilon = {2: 0.12, 5: 0.3}[count] if 1 in labels else {2: 0.05, 5: 0.08}[count]
             given = {**options, "epsilon": epsilon / 2 if "min_ratio" in options else epsilon}
-            found = np.array(
+            by_file = np.array(
                 [
                     trials(spread(rows, count), given, labels, samples)
                     for rows in classifiers().values()
                 ]
             )
-            kept, plain, gap, cost, refused = found.T
+            kept, plain, gap, cost, refused = by_file.T
             cells = [
                 f"{kept.min():.1%}",
                 f"{plain.min():.0%}",
@@ -62,25 +65,28 @@ def trials(
     population: Rows, options: dict[str, Any], labels: tuple[int | None, ...], samples: int
 ) -> list[float]:
     """Returns the shares kept with and without the promise, its gap, its cost, and its refusals."""
-    found: dict[float | None, list[list[float]]] = {0.95: [], None: []}
+    assured = []
+    plain = []
     for seed in range(samples):
         drawn = np.random.default_rng(seed).integers(len(population.scores), size=ROWS)
         scores, groups, outcomes = (column[drawn] for column in population)
+        fit = functools.partial(rto_tf.fit, scores, groups, labels=outcomes, **options)
+        with contextlib.suppress(ValueError):
+            assured.append(on_population(fit(assurance=0.95), population, labels))
         # A tenth as many plain fits are enough to show the difference.
-        for assurance in (0.95, None)[: 1 + (seed % 10 == 0)]:
-            try:
-                policy = rto_tf.fit(scores, groups, labels=outcomes, assurance=assurance, **options)
-            except ValueError:
-                continue
-            found[assurance].append(on_population(policy, population, labels))
-    assured, plain = (np.mean(each, axis=0) for each in found.values())
-    return [assured[0], plain[0], assured[1], plain[2] - assured[2], samples - len(found[0.95])]
+        if seed % 10 == 0:
+            with contextlib.suppress(ValueError):
+                plain.append(on_population(fit(), population, labels))
+    kept, gap, accuracy = np.mean(assured, axis=0)
+    plain_kept, _, plain_accuracy = np.mean(plain, axis=0)
+    return [kept, plain_kept, gap, plain_accuracy - accuracy, samples - len(assured)]
 
 
 def on_population(policy: rto_tf.Policy, rows: Rows, labels: tuple[int | None, ...]) -> list[float]:
     """Returns whether the limit holds, the gap, and the accuracy."""
     h = policy.predict(rows.scores, rows.groups)
     counted = (slice(None) if label is None else rows.labels == label for label in labels)
-    each = [rates(h[own], rows.groups[own]) for own in counted]
-    excess = max(policy.min_ratio * found.max() - found.min() for found in each)
-    return [excess <= policy.epsilon, max(map(np.ptp, each)), 1 - np.mean(abs(h - rows.labels))]
+    compared = [rates(h[part], rows.groups[part]) for part in counted]
+    excess = max(policy.min_ratio * each.max() - each.min() for each in compared)
+    accuracy = 1 - np.mean(abs(h - rows.labels))
+    return [excess <= policy.epsilon, max(map(np.ptp, compared)), accuracy]

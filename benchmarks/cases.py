@@ -24,7 +24,10 @@ def real_cases() -> dict[str, Rows]:
     cases = {}
     for model, frame in _frames():
         features = list(frame.columns.drop(["split", "score", "label"]))
-        for chosen in [[name] for name in features] + [features] * (len(features) > 1):
+        choices = [[name] for name in features]
+        if len(features) > 1:
+            choices.append(features)
+        for chosen in choices:
             codes = frame.groupby(chosen).ngroup().to_numpy()
             rows = Rows(frame.score.to_numpy(), codes, frame.label.to_numpy())
             cases[f"{model}, {' × '.join(chosen)}"] = rows

@@ -30,7 +30,7 @@ def tables(scale: float) -> Iterator[str]:
     yield table("The criteria on Adult", header, [["None", *figures(audit.before), "0%"], *lines])
 
 
-def figures(found: rto_tf.Measurement) -> list[str]:
-    gaps = found.gap, found.true_positive_rate_gap, found.false_positive_rate_gap
+def figures(measurement: rto_tf.Measurement) -> list[str]:
+    gaps = measurement.gap, measurement.true_positive_rate_gap, measurement.false_positive_rate_gap
     rates, true, false = (f"{100 * gap:.1f}" for gap in gaps)
-    return [rates, f"{found.ratio:.2f}", true, false, f"{found.accuracy:.1%}"]
+    return [rates, f"{measurement.ratio:.2f}", true, false, f"{measurement.accuracy:.1%}"]

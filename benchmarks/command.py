@@ -39,10 +39,13 @@ class Cost(NamedTuple):
 
 
 def tables(scale: float) -> Iterator[str]:
-    rows, speeds, peaks = round(10**7 * scale), [], []
+    rows = round(10**7 * scale)
+    speeds = []
+    peaks = []
     for ending in ("csv", "parquet"):
         with tempfile.TemporaryDirectory() as folder:
-            small, large = f"small.{ending}", f"large.{ending}"
+            small = f"small.{ending}"
+            large = f"large.{ending}"
             write_rows(Path(folder, small), rows // 10)
             write_rows(Path(folder, large), rows)
             cost(folder, *command("fit", small))
@@ -56,10 +59,13 @@ def tables(scale: float) -> Iterator[str]:
             ]
         best = {name: min(each[name] for each in rounds) for name in jobs}
         for name in _FLAGS:
-            peer, title = "COPY" if name == "apply" else "GROUP BY", [f"`{name}`", f"`.{ending}`"]
-            ours, theirs = best[name].seconds, best[peer].seconds
+            peer = "COPY" if name == "apply" else "GROUP BY"
+            title = [f"`{name}`", f"`.{ending}`"]
+            ours = best[name].seconds
+            theirs = best[peer].seconds
             speeds.append([*title, duration(ours), peer, duration(theirs), times(ours / theirs)])
-            less, more = before[name].megabytes, best[name].megabytes
+            less = before[name].megabytes
+            more = best[name].megabytes
             peaks.append([*title, f"{less:,.0f} MB", f"{more:,.0f} MB", times(more / less)])
     header = ["Command", "File", "CPU time", "DuckDB's job", "Its CPU time", "Ratio"]
     yield table(f"The command beside DuckDB, {rows:,} rows", header, speeds)

@@ -9,7 +9,7 @@ import rto_tf
 from benchmarks import tools
 from benchmarks.cases import coverage, real_cases
 from benchmarks.measure import Rows, rates, table
-from benchmarks.quality import SPLITS, Tool, mean, regression_figures, trials
+from benchmarks.quality import SPLITS, Tool, halved, mean, regression_figures, trials
 
 # Each criterion, and the labels whose rows it compares.
 CRITERIA = {
@@ -33,7 +33,8 @@ def tables(scale: float) -> Iterator[str]:
 
 
 def label_criterion(criterion: str, cases: dict[str, Rows], splits: int) -> str:
-    is_odds, lines = len(CRITERIA[criterion]) > 1, []
+    is_odds = len(CRITERIA[criterion]) > 1
+    lines = []
     figures = functools.partial(label_figures, CRITERIA[criterion])
     for epsilon in (0, 0.05):
         fitters = {
@@ -49,14 +50,18 @@ def label_criterion(criterion: str, cases: dict[str, Rows], splits: int) -> str:
             for name, tool in fitters.items()
         }
         for name, rows in cases.items():
-            found = trials(rows, given, splits, figures)
-            default = found.pop("default")
-            leads = [found["rto-tf"][:, 0] - found[peer][:, 0] for peer in PEERS if peer in found]
-            line = [name, epsilon, *(side_by_side(found, column) for column in (0, 1))]
+            by_tool = trials(rows, given, splits, figures)
+            default = by_tool.pop("default")
+            leads = [
+                by_tool["rto-tf"][:, 0] - by_tool[peer][:, 0] for peer in PEERS if peer in by_tool
+            ]
+            line = [name, epsilon, *(side_by_side(by_tool, column) for column in (0, 1))]
             line.append(mean(100 * min(leads, key=np.nanmean), 2, "+"))
             line.append(" / ".join(f"{100 * figure:.2f}" for figure in default.mean(axis=0)[:2]))
             if is_odds:
-                line.append(side_by_side({n: found[n] for n in found if n != "error-parity"}, 2, 0))
+                # It returns drawn decisions, so its chances are not known.
+                del by_tool["error-parity"]
+                line.append(side_by_side(by_tool, 2, 0))
             lines.append(line)
     header = [
         "Scores, group",
@@ -66,31 +71,36 @@ def label_criterion(criterion: str, cases: dict[str, Rows], splits: int) -> str:
         "Lead in accuracy",
         "Default: accuracy / gap",
     ]
-    return table(f"Held-out, `{criterion}`", header + ["Randomised, %"] * is_odds, lines)
+    if is_odds:
+        header.append("Randomised, %")
+    return table(f"Held-out, `{criterion}`", header, lines)
 
 
 def label_figures(labels: tuple[int, ...], h: np.ndarray, test: Rows) -> list[float]:
     gap = max(np.ptp(rates(h[test.labels == y], test.groups[test.labels == y])) for y in labels)
-    return [1 - np.mean(abs(h - test.labels)), gap, np.mean(abs(h - 0.5) < 0.5 - 1e-9) + 0 * gap]
+    # A tool that raised has NaN for every figure.
+    randomised = np.nan if np.isnan(gap) else np.mean(abs(h - 0.5) < 0.5 - 1e-9)
+    return [1 - np.mean(abs(h - test.labels)), gap, randomised]
 
 
-def side_by_side(found: dict[str, np.ndarray], column: int, digits: int = 2) -> str:
-    return " / ".join(f"{100 * np.nanmean(each[:, column]):.{digits}f}" for each in found.values())
+def side_by_side(by_tool: dict[str, np.ndarray], column: int, digits: int = 2) -> str:
+    return " / ".join(
+        f"{100 * np.nanmean(each[:, column]):.{digits}f}" for each in by_tool.values()
+    )
 
 
 def distributions(name: str, rows: Rows, splits: int) -> str:
     """On the fit half, equipy's mix is tuned to the distance that we reach."""
     lines = []
     for epsilon in (0, 0.05, 0.1, 0.2):
-        found = []
+        by_split = []
         for seed in range(splits):
-            halves = np.array_split(np.random.default_rng(seed).permutation(len(rows.scores)), 2)
-            fit, test = (Rows(*(column[half] for column in rows)) for half in halves)
+            fit, test = halved(rows, seed)
             options = {"criterion": "distribution_parity", "score_type": "regression"}
             ours = rto_tf.fit(fit.scores, fit.groups, epsilon=epsilon, **options).predict
             reached = regression_figures(ours(fit.scores, fit.groups), fit)[2]
-            found.append([changes(each, fit, test) for each in (ours, mixed_to(reached, fit))])
-        cells = (" / ".join(f"{v:.4f}" for v in pair) for pair in np.mean(found, axis=0).T)
+            by_split.append([changes(each, fit, test) for each in (ours, mixed_to(reached, fit))])
+        cells = (" / ".join(f"{v:.4f}" for v in pair) for pair in np.mean(by_split, axis=0).T)
         lines.append([epsilon, *cells])
     header = ["ε", "Distance, fit", "Change, fit", "Distance, held-out", "Change, held-out"]
     return table(f"`distribution_parity` on {name}", header, lines)
@@ -101,15 +111,15 @@ def mixed_to(distance: float, fit: Rows) -> tools.Predict:
     transform = tools.equipy(fit)
     fair = transform(fit.scores, fit.groups)
     shares = np.linspace(0, 1, 201)
-    found = [regression_figures(fair + s * (fit.scores - fair), fit)[2] for s in shares]
-    share = shares[np.less_equal(found, distance)].max(initial=0)
+    distances = [regression_figures(fair + s * (fit.scores - fair), fit)[2] for s in shares]
+    share = shares[np.less_equal(distances, distance)].max(initial=0)
     return functools.partial(transform, epsilon=float(share))
 
 
 def changes(predict: tools.Predict, *halves: Rows) -> list[float]:
     """Returns the KS distance, and the mean squared change to the scores, on each half."""
-    found = []
+    figures = []
     for rows in halves:
         h = predict(rows.scores, rows.groups)
-        found += [regression_figures(h, rows)[2], np.mean((h - rows.scores) ** 2)]
-    return found
+        figures += [regression_figures(h, rows)[2], np.mean((h - rows.scores) ** 2)]
+    return figures

@@ -25,10 +25,9 @@ def tables(scale: float) -> Iterator[str]:
     for criterion in CRITERIA:
         for form in FORMS:
             worst = np.max([changes(rows, form, criterion) for rows in classifiers().values()], 0)
-            default, labels, fair = (f"{100 * change:.2f}" for change in worst[[0, 2, 3]])
-            lines.append(
-                [f"`{criterion}`", form, default, f"{worst[1]:.0e}", labels, fair, int(worst[4])]
-            )
+            default, preserve, labels, fair, changed = worst
+            cells = [f"{100 * default:.2f}", f"{preserve:.0e}", f"{100 * labels:.2f}"]
+            lines.append([f"`{criterion}`", form, *cells, f"{100 * fair:.2f}", int(changed)])
     header = ["Criterion", "Scores", "Default, points", '`"preserve"`', '`"labels"`, points']
     header += ["Within ε: points", "Within ε: answers changed"]
     yield table("The largest change in the overall rate", header, lines)

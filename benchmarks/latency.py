@@ -38,24 +38,25 @@ def tables(scale: float) -> Iterator[str]:
                 rows = adult_model.features(adult_data.take(test, np.arange(batch)), demo.INPUTS)
                 inputs = {name: column.numpy() for name, column in rows.items()}
                 inputs["id"] = np.array([b"person-%d" % row for row in range(batch)], dtype=object)
-                found = percentiles([caller(s, inputs) for s in sessions], round(10_000 * scale))
-                for name, own in zip(MODELS.values(), found, strict=True):
-                    ratios = ", ".join(map(times, own / found[0]))
-                    lines.append([batch, name, *map(duration, own), ratios])
+                by_model = percentiles([caller(s, inputs) for s in sessions], round(10_000 * scale))
+                for name, seconds in zip(MODELS.values(), by_model, strict=True):
+                    ratios = ", ".join(map(times, seconds / by_model[0]))
+                    lines.append([batch, name, *map(duration, seconds), ratios])
             header = ["Batch", "Model", "p50", "p99", "Against the base"]
             yield table(f"Latency of keyed requests, through {title}", header, lines)
 
 
 def nodes(session: Session) -> int:
     """Returns the size of the graph that a session runs, after TensorFlow has optimised it."""
-    definition, found = session.signatures[DEFAULT_SIGNATURE], RunMetadata()
+    definition = session.signatures[DEFAULT_SIGNATURE]
+    metadata = RunMetadata()
     feeds = {
         info.name: np.full([1] * len(info.tensor_shape.dim), "" if info.dtype == tf.string else 0)
         for info in definition.inputs.values()
     }
     fetches = [info.name for info in definition.outputs.values()]
-    session._session.run(fetches, feeds, RunOptions(output_partition_graphs=True), found)
-    return sum(len(graph.node) for graph in found.partition_graphs)
+    session._session.run(fetches, feeds, RunOptions(output_partition_graphs=True), metadata)
+    return sum(len(graph.node) for graph in metadata.partition_graphs)
 
 
 def run(session: Session, inputs: dict[str, Any]) -> Callable[[], Any]:

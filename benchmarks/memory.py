@@ -14,17 +14,19 @@ from benchmarks.measure import duration, table, times
 
 def tables(scale: float) -> Iterator[str]:
     sizes = [round(rows * scale) for rows in (10**7, 10**8)]
-    found = [peak("sketch", rows) for rows in sizes]
+    peaks = [peak("sketch", rows) for rows in sizes]
     lines = [
-        [f"{rows:,}", duration(seconds), times(seconds / found[0][0]), megabytes]
-        for rows, (seconds, megabytes) in zip(sizes, found, strict=True)
+        [f"{rows:,}", duration(seconds), times(seconds / peaks[0][0]), megabytes]
+        for rows, (seconds, megabytes) in zip(sizes, peaks, strict=True)
     ]
     yield table("A sketch of 10 groups, in chunks", ["Rows", "Time", "Ratio", "Peak"], lines)
 
-    rows, lines = round(5 * 10**7 * scale), []
+    rows = round(5 * 10**7 * scale)
+    lines = []
     for ending in ("csv", "parquet"):
         with tempfile.TemporaryDirectory() as scratch:
-            file, policy = Path(scratch, f"scores.{ending}"), Path(scratch, "policy.json")
+            file = Path(scratch, f"scores.{ending}")
+            policy = Path(scratch, "policy.json")
             write_scores(file, rows)
             commands = {
                 "fit": [file, "--group", "region", "-o", policy],
@@ -37,29 +39,34 @@ def tables(scale: float) -> Iterator[str]:
                 lines.append([f"`{name}`", f"`.{ending}`, {size}", duration(seconds), megabytes])
     yield table(f"The command line, {rows:,} rows", ["Command", "File", "Time", "Peak"], lines)
     yield many_groups(scale)
-    yield many_columns(round(10_000 * scale))
+    yield many_columns(scale)
 
 
 def many_groups(scale: float) -> str:
     lines = []
     for rows in (round(10**7 * scale), round(3 * 10**7 * scale)):
         with tempfile.TemporaryDirectory() as scratch:
-            write_scores(file := Path(scratch, "scores.parquet"), rows, groups=2000)
+            file = Path(scratch, "scores.parquet")
+            write_scores(file, rows, groups=2000)
             flags = ["--score", "score", "--group", "region", "-o", Path(scratch, "policy.json")]
             seconds, megabytes = peak("rto-tf", "fit", file, *flags)
         lines.append([f"{rows:,}", duration(seconds), megabytes])
     return table("`rto-tf fit` with 2,000 groups", ["Rows", "Time", "Peak"], lines)
 
 
-def many_columns(rows: int) -> str:
+def many_columns(scale: float) -> str:
+    rows = round(10_000 * scale)
+    repeats = 2 if scale >= 1 else 1
     seconds = {}
     for columns in (300, 3000):
         with tempfile.TemporaryDirectory() as scratch:
-            file, policy = Path(scratch, "scores.csv"), Path(scratch, "policy.json")
+            file = Path(scratch, "scores.csv")
+            policy = Path(scratch, "policy.json")
             write_scores(file, rows, others=columns - 3)
             rto_tf.Policy(thresholds={"region 0": 0.1}, group_features=("region",)).save(policy)
             flags = ["--score", "score", "--key", "id", "-o", file.with_stem("decisions")]
-            seconds[columns] = min(peak("rto-tf", "apply", policy, file, *flags)[0] for _ in "12")
+            job = ["rto-tf", "apply", policy, file, *flags]
+            seconds[columns] = min(peak(*job)[0] for _ in range(repeats))
     lines = [[f"{n:,}", duration(s), times(s / seconds[300])] for n, s in seconds.items()]
     return table(f"`rto-tf apply` to {rows:,} rows of CSV", ["Columns", "Time", "Ratio"], lines)
 

@@ -25,7 +25,8 @@ CASES = (("hours_per_week", 0.0), ("occupation", 0.0), ("occupation", 0.05))
 
 
 def tables(scale: float) -> Iterator[str]:
-    quality, speed = [], []
+    quality = []
+    speed = []
     for target, epsilon in CASES:
         fit, test = adult_classes(target, max(round(FIT_ROWS * scale), 500))
         case = [f"{target}, {fit.scores.shape[1]} classes", epsilon]
@@ -45,7 +46,9 @@ def tables(scale: float) -> Iterator[str]:
             drawn = np.mean(h.max(axis=1) < 1 - 1e-9)
             quality.append([*case, tool, f"{accuracy:.2%}", f"{gap:.3f}", f"{drawn:.1%}"])
         seconds = [seconds for seconds, _ in fitted.values()]
-        cells = [*map(duration, seconds), ""][:3]
+        cells = list(map(duration, seconds))
+        if "holisticai" not in fitted:
+            cells.append("")
         speed.append([*case, *cells, times(seconds[1] / seconds[0])])
     header = ["Target", "ε", "Tool", "Accuracy", "Gap", "Left to chance"]
     yield table("Classes on held-out rows of Adult, by sex", header, quality)
@@ -55,9 +58,11 @@ def tables(scale: float) -> Iterator[str]:
 
 
 def growth(scale: float) -> str:
-    lines, before = [], None
+    lines = []
+    before = None
     for count in (round(rows * scale) for rows in (10**5, 10**6, 10**7)):
-        random, rows = np.random.default_rng(0), made_up_rows(count, 10)
+        random = np.random.default_rng(0)
+        rows = made_up_rows(count, 10)
         binary = best(ours, rows)[0]
         tiers = best(ours, rows, cutoff=[0.2, 0.4, 0.6, 0.8])[0]
         logits = random.normal(size=(count, 5)) + random.normal(0, 0.5, (10, 5))[rows.groups]
@@ -105,13 +110,15 @@ def linear_program(rows: Rows, epsilon: float) -> Predict:
 
     The variables are h, row by row, and then each class's common rate.
     """
-    (count, classes), size, totals = rows.scores.shape, rows.scores.size, np.bincount(rows.groups)
+    count, classes = rows.scores.shape
+    size = rows.scores.size
+    totals = np.bincount(rows.groups)
     members = sparse.csr_matrix((np.ones(count), (rows.groups, np.arange(count))))
     offsets = sparse.kron(sparse.hstack([members, -totals[:, None]]), sparse.eye(classes))
     sums = sparse.kron(sparse.eye(count, count + 1), np.ones((1, classes)))
     sides = [offsets, -offsets] if epsilon else [offsets]
     bands = np.tile(epsilon / 2 * totals.repeat(classes), len(sides))
-    equal = count + len(bands) * (not epsilon)
+    equal = count if epsilon else count + len(bands)
     bounds = np.concatenate([np.ones(count), bands, np.zeros(size)])
     settings = clarabel.DefaultSettings()
     settings.verbose = False
@@ -134,7 +141,9 @@ class _Replayed:
     """Stands in for one class's debiaser. It keeps each fit, and on new rows repeats them."""
 
     def __init__(self, debiaser: Any, fits: int) -> None:
-        self._debiaser, self._fits, self._kept = debiaser, fits, []
+        self._debiaser = debiaser
+        self._fits = fits
+        self._kept = []
 
     def fit(self, scores: np.ndarray, groups: np.ndarray) -> None:
         if len(self._kept) < self._fits:

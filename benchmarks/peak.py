@@ -17,7 +17,8 @@ CHUNK = 10**6
 
 def sketch(rows: int) -> float:
     """Returns the seconds spent in `update` and the fit. Making up each chunk is not timed."""
-    total, seconds = rto_tf.Sketch(), 0.0
+    total = rto_tf.Sketch()
+    seconds = 0.0
     for start in range(0, rows, CHUNK):
         seconds += once(total.update, *made_up_rows(min(CHUNK, rows - start), 10, start))[0]
     return seconds + once(rto_tf.fit_sketch, total)[0]

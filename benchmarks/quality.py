@@ -29,18 +29,21 @@ REGRESSORS: dict[str, Tool] = {
 
 
 def tables(scale: float) -> Iterator[str]:
-    splits, cases = max(round(SPLITS * scale), 2), real_cases()
+    splits = max(round(SPLITS * scale), 2)
+    cases = real_cases()
     yield coverage()
-    accuracies, gaps, regressions = [], [], []
+    accuracies = []
+    gaps = []
+    regressions = []
     for name, rows in cases.items():
         if not np.isin(rows.labels, (0, 1)).all():
-            found = trials(rows, REGRESSORS, splits, regression_figures)
-            regressions += [[name, tool, *map(mean, each.T)] for tool, each in found.items()]
+            by_tool = trials(rows, REGRESSORS, splits, regression_figures)
+            regressions += [[name, tool, *map(mean, each.T)] for tool, each in by_tool.items()]
             continue
-        found = trials(rows, CLASSIFIERS, splits, classification_figures)
-        accuracies.append([name, *(mean(100 * each[:, 0], 2) for each in found.values())])
-        accuracies[-1].append(lead(found))
-        gaps.append([name, *(mean(100 * each[:, 1], 2) for each in found.values())])
+        by_tool = trials(rows, CLASSIFIERS, splits, classification_figures)
+        accuracies.append([name, *(mean(100 * each[:, 0], 2) for each in by_tool.values())])
+        accuracies[-1].append(lead(by_tool))
+        gaps.append([name, *(mean(100 * each[:, 1], 2) for each in by_tool.values())])
     header = ["Scores, group", *CLASSIFIERS]
     yield table("Held-out accuracy, %", [*header, "rto-tf less the best peer"], accuracies)
     yield table("Held-out gap, percentage points", header, gaps)
@@ -48,27 +51,30 @@ def tables(scale: float) -> Iterator[str]:
     yield table("Held-out regression", header, regressions)
 
 
+def halved(rows: Rows, seed: int) -> list[Rows]:
+    """Returns a random half of the rows, and the other half."""
+    halves = np.array_split(np.random.default_rng(seed).permutation(len(rows.scores)), 2)
+    return [Rows(*(column[half] for column in rows)) for half in halves]
+
+
 def trials(
     rows: Rows, fitters: Mapping[str, Tool], splits: int, figures: Callable[..., list[float]]
 ) -> dict[str, np.ndarray]:
     """Returns each tool's figures, a row per split. They are NaN where the tool raised."""
-    found: dict[str, list[list[float]]] = {name: [] for name in fitters}
+    by_tool: dict[str, list[list[float]]] = {name: [] for name in fitters}
     for seed in range(splits):
-        halves = np.array_split(np.random.default_rng(seed).permutation(len(rows.scores)), 2)
-        fit, test = (Rows(*(column[half] for column in rows)) for half in halves)
+        fit, test = halved(rows, seed)
         for name, tool in fitters.items():
             try:
-                predict, draws = (
-                    tool(fit),
-                    DRAWS if getattr(tool, "func", tool) in tools.DRAWING else 1,
-                )
+                predict = tool(fit)
+                draws = DRAWS if getattr(tool, "func", tool) in tools.DRAWING else 1
                 h = np.mean([predict(test.scores, test.groups) for _ in range(draws)], axis=0)
             except Exception:
                 if name not in tools.PEERS:
                     raise
                 h = np.full(len(test.scores), np.nan)
-            found[name].append(figures(h, test))
-    return {name: np.array(each) for name, each in found.items()}
+            by_tool[name].append(figures(h, test))
+    return {name: np.array(each) for name, each in by_tool.items()}
 
 
 def classification_figures(h: np.ndarray, test: Rows) -> list[float]:
@@ -90,8 +96,8 @@ def mean(values: np.ndarray, digits: int = 4, sign: str = "") -> str:
     return f"{kept.mean():{sign}.{digits}f} ± {stats.sem(kept):.{digits}f}{failures}"
 
 
-def lead(found: Mapping[str, np.ndarray]) -> str:
+def lead(by_tool: Mapping[str, np.ndarray]) -> str:
     """Returns the difference in accuracy from the best peer, on the splits where that one ran."""
-    leads = [found["rto-tf"][:, 0] - found[name][:, 0] for name in tools.PEERS]
+    leads = [by_tool["rto-tf"][:, 0] - by_tool[name][:, 0] for name in tools.PEERS]
     least = min((each[~np.isnan(each)] for each in leads if not np.isnan(each).all()), key=np.mean)
     return mean(100 * least, 2, "+")

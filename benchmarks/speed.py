@@ -24,7 +24,8 @@ def tables(scale: float) -> Iterator[str]:
 
 
 def beside_peers(count: int) -> Iterator[str]:
-    fits, predictions = [], []
+    fits = []
+    predictions = []
     for groups in GROUPS:
         rows = made_up_rows(count, groups)
         fitting, predictors = zip(
@@ -42,7 +43,8 @@ def beside_peers(count: int) -> Iterator[str]:
 
 
 def error_rates(count: int) -> str:
-    lines, peers = [], (tools.error_parity, tools.fairlearn_chances)
+    lines = []
+    peers = (tools.error_parity, tools.fairlearn_chances)
     for criterion in ("true_positive_rate_parity", "equalized_odds"):
         for groups in GROUPS:
             rows = made_up_rows(count, groups)
@@ -56,7 +58,8 @@ def error_rates(count: int) -> str:
 
 
 def distributions(count: int) -> str:
-    lines, options = [], {"criterion": "distribution_parity", "score_type": "regression"}
+    lines = []
+    options = {"criterion": "distribution_parity", "score_type": "regression"}
     for groups in GROUPS[:2]:
         rows = made_up_rows(count, groups)
         fitting, predictors = zip(
@@ -127,7 +130,8 @@ def with_options(count: int) -> str:
     seconds = {"`fit`": best(rto_tf.fit, scores, groups)[0]}
     for name, options in variants.items():
         seconds[f"`fit`, `{name}`"] = best(rto_tf.fit, scores, groups, **options)[0]
-    policy, keys = rto_tf.fit(scores, groups), [f"customer-{row}" for row in range(count)]
+    policy = rto_tf.fit(scores, groups)
+    keys = [f"customer-{row}" for row in range(count)]
     seconds["`decide`"] = best(policy.decide, scores, groups)[0]
     seconds["`decide`, text keys"] = best(policy.decide, scores, groups, keys)[0]
     seconds["`audit`"] = best(rto_tf.audit, policy, scores, groups, labels)[0]

@@ -66,9 +66,11 @@ def fairlearn_chances(rows: Rows, criterion: str, epsilon: float) -> Predict:
         tol=epsilon or None,
     )
     model.fit(rows.scores[:, None], rows.labels, sensitive_features=rows.groups)
-    return lambda scores, groups: model._pmf_predict(scores[:, None], sensitive_features=groups)[
-        :, 1
-    ]
+
+    def predict(scores: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        return model._pmf_predict(scores[:, None], sensitive_features=groups)[:, 1]
+
+    return predict
 
 
 def holisticai(rows: Rows) -> Predict:

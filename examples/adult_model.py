@@ -60,6 +60,7 @@ def train(
     labels = columns[target].astype("float32")
     # With a constant rate, the noise of the last few batches would shift all the scores.
     rate = keras.optimizers.schedules.CosineDecay(0.003, EPOCHS * len(labels) // BATCH_SIZE)
-    model.compile(keras.optimizers.Adam(rate), loss)
+    # A step of so small a network is quicker than the Python around it.
+    model.compile(keras.optimizers.Adam(rate), loss, steps_per_execution=16)
     model.fit(features(columns, names), labels, batch_size=BATCH_SIZE, epochs=EPOCHS, verbose=0)
     return model

@@ -37,7 +37,8 @@ BOUNDS = {
 def build_distributions(folder: Path) -> tuple[Path, Path]:
     """Returns the wheel, which is built from the sdist, and the sdist."""
     run(build("dev") / "bin" / "python", "-m", "build", "--quiet", "--outdir", folder, ROOT)
-    wheel, sdist = next(folder.glob("*.whl")), next(folder.glob("*.tar.gz"))
+    wheel = next(folder.glob("*.whl"))
+    sdist = next(folder.glob("*.tar.gz"))
     with zipfile.ZipFile(wheel) as archive:
         names = archive.namelist()
     if absent := [name for name in CARRIED if name not in names]:

@@ -23,7 +23,8 @@ def read(path: Path, split: str) -> tuple[list[float], list[str], list[int]]:
     """Returns the scores, groups and labels of one split."""
     with gzip.open(path, "rt", encoding="utf-8", newline="") as stream:
         rows = [row for row in csv.DictReader(stream) if row["split"] == split]
-    scores, labels = [float(row["score"]) for row in rows], [int(row["label"]) for row in rows]
+    scores = [float(row["score"]) for row in rows]
+    labels = [int(row["label"]) for row in rows]
     return scores, [row["sex"] for row in rows], labels
 
 
@@ -32,7 +33,8 @@ def main() -> None:
     parser.add_argument("scores", type=Path)
     parser.add_argument("-o", "--output", type=Path, default=IMAGE)
     arguments = parser.parse_args()
-    fit, test = read(arguments.scores, "fit"), read(arguments.scores, "test")
+    fit = read(arguments.scores, "fit")
+    test = read(arguments.scores, "test")
     policy = rto_tf.fit(fit[0], fit[1], epsilon=EPSILON)
     audit = rto_tf.audit(policy, *test, held_out=True)
     epsilons = [step / 50 for step in range(10)]

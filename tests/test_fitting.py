@@ -7,7 +7,8 @@ import pytest
 import rto_tf
 from tests.support.problems import biased_rows
 
-SCORES, GROUPS = [0.1, 0.6, 0.4, 0.9], ["a", "a", "b", "b"]
+SCORES = [0.1, 0.6, 0.4, 0.9]
+GROUPS = ["a", "a", "b", "b"]
 REGRESSION = {"score_type": "regression"}
 
 

@@ -36,7 +36,8 @@ REQUEST = {
     "sex": np.array(["Female", "M", "F", "M"], object),
     "id": np.array(list("abcd"), object),
 }
-H, KNOWN = [0.5, 0.25, 0.5, 0.5], [True, True, True, False]
+H = [0.5, 0.25, 0.5, 0.5]
+KNOWN = [True, True, True, False]
 pytestmark = pytest.mark.filterwarnings("ignore::rto_tf.RTOWarning")
 
 
@@ -125,7 +126,8 @@ def test_a_stored_policy_that_refused_unknown_groups_still_does(name):
 @stored("policy*.json")
 def test_a_stored_policy_keeps_its_answers_in_a_layer_and_its_config(name):
     (policy_id,) = RECORDED["files"][name]
-    policy, rows = Policy.load(GOLDEN / name), recorded_rows(policy_id)
+    policy = Policy.load(GOLDEN / name)
+    rows = recorded_rows(policy_id)
     layer = rto_tf.RTOLayer.from_policy(policy)
     copy = rto_tf.RTOLayer.from_config(json.loads(json.dumps(layer.get_config())))
     copy.set_weights(layer.get_weights())
@@ -202,7 +204,8 @@ def test_the_json_of_an_audit_a_measurement_and_a_frontier_keeps_every_field():
         "measurement-v1.json": rto_tf.measure(decisions, GROUPS["sex"], ROWS[2]),
         "frontier-v1.json": rto_tf.frontier(*rows, epsilons=[0, 0.125], test=test),
     }.items():
-        fresh, golden = result.to_dict(), json.loads((GOLDEN / name).read_text(encoding="utf-8"))
+        fresh = result.to_dict()
+        golden = json.loads((GOLDEN / name).read_text(encoding="utf-8"))
         assert fresh["format_version"] >= golden["format_version"]
         if "policy" in golden:
             for fields in (fresh, golden):
@@ -221,7 +224,8 @@ def results_of(kind):
     policy = Policy.load(GOLDEN / f"policy{kind}-v3.json")
     rows = {name: np.concatenate([v] * 10) for name, v in recorded_rows(policy.id).items()}
     data = rows["score"], {"g": rows["g"]}, np.arange(len(rows["g"])) % 2
-    other, options = Policy.load(GOLDEN / "policy-cutoffs-v3.json"), {"epsilons": [1]}
+    other = Policy.load(GOLDEN / "policy-cutoffs-v3.json")
+    options = {"epsilons": [1]}
     options |= {name: getattr(policy, name) for name in ("score_type", "cutoff")}
     audit = rto_tf.audit(policy, *data, held_out=True)
     results = {
@@ -258,7 +262,8 @@ def test_the_keras_file_its_weights_and_the_export_serve_the_policy():
 @pytest.mark.parametrize("path", HAND_WRITTEN, ids=lambda path: path.name)
 @fuzz.capped()
 def test_a_damaged_policy_is_the_right_one_or_gets_a_clear_error(path):
-    content, policy = path.read_bytes(), Policy.load(path)
+    content = path.read_bytes()
+    policy = Policy.load(path)
     edited = {**json.loads(content), "sha256": None}
     refusals = []
     for text in [*fuzz.damaged_bytes(content, 1500), *map(json.dumps, fuzz.damaged_json(edited))]:

@@ -19,7 +19,8 @@ def hard_scores(first, second, rows=200):
 
 def test_fairlearn_588_a_key_has_one_decision(tmp_path):
     policy = rto_tf.Policy(thresholds={"a": 0.0, "b": 0.0})
-    scores, groups = np.linspace(0.49, 0.51, 1000), np.resize(["a", "b"], 1000)
+    scores = np.linspace(0.49, 0.51, 1000)
+    groups = np.resize(["a", "b"], 1000)
     keys = np.array([f"customer-{i}" for i in range(1000)])
     whole = policy.decide(scores, groups, keys)
     assert 400 < whole.sum() < 600
@@ -54,7 +55,8 @@ def test_fairlearn_56_rows_with_no_group_are_left_out_with_a_warning():
 
 def test_fairlearn_1246_a_larger_epsilon_never_costs_more():
     scores = np.concatenate([np.linspace(0.35, 0.85, 500), np.linspace(0.15, 0.65, 500)])
-    groups, objectives = np.repeat(["a", "b"], 500), []
+    groups = np.repeat(["a", "b"], 500)
+    objectives = []
     assert group_rates(scores > 0.5, groups) == pytest.approx([0.7, 0.3])
     for epsilon in (0, 0.05, 1):
         policy = rto_tf.fit(scores, groups, epsilon=epsilon)
@@ -89,7 +91,8 @@ def test_fairlearn_1402_the_printout_is_in_the_models_own_units(score_type):
 @pytest.mark.parametrize(("no", "yes"), [(0, 2), ("no", "yes"), (1, 2), (-1, 1)])
 def test_fairlearn_339_other_labels_are_declared_or_refused(no, yes):
     scores, groups, labels = biased_rows()
-    spelled, policy = np.where(labels, yes, no), rto_tf.fit(scores, groups)
+    spelled = np.where(labels, yes, no)
+    policy = rto_tf.fit(scores, groups)
     with pytest.raises(ValueError, match="`labels` must be 0 or 1"):
         rto_tf.fit(scores, groups, rho="labels", labels=spelled)
     with pytest.raises(ValueError, match="positive_label"):

@@ -34,7 +34,8 @@ def damaged_bytes(content, count):
     """Yields copies with bytes flipped, cut out, repeated or cut off."""
     chance = random.Random(0)
     for _ in range(count):
-        at, length = chance.randrange(len(content)), chance.randint(1, 12)
+        at = chance.randrange(len(content))
+        length = chance.randint(1, 12)
         yield chance.choice(
             [
                 content[:at] + bytes([content[at] ^ 1 << chance.randrange(8)]) + content[at + 1 :],
@@ -68,7 +69,8 @@ def damaged_json(value):
 @contextlib.contextmanager
 def capped(gigabytes=2, cpu_seconds=600):
     """Fails a test that runs away, by the processor's time or (on Linux) by further memory."""
-    status, limits = Path("/proc/self/status"), resource.getrlimit(resource.RLIMIT_DATA)
+    status = Path("/proc/self/status")
+    limits = resource.getrlimit(resource.RLIMIT_DATA)
     if status.exists() and limits[1] == resource.RLIM_INFINITY:
         used = 1024 * int(re.search(r"VmData:\s*(\d+)", status.read_text())[1])
         resource.setrlimit(resource.RLIMIT_DATA, (used + gigabytes * 2**30, limits[1]))
