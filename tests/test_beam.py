@@ -31,7 +31,8 @@ def table_of(count, seed=0):
 
 
 def in_memory(table, features=("sex", "band"), **layout):
-    columns, sketch = table.to_pydict(), rto_tf.Sketch(**layout)
+    columns = table.to_pydict()
+    sketch = rto_tf.Sketch(**layout)
     groups = {name: columns[name] for name in features}
     sketch.update(columns["score"], groups, columns["label"], columns["weight"])
     return sketch
@@ -110,7 +111,8 @@ def test_the_sketch_gives_the_tiers_of_its_rows(tmp_path):
     table = table_of(6000)
     (sketch,) = run(beam.Create(table.to_batches(500)), BuildSketch(["sex"]), tmp_path)
     rows = table["score"].to_numpy(), table["sex"]
-    ours, exact = rto_tf.fit_sketch(sketch, cutoff=[0.3, 0.6]), rto_tf.fit(*rows, cutoff=[0.3, 0.6])
+    ours = rto_tf.fit_sketch(sketch, cutoff=[0.3, 0.6])
+    exact = rto_tf.fit(*rows, cutoff=[0.3, 0.6])
     assert ours.predict(*rows) == pytest.approx(exact.predict(*rows), abs=1e-3)
 
 
@@ -147,7 +149,8 @@ def test_on_a_dask_cluster_only_sketches_reach_the_shuffle(tmp_path):
     distributed = pytest.importorskip("distributed")
     from apache_beam.runners.dask.dask_runner import DaskRunner
 
-    table, transform = table_of(6000), build()
+    table = table_of(6000)
+    transform = build()
 
     def note(element):
         (tmp_path / f"{type(element).__name__} {os.getpid()} {uuid.uuid4()}").touch()
@@ -176,7 +179,8 @@ def test_on_a_dask_cluster_only_sketches_reach_the_shuffle(tmp_path):
 
 
 def test_what_a_worker_ships_does_not_grow_with_its_rows():
-    combiner, sizes = build(buckets=10)._combiner, []
+    combiner = build(buckets=10)._combiner
+    sizes = []
     for count in (3000, 20_000):
         partial = combiner.create_accumulator()
         for row in table_of(count).to_pylist():
@@ -221,7 +225,8 @@ def counting(windows, mode):
     return beam.WindowInto(windows, trigger=every_third, accumulation_mode=mode)
 
 
-FIXED, TIMES = beam.window.FixedWindows(10), beam.window.TimestampCombiner
+FIXED = beam.window.FixedWindows(10)
+TIMES = beam.window.TimestampCombiner
 WINDOWING = {
     "none": beam.WindowInto(beam.window.GlobalWindows()),
     "fixed": beam.WindowInto(FIXED),
@@ -261,7 +266,8 @@ def test_without_defaults_no_rows_give_no_sketch(tmp_path):
 
 @pytest.mark.filterwarnings("ignore::rto_tf.RTOWarning")
 def test_a_sketch_that_was_given_out_does_not_gain_later_rows():
-    combiner, row = BuildSketch(["sex"])._combiner, {"score": 0.3, "sex": "Male"}
+    combiner = BuildSketch(["sex"])._combiner
+    row = {"score": 0.3, "sex": "Male"}
     partial = combiner.add_input(combiner.create_accumulator(), row)
     first = combiner.extract_output(partial)
     second = combiner.extract_output(combiner.add_input(partial, row))

@@ -73,7 +73,9 @@ class Recorder(LogisticRegression):
     """Keeps what it was trained on. It takes an `eval_set`, as XGBoost does."""
 
     def fit(self, X, y, sample_weight=None, eval_set=None):
-        self.rows_, self.weights_, self.eval_set_ = X[:, 2].astype(int), sample_weight, eval_set
+        self.rows_ = X[:, 2].astype(int)
+        self.weights_ = sample_weight
+        self.eval_set_ = eval_set
         return super().fit(X[:, :2], y)
 
     def decision_function(self, X):
@@ -142,7 +144,8 @@ MODELS = {
 @pytest.mark.parametrize("is_sorted", [False, True])
 @pytest.mark.parametrize("model", MODELS)
 def test_the_gap_on_new_rows_is_within_sampling_error_of_epsilon(model, is_sorted):
-    (X, y, sex), (new, _, new_sex) = population(30_000, 1), population(50_000, 2)
+    (X, y, sex) = population(30_000, 1)
+    (new, _, new_sex) = population(50_000, 2)
     order = np.lexsort((y, sex)) if is_sorted else slice(None)
     fair = RTOClassifier(MODELS[model], epsilon=0.02)
     fair.fit(X[order], y[order], sensitive_features=sex[order])
@@ -169,7 +172,8 @@ def test_a_time_series_split_holds_out_the_latest_rows():
 
 @pytest.mark.parametrize("is_routed", [False, True])
 def test_weights_and_an_eval_set_reach_the_last_step_of_a_pipeline(is_routed):
-    last, eval_set = Recorder(), [(X[:9], Y[:9])]
+    last = Recorder()
+    eval_set = [(X[:9], Y[:9])]
     params = {"eval_set" if is_routed else "recorder__eval_set": eval_set}
     with routing(is_routed):
         if is_routed:
@@ -199,7 +203,8 @@ def test_weights_go_to_the_policy_alone_if_the_model_takes_none(is_routed):
 
 
 def test_a_precomputed_kernel_gives_what_its_features_give():
-    rows, sex = X[:900], SEX[:900]
+    rows = X[:900]
+    sex = SEX[:900]
     plain, kernel = (
         chances(RTOClassifier(SVC(kernel=name)).fit(x, Y[:900], sensitive_features=sex), x, sex)
         for name, x in [("linear", rows), ("precomputed", rows @ rows.T)]
@@ -343,7 +348,8 @@ def test_each_of_several_classes_goes_to_the_same_share_of_each_group(base):
 
 @pytest.mark.parametrize("names", [None, ["decline", "review", "approve"]])
 def test_tiers_rise_with_the_chance_of_the_positive_label(names):
-    base, given = LogisticRegression().fit(X, APPROVED), {"sensitive_features": SEX}
+    base = LogisticRegression().fit(X, APPROVED)
+    given = {"sensitive_features": SEX}
     fair = RTOClassifier(base, prefit=True, positive_label="approved", gamma=0.05)
     each = [clone(fair).set_params(cutoff=c).fit(X, APPROVED, **given) for c in (0.3, 0.6)]
     fair.set_params(cutoff=[0.3, 0.6], outcome_names=names).fit(X, APPROVED, **given)
@@ -384,7 +390,8 @@ def test_another_librarys_classifier_needs_only_the_method_that_gives_scores(mod
     fair = RTOClassifier(model, prefit=True, positive_label="approved")
     if np.shape(next(iter(vars(model).values()))(X))[1:] == (2,):
         # Two columns are in the classes' sorted order.
-        y, fair.positive_label = Y, "yes"
+        y = Y
+        fair.positive_label = "yes"
     else:
         y = APPROVED
     search = GridSearchCV(fair, {"epsilon": [0.02]}, cv=2, error_score="raise")
@@ -402,7 +409,8 @@ def test_another_librarys_regressor_needs_only_predict():
 
 def test_a_search_never_changes_a_prefit_model():
     base = LogisticRegression().fit(X, Y)
-    fair, before = RTOClassifier(base, prefit=True), pickle.dumps(base)
+    fair = RTOClassifier(base, prefit=True)
+    before = pickle.dumps(base)
     with routing(True), pytest.raises(ValueError, match=r"never changed.*estimator__C"):
         GridSearchCV(fair, {"estimator__C": [9]}).fit(X, Y, sensitive_features=SEX)
     assert clone(fair).set_params(prefit=False, estimator__C=9).estimator.C == 9
@@ -524,7 +532,8 @@ def test_a_prefit_classifier_is_left_alone_and_survives_cloning(base):
 
 
 def test_labels_and_weights_reach_the_criterion():
-    weights, base = WEIGHTS, LogisticRegression().fit(X, Y)
+    weights = WEIGHTS
+    base = LogisticRegression().fit(X, Y)
     fair = RTOClassifier(base, prefit=True, criterion="equalized_odds")
     fair.fit(X, Y, weights, sensitive_features=SEX)
     h = fair.predict_proba(X, sensitive_features=SEX)[:, 1]
@@ -541,10 +550,12 @@ def test_a_regressor_takes_a_cross_as_a_two_column_array():
 
 @pytest.mark.parametrize("is_last_step", [False, True])
 def test_groups_are_routed_through_a_search_and_a_pipeline(tmp_path, is_last_step):
-    fair, name = RTOClassifier(make_pipeline(StandardScaler(), LogisticRegression())), "epsilon"
+    fair = RTOClassifier(make_pipeline(StandardScaler(), LogisticRegression()))
+    name = "epsilon"
     if is_last_step:
         pytest.importorskip("sklearn", "1.7", "older searches route nothing to a Pipeline's score")
-        fair, name = make_pipeline(StandardScaler(), fair), "rtoclassifier__epsilon"
+        fair = make_pipeline(StandardScaler(), fair)
+        name = "rtoclassifier__epsilon"
     with sklearn.config_context(enable_metadata_routing=True):
         search = GridSearchCV(fair, {name: [0, 0.5]}, error_score="raise")
         search.fit(X, Y, sensitive_features=SEX)

@@ -59,7 +59,8 @@ def test_the_twin_agrees_exactly_at_and_next_to_a_step(make, kind):
 
 
 def test_a_score_on_a_step_sends_back_no_gradient():
-    layer, scores = RTOLayer.from_policy(with_steps()), tf.constant([0.5])
+    layer = RTOLayer.from_policy(with_steps())
+    scores = tf.constant([0.5])
     with tf.GradientTape() as tape:
         tape.watch(scores)
         h = layer((scores, ["other"]))

@@ -19,7 +19,8 @@ def compiled(folder):
     if compiler is None or not (PREFIX / "built-from").exists():
         stop = pytest.fail if os.environ.get("RTO_TF_REQUIRE_ALL") == "1" else pytest.skip
         stop("needs a C compiler, and libtensorflow from `python3 scripts/libtensorflow.py`")
-    program, library = folder / "run_model", PREFIX / "lib"
+    program = folder / "run_model"
+    library = PREFIX / "lib"
     code = Path(__file__).with_name("run_model.c")
     flags = [
         "-Wall",

@@ -55,7 +55,8 @@ def fair(tmp_path):
 @pytest.fixture(scope="session")
 def page(tmp_path_factory):
     """Runs the Python blocks of docs/serving.md. Returns their folder and the names they define."""
-    folder, names = tmp_path_factory.mktemp("page"), {}
+    folder = tmp_path_factory.mktemp("page")
+    names = {}
     with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings():
         warnings.simplefilter("error", RTOWarning)
         patch.chdir(folder)

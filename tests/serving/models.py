@@ -210,7 +210,8 @@ UNITS = {
 
 def rows_in(score_type):
     """Returns the options of a type of score, and float32 scores "x" of that type with "sex"."""
-    (options, written), (p, sex, _) = UNITS[score_type], biased_rows()
+    (options, written) = UNITS[score_type]
+    (p, sex, _) = biased_rows()
     return {"score_type": score_type, **options}, {"x": written(p).astype("float32"), "sex": sex}
 
 
@@ -224,7 +225,8 @@ OUTCOMES = {
 
 def outcome_rows(kind, count=1200):
     """Returns options with a wide ramp, and people whose float32 scores "x" suit them."""
-    options, rows = {"epsilon": 0.02, "gamma": 0.2, **OUTCOMES[kind]}, people(count)
+    options = {"epsilon": 0.02, "gamma": 0.2, **OUTCOMES[kind]}
+    rows = people(count)
     is_male = (rows["sex"] == "M")[:, None]
     x = np.random.default_rng(1).normal(size=(count, 4)) + is_male * [0.6, 0, -0.4, 0]
     if kind == "classes":

@@ -32,7 +32,8 @@ def test_each_source_agrees_with_the_policy_in_both_signatures(source, appended,
     rows = people(300)
     with Session(source(kind)) as base, Session(appended(kind, policy)) as session:
         for signature in SIGNATURES:
-            scores, answer = ask(base, rows, signature)["score"], ask(session, rows, signature)
+            scores = ask(base, rows, signature)["score"]
+            answer = ask(session, rows, signature)
             h = policy.predict(scores, rows)
             assert ((h > 0) & (h < 1)).sum() > 50
             assert answer["score"].tobytes() == scores.tobytes()
@@ -55,7 +56,8 @@ def test_every_output_leads_with_the_batch_axis(appended, signature):
 
 
 def test_a_key_has_one_answer_in_any_copy_signature_or_batch(appended):
-    folder, rows = appended("module", CROSSED), people(200)
+    folder = appended("module", CROSSED)
+    rows = people(200)
     order = np.random.default_rng(1).permutation(200)
     with Session(folder) as first, Session(folder) as second:
         whole = ask(first, rows)
@@ -95,7 +97,8 @@ def test_many_threads_get_the_answers_that_one_does(appended):
 
 
 def test_the_result_stands_alone_with_the_assets_and_the_policy(source, tmp_path, fair):
-    base, rows = shutil.copytree(source("module"), tmp_path / "base"), people(50)
+    base = shutil.copytree(source("module"), tmp_path / "base")
+    rows = people(50)
     extras = {"assets.extra/notes/card.md": b"# Card", "assets/labels.txt": b"no\nyes"}
     for name, content in extras.items():
         (base / name).parent.mkdir(parents=True, exist_ok=True)
@@ -119,7 +122,8 @@ def test_the_result_stands_alone_with_the_assets_and_the_policy(source, tmp_path
 
 
 def test_python_users_keep_the_attributes_and_get_the_new_outputs(appended):
-    model, rows = tf.saved_model.load(str(appended("module", BY_SEX))), people(20)
+    model = tf.saved_model.load(str(appended("module", BY_SEX)))
+    rows = people(20)
     answer = model.signatures["serving_default"](tf.constant(models.serialized(rows)))
     assert model.slope.numpy() == 1.5
     assert model.city_index(tf.constant(["Oslo"])).numpy() == [2]
@@ -131,7 +135,8 @@ def test_python_users_keep_the_attributes_and_get_the_new_outputs(appended):
 def test_a_keras_3_model_serves_however_it_was_saved(save, tmp_path, fair):
     model = keras.Sequential([keras.Input((3,), name="x"), keras.layers.Dense(2, "softmax")])
     save(model, str(tmp_path / "base"))
-    x, rows = np.random.default_rng(0).normal(size=(40, 3)).astype("float32"), people(40)
+    x = np.random.default_rng(0).normal(size=(40, 3)).astype("float32")
+    rows = people(40)
     append_to_saved_model(tmp_path / "base", fair, BY_SEX)
     with Session(fair) as session:
         (name,) = set(session.signatures["serving_default"].inputs) - {"sex"}
@@ -184,7 +189,8 @@ def test_appending_twice_is_refused_even_without_the_policy_file(tmp_path, fair,
 
 @pytest.mark.parametrize("inside", ["", "fair", "assets.extra/1"])
 def test_the_source_is_never_the_destination(identity, tmp_path, inside):
-    before, link = contents(identity), tmp_path / "link"
+    before = contents(identity)
+    link = tmp_path / "link"
     link.symlink_to(identity)
     with pytest.raises(ValueError, match="lies in `source`"):
         append_to_saved_model(identity, link / inside, BY_SEX)
@@ -256,7 +262,8 @@ def test_a_table_that_was_filled_in_training_keeps_its_contents(tmp_path, fair):
 
 @pytest.mark.parametrize("saved_again", [False, True])
 def test_function_aliases_survive(tmp_path, fair, saved_again):
-    module, base = tf.Module(), str(tmp_path / "base")
+    module = tf.Module()
+    base = str(tmp_path / "base")
     module.slope = tf.Variable(2.0)
     inner = tf.function(lambda x: tf.sigmoid(module.slope * x))
     serve = tf.function(lambda x: {"score": inner(x)}, [tf.TensorSpec([None], name="x")])
@@ -264,7 +271,8 @@ def test_function_aliases_survive(tmp_path, fair, saved_again):
     tf.saved_model.save(module, base, serve, tf.saved_model.SaveOptions(function_aliases=aliases))
     with_aliases = tf.saved_model.LoadOptions(experimental_load_function_aliases=True)
     if saved_again:
-        loaded, base = tf.saved_model.load(base, options=with_aliases), str(tmp_path / "again")
+        loaded = tf.saved_model.load(base, options=with_aliases)
+        base = str(tmp_path / "again")
         options = tf.saved_model.SaveOptions(function_aliases=loaded.function_aliases)
         tf.saved_model.save(loaded, base, loaded.signatures, options)
 

@@ -35,9 +35,11 @@ def run_in_c(tmp_path_factory):
 @pytest.mark.parametrize("signature", ["serving_default", "raw"])
 @pytest.mark.parametrize("kind", EXPORTS)
 def test_each_source_agrees_with_the_policy_in_c(run_in_c, source, appended, kind, signature):
-    folder, rows = appended(kind, CROSSED), people(200)
+    folder = appended(kind, CROSSED)
+    rows = people(200)
     with Session(folder) as session, Session(source(kind)) as base:
-        definition, inputs = session.signatures[signature], request(session, rows, signature)
+        definition = session.signatures[signature]
+        inputs = request(session, rows, signature)
         scores = ask(base, rows, signature)["score"][:, 0]
     answer = run_in_c(folder, definition, inputs)
     assert_allclose(answer["score"], scores, atol=1e-6, rtol=0)
@@ -48,7 +50,8 @@ def test_each_source_agrees_with_the_policy_in_c(run_in_c, source, appended, kin
 
 def test_a_keras_3_source_that_no_server_could_run_is_mended(run_in_c, tmp_path, fair):
     model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, "sigmoid")])
-    base, rows = tmp_path / "base", people(20)
+    base = tmp_path / "base"
+    rows = people(20)
     signature = tf.function(lambda x: model(x), [tf.TensorSpec([None, 1], name="x")])
     tf.saved_model.save(model, str(base), signature)
     append_to_saved_model(base, fair, BY_SEX)
@@ -99,11 +102,13 @@ def test_widths_and_curves_agree_with_the_policy_in_c(run_in_c, identity, fair, 
 def test_a_source_that_declares_one_row_gets_a_draw_per_row_in_c(
     run_in_c, tmp_path, fair, takes_examples, mode
 ):
-    base, rows = export_one_row(tmp_path / "base", takes_examples), on_the_ramp(400)
+    base = export_one_row(tmp_path / "base", takes_examples)
+    rows = on_the_ramp(400)
     rows["id"][200:] = ""
     append_to_saved_model(base, fair, BY_SEX, key_feature="id", mode=mode)
     with Session(fair) as session:
-        definition, inputs = session.signatures["serving_default"], request(session, rows)
+        definition = session.signatures["serving_default"]
+        inputs = request(session, rows)
     decisions = run_in_c(fair, definition, inputs)["rto_decision" if mode == "add" else "score"]
     assert_array_equal(decisions[:200], BY_SEX.decide(rows["income"], rows, rows["id"])[:200])
     assert decisions[200:].mean() == pytest.approx(0.5, abs=0.2)
@@ -124,7 +129,8 @@ def test_a_row_with_no_known_group_gets_a_plain_step_in_c(run_in_c, identity, fa
 def test_a_keras_softmax_model_decides_as_its_policy_in_a_session_and_in_c(run_in_c, fair):
     policy, rows = softmax_export(fair)
     with Session(fair) as session:
-        definition, here = session.signatures["serving_default"], session.run(rows)
+        definition = session.signatures["serving_default"]
+        here = session.run(rows)
     for answer in (here, run_in_c(fair, definition, rows)):
         scores = answer["score"].reshape(-1, 4)
         h = answer["rto_prediction"].reshape(-1, 4)

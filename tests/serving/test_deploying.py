@@ -16,7 +16,8 @@ def exported_both_ways(folder, rows, **options):
     """Returns `rto_tf.fit`'s policy, and exports of a Keras fit that was saved and of `adapt`."""
     policy = rto_tf.fit(rows["x"], {"sex": rows["sex"]}, **options)
     keras_fit(rows, **options).save(folder / "fair.keras")
-    model, layer = keras.models.load_model(folder / "fair.keras"), rto_tf.RTOLayer(**options)
+    model = keras.models.load_model(folder / "fair.keras")
+    layer = rto_tf.RTOLayer(**options)
     layer.adapt(rows["x"], {"sex": rows["sex"]})
     assert model.rto_layer.to_policy() == layer.to_policy() == policy
     model.export(folder / "keras")

@@ -39,7 +39,8 @@ def base_answers(policy, x):
 def test_rows_get_the_policys_answers_and_bad_ones_spoil_no_other(tmp_path, fair, kind):
     policy, rows = fitted(kind)
     rows["sex"][:100] = "X"
-    h, decided = policy.predict(rows["x"], rows), policy.decide(rows["x"], rows, rows["id"])
+    h = policy.predict(rows["x"], rows)
+    decided = policy.decide(rows["x"], rows, rows["id"])
     assert_array_equal(decided[:100], base_answers(policy, rows["x"][:100]))
     assert (decided != h.argmax(axis=1)).any()
     base = export_scores(tmp_path / "base", rows["x"])
@@ -47,9 +48,12 @@ def test_rows_get_the_policys_answers_and_bad_ones_spoil_no_other(tmp_path, fair
     # A row of 0.4s does not sum to 1.
     bad = [np.nan, np.inf, *{"classes": [0.4, -1], "tiers": [1.1]}.get(kind, [])]
     for row, value in enumerate(bad, 99):
-        rows["x"][row], h[row], decided[row] = value, np.nan, -1
+        rows["x"][row] = value
+        h[row] = np.nan
+        decided[row] = -1
     with Session(fair) as session:
-        answer, none = session.run(rows), session.run(take(rows, slice(0)))
+        answer = session.run(rows)
+        none = session.run(take(rows, slice(0)))
         with pytest.raises(tf.errors.InvalidArgumentError):
             session.run(rows | {"sex": rows["sex"][:1]})
     assert_allclose(answer["rto_prediction"], h, atol=1e-12, rtol=0)

@@ -103,7 +103,8 @@ def test_of_two_racing_exports_the_first_wins(tmp_path, monkeypatch):
 
 
 def test_a_store_without_rename_gets_the_graph_last(store, monkeypatch):
-    copy, order = tf.io.gfile.copy, []
+    copy = tf.io.gfile.copy
+    order = []
     monkeypatch.setattr(tf.io.gfile, "copy", lambda old, new: (copy(old, new), order.append(new)))
     export(f"{store}/1")
     assert all(tf.io.gfile.exists(f"{store}/1/{name}") for name in PUBLISHED)

@@ -16,7 +16,8 @@ pytestmark = pytest.mark.slow
 OTHER = BY_SEX.replace(thresholds={"F": 0.3, "M": -0.1}, decision_seed=1)
 ROWS = people(300)
 X = np.random.default_rng(0).normal(size=(300, 3)).astype("float32")
-SCORES, REQUEST = tf.sigmoid(X).numpy(), {"x": X, "sex": ROWS["sex"], "id": ROWS["id"]}
+SCORES = tf.sigmoid(X).numpy()
+REQUEST = {"x": X, "sex": ROWS["sex"], "id": ROWS["id"]}
 ATTACHED = {"first": (BY_SEX, 0), "last": (OTHER, 2)}
 
 

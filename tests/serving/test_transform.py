@@ -29,7 +29,8 @@ def transform_graph(tmp_path_factory):
     import tensorflow_transform.beam as tft_beam
     from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
-    folder, rows = tmp_path_factory.mktemp("transform"), people(60)
+    folder = tmp_path_factory.mktemp("transform")
+    rows = people(60)
     spec = {name: tf.io.FixedLenFeature([1], tensor.dtype) for name, tensor in RAW.items()}
     data = [{name: [rows[name][row]] for name in spec} for row in range(60)]
     metadata = tft.DatasetMetadata.from_feature_spec(spec)
@@ -44,11 +45,9 @@ def test_the_first_request_finds_the_vocabulary_with_the_source_gone(
     transform_graph, tmp_path, fair, version
 ):
     library = keras if version == 3 else pytest.importorskip("tf_keras")
-    graph, base, rows = (
-        shutil.copytree(transform_graph, tmp_path / "graph"),
-        tmp_path / "base",
-        people(99),
-    )
+    graph = shutil.copytree(transform_graph, tmp_path / "graph")
+    base = tmp_path / "base"
+    rows = people(99)
     model = library.Sequential([library.Input((2,)), library.layers.Dense(1, "sigmoid")])
     model.set_weights([np.array([[1.0], [0.7]]), np.array([-0.7])])
     model.tft_layer = tft.TFTransformOutput(str(graph)).transform_features_layer()

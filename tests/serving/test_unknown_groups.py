@@ -45,7 +45,8 @@ def clipped(folder, low=0.0, high=1.0):
 def test_float32_scores_beside_the_cutoff_get_the_base_models_answer(
     tmp_path, fair, options, ends, step, mode
 ):
-    base, scores = clipped(tmp_path / "base", *ends), beside(step)
+    base = clipped(tmp_path / "base", *ends)
+    scores = beside(step)
     write(base, predict_log(x=np.tile(scores, 2), sex=[*NO_GROUP, *"FMFMFMF"]))
     append_to_saved_model(base, fair, fitted(*ends, **options), mode=mode)
     ((_, outputs),) = replay(fair)

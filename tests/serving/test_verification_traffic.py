@@ -133,7 +133,8 @@ def test_a_key_that_is_no_id_is_pointed_out(recorded, fair, key, message):
 def test_one_record_sent_many_times_is_no_poor_key(recorded, fair):
     # Protobuf writes a record's features in any order, so its bytes differ from time to time.
     parts = [serialized({name: column})[0] for name, column in people(1).items()]
-    base, orders = recorded(), itertools.islice(itertools.permutations(parts), 120)
+    base = recorded()
+    orders = itertools.islice(itertools.permutations(parts), 120)
     write(base, predict_log(examples=[b"".join(order) for order in orders]))
     append_to_saved_model(base, fair, BY_SEX, key_feature="id")
     assert len(read(fair)) == 1

@@ -147,7 +147,8 @@ def test_a_record_fetches_no_output_that_a_server_cannot_return(tmp_path, fair, 
 
 @pytest.mark.parametrize("output", ["ragged", "gone"])
 def test_a_record_that_asks_for_such_an_output_is_named(tmp_path, fair, output):
-    base, log = export_function(tmp_path / "base", with_side_outputs, "x"), predict_log(x=[0.25])
+    base = export_function(tmp_path / "base", with_side_outputs, "x")
+    log = predict_log(x=[0.25])
     log.predict_log.request.output_filter.append(output)
     write(base, log)
     with pytest.raises(ValueError, match=f"Record 0 .* cannot return the outputs '{output}'"):
@@ -157,7 +158,8 @@ def test_a_record_that_asks_for_such_an_output_is_named(tmp_path, fair, output):
 @pytest.mark.filterwarnings("ignore:TF Serving refuses Classify")
 @pytest.mark.parametrize("policy", [BY_SEX, STRICT], ids=["unadjusted", "error"])
 def test_a_record_that_is_mended_keeps_every_value_that_it_had(tmp_path, fair, policy):
-    base, log = for_classify_or_regress(tmp_path / "base", "regress"), PredictionLog()
+    base = for_classify_or_regress(tmp_path / "base", "regress")
+    log = PredictionLog()
     rows = [example(income=0.5, city="Oslo", sex=sex, id=1042) for sex in "FFMMF"]
     log.regress_log.request.input.example_list.examples.extend(rows)
     write(base, log)
@@ -167,7 +169,8 @@ def test_a_record_that_is_mended_keeps_every_value_that_it_had(tmp_path, fair, p
 
 
 def test_a_finished_export_gets_a_record_with_a_known_group_for_each_policy(tmp_path, fair):
-    both, by_band = fair.with_name("2"), BY_BAND.replace(unknown_group="error")
+    both = fair.with_name("2")
+    by_band = BY_BAND.replace(unknown_group="error")
     base = export_function(
         tmp_path / "base", lambda x: {"p": tf.sigmoid(x), "q": tf.sigmoid(-x)}, "x"
     )

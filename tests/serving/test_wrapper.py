@@ -123,7 +123,8 @@ def test_replace_writes_the_decision_in_the_outputs_own_units(
     x[0] = np.nan
     inputs = {"x": x, "sex": rows["sex"], "id": rows["id"]}
     with Session(base) as before, Session(fair) as after:
-        scores, answer = before.run(inputs)["y"], after.run(inputs)
+        scores = before.run(inputs)["y"]
+        answer = after.run(inputs)
         old, new = (each.signatures["serving_default"].outputs["y"] for each in (before, after))
     decisions = policy.decide(scores[1:], rows["sex"][1:], rows["id"][1:])
     assert list(answer) == ["y"]
@@ -166,7 +167,8 @@ def test_a_refused_batch_does_not_show_one_clients_group_to_the_others(source, f
 def test_joined_requests_get_a_draw_each_though_the_source_declares_one_row(
     tmp_path, fair, key, takes_examples, mode
 ):
-    base, rows = export_one_row(tmp_path / "base", takes_examples), on_the_ramp(400)
+    base = export_one_row(tmp_path / "base", takes_examples)
+    rows = on_the_ramp(400)
     append_to_saved_model(base, fair, BY_SEX, key_feature=key, mode=mode)
     with Session(fair) as session:
         answer = session.run_batch([request(session, take(rows, [k])) for k in range(400)])
@@ -188,7 +190,8 @@ def test_joined_requests_get_a_draw_each_though_the_source_declares_one_row(
 )
 def test_each_rule_answers_every_joined_row_of_such_a_source(tmp_path, fair, options):
     scores, sex, labels = biased_rows()
-    scores, age = scores.astype("float32"), np.where(sex == sex[0], 30, 50)
+    scores = scores.astype("float32")
+    age = np.where(sex == sex[0], 30, 50)
     policy = rto_tf.fit(scores, {"age": age}, labels=labels, **options)
     specs = tf.TensorSpec([1, 2], name="x"), tf.TensorSpec([1], tf.int64, "age")
     base = export_function(tmp_path / "base", lambda x, age: tf.minimum(abs(x), 1), *specs)

@@ -16,7 +16,8 @@ ADDED = served_policy(POLICY, Score("score", ()), "add")
 REPLACED = dataclasses.replace(ADDED, mode="replace")
 # By hand, h is 0, 0.5, 0.75, 1 and 0.5. The last row has no group and no key.
 SCORES = np.array([0.1, 0.6, 0.45, 0.9, 0.5])
-GROUPS, KEYS = [b"a", b"a", b"b", b"b", None], [b"1", b"2", b"3", b"4", None]
+GROUPS = [b"a", b"a", b"b", b"b", None]
+KEYS = [b"1", b"2", b"3", b"4", None]
 
 
 def right_outputs():
@@ -58,13 +59,15 @@ def test_a_served_score_that_is_not_the_sources_is_wrong():
 
 
 def test_a_bad_score_must_get_nan_and_minus_one():
-    scores, outputs = np.append(SCORES[:3], [1.5, np.nan]), right_outputs()
+    scores = np.append(SCORES[:3], [1.5, np.nan])
+    outputs = right_outputs()
     outputs["score"] = scores
     assert wrong_rows(ADDED, outputs, scores=scores) == {
         "rto_prediction": [3, 4],
         "rto_decision": [3, 4],
     }
-    outputs["rto_prediction"][3:], outputs["rto_decision"][3:] = np.nan, -1
+    outputs["rto_prediction"][3:] = np.nan
+    outputs["rto_decision"][3:] = -1
     assert wrong_rows(ADDED, outputs, scores=scores) == {}
 
 
