@@ -9,7 +9,7 @@ import numpy as np
 from rto_tf.base.types import Floats
 from rto_tf.buckets.bends import bucket_errors, steepness
 from rto_tf.data.sample import Sample
-from rto_tf.policy.policy import Policy
+from rto_tf.policy.policy import Policy, predictions
 from rto_tf.stats import bounds
 from rto_tf.stats.comparison import MeasureSettings
 from rto_tf.stats.sums import ERROR_RATES, Predictions, Sums
@@ -23,7 +23,7 @@ def outcomes_under(policy: Policy, sample: Sample) -> Predictions:
     """Returns a policy's predictions for a sample."""
     rule = policy.rule_for(sample.groups)
     errors = None if sample.bucketing is None else bucket_errors(rule, sample)
-    h = rule.predict_sample(sample)
+    h = predictions(policy, sample)
     ungrouped = outcomes_under(policy, sample.ungrouped) if sample.ungrouped else None
     return Predictions(sample, policy.options.outcome, h, errors, steepness(rule), ungrouped)
 

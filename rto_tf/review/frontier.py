@@ -308,7 +308,6 @@ def bands(
     """
     options = policies[0].options
     random = np.random.default_rng(seed)
-    rules = [policy.rule_for(sample.groups) for policy in policies]
     counted = [sample.counted(name) for name in options.fairness.compares if name != "distribution"]
     row_weights = sample.counted("rate" if sample.labelled is None else "labelled")
     members = members_of(sample.codes, len(sample.groups))
@@ -321,12 +320,10 @@ def bands(
         for group in groups.tolist():
             sums = np.zeros((len(counted), *shape))
             totals = np.zeros((len(counted), RESAMPLES, 1))
-            of_group = [rule.take(np.array([group])) for rule in rules]
             for rows in np.split(members[group], range(_CHUNK, len(members[group]), _CHUNK)):
                 draws = random.standard_exponential((RESAMPLES, len(rows)))
-                h = np.stack(
-                    [rule.predict(sample.scores[rows], 0 * rows) for rule in of_group], axis=1
-                )
+                part = sample.part(np.array([group]), rows)
+                h = np.stack([predictions(policy, part) for policy in policies], axis=1)
                 for k, weights in enumerate(counted):
                     sums[k] += draws @ (h * weights[rows, None])
                     totals[k] += draws @ weights[rows, None]
