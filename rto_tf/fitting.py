@@ -182,9 +182,10 @@ def fit_sample(sample: Sample, options: Options, solver: Solver = "exact", seed:
     if solver == "sgd":
         # Imported here so that the exact solver never loads TensorFlow.
         from rto_tf.layers.layer import RTOLayer
+        from rto_tf.layers.training import fit_by_sgd
 
-        layer = RTOLayer(seed=seed, **option_values(options))
-        layer.adapt_to(sample, solver)
+        layer = RTOLayer(**option_values(options))
+        fit_by_sgd(layer.train_step, sample, seed)
         return layer.to_policy()
     validate_fit(sample, options)
     return policy_for(sample, options)

@@ -22,9 +22,8 @@ def register() -> None:
         sys.meta_path.insert(0, _AfterKeras())
     elif hasattr(keras, "saving"):
         for name in _MODULES:
-            keras.saving.get_custom_objects().setdefault(
-                f"rto_tf>{name}", type(name, (_StandIn,), {})
-            )
+            stand_in = type(name, (_StandIn,), {})
+            keras.saving.get_custom_objects().setdefault(f"rto_tf>{name}", stand_in)
 
 
 class _StandIn:

@@ -1,1 +1,12 @@
-"""The Keras side: `RTOLayer`, its SGD step, and the model that appends it to another."""
+"""`RTOLayer`, and what it stands on. Start with layer.py, and then sgd.py.
+
+layer          the Keras layer
+sgd            the paper's update, as pure functions
+training       that update on a layer's weights: one step, or a whole fit
+state          which weight holds what, and for which group
+vocabulary     the groups, in the order of the weights
+inputs         from a user's columns to tensors and `Rows`
+kinds          what differs between a yes or no, a value, tiers and classes
+storage        configurations and weights files, of every version
+compatibility  every use of a private part of Keras
+"""

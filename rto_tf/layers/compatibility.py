@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
@@ -16,7 +16,9 @@ InputError.ag_pass_through = True  # type: ignore[attr-defined]
 class NoOptimizer:
     """Stands where Keras's savers and callbacks expect a compiled model's optimizer."""
 
-    built, variables, weights = True, (), ()
+    built = True
+    variables = ()
+    weights = ()
 
     def __bool__(self) -> bool:
         return False
@@ -89,3 +91,19 @@ def widest_output(layer: keras.layers.Layer) -> Any:
     """
     counts = [len(node.outputs) for node in layer._inbound_nodes] or [0]
     return layer._get_node_attribute_at_index(counts.index(max(counts)), "output_tensors", "output")
+
+
+class LastWeight(keras.Variable):
+    """A weight that calls `then` when it is assigned, so once `set_weights` has set them all.
+
+    A model's `set_weights` assigns each weight itself, and tells none of its layers.
+    """
+
+    def __init__(self, then: Callable[[], object], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._then = then
+
+    def assign(self, value: Any) -> Any:
+        assigned = super().assign(value)
+        self._then()
+        return assigned

@@ -1,24 +1,35 @@
 """One step of projected SGD on the multipliers λ and μ, as pure functions compiled with XLA.
 
-For a batch in which group k has the rate h, and with t = λ - μ, the step of Alabdulmohsin and
-Lucic (NeurIPS 2021) is
+The problem (Alabdulmohsin and Lucic, NeurIPS 2021) is to choose each row's h in [0, 1] so as to
 
-    λ ← max(0, t - α(ε/2 + ρ - h))        μ ← max(0, -t - α(ε/2 - ρ + h))
+    minimise  E[γ/2 · h² − f · h]    subject to  ρ − ε/2 ≤ E[h | group k] ≤ ρ + ε/2  for every k.
 
-Writing t for λ and -t for μ cancels their common part, which moves no threshold. The step is
-taken on t - ν, where ν is the threshold of the groups that need not move.
+Give each group a multiplier λ ≥ 0 for its upper limit, and μ ≥ 0 for its lower one. With these
+fixed, each row is on its own, and its best h is a ramp that starts at the threshold t = λ − μ:
 
-α is each group's own. It is the batch's share of the group's recent weight, over the slope of the
-group's rate along its last move. The share falls as 1/n, which averages out the noise of small
-batches. The slope makes steps long in a gap between scores and short on a ramp full of ties.
+    h = clip((f − t) / γ, 0, 1)
 
-For an error rate, only the rows of one label count, and ρ and ν come from the exact search, as
-does ν under `"labels"`. Otherwise they are not stepped but solved for, so that the groups' next
-thresholds balance. That is the projection onto Σ π_k (t_k - ν) = 0, and unlike a second gradient
-step it cannot oscillate.
+What remains is convex in λ and μ. Where the group has the rate r = E[h | group], its gradient is
+ε/2 + ρ − r in λ, and ε/2 − ρ + r in μ. A step of the length α, projected onto λ, μ ≥ 0, is
+
+    λ ← max(0, t − α(ε/2 + ρ − r))        μ ← max(0, −t − α(ε/2 − ρ + r))
+
+That is `projected_step`. It has t where the paper has λ, and −t for μ, which cancels their common
+part and moves no threshold. `update` supplies r, α and ρ, in four steps:
+
+1. Rates. r is the group's mean h in the batch. A running mean of it gives the batch a share that
+   falls as 1/n, which averages out the noise of small batches.
+2. Slopes. α is that share, over the slope of the group's rate along its last move. So steps are
+   long in a gap between scores, and short on a ramp full of ties.
+3. The band. Thresholds are measured from ν, that of the groups that need not move. ρ and ν are not
+   stepped but solved for, so that the groups' next thresholds balance. That is the projection onto
+   Σ π_k (t_k − ν) = 0, and unlike a second gradient step it cannot oscillate. For an error rate
+   both come from the exact search, as does ν under `rho="labels"`.
+4. The projected step itself.
 
 Classes have a λ and a μ for each group and class, and a ρ for each class. A group's classes share
-one α, since moving one threshold moves the rates of the others too.
+one α, since moving one threshold moves the rates of the others too. In every array the last axis
+runs over the groups.
 """
 
 from collections.abc import Callable
@@ -37,12 +48,14 @@ _RECENT = 0.25
 # The most that a step may grow over the last one. Under 2, a search across a narrow ramp narrows.
 _GROWTH = 1.5
 _LEAST_SLOPE = 1e-4
+# A move that is smaller than this, beside the threshold and the rate, is rounding.
+_LEAST_MOVE = 1e-11
 _HALVINGS = 48
-_LENGTHS = [2**power for power in range(6, 31)]
+_PADDED_LENGTHS = [2**power for power in range(6, 31)]
 
 
-class State(NamedTuple):
-    """What the step keeps for each group besides λ and μ. All are 0 before the first step."""
+class GroupMemory(NamedTuple):
+    """What SGD keeps for each group besides λ and μ. All are 0 before the first step."""
 
     seen: tf.Tensor  # Σ weight
     base: tf.Tensor  # Σ weight · the base model's decision
@@ -51,171 +64,224 @@ class State(NamedTuple):
     move: tf.Tensor  # its last change of threshold
 
 
-class Sums(NamedTuple):
-    """One batch's weighted sums for each group."""
+class Iterate(NamedTuple):
+    """Where SGD stands."""
 
-    weight: tf.Tensor
-    base: tf.Tensor
-    h: tf.Tensor
-    h_before_move: tf.Tensor
-
-
-def counted(options: Options, weights: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-    """Returns the weight with which each row counts toward the criterion's one rate."""
-    for label in options.fairness.error_rates.values():
-        return weights * (labels if label else 1 - labels)
-    return weights
+    thresholds: tf.Tensor
+    rho: tf.Tensor
+    nu: tf.Tensor
+    memory: GroupMemory
 
 
-def rule_at(options: Options, thresholds: Floats) -> Rule:
-    """Returns the rule that a step assumes. The last axis of `thresholds` runs over the groups."""
-    kind = options.blank_rule
-    return kind.at(thresholds.T) if isinstance(kind, Simplex) else options.goal.ramp.at(thresholds)
+class BatchTotals(NamedTuple):
+    """One batch's totals for each group."""
+
+    weight: tf.Tensor  # Σ weight
+    base: tf.Tensor  # Σ weight · the base model's decision
+    h: tf.Tensor  # Σ weight · h
+    h_before_move: tf.Tensor  # the same, at the threshold before its last move
+
+
+def projected_step(
+    thresholds: tf.Tensor,
+    rate: tf.Tensor,
+    alpha: tf.Tensor,
+    epsilon: tf.Tensor,
+    rho: tf.Tensor,
+    nu: tf.Tensor,
+) -> tf.Tensor:
+    """Returns the thresholds after the paper's update."""
+    t = thresholds - nu
+    lam = tf.nn.relu(t - alpha * (epsilon / 2 + rho - rate))
+    mu = tf.nn.relu(-t - alpha * (epsilon / 2 - rho + rate))
+    return nu + lam - mu
+
+
+@tf.function(jit_compile=True, autograph=False)
+def update(
+    start: Iterate, batch: BatchTotals, epsilon: tf.Tensor, solves_rho: bool, solves_nu: bool
+) -> Iterate:
+    """Returns where SGD stands after a batch. A group with no rows in it stays put."""
+    thresholds, rho, nu, past = start
+
+    # 1. Rates.
+    seen = past.seen + batch.weight
+    share = tf.math.divide_no_nan(batch.weight, tf.maximum(batch.weight, _RECENT * seen))
+    batch_rate = tf.math.divide_no_nan(batch.h, batch.weight)
+    rate = past.rate + share * (batch_rate - past.rate)
+
+    # 2. Slopes.
+    slope = _measured_slope(start, batch, rate, share)
+    memory = GroupMemory(seen, past.base + batch.base, rate, slope, past.move)
+
+    # 3. The band.
+    if solves_nu:
+        nu = _preserving_nu(thresholds, memory, epsilon)
+    if solves_rho:
+        rho = _balancing_rho(thresholds, memory, epsilon, nu)
+
+    # 4. The projected step.
+    has_rows = batch.weight > 0
+    stepped = projected_step(thresholds, batch_rate, share / slope, epsilon, rho, nu)
+    stepped = tf.where(has_rows, stepped, thresholds)
+
+    move = stepped - thresholds
+    memory = memory._replace(rate=rate - slope * move, move=tf.where(has_rows, move, past.move))
+    return Iterate(stepped, rho, nu, memory)
 
 
 def step(
-    options: Options,
-    thresholds: tf.Tensor,
-    stacked: tf.Tensor,
-    rho: tf.Tensor,
-    nu: tf.Tensor,
-    batch: tuple[tf.Tensor, tf.Tensor, tf.Tensor],
-    forget: tf.Tensor,
-) -> tuple[tf.Tensor, ...]:
-    """Returns the new thresholds, state and ν, who had rows, and how far a rate moved.
-
-    `stacked` is a `State`. `batch` holds scores, groups' numbers and weights.
-    """
-    outcome, (scores, codes, weights) = options.outcome, map(padded, batch)
-    state, kept = State(*tf.unstack(stacked)), 1 - tf.cast(forget, tf.float64)
-    state = state._replace(seen=state.seen * kept, base=state.base * kept)
-    if outcome.scale.has_columns:
-        width = options.goal.ramp.gamma / outcome.count
-        p = x_of(tf.ensure_shape(scores, [None, outcome.count]), outcome)
-        sums = class_sums(p, codes, weights, thresholds, state.move, constant(width))
-    else:
-        ramp = options.goal.ramp
-        width, shape = ramp.gamma, constant([ramp.gamma, outcome.low, outcome.high])
-        f, base = f_of(scores, ramp), base_of(scores, ramp.outcome)
-        sums = batch_sums(f, base, codes, weights, thresholds, state.move, shape)
-
-    learns = isinstance(options.rho, str) and not options.fairness.error_rates
-    learn = {"learn_rho": learns, "learn_nu": learns and options.rho == "preserve"}
-    rho = rho if isinstance(options.rho, str) else constant(options.rho)
-    new, state, nu = update(thresholds, state, sums, constant(options.epsilon), rho, nu, **learn)
+    options: Options, start: Iterate, scores: tf.Tensor, slots: tf.Tensor, weights: tf.Tensor
+) -> tuple[Iterate, tf.Tensor, tf.Tensor]:
+    """Returns the next iterate, which groups had rows, and the most that a rate may have moved."""
+    batch, width = _totals(options, start, padded(scores), padded(slots), padded(weights))
+    if not isinstance(options.rho, str):
+        start = start._replace(rho=constant(options.rho))
+    solves_rho = isinstance(options.rho, str) and not options.fairness.error_rates
+    solves_nu = solves_rho and options.rho == "preserve"
+    end = update(start, batch, constant(options.epsilon), solves_rho, solves_nu)
     # A slope measured in a gap says nothing of the ramp that may lie just ahead.
-    slopes = tf.maximum(state.slope, max(1.0, 0.01 / width))
-    change = tf.reduce_max(tf.abs(new - thresholds) * slopes)
-    return new, tf.stack(state), nu, sums.weight > 0, change
+    slopes = tf.maximum(end.memory.slope, max(1.0, 0.01 / width))
+    change = tf.reduce_max(tf.abs(end.thresholds - start.thresholds) * slopes)
+    return end, batch.weight > 0, change
+
+
+def counted_weights(options: Options, weights: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+    """Returns each row's weight in the criterion's one rate. An error rate counts one label."""
+    if not options.fairness.error_rates:
+        return weights
+    (label,) = options.fairness.error_rates.values()
+    return weights * (labels if label == 1 else 1 - labels)
+
+
+def rule_at(options: Options, thresholds: Floats) -> Rule:
+    """Returns the rule that a step assumes."""
+    if isinstance(options.blank_rule, Simplex):
+        return options.blank_rule.at(thresholds.T)
+    return options.goal.ramp.at(thresholds)
 
 
 def padded(column: tf.Tensor) -> tf.Tensor:
     """Pads with zeros to a power of two: XLA compiles once for each length that it meets."""
     rows = tf.shape(column)[0]
-    length = tf.gather(_LENGTHS, tf.searchsorted(_LENGTHS, [rows])[0])
-    return tf.pad(column, [[0, length - rows], [0, 0]][: column.shape.rank])
+    length = tf.gather(_PADDED_LENGTHS, tf.searchsorted(_PADDED_LENGTHS, [rows])[0])
+    other_axes = [[0, 0]] * (column.shape.rank - 1)
+    return tf.pad(column, [[0, length - rows], *other_axes])
+
+
+# 1. Rates.
+
+
+def _totals(
+    options: Options, start: Iterate, scores: tf.Tensor, slots: tf.Tensor, weights: tf.Tensor
+) -> tuple[BatchTotals, float]:
+    """Returns a batch's totals under `rule_at`, and the width over which h goes from 0 to 1."""
+    outcome = options.outcome
+    ramp = options.goal.ramp
+    if isinstance(options.blank_rule, Simplex):
+        width = ramp.gamma / outcome.count
+        p = x_of(tf.ensure_shape(scores, [None, outcome.count]), outcome)
+        return class_totals(start, p, slots, weights, constant(width)), width
+    f = f_of(scores, ramp)
+    base = base_of(scores, ramp.outcome)
+    shape = constant([ramp.gamma, outcome.low, outcome.high])
+    return ramp_totals(start, f, base, slots, weights, shape), ramp.gamma
 
 
 @tf.function(jit_compile=True, autograph=False)
-def batch_sums(
+def ramp_totals(
+    start: Iterate,
     f: tf.Tensor,
     base: tf.Tensor,
-    codes: tf.Tensor,
+    slots: tf.Tensor,
     weights: tf.Tensor,
-    thresholds: tf.Tensor,
-    moves: tf.Tensor,
     shape: tf.Tensor,
-) -> Sums:
-    """Sums a batch by group. `shape` is (γ, low, high)."""
-    now, before = tf.gather(thresholds, codes), tf.gather(thresholds - moves, codes)
+) -> BatchTotals:
+    """Totals a batch with one score per row. `shape` is the ramp's γ, floor and ceiling."""
     gamma, low, high = tf.unstack(shape)
-    columns = [tf.ones_like(f), base, *(clip((f - t) / gamma, low, high) for t in (now, before))]
-    count = thresholds.shape[0]
-    return Sums(*(tf.math.unsorted_segment_sum(weights * c, codes, count) for c in columns))
 
+    def h_at(thresholds: tf.Tensor) -> tf.Tensor:
+        return clip((f - tf.gather(thresholds, slots)) / gamma, low, high)
 
-@tf.function(jit_compile=True, autograph=False)
-def class_sums(
-    p: tf.Tensor,
-    codes: tf.Tensor,
-    weights: tf.Tensor,
-    thresholds: tf.Tensor,
-    moves: tf.Tensor,
-    width: tf.Tensor,
-) -> Sums:
-    """`batch_sums` with a row for each class. `width` is γ/C. No step needs the base model's."""
-    own = (tf.gather(tf.transpose(t), codes) for t in (thresholds, thresholds - moves))
-    columns = [tf.ones_like(p), tf.zeros_like(p), *(project((p - t) / width) for t in own)]
-    count = thresholds.shape[1]
-    sums = (tf.math.unsorted_segment_sum(weights[:, None] * c, codes, count) for c in columns)
-    return Sums(*map(tf.transpose, sums))
+    def total(values: tf.Tensor) -> tf.Tensor:
+        return tf.math.unsorted_segment_sum(weights * values, slots, start.thresholds.shape[-1])
 
-
-@tf.function(jit_compile=True, autograph=False)
-def update(
-    thresholds: tf.Tensor,
-    state: State,
-    sums: Sums,
-    epsilon: tf.Tensor,
-    rho: tf.Tensor,
-    nu: tf.Tensor,
-    learn_rho: bool,
-    learn_nu: bool,
-) -> tuple[tf.Tensor, State, tf.Tensor]:
-    """Returns the new thresholds, state and ν. A group with no rows here stays put."""
-    present = sums.weight > 0
-    seen, base = state.seen + sums.weight, state.base + sums.base
-    share = tf.math.divide_no_nan(sums.weight, tf.maximum(sums.weight, _RECENT * seen))
-    batch_rate = tf.math.divide_no_nan(sums.h, sums.weight)
-    rate = state.rate + share * (batch_rate - state.rate)
-
-    slope = tf.where(state.slope > 0, state.slope, tf.ones_like(rate))
-    # Both ends of the secant come from this batch, so its noise cannot turn the slope's sign.
-    fall = tf.math.divide_no_nan(sums.h_before_move - sums.h, sums.weight)
-    secant = tf.math.divide_no_nan(_over_classes(fall * fall), _over_classes(fall * state.move))
-    measured = tf.maximum(
-        slope + share * (secant - slope), tf.maximum(slope / _GROWTH, _LEAST_SLOPE)
+    return BatchTotals(
+        weight=total(tf.ones_like(f)),
+        base=total(base),
+        h=total(h_at(start.thresholds)),
+        h_before_move=total(h_at(start.thresholds - start.memory.move)),
     )
-    size = _over_classes(tf.abs(thresholds) + tf.abs(rate))
-    has_moved = _over_classes(tf.abs(state.move)) > 1e-11 * size
-    slope = tf.where(has_moved, measured, slope)
-
-    def stepped(h: tf.Tensor, alpha: tf.Tensor, rho: tf.Tensor, nu: tf.Tensor) -> tf.Tensor:
-        lam = tf.nn.relu((thresholds - nu) - alpha * (epsilon / 2 + rho - h))
-        mu = tf.nn.relu((nu - thresholds) - alpha * (epsilon / 2 - rho + h))
-        return nu + lam - mu
-
-    def overall(values: tf.Tensor) -> tf.Tensor:
-        return tf.math.divide_no_nan(_over_groups(seen * values), _over_groups(seen))
-
-    def balancing_rho(nu: tf.Tensor) -> tf.Tensor:
-        return _root(
-            lambda rho: overall(stepped(rate, 1 / slope, rho, nu) - nu),
-            rate + slope * (thresholds - nu),
-        )
-
-    def next_overall_rate(nu: tf.Tensor) -> tf.Tensor:
-        return overall(
-            rate - slope * (stepped(rate, 1 / slope, balancing_rho(nu), nu) - thresholds)
-        )
-
-    if learn_nu:
-        budget = tf.math.divide_no_nan(tf.reduce_sum(base), tf.reduce_sum(seen))
-        nu = _root(lambda nu: next_overall_rate(nu) - budget, thresholds + (rate - budget) / slope)
-    if learn_rho:
-        rho = balancing_rho(nu)
-    new = tf.where(present, stepped(batch_rate, share / slope, rho, nu), thresholds)
-    move = new - thresholds
-    state = State(seen, base, rate - slope * move, slope, tf.where(present, move, state.move))
-    return new, state, nu
 
 
-def _over_classes(values: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_sum(values, 0) if values.shape.rank == 2 else values
+@tf.function(jit_compile=True, autograph=False)
+def class_totals(
+    start: Iterate, p: tf.Tensor, slots: tf.Tensor, weights: tf.Tensor, width: tf.Tensor
+) -> BatchTotals:
+    """Totals a batch of C classes. `width` is γ/C. No step needs the base model's decisions."""
+
+    def h_at(thresholds: tf.Tensor) -> tf.Tensor:
+        return project((p - tf.gather(tf.transpose(thresholds), slots)) / width)
+
+    def total(values: tf.Tensor) -> tf.Tensor:
+        count = start.thresholds.shape[-1]
+        return tf.transpose(tf.math.unsorted_segment_sum(weights[:, None] * values, slots, count))
+
+    return BatchTotals(
+        weight=total(tf.ones_like(p)),
+        base=tf.zeros_like(start.thresholds),
+        h=total(h_at(start.thresholds)),
+        h_before_move=total(h_at(start.thresholds - start.memory.move)),
+    )
 
 
-def _over_groups(values: tf.Tensor, reduce: Callable[..., tf.Tensor] = tf.reduce_sum) -> tf.Tensor:
-    return reduce(values, -1, keepdims=values.shape.rank == 2)
+# 2. Slopes.
+
+
+def _measured_slope(
+    start: Iterate, batch: BatchTotals, rate: tf.Tensor, share: tf.Tensor
+) -> tf.Tensor:
+    """Returns how fast each group's rate falls as its threshold rises. Before any move, it is 1."""
+    past = start.memory
+    slope = tf.where(past.slope > 0, past.slope, tf.ones_like(rate))
+    # Both ends of the secant come from this batch, so its noise cannot turn the slope's sign.
+    fall = tf.math.divide_no_nan(batch.h_before_move - batch.h, batch.weight)
+    secant = tf.math.divide_no_nan(_over_classes(fall * fall), _over_classes(fall * past.move))
+    least = tf.maximum(slope / _GROWTH, _LEAST_SLOPE)
+    measured = tf.maximum(slope + share * (secant - slope), least)
+    size = _over_classes(tf.abs(start.thresholds) + tf.abs(rate))
+    has_moved = _over_classes(tf.abs(past.move)) > _LEAST_MOVE * size
+    return tf.where(has_moved, measured, slope)
+
+
+# 3. The band. Both searches look one whole step ahead, with each rate as a line of its slope.
+
+
+def _balancing_rho(
+    thresholds: tf.Tensor, memory: GroupMemory, epsilon: tf.Tensor, nu: tf.Tensor
+) -> tf.Tensor:
+    """Returns the ρ at which the groups' next thresholds have the mean ν."""
+
+    def imbalance(rho: tf.Tensor) -> tf.Tensor:
+        ahead = projected_step(thresholds, memory.rate, 1 / memory.slope, epsilon, rho, nu)
+        return _mean_over_rows(ahead - nu, memory)
+
+    rates_at_nu = memory.rate + memory.slope * (thresholds - nu)
+    return _root(imbalance, rates_at_nu)
+
+
+def _preserving_nu(thresholds: tf.Tensor, memory: GroupMemory, epsilon: tf.Tensor) -> tf.Tensor:
+    """Returns the ν at which the next overall rate is the base model's."""
+    base_rate = tf.math.divide_no_nan(tf.reduce_sum(memory.base), tf.reduce_sum(memory.seen))
+
+    def excess(nu: tf.Tensor) -> tf.Tensor:
+        rho = _balancing_rho(thresholds, memory, epsilon, nu)
+        ahead = projected_step(thresholds, memory.rate, 1 / memory.slope, epsilon, rho, nu)
+        rates = memory.rate - memory.slope * (ahead - thresholds)
+        return _mean_over_rows(rates, memory) - base_rate
+
+    thresholds_at_base_rate = thresholds + (memory.rate - base_rate) / memory.slope
+    return _root(excess, thresholds_at_base_rate)
 
 
 def _root(function: Callable[[tf.Tensor], tf.Tensor], among: tf.Tensor) -> tf.Tensor:
@@ -229,3 +295,15 @@ def _root(function: Callable[[tf.Tensor], tf.Tensor], among: tf.Tensor) -> tf.Te
     start = (tf.constant(0), _over_groups(among, tf.reduce_min), _over_groups(among, tf.reduce_max))
     _, left, right = tf.while_loop(lambda index, *_: index < _HALVINGS, halve, start)
     return (left + right) / 2
+
+
+def _mean_over_rows(values: tf.Tensor, memory: GroupMemory) -> tf.Tensor:
+    return tf.math.divide_no_nan(_over_groups(memory.seen * values), _over_groups(memory.seen))
+
+
+def _over_classes(values: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_sum(values, 0) if values.shape.rank == 2 else values
+
+
+def _over_groups(values: tf.Tensor, reduce: Callable[..., tf.Tensor] = tf.reduce_sum) -> tf.Tensor:
+    return reduce(values, -1, keepdims=values.shape.rank == 2)

@@ -1,91 +1,335 @@
-"""Runs projected SGD to convergence on rows in memory, and says how near the optimum it came."""
+"""Fits a layer's weights: by one step of SGD, by steps until they converge, or exactly.
+
+Rows that are refused leave the layer as it was.
+"""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from rto_tf.base.messages import Message
+from rto_tf.base.messages import InputError, Message, warn
 from rto_tf.base.types import Floats, Ints
+from rto_tf.data.columns import is_table, named_columns
 from rto_tf.data.sample import Sample
 from rto_tf.layers import sgd
-from rto_tf.policy.fitter import solve, tolerance
+from rto_tf.layers.inputs import score_tensor, step_columns, step_specs
+from rto_tf.layers.state import (
+    LayerState,
+    Weights,
+    labels_place_band,
+    starting_band,
+    weights_of_rule,
+)
+from rto_tf.layers.vocabulary import Vocabulary
+from rto_tf.policy.fitter import left_alone, policy_for, policy_from, solve, tolerance
 from rto_tf.policy.options import Options
+from rto_tf.policy.policy import Policy
+from rto_tf.policy.validation import validate_fit
 from rto_tf.rules.rule import Rule
 
 MAX_EPOCHS = 1000
+# `finish` takes at most this many steps on all rows.
+_CLOSING_STEPS = 200
 _FIRST_BATCH = 1024
 # Converged: a step on all rows moves no rate by more than this share of the rates' size.
 _CONVERGED = 1e-5
 
-# Takes scores, slots, weights and whether to forget earlier batches. Returns how far a rate moved.
-Step = Callable[[Any, Any, Any, bool], tf.Tensor]
 
+class TrainStep(tf.types.experimental.PolymorphicFunction):
+    """`RTOLayer.train_step`: converts a user's columns, and runs `sgd.step` on the layer's weights.
 
-def band_of(options: Options, sample: Sample | None = None) -> dict[str, Floats]:
-    """Returns ν as SGD starts from it, and ρ, the centre of the band, where SGD must be told it.
+    A plain tf.function would be traced again for each batch size and type of group, and its
+    `input_signature` could admit only one type. As a layer's attribute, it would also be traced
+    into every export.
 
-    Where the labels place the band, only the exact search on a `sample` can give them. Until then
-    ν is NaN.
+    Attributes:
+        function: The step itself, `function(scores, slots, weights, forget)`. Rows must be valid
+            or have the weight 0. With `forget`, earlier batches count for nothing.
     """
-    rho, nu = 0.0, 0.0 if options.outcome.several else options.goal.neutral
-    if options.trains_by_sgd and isinstance(options.rho, str) and options.fits_on_labels:
-        rho, nu = (0.0, math.nan) if sample is None else _searched(sample, options)
-    return {"rho": np.array(rho), "nu": np.array(nu)}
+
+    def __init__(self, state: LayerState) -> None:
+        self.state = state
+        specs = step_specs(state)
+        signature = (specs.scores, specs.slots, specs.weights, tf.TensorSpec([], tf.bool))
+        self.function = tf.function(self._step, input_signature=signature, autograph=False)
+
+    def __call__(
+        self, scores: Any, groups: Any, sample_weight: Any = None, labels: Any = None
+    ) -> tf.Tensor:
+        state = self.state
+        self._require_ready(scores)
+        if is_table(groups):
+            features, _ = named_columns(groups, state.vocabulary.features)
+            state.name_features(features)
+        batch = step_columns(state, scores, groups, sample_weight, labels)
+        weights = sgd.counted_weights(state.options, batch.weights, batch.labels)
+        return self.function(batch.scores, batch.slots, weights, False)
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether a batch alone is enough for a step."""
+        state = self.state
+        has_band = bool(state.variables) and not np.isnan(state.value_of("nu"))
+        return has_band and state.options.trains_by_sgd
+
+    @property
+    def is_traced(self) -> bool:
+        """Whether the options have become part of a graph."""
+        return self.experimental_get_tracing_count() > 0
+
+    @property
+    def function_type(self) -> Any:
+        """The signature of the traced function."""
+        return self.function.function_type
+
+    def get_concrete_function(self, *args: Any, **kwargs: Any) -> Any:
+        """Returns the graph for these arguments, conversion included."""
+        return tf.function(self.__call__, autograph=False).get_concrete_function(*args, **kwargs)
+
+    def experimental_get_tracing_count(self) -> int:
+        """Returns how often the step has been traced."""
+        return self.function.experimental_get_tracing_count()
+
+    def _require_ready(self, scores: Any) -> None:
+        state = self.state
+        if not state.options.trains_by_sgd:
+            raise InputError(
+                "SGD cannot fit {@criterion:{name}} with these options. Call `adapt`, or `fit` on "
+                "the appended model, which solve it exactly.",
+                name=state.options.criterion,
+            )
+        if not state.layer.trainable:
+            raise InputError(
+                "The layer {name!r} is frozen. Set its `trainable` to True to train it.",
+                name=state.layer.name,
+            )
+        state.vocabulary.require_groups()
+        state.count_classes(tuple(score_tensor(scores).shape))
+        if not self.is_ready:
+            raise InputError(
+                "With these options, placing the band needs all labels at once. Call `adapt` "
+                "first, or pass a number for {@rho}."
+            )
+
+    def _step(
+        self, scores: tf.Tensor, slots: tf.Tensor, weights: tf.Tensor, forget: tf.Tensor
+    ) -> tf.Tensor:
+        variables = {name: weight.value for name, weight in self.state.variables.items()}
+        before = variables["lambda"] - variables["mu"]
+        memory = sgd.GroupMemory(*tf.unstack(variables["sgd_state"]))
+        kept = 1 - tf.cast(forget, tf.float64)
+        start = sgd.Iterate(
+            # A group's first step starts from ν.
+            thresholds=tf.where(variables["fitted"][:-1] > 0, before, variables["nu"]),
+            rho=tf.identity(variables["rho"]),
+            nu=tf.identity(variables["nu"]),
+            memory=memory._replace(seen=memory.seen * kept, base=memory.base * kept),
+        )
+
+        end, has_rows, change = sgd.step(self.state.options, start, scores, slots, weights)
+
+        after = tf.where(has_rows, end.thresholds, before)
+        variables["lambda"].assign(tf.nn.relu(after))
+        variables["mu"].assign(tf.nn.relu(-after))
+        variables["nu"].assign(end.nu)
+        variables["sgd_state"].assign(tf.stack(end.memory))
+        self._mark_fitted(variables, has_rows)
+        return change
+
+    def _mark_fitted(self, variables: Weights, has_rows: tf.Tensor) -> None:
+        """Gives each group that had rows its hash, and the ramp that the step assumed."""
+        hashes = self.state.vocabulary.hashes
+        rule = sgd.rule_at(self.state.options, np.zeros(variables["lambda"].shape))
+        has_rows = tf.reduce_any(tf.reshape(has_rows, [-1, len(hashes)]), 0)
+        for name, values in weights_of_rule(rule, hashes).items():
+            if name in ("lambda", "mu", "sgd_state"):
+                continue
+            if name == "fitted_on":
+                # What was known of the fit rows no longer holds, for any group.
+                is_changed = tf.reduce_any(has_rows)
+            else:
+                is_changed = tf.pad(has_rows, [[0, 1]])
+            variables[name].assign(tf.where(is_changed, values, variables[name]))
 
 
-def _searched(sample: Sample, options: Options) -> tuple[float, float]:
+# Whole fits, on checked rows or buckets.
+
+
+def fit_exactly(state: LayerState, sample: Sample) -> None:
+    """Gives a layer the exact solver's policy."""
+    options = _validated(state, sample)
+    policy = policy_for(sample, options)
+    _take_rows(state, sample, options)
+    state.write_policy(policy)
+
+
+def fit_by_sgd(
+    step: TrainStep, sample: Sample, seed: int, max_epochs: int = MAX_EPOCHS, verbose: bool = False
+) -> None:
+    """Fits a layer from zero, and warns if SGD falls short."""
+    state = step.state
+    policy = begin(state, sample)
+    if policy is None:
+        state.write(state.unfitted_weights())
+        rule, fault = _descend(step, sample, seed, max_epochs, verbose)
+        if fault:
+            warn("{fault} Raise {@max_epochs}, or pass {@solver:exact}.")
+        policy = policy_from(rule, sample, state.options)
+    state.write_policy(policy)
+
+
+def begin(state: LayerState, sample: Sample) -> Policy | None:
+    """Readies a layer for steps on these rows, and leaves its thresholds as they are.
+
+    If the base model is within its limits, no step is needed, and it returns the policy for that.
+    """
+    options = _validated(state, sample)
+    rule = left_alone(sample, options) if options.trains_by_sgd else None
+    policy = policy_from(rule, sample, options) if rule else None
+    _take_rows(state, sample, options)
+    return policy
+
+
+def finish(step: TrainStep, sample: Sample) -> None:
+    """Takes a layer from where it is to the optimum: by steps on all rows, or else exactly."""
+    state = step.state
+    if not state.kind.prefers_sgd:
+        fit_exactly(state, sample)
+        return
+    policy = begin(state, sample)
+    if policy is None:
+        rule, fault = _descend(step, sample, None, _CLOSING_STEPS)
+        options = state.options
+        policy = policy_for(sample, options) if fault else policy_from(rule, sample, options)
+    state.write_policy(policy)
+
+
+def forget_rows(state: LayerState) -> None:
+    """Drops what SGD has learnt of earlier rows. The thresholds stay."""
+    if state.variables:
+        state.write({"sgd_state": np.zeros(state.variables["sgd_state"].shape)})
+
+
+def _validated(state: LayerState, sample: Sample) -> Options:
+    """Refuses rows that the layer cannot be fitted on, and returns its options for them."""
+    validate_fit(sample, state.options)
+    options = state.options.with_count(sample.scores.shape[-1])
+    state.kind.check_rows(sample)
+    if state.vocabulary.groups:
+        state.vocabulary.required_slots(sample.groups)
+    return options
+
+
+def _take_rows(state: LayerState, sample: Sample, options: Options) -> None:
+    """Takes the groups, the classes and the band of a new fit."""
+    band = _searched_band(sample, options) if labels_place_band(options) else starting_band(options)
+    state.set_options(options)
+    if not state.vocabulary.groups:
+        state.set_vocabulary(Vocabulary(sample.groups, sample.features, sample.dtypes))
+    state.vocabulary.warn_of_absent(sample.groups)
+    state.relabel(features=sample.features, dtypes=sample.dtypes)
+    state.write(band)
+    forget_rows(state)
+
+
+def _searched_band(sample: Sample, options: Options) -> Weights:
+    """Returns ρ and ν as the exact solver places them."""
     exact = solve(sample, options)
-    rates = _rates(exact.rule, sample, options)
-    low, high = float(np.nanmin(rates)), float(np.nanmax(rates))
+    rates = _rates_under(exact.rule, sample, options)
+    lowest = float(np.nanmin(rates))
+    highest = float(np.nanmax(rates))
     # A group that has moved lies on an edge of the band: on its floor if it was raised.
     moves = exact.rule.arrays()["thresholds"][:-1] - exact.nu
     if moves.min() < 0:
-        return low + options.epsilon / 2, exact.nu
-    return high - options.epsilon / 2 if moves.max() > 0 else (low + high) / 2, exact.nu
+        rho = lowest + options.epsilon / 2
+    elif moves.max() > 0:
+        rho = highest - options.epsilon / 2
+    else:
+        rho = (lowest + highest) / 2
+    return {"rho": np.array(rho), "nu": np.array(exact.nu)}
 
 
-def descend(
-    step: Step,
-    sample: Sample,
-    slots: Ints,
-    options: Options,
-    seed: int | None,
-    max_epochs: int,
-    verbose: bool = False,
+# Steps until they converge.
+
+
+def _descend(
+    step: TrainStep, sample: Sample, seed: int | None, max_epochs: int, verbose: bool = False
+) -> tuple[Rule, Message | None]:
+    """Returns the rule that steps on all rows end with, and how that falls short, if it does.
+
+    Given a seed, small random batches go first.
+    """
+    state = step.state
+    rate_name = state.options.fairness.one_rate or "rate"
+    group_slots = state.vocabulary.slots(sample.groups)
+    slots = group_slots.astype(np.int32).take(sample.codes)
+    weights = sample.counted(rate_name)
+    if seed is not None:
+        for rows in _growing_batches(len(weights), seed):
+            step.function(sample.scores.take(rows, 0), slots.take(rows), weights.take(rows), True)
+    columns = [sgd.padded(tf.constant(column)) for column in (sample.scores, slots, weights)]
+    small_change = _CONVERGED * _size_of_rates(sample, state.options)
+    converged = _step_until(step, columns, small_change, max_epochs, verbose)
+
+    thresholds = (state.value_of("lambda") - state.value_of("mu"))[..., group_slots]
+    # A group with no rows that count has no reason to move.
+    thresholds = np.where(sample.has_rate(rate_name), thresholds, state.value_of("nu"))
+    rule = sgd.rule_at(state.options, thresholds)
+    return rule, _shortfall(rule, sample, state.options, converged)
+
+
+def _growing_batches(rows: int, seed: int) -> Iterator[Ints]:
+    """Yields random rows: two batches of each size, growing fourfold up to a tenth of all rows."""
+    if rows <= _FIRST_BATCH:
+        return
+    random = np.random.default_rng(seed)
+    size = _FIRST_BATCH
+    while size == _FIRST_BATCH or 10 * size <= rows:
+        yield from random.integers(rows, size=(2, size))
+        size *= 4
+
+
+def _step_until(
+    step: TrainStep, columns: list[tf.Tensor], small_change: float, max_epochs: int, verbose: bool
 ) -> bool:
-    """Steps on all rows, and says whether that converged. Given a seed, small batches go first."""
-    weights = sample.counted(options.fairness.one_rate or "rate")
-    columns = sample.scores, slots.astype(np.int32).take(sample.codes), weights
-    for rows in () if seed is None else _batches(len(weights), seed):
-        step(columns[0].take(rows, 0), columns[1].take(rows), weights.take(rows), True)
-    scores, codes, weights = (sgd.padded(tf.constant(column)) for column in columns)
+    """Steps on the same columns again and again, and says whether the change became small."""
     progress = keras.utils.Progbar(
-        None, verbose=int(bool(verbose)), stateful_metrics=["change"], unit_name="epoch"
+        None, verbose=1 if verbose else 0, stateful_metrics=["change"], unit_name="epoch"
     )
-    small = _CONVERGED * _size_of_rates(sample, options)
     for epoch in range(1, max_epochs + 1):
-        change = float(step(scores, codes, weights, True))
-        is_last = change <= small or epoch == max_epochs
-        progress.update(epoch, [("change", change)], finalize=is_last)
-        if change <= small:
+        change = float(step.function(*columns, True))
+        converged = change <= small_change
+        progress.update(epoch, [("change", change)], finalize=converged or epoch == max_epochs)
+        if converged:
             return True
     return False
 
 
-def shortfall(rule: Rule, sample: Sample, options: Options, converged: bool) -> Message | None:
+def _size_of_rates(sample: Sample, options: Options) -> float:
+    """Returns the least of what rates are judged against: their size, their spread, 1,000 ε."""
+    outcome = options.outcome
+    some_scores = sample.scores[:: 1 + len(sample.scores) // 2**16]
+    base = outcome.certain(outcome.base(some_scores)).clip(outcome.low, outcome.high)
+    spread = max(float(np.ptp(base)), 1e-6 * float(abs(base).max()))
+    sizes = (float(abs(base).mean()), spread, 1000 * options.epsilon)
+    return min((size for size in sizes if 0 < size < math.inf), default=1.0)
+
+
+def _shortfall(rule: Rule, sample: Sample, options: Options, converged: bool) -> Message | None:
     """Says what is wrong if a rule misses ε, or was cut short far from the exact solution."""
-    h = rule.predict(sample.scores, sample.codes)
-    rates, columns = _rates_of(h, sample, options), h.reshape(len(h), -1).T
+    columns = _prediction_columns(rule, sample)
+    rates = _rates_of(columns, sample, options)
     allowed = max(tolerance(sample, column, options.epsilon) for column in columns)
     gap = float(np.max(np.nanmax(rates, -1) - np.nanmin(rates, -1)))
     is_within = gap <= options.epsilon + allowed
     if converged and is_within:
         return None
-    errors = np.nan_to_num(abs(rates - _rates(solve(sample, options).rule, sample, options))).max(0)
+    exact_rates = _rates_under(solve(sample, options).rule, sample, options)
+    errors = np.nan_to_num(abs(rates - exact_rates)).max(0)
     if is_within and errors.max() <= allowed:
         return None
     return Message(
@@ -97,29 +341,16 @@ def shortfall(rule: Rule, sample: Sample, options: Options, converged: bool) -> 
     )
 
 
-def _rates(rule: Rule, sample: Sample, options: Options) -> Floats:
-    return _rates_of(rule.predict(sample.scores, sample.codes), sample, options)
+def _prediction_columns(rule: Rule, sample: Sample) -> Floats:
+    """Returns h of every point, in one row or in a row for each class."""
+    h = rule.predict(sample.scores, sample.codes)
+    return h.reshape(len(h), -1).T
 
 
-def _rates_of(h: Floats, sample: Sample, options: Options) -> Floats:
-    """Returns each group's rate, in one row or in a row for each class."""
-    name = options.fairness.one_rate or "rate"
-    return np.array([sample.rate_of(name, column) for column in h.reshape(len(h), -1).T])
+def _rates_under(rule: Rule, sample: Sample, options: Options) -> Floats:
+    return _rates_of(_prediction_columns(rule, sample), sample, options)
 
 
-def _size_of_rates(sample: Sample, options: Options) -> float:
-    """Returns the least of what rates are judged against: their size, their spread, 1,000 ε."""
-    outcome, part = options.outcome, sample.scores[:: 1 + len(sample.scores) // 2**16]
-    base = outcome.certain(outcome.base(part)) if outcome.several else outcome.base(part)
-    base = base.clip(outcome.low, outcome.high)
-    spread = max(float(np.ptp(base)), 1e-6 * float(abs(base).max()))
-    sizes = (float(abs(base).mean()), spread, 1000 * options.epsilon)
-    return min((size for size in sizes if 0 < size < math.inf), default=1.0)
-
-
-def _batches(rows: int, seed: int) -> Iterator[Ints]:
-    """Yields random rows: two batches of each size, growing fourfold up to a tenth of all rows."""
-    random, size = np.random.default_rng(seed), _FIRST_BATCH
-    while size == _FIRST_BATCH < rows or 10 * size <= rows:
-        yield from random.integers(rows, size=(2, size))
-        size *= 4
+def _rates_of(columns: Floats, sample: Sample, options: Options) -> Floats:
+    rate_name = options.fairness.one_rate or "rate"
+    return np.array([sample.rate_of(rate_name, column) for column in columns])

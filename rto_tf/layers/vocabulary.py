@@ -30,7 +30,9 @@ class Vocabulary:
     @property
     def arity(self) -> int | None:
         """The number of group features, where that is known."""
-        return len(parts_of(self.groups[0]) if self.groups else self.features) or None
+        if self.groups:
+            return len(parts_of(self.groups[0]))
+        return len(self.features) or None
 
     @functools.cached_property
     def hashes(self) -> Floats:
@@ -66,7 +68,8 @@ class Vocabulary:
 
     def warn_of_absent(self, present: Sequence[Group]) -> None:
         """Warns of the groups that a fit has no rows of."""
-        if absent := sorted(self._slots.keys() - set(present), key=self._slots.__getitem__):
+        has_rows = set(present)
+        if absent := [group for group in self.groups if group not in has_rows]:
             warn(
                 "The rows hold none of {absent!l} in {@vocabulary}, so those are not fitted.",
                 absent=absent,
@@ -78,7 +81,8 @@ class Vocabulary:
             return self
         order = [self.features.index(name) for name in features]
         groups = tuple(tuple(group[k] for k in order) for group in self.groups)
-        return Vocabulary(groups, features, tuple(self.dtypes[k] for k in order if self.dtypes))
+        dtypes = tuple(self.dtypes[k] for k in order) if self.dtypes else ()
+        return Vocabulary(groups, features, dtypes)
 
     def stored(self) -> dict[str, Any]:
         """Returns the vocabulary as JSON holds it."""
@@ -92,8 +96,9 @@ class Vocabulary:
     @classmethod
     def restored(cls, stored: dict[str, Any]) -> "Vocabulary":
         """Returns the vocabulary that `stored` gave."""
-        groups = (g if isinstance(g, str) else tuple(g) for g in stored["vocabulary"] or ())
-        return cls(tuple(groups), tuple(stored["group_features"]), tuple(stored["feature_dtypes"]))
+        entries = stored["vocabulary"] or ()
+        groups = tuple(entry if isinstance(entry, str) else tuple(entry) for entry in entries)
+        return cls(groups, tuple(stored["group_features"]), tuple(stored["feature_dtypes"]))
 
     @functools.cached_property
     def _slots(self) -> dict[Group, int]:

@@ -52,19 +52,25 @@ def append_to_model(
         prefix: What the names of the added outputs begin with.
     """
     _check_arguments(model, layer, key_feature)
-    own = layer.slots
-    fitted = own.features or (() if group_features else tuple(layer.options.regrouping))
-    features = input_names(fitted, own.arity, group_features)
+    state = layer.state
+    layer_features = state.vocabulary.features
+    if not layer_features and not group_features:
+        layer_features = tuple(state.options.regrouping)
+    features = input_names(layer_features, state.vocabulary.arity, group_features)
     routing = routing_for(first_model(model), features, key_feature)
     fair = FairModel(model, layer, routing, score_output, score_column, prefix)
     fair.check_score()
-    layer.name_features(features)
+    state.name_features(features)
+    _freeze_fitted_layers(model)
+    return fair
+
+
+def _freeze_fitted_layers(model: keras.Model) -> None:
+    """Keeps a policy that has been fitted, and perhaps audited, from moving with the next one."""
     while isinstance(model, FairModel):
-        # A policy that has been fitted, and perhaps audited, must not move with the next one.
-        if model.rto_layer.is_fitted:
+        if model.rto_layer.state.is_fitted():
             model.rto_layer.trainable = False
         model = model.base_model
-    return fair
 
 
 def _check_arguments(model: Any, layer: Any, key_feature: Any) -> None:

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import inspect
 import types
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -13,15 +13,17 @@ import tensorflow as tf
 from rto_tf.base.files import PathLike
 from rto_tf.base.messages import InputError, Wording, warn
 from rto_tf.layers.compatibility import NoOptimizer, graph_of
-from rto_tf.layers.config import VERSION, arguments_in
+from rto_tf.layers.inputs import answers_for, step_columns
 from rto_tf.layers.layer import RTOLayer
-from rto_tf.model.feeds import batches_of, is_batched
+from rto_tf.layers.state import VERSION
+from rto_tf.layers.storage import arguments_in
+from rto_tf.model.feeds import batches_of, feed_to_test, feeds_to_fit, is_batched
 from rto_tf.model.gaps import with_largest
-from rto_tf.model.head import Head, named_outputs
 from rto_tf.model.loop import Loop
 from rto_tf.model.routing import Routing, optional_inputs
-from rto_tf.model.scoring import Scoring
+from rto_tf.model.scoring import Head, Scoring, named_outputs
 from rto_tf.policy.attachments import read_score_column
+from rto_tf.policy.policy import Policy
 from rto_tf.policy.prefixes import DEFAULT_PREFIX, check_prefix
 from rto_tf.serving.publishing import publish
 from rto_tf.serving.warmup import add_warmup
@@ -57,14 +59,17 @@ class FairModel(keras.Model):
     ) -> None:
         # Casting is left to the base model: half precision would change numeric groups.
         super().__init__(dtype="float32", autocast=False, **kwargs)
-        self.supports_jit, self.optimizer = False, NoOptimizer()
-        self.base_model, self.rto_layer = model, layer
-        place = (score_output, read_score_column(score_column), check_prefix(prefix))
-        heads = [Head(layer, routing.groups, routing.key, *place)]
+        self.supports_jit = False
+        self.optimizer = NoOptimizer()
+        self.base_model = model
+        self.rto_layer = layer
+        column = read_score_column(score_column)
+        heads = [
+            Head(layer, routing.groups, routing.key, score_output, column, check_prefix(prefix))
+        ]
         if isinstance(model, FairModel):
-            heads, earlier = [*model._scoring.heads, *heads], model._scoring.routing
-            met, aliases = earlier.met | routing.met, earlier.aliases | routing.aliases
-            routing = dataclasses.replace(routing, met=met, aliases=aliases, earlier=earlier)
+            heads = [*model._scoring.heads, *heads]
+            routing = routing.after(model._scoring.routing)
         routing = dataclasses.replace(routing, optional=optional_inputs(first_model(model)))
         # These two are held where Keras does not look for state to store.
         self._scoring: Scoring = Scoring(first_model(model), routing, heads)
@@ -99,17 +104,21 @@ class FairModel(keras.Model):
 
     def check_score(self) -> None:
         """Refuses a score that the model lacks, or that an earlier policy adjusts."""
-        first, heads = self._scoring.model, self._scoring.heads
+        first = self._scoring.model
+        heads = self._scoring.heads
         if any(head.layer is self.rto_layer for head in heads[:-1]):
             raise InputError("`model` already has this `layer`. Make one RTOLayer for each score.")
-        names = [head.output or "" for head in heads]
-        if (graph := graph_of(first)) is not None:
+        graph = graph_of(first)
+        if graph is not None:
             outputs = named_outputs(first, graph.output)
             heads[-1].scores_in(outputs)
-            names = [head.name_in(outputs) for head in heads]
-        # A policy that names no output is on a model that has only one.
-        *earlier, own = map(Head.attachment, heads, names if all(names) else ["score"] * len(heads))
-        own.check_beside(earlier)
+            attachments = [head.attachment(head.name_in(outputs)) for head in heads]
+        elif all(head.output for head in heads):
+            attachments = [head.attachment(str(head.output)) for head in heads]
+        else:
+            # A policy that names no output is on a model that has only one.
+            attachments = [head.attachment("score") for head in heads]
+        attachments[-1].check_beside(attachments[:-1])
 
     # Predicting and exporting.
 
@@ -126,10 +135,12 @@ class FairModel(keras.Model):
                 absent=absent,
             )
         self._scoring.routing.note(named)
-        outputs, added = self._scoring.outputs(named), dict[str, tf.Tensor]()
+        outputs = self._scoring.outputs(named)
+        added: dict[str, tf.Tensor] = {}
         for head in self._scoring.heads:
-            rows = head.scores_in(outputs), head.groups_in(named), named.get(head.key or "")
-            added |= head.layer.answers(*rows).named(head.prefix)
+            keys = named.get(head.key) if head.key else None
+            answers = answers_for(head.state, head.scores_in(outputs), head.groups_in(named), keys)
+            added |= answers.named(head.prefix)
         return {**outputs, **added}
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
@@ -166,23 +177,19 @@ class FairModel(keras.Model):
                 '`format` must be "tf_saved_model"; got {format!r}. For another runtime, export '
                 "`base_model`, and apply the rule in `rto_layer.to_policy().to_frame()` there."
             )
-        scoring, heads, guesses = self._scoring, self._scoring.heads, {}
+        scoring = self._scoring
+        heads = scoring.heads
         policies = [head.layer.to_policy() for head in heads]
-        for head, policy in zip(heads, policies, strict=True):
-            guesses[head.key or ""] = "string"
-            guesses.update(zip(head.groups, policy.input_dtypes, strict=True))
-        signature = input_signature or [scoring.routing.signature(guesses)]
-        traced = tf.function(lambda x: scoring.outputs(scoring.arrays(x)), autograph=False)
-        outputs = traced.get_concrete_function(*signature).structured_outputs
-        attached = [head.attachment(head.name_in(outputs)) for head in heads]
-        with contextlib.ExitStack() as stack:
-            folder = stack.enter_context(
-                publish(filepath, list(zip(attached, policies, strict=True)))
-            )
+        signature = input_signature or [scoring.routing.signature(_input_dtypes(heads, policies))]
+        run_base = tf.function(lambda x: scoring.outputs(scoring.arrays(x)), autograph=False)
+        outputs = run_base.get_concrete_function(*signature).structured_outputs
+        attachments = [head.attachment(head.name_in(outputs)) for head in heads]
+        attached_policies = list(zip(attachments, policies, strict=True))
+        with publish(filepath, attached_policies) as folder, contextlib.ExitStack() as constants:
             for head in heads:
-                stack.enter_context(head.layer.as_constants())
+                constants.enter_context(head.state.as_constants())
             super().export(folder, format, verbose=verbose, input_signature=signature, **kwargs)
-            # A signature of the user's own may spell the inputs in any way.
+            # A signature that the user gives may spell the inputs in any way.
             specs = scoring.routing.named(*signature)
             groups = [[specs[name].name or name for name in head.groups] for head in heads]
             add_warmup(folder, list(zip(policies, groups, strict=True)))
@@ -191,7 +198,8 @@ class FairModel(keras.Model):
 
     def compile(self, optimizer: Any = None, loss: Any = None, **kwargs: Any) -> None:
         """Prepares for `fit`. No optimizer or loss is needed: the layer has its own step."""
-        settings = {n: kwargs.pop(n) for n in ("run_eagerly", "steps_per_execution") if n in kwargs}
+        kept = ("run_eagerly", "steps_per_execution")
+        settings = {name: kwargs.pop(name) for name in kept if name in kwargs}
         given = {"optimizer": optimizer, "loss": loss, **kwargs}
         if unused := [name for name, value in given.items() if value not in (None, False, "auto")]:
             warn(
@@ -220,15 +228,15 @@ class FairModel(keras.Model):
         if not self.compiled:
             # Callbacks such as BackupAndRestore read what compiling sets.
             self.compile()
-        feed, validation = self._scoring.for_fit(given)
-        loop, every = self._loop, given.validation_freq
-        callbacks = loop.callbacks(
-            given.callbacks, given.verbose, True, epochs=given.epochs, steps=feed.steps
+        feed, validation = feeds_to_fit(self._scoring, given)
+        callbacks = self._loop.callbacks(
+            given.callbacks, given.verbose, has_history=True, epochs=given.epochs, steps=feed.steps
         )
-        validated: Container[int] = (
-            range(every, given.epochs + 1, every) if isinstance(every, int) else every
-        )
-        loop.fit(feed, callbacks, range(given.initial_epoch, given.epochs), validation, validated)
+        epochs = range(given.initial_epoch, given.epochs)
+        validated = given.validation_freq
+        if isinstance(validated, int):
+            validated = range(validated, given.epochs + 1, validated)
+        self._loop.fit(feed, callbacks, epochs, validation, validated)
         return self.history
 
     @_in_keras_words()
@@ -239,12 +247,12 @@ class FairModel(keras.Model):
         """
         given = _arguments(keras.Model.evaluate, args, kwargs)
         self._require_fitted()
-        data, loop = (given.x, given.y, given.sample_weight), self._loop
-        feed = self._scoring.for_test(data, given.batch_size, given.steps)()
-        callbacks = loop.callbacks(
-            given.callbacks, given.verbose, False, epochs=1, steps=feed.steps
+        data = (given.x, given.y, given.sample_weight)
+        feed = feed_to_test(self._scoring, data, given.batch_size, given.steps)()
+        callbacks = self._loop.callbacks(
+            given.callbacks, given.verbose, has_history=False, epochs=1, steps=feed.steps
         )
-        logs = loop.evaluate(feed, callbacks)
+        logs = self._loop.evaluate(feed, callbacks)
         return logs if given.return_dict else logs["gap"]
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
@@ -256,11 +264,12 @@ class FairModel(keras.Model):
         return self._step(data, is_training=False)
 
     def _step(self, data: Any, is_training: bool) -> dict[str, tf.Tensor]:
-        for gap, batch in zip(self._loop.gaps, self._scoring.in_graph(data), strict=True):
-            gap.layer.slots.require_groups()
-            gap.measure(*gap.layer.usable_rows(batch))
-            if is_training and gap.layer.trainable:
-                gap.layer.train_step(*batch)
+        for gap, columns in zip(self._loop.gaps, self._scoring.tensors(data), strict=True):
+            layer = gap.layer
+            layer.state.vocabulary.require_groups()
+            gap.measure(*step_columns(layer.state, *columns))
+            if is_training and layer.trainable:
+                layer.train_step(*columns)
         return self.get_metrics_result()
 
     def get_metrics_result(self) -> dict[str, Any]:
@@ -308,12 +317,22 @@ class FairModel(keras.Model):
 
     def _require_fitted(self) -> None:
         for head in self._scoring.heads:
-            head.layer.require_fitted()
+            head.state.require_fitted()
 
 
 def first_model(model: keras.Model) -> keras.Model:
     """Returns the model without any of the policies that were appended to it."""
     return first_model(model.base_model) if isinstance(model, FairModel) else model
+
+
+def _input_dtypes(heads: Sequence[Head], policies: Sequence[Policy]) -> dict[str, str]:
+    """Returns the likeliest type of each group and key, for those that the model has never met."""
+    dtypes = {}
+    for head, policy in zip(heads, policies, strict=True):
+        if head.key:
+            dtypes[head.key] = "string"
+        dtypes.update(zip(head.groups, policy.input_dtypes, strict=True))
+    return dtypes
 
 
 def _arguments(method: Callable[..., Any], args: Any, kwargs: Any) -> Any:

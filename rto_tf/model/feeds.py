@@ -1,11 +1,12 @@
 """The data of an appended model's `fit` or `evaluate`, as checked rows that come in batches."""
 
+import functools
 import itertools
 import math
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -13,128 +14,210 @@ import tensorflow as tf
 
 from rto_tf.base.messages import InputError
 from rto_tf.base.types import Ints
-from rto_tf.buckets.reservoir import Reservoir
-from rto_tf.buckets.summary import Summary
 from rto_tf.data.columns import is_table
-from rto_tf.data.outcomes import Outcome
+from rto_tf.data.rows import Rows
 from rto_tf.data.sample import Sample
+from rto_tf.model.scoring import Scoring
+from rto_tf.policy.accumulator import FitAccumulator
 
 # The same rows as each of a model's policies reads them.
 Samples = Sequence[Sample]
-# A batch: some of the points of each sample.
-Points = tuple[Samples, Sequence[Ints | slice]]
-# Scores and checks a batch of (x, y, sample_weight).
-Read = Callable[[Any, Any, Any], Samples]
 
+# Keras's default.
+_BATCH_SIZE = 32
 # An endless dataset is searched for its groups for one epoch, or this many rows if that is more.
 _SEARCHED_ROWS = 2**20
+
+
+class Selection(NamedTuple):
+    """One step's rows: for each policy, a sample and the places of some of its points."""
+
+    samples: Samples
+    places: Sequence[Ints | slice]
 
 
 class Feed(ABC):
     """Yields batches an epoch at a time, as Keras does, and knows the rows that they came from.
 
+    Args:
+        steps: The batches in an epoch, if the user has set that.
+        length: The batches in one pass over the data, where that is known.
+
     Attributes:
         steps: The batches in an epoch, where that is known.
     """
 
-    def __init__(self, steps: int | None, length: int | None, whole: Samples = ()) -> None:
-        self.steps, self._limit, self._whole = steps or length, steps, whole
-        self._batches: Iterator[Points] = iter(())
+    def __init__(self, steps: int | None, length: int | None) -> None:
+        self.steps = steps or length
+        self._limit = steps
+        self._whole: Samples = ()
+        self._batches: Iterator[Selection] = iter(())
 
     @property
     def is_whole(self) -> bool:
-        """Whether `rows` has all that will come."""
+        """Whether `samples` has all the rows that will come."""
         return bool(self._whole)
 
     @property
     def may_repeat(self) -> bool:
-        """Whether `rows` may hold a row more than once."""
+        """Whether `samples` may hold a row more than once."""
         return False
 
-    def epoch(self) -> Iterator[Points]:
+    def epoch(self) -> Iterator[Selection]:
         """Yields the next `steps` batches. Data that has run out starts again, if it can."""
         first = next(self._batches, None) if self._limit else None
         if first is None:
             self._batches = self._pass()
-        batches = itertools.chain([] if first is None else [first], self._batches)
-        return itertools.islice(batches, self._limit)
+            return itertools.islice(self._batches, self._limit)
+        return itertools.islice(itertools.chain([first], self._batches), self._limit)
 
     def preview(self, epochs: int) -> Samples | None:
         """Returns the rows to come, or many of them. None if they can be read only once."""
         return self._whole
 
-    def rows(self) -> Samples:
+    def samples(self) -> Samples:
         """Returns all the rows or, of a stream, all that have come so far."""
         return self._whole
 
     @abstractmethod
-    def _pass(self) -> Iterator[Points]:
+    def _pass(self) -> Iterator[Selection]:
         """Yields the batches from the start."""
 
 
 class ArrayFeed(Feed):
     """Rows in memory, which the base model has scored once."""
 
-    def __init__(self, samples: Samples, batch_size: int, steps: int | None, shuffle: bool) -> None:
-        # Each sample has left out the rows that lack its own groups.
-        self._counts, self._size = [len(sample.scores) for sample in samples], batch_size
-        super().__init__(steps, math.ceil(max(self._counts) / batch_size), samples)
-        # `keras.utils.set_random_seed` seeds Python's generator.
-        self._order = (
-            np.random.default_rng(random.getrandbits(64)).permutation if shuffle else np.arange
-        )
+    def __init__(
+        self, samples: Samples, batch_size: int, steps: int | None = None, shuffle: bool = False
+    ) -> None:
+        # Each sample has left out the rows that lack its groups, so their lengths may differ.
+        self._lengths = [len(sample.scores) for sample in samples]
+        super().__init__(steps, math.ceil(max(self._lengths) / batch_size))
+        self._whole = samples
+        self._batch_size = batch_size
+        self._order: Callable[[int], Ints] = np.arange
+        if shuffle:
+            # `keras.utils.set_random_seed` seeds Python's generator.
+            self._order = np.random.default_rng(random.getrandbits(64)).permutation
 
-    def _pass(self) -> Iterator[Points]:
-        orders = list(map(self._order, self._counts))
-        for start in range(0, max(self._counts), self._size):
-            yield self._whole, [order[start : start + self._size] for order in orders]
+    def _pass(self) -> Iterator[Selection]:
+        orders = [self._order(length) for length in self._lengths]
+        for start in range(0, max(self._lengths), self._batch_size):
+            places = [order[start : start + self._batch_size] for order in orders]
+            yield Selection(self._whole, places)
 
 
 class BatchFeed(Feed):
-    """A dataset, a PyDataset or a generator. Its rows are kept in summaries of bounded size."""
+    """A dataset, a PyDataset or a generator. Its rows go into an accumulator for each policy."""
 
     def __init__(
-        self, source: Any, read: Read, outcomes: Sequence[Outcome], steps: int | None
+        self, scoring: Scoring, data: Any, steps: int | None, is_fit: bool = False
     ) -> None:
+        source, y, weights = data
+        if y is not None or weights is not None:
+            raise InputError(
+                "With data that comes in batches, `y` and {@sample_weight} come from the batches: "
+                "yield (x, y) or (x, y, sample_weight)."
+            )
         length = _length_of(source, steps)
         super().__init__(steps, length)
-        self._source, self._read, self._outcomes = source, read, outcomes
+        self._scoring = scoring
+        self._source = source
+        self._is_fit = is_fit
         self._is_stream = length is None and steps is not None
-        self._summaries = list(map(_summary_for, outcomes))
+        self._seen = self._new_accumulators()
 
     @property
     def may_repeat(self) -> bool:
-        return self._is_stream and not self._whole
+        return self._is_stream and not self.is_whole
 
     def preview(self, epochs: int) -> Samples | None:
         if isinstance(self._source, Iterator):
             return None
-        summaries, rows, steps = list(map(_summary_for, self._outcomes)), 0, self.steps or 0
-        for count, samples in enumerate(self._samples(summaries), 1):
-            rows += len(samples[0].scores)
+        accumulators = self._new_accumulators()
+        steps = self.steps or 0
+        rows = 0
+        for count, batch in enumerate(self._read(), 1):
+            rows += len(_add(accumulators, batch)[0].scores)
             is_enough = count >= steps * epochs or (count >= steps and rows >= _SEARCHED_ROWS)
             if self._is_stream and is_enough:
-                return [summary.as_sample() for summary in summaries]
-        self._whole = [summary.as_sample() for summary in summaries]
+                return _results(accumulators)
+        self._whole = _results(accumulators)
         return self._whole
 
-    def rows(self) -> Samples:
-        return self._whole or [summary.as_sample() for summary in self._summaries]
+    def samples(self) -> Samples:
+        return self._whole or _results(self._seen)
 
-    def _pass(self) -> Iterator[Points]:
-        for samples in self._samples([] if self._whole else self._summaries):
-            yield samples, [slice(None)] * len(samples)
+    def _pass(self) -> Iterator[Selection]:
+        for batch in self._read():
+            # Rows that the preview has counted must not count again.
+            samples = _samples_of(batch) if self.is_whole else _add(self._seen, batch)
+            yield Selection(samples, [slice(None)] * len(samples))
 
-    def _samples(self, summaries: Sequence[Summary | Reservoir]) -> Iterator[Samples]:
+    def _read(self) -> Iterator[list[Rows]]:
         for batch in batches_of(self._source):
-            samples = self._read(*keras.utils.unpack_x_y_sample_weight(batch))
-            for summary, sample in zip(summaries, samples, strict=False):
-                summary.add(sample)
-            yield samples
+            data = keras.utils.unpack_x_y_sample_weight(batch)
+            yield self._scoring.rows(data, batch_size=None, is_fit=self._is_fit)
+
+    def _new_accumulators(self) -> list[FitAccumulator]:
+        return [FitAccumulator(head.state.options) for head in self._scoring.heads]
 
 
-def _summary_for(outcome: Outcome) -> Summary | Reservoir:
-    return Reservoir() if outcome.scale.needs_all_rows else Summary(outcome)
+def _add(accumulators: Sequence[FitAccumulator], batch: Sequence[Rows]) -> Samples:
+    return [accumulator.add(rows) for accumulator, rows in zip(accumulators, batch, strict=True)]
+
+
+def _results(accumulators: Sequence[FitAccumulator]) -> Samples:
+    return [accumulator.result() for accumulator in accumulators]
+
+
+def _samples_of(batch: Sequence[Rows], places: slice = slice(None)) -> Samples:
+    return [rows.take(places).sample() for rows in batch]
+
+
+# From the arguments of `fit` and `evaluate`.
+
+
+def feeds_to_fit(scoring: Scoring, arguments: Any) -> tuple[Feed, Callable[[], Feed] | None]:
+    """Returns the training data in `fit`'s arguments, and what makes each epoch's validation."""
+    data = (arguments.x, arguments.y, arguments.sample_weight)
+    batch_size = arguments.batch_size or _BATCH_SIZE
+    test_size = arguments.validation_batch_size or batch_size
+    test_steps = arguments.validation_steps
+    split = arguments.validation_split
+    validation = None
+    if arguments.validation_data is not None:
+        test_data = keras.utils.unpack_x_y_sample_weight(arguments.validation_data)
+        validation = feed_to_test(scoring, test_data, test_size, test_steps)
+        split = 0
+
+    if is_batched(arguments.x):
+        if split:
+            raise InputError("`validation_split` needs arrays. Pass `validation_data`.")
+        return BatchFeed(scoring, data, arguments.steps_per_epoch, is_fit=True), validation
+
+    rows = scoring.rows(data, batch_size, is_fit=True)
+    cut = len(rows[0])
+    if split:
+        cut = int(cut * (1 - split))
+        if not 0 < cut < len(rows[0]):
+            raise InputError("`validation_split` must leave rows on both sides; got {split}.")
+        end = cut + test_steps * test_size if test_steps else None
+        validation = functools.partial(ArrayFeed, _samples_of(rows, slice(cut, end)), test_size)
+    samples = _samples_of(rows, slice(cut))
+    return ArrayFeed(samples, batch_size, arguments.steps_per_epoch, arguments.shuffle), validation
+
+
+def feed_to_test(
+    scoring: Scoring, data: Any, batch_size: int | None, steps: int | None
+) -> Callable[[], Feed]:
+    """Returns what makes a feed of (x, y, sample_weight), each time that they are measured."""
+    if is_batched(data[0]):
+        return functools.partial(BatchFeed, scoring, data, steps)
+    batch_size = batch_size or _BATCH_SIZE
+    limit = None if steps is None else steps * batch_size
+    samples = _samples_of(scoring.rows(data, batch_size, limit=limit))
+    return functools.partial(ArrayFeed, samples, batch_size)
 
 
 def is_batched(x: Any) -> bool:
@@ -158,12 +241,16 @@ def batches_of(source: Any) -> Iterator[Any]:
 
 
 def _length_of(source: Any, steps: int | None) -> int | None:
-    length, is_endless = None, False
+    """Returns the number of batches, where that is known, and refuses an epoch with no end."""
+    length = None
+    is_endless = False
     if isinstance(source, keras.utils.PyDataset):
-        length, is_endless = source.num_batches, source.num_batches is None
+        length = source.num_batches
+        is_endless = length is None
     elif isinstance(source, tf.data.Dataset):
-        size = int(source.cardinality())
-        length, is_endless = size if size >= 0 else None, size == tf.data.INFINITE_CARDINALITY
+        cardinality = int(source.cardinality())
+        length = cardinality if cardinality >= 0 else None
+        is_endless = cardinality == tf.data.INFINITE_CARDINALITY
     if is_endless and steps is None:
         raise InputError(
             "The dataset repeats without end. Pass `steps_per_epoch` to `fit`, `validation_steps` "

@@ -1,4 +1,8 @@
-"""A layer's gap under its criterion: on a whole sample, and over the batches so far."""
+"""The metric `gap`: on a whole sample, and over the batches so far.
+
+Nothing here works out a gap. A sample goes to the fitter's `gap_under`. A batch may be inside a
+graph, where only its sums can be kept, and those go to `gap_of_sums`.
+"""
 
 import functools
 import math
@@ -14,63 +18,74 @@ from rto_tf.data.groups import strata_of
 from rto_tf.data.sample import RateName, Sample
 from rto_tf.graph.rules import select
 from rto_tf.layers import sgd
-from rto_tf.layers.batches import step_specs
+from rto_tf.layers.inputs import step_specs
 from rto_tf.layers.layer import RTOLayer
+from rto_tf.layers.state import LayerState
 from rto_tf.policy.fitter import gap_under
+from rto_tf.policy.options import Options
 from rto_tf.stats.gaps import gap_of_sums
 
 
-class Gap:
-    """Measures one layer. A batch is its scores, slots, weights and labels.
+class LayerGap:
+    """Measures one layer.
 
     Attributes:
-        measure: Adds a batch to `metric`, and returns its result.
-        learn: `measure`, and then a step of SGD.
+        name: What the logs call its gap.
+        measure: Adds a batch's `StepColumns` to `metric`, and returns its result.
+        measure_and_step: `measure`, and then a step of SGD, in one graph.
     """
 
     def __init__(self, layer: RTOLayer, name: str) -> None:
-        self.layer, self.name, batch = layer, name, step_specs(layer.options.outcome)
-        self.measure = tf.function(self._measure, input_signature=batch, autograph=False)
-        self.learn = tf.function(self._learn, input_signature=batch, autograph=False)
+        self.layer = layer
+        self.name = name
+        signature = tuple(step_specs(layer.state))
+        traced = functools.partial(tf.function, input_signature=signature, autograph=False)
+        self.measure = traced(self._measure)
+        self.measure_and_step = traced(self._measure_and_step)
 
     @functools.cached_property
     def metric(self) -> "GapMetric":
         """The running gap. It can be made only once the layer knows its groups."""
         with tf.init_scope():
-            return GapMetric(self.layer, self.name)
+            return GapMetric(self.layer.state, self.name)
 
     def on(self, sample: Sample) -> float:
         """Returns the gap on these rows; NaN, with a warning, if no groups can be compared."""
-        options = self.layer.options
+        state = self.layer.state
         if sample.groups:
-            options.fairness.require_labels(sample)
-            strata = sample.strata(options.goal.within)
-            rates: list[RateName] = options.fairness.rates or ["rate"]
-            for rate in rates:
-                if (np.bincount(strata[sample.has_rate(rate)]) > 1).any():
-                    return gap_under(self.layer.rule_for(sample.groups), sample, options)
+            state.options.fairness.require_labels(sample)
+            if _has_groups_to_compare(sample, state.options):
+                return gap_under(state.rule_for(sample.groups), sample, state.options)
         warn(
             "`{name}` is NaN, as the rows hold no two groups that {@criterion:{criterion}} can "
             "compare; they hold {groups!l}. If they come from `validation_split`, which takes the "
             "last rows, shuffle the rows first.",
             name=self.name,
-            criterion=options.criterion,
+            criterion=state.options.criterion,
             groups=sample.groups,
         )
         return math.nan
 
     def _measure(self, scores: Any, slots: Any, weights: Any, labels: Any) -> tf.Tensor:
-        if (outcome := self.layer.options.outcome).unordered:
-            scores = tf.ensure_shape(scores, [None, outcome.count])
-        h, _ = self.layer.graph_policy().predictions(scores, slots)
+        state = self.layer.state
+        # The signature may be older than the layer's knowledge of its classes.
+        scores = tf.ensure_shape(scores, state.kind.batch_shape)
+        h, _ = state.graph_policy().predictions(scores, slots)
+        # A row with no weight may have an h of NaN.
         self.metric.update_state(select(weights > 0, h, tf.zeros_like(h)), slots, weights, labels)
         return self.metric.result()
 
-    def _learn(self, scores: Any, slots: Any, weights: Any, labels: Any) -> tf.Tensor:
+    def _measure_and_step(self, scores: Any, slots: Any, weights: Any, labels: Any) -> tf.Tensor:
         gap = self._measure(scores, slots, weights, labels)
-        counted = sgd.counted(self.layer.options, weights, labels)
+        counted = sgd.counted_weights(self.layer.state.options, weights, labels)
         self.layer.train_step.function(scores, slots, counted, False)
         return gap
+
+
+def _has_groups_to_compare(sample: Sample, options: Options) -> bool:
+    strata = sample.strata(options.goal.within)
+    rates: list[RateName] = options.fairness.rates or ["rate"]
+    return any((np.bincount(strata[sample.has_rate(rate)]) > 1).any() for rate in rates)
 
 
 def with_largest(gaps: dict[str, Any]) -> dict[str, Any]:
@@ -88,38 +103,37 @@ class GapMetric(keras.metrics.Metric):
     It is NaN until two groups have rows, and for whole distributions, which sums cannot compare.
     """
 
-    def __init__(self, layer: RTOLayer, name: str):
+    def __init__(self, state: LayerState, name: str):
         super().__init__(name=name, dtype="float64")
-        options, vocabulary = layer.options, layer.slots
-        fairness, self._outcome = options.fairness, options.outcome
-        # For each rate or outcome, the label of the rows that count, or None if all do.
-        self._labels: list[int | None] = [*fairness.error_rates.values()]
-        if fairness.one_rate == "rate":
-            self._labels = [None] * (self._outcome.count or 1)
+        options = state.options
+        vocabulary = state.vocabulary
+        self._outcome = options.outcome
+        self._kind = state.kind
         self._strata = strata_of(vocabulary.groups, vocabulary.features, options.goal.within)
-        # For each rate, each group's Σ weight and Σ weight·h.
+        # For each rate or outcome, the label of the rows that count, or None if all do.
+        self._labels: list[int | None] = [*options.fairness.error_rates.values()]
+        if options.fairness.one_rate == "rate":
+            self._labels = [None] * (options.outcome.count or 1)
+        # For each of those, each group's Σ weight and Σ weight·h.
         shape = (len(self._labels), 2, len(vocabulary.groups))
         self._sums = self.add_variable(shape, "zeros", dtype="float64", name="sums")
 
     def update_state(self, h: Any, slots: Any, weights: Any, labels: Any) -> None:
         """Adds a batch."""
+        if not self._labels:
+            return
         shares = {None: 1, 1: labels, 0: 1 - labels}
-        counted = [weights * shares[label] for label in self._labels]
-        if counted:
-            each, values = tf.stack(counted), tf.transpose(h)
-            columns = tf.stack([each, each * values], axis=1)
-            sums = tf.math.unsorted_segment_sum(tf.transpose(columns), slots, len(self._strata))
-            self._sums.assign_add(tf.transpose(sums))
+        counted = tf.stack([weights * shares[label] for label in self._labels])
+        terms = tf.stack([counted, counted * tf.transpose(h)], axis=1)
+        sums = tf.math.unsorted_segment_sum(tf.transpose(terms), slots, len(self._strata))
+        self._sums.assign_add(tf.transpose(sums))
 
     def result(self) -> tf.Tensor:
         """Returns the gap."""
+        gap = tf.numpy_function(self._gap, [tf.identity(self._sums.value)], tf.float64)
+        return tf.reshape(gap, ())
 
-        def gap(sums: Floats) -> Floats:
-            weights, totals = sums[:, 0], sums[:, 1]
-            if self._outcome.several:
-                totals = self._outcome.compared(totals.T).T
-            return np.array(
-                gap_of_sums(weights[: len(totals)], totals, self._strata, self._outcome)
-            )
-
-        return tf.reshape(tf.numpy_function(gap, [tf.identity(self._sums.value)], tf.float64), ())
+    def _gap(self, sums: Floats) -> Floats:
+        totals = self._kind.compared_sums(sums[:, 1])
+        weights = sums[: len(totals), 0]
+        return np.array(gap_of_sums(weights, totals, self._strata, self._outcome))

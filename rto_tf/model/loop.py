@@ -5,6 +5,7 @@ could only drop a bad row in silence.
 """
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any
@@ -13,16 +14,21 @@ import keras
 import numpy as np
 
 from rto_tf.base.messages import InputError, Message, silenced
+from rto_tf.base.types import Ints
 from rto_tf.data.sample import Sample
+from rto_tf.layers import training
 from rto_tf.layers.compatibility import restored_epoch
-from rto_tf.layers.layer import RTOLayer
+from rto_tf.layers.inputs import StepColumns
+from rto_tf.layers.state import LayerState
 from rto_tf.model.feeds import Feed, Samples
-from rto_tf.model.gaps import Gap, with_largest
-from rto_tf.model.head import Head
+from rto_tf.model.gaps import LayerGap, with_largest
+from rto_tf.model.scoring import Head
 from rto_tf.policy.fitter import warn_if_coarse
 from rto_tf.policy.validation import validate_audit
 
 Logs = dict[str, float]
+# The weights of each layer.
+Snapshot = list[list[np.ndarray]]
 
 
 class Loop:
@@ -33,8 +39,10 @@ class Loop:
     """
 
     def __init__(self, model: keras.Model, heads: Sequence[Head]) -> None:
-        self._model, self._layers = model, [head.layer for head in heads]
-        self.gaps = [Gap(h.layer, f"{h.prefix}_gap" if heads[1:] else "gap") for h in heads]
+        self._model = model
+        self._layers = [head.layer for head in heads]
+        names = ["gap"] if len(heads) == 1 else [f"{head.prefix}_gap" for head in heads]
+        self.gaps = list(map(LayerGap, self._layers, names))
 
     def callbacks(self, given: Any, verbose: Any, has_history: bool, **params: Any) -> Any:
         """Returns the CallbackList for a user's callbacks."""
@@ -62,47 +70,19 @@ class Loop:
         An epoch's `gap` is that of its last thresholds on all those rows. If the rows are refused
         on the way, the thresholds are put back.
         """
-        model, before = self._model, self._weights()
-        # ModelCheckpoint and EarlyStopping may keep any epoch, so each must end with a policy.
-        is_watched = any(hasattr(callback, "monitor") for callback in callbacks.callbacks)
-
-        def must_finish() -> bool:
-            return is_watched or not all(each.can_step for each in self._layers if each.trainable)
-
+        before = self._snapshot()
         try:
             self._begin(feed, len(epochs))
-            model.stop_training, logs = False, {}
-            callbacks.on_train_begin()
-            final = self._finish(feed.rows()) if feed.is_whole and must_finish() else None
-            for epoch in range(restored_epoch(model) or epochs.start, epochs.stop):
-                callbacks.on_epoch_begin(epoch)
-                # After a callback has stopped an unfinished fit, one epoch with no batch ends it.
-                goes_on = not model.stop_training and self._train_epoch(feed, callbacks, not final)
-                is_last = not goes_on or model.stop_training or epoch + 1 == epochs.stop
-                rows = feed.rows()
-                if is_last and not final:
-                    final = self._finish(rows)
-                elif must_finish() and not final:
-                    # The rows so far may be too few to fit, as when a stream is sorted by group.
-                    with silenced(), contextlib.suppress(InputError):
-                        self._finish(rows)
-                with contextlib.nullcontext() if final else silenced():
-                    logs = self._logs(rows)
-                    if validation and epoch + 1 in validated:
-                        found = self.evaluate(validation(), callbacks, bool(final))
-                        logs |= {f"val_{name}": gap for name, gap in found.items()}
-                callbacks.on_epoch_end(epoch, logs)
-                if final and (is_last or model.stop_training):
-                    break
-            callbacks.on_train_end(logs)
+            final = self._run_epochs(feed, callbacks, epochs, validation, validated)
         except InputError:
-            self._put_back(before)
+            self._restore(before)
             raise
-        # A callback may have restored an epoch that had seen only some of the rows.
-        self._put_back(final or [])
+        if final:
+            # A callback may have restored an epoch that had seen only some of the rows.
+            self._restore(final)
 
-    def evaluate(self, feed: Feed, callbacks: Any, validated: bool = True) -> Logs:
-        """Returns the gaps on a feed's rows, counted as an audit counts them."""
+    def evaluate(self, feed: Feed, callbacks: Any, checks_rows: bool = True) -> Logs:
+        """Returns the gaps on a feed's rows, counted and checked as in an audit."""
         model = self._model
         model.stop_evaluating = False
         model.reset_metrics()
@@ -112,35 +92,83 @@ class Loop:
             callbacks.on_test_batch_end(step, run())
             if model.stop_evaluating:
                 break
-        rows = feed.rows()
-        if validated:
-            for layer, sample in zip(self._layers, rows, strict=True):
+        samples = feed.samples()
+        if checks_rows:
+            for layer, sample in zip(self._layers, samples, strict=True):
                 validate_audit(sample, layer.to_policy())
-        logs = self._logs(rows)
+        logs = self._logs(samples)
         callbacks.on_test_end(logs)
         return logs
 
     def _begin(self, feed: Feed, epochs: int) -> None:
+        """Readies each layer for the rows to come, as far as those can be seen."""
         preview = feed.preview(epochs)
         for place, layer in enumerate(self._layers):
+            state = layer.state
             if not layer.trainable:
-                layer.require_fitted()
-            elif layer.options.assurance and feed.may_repeat:
+                state.require_fitted()
+            elif state.options.assurance and feed.may_repeat:
                 raise InputError(
                     "{@assurance} counts each row as evidence, and a stream with no end may repeat "
                     "rows. Pass arrays, or batches that hold each row once, and leave out "
                     "`steps_per_epoch`."
                 )
             elif preview is None:
-                layer.slots.require_groups()
-                layer.forget()
+                state.vocabulary.require_groups()
+                training.forget_rows(state)
             else:
                 # Its warnings come at the end, when all the rows are known.
                 with silenced():
-                    layer.prepare(preview[place])
+                    training.begin(state, preview[place])
+
+    def _run_epochs(
+        self,
+        feed: Feed,
+        callbacks: Any,
+        epochs: range,
+        validation: Callable[[], Feed] | None,
+        validated: Container[int],
+    ) -> Snapshot | None:
+        """Returns the final weights, or None if there was no epoch to reach them in."""
+        model = self._model
+        model.stop_training = False
+        callbacks.on_train_begin()
+        logs: Logs = {}
+        final = None
+        if feed.is_whole and self._finishes_each_epoch(callbacks):
+            final = self._finish(feed.samples())
+        for epoch in range(restored_epoch(model) or epochs.start, epochs.stop):
+            callbacks.on_epoch_begin(epoch)
+            # After a callback has stopped an unfinished fit, one epoch with no batch ends it.
+            had_batches = not model.stop_training and self._train_epoch(feed, callbacks, not final)
+            is_last = not had_batches or model.stop_training or epoch + 1 == epochs.stop
+            samples = feed.samples()
+            if not final and is_last:
+                final = self._finish(samples)
+            elif not final and self._finishes_each_epoch(callbacks):
+                # The rows so far may be too few to fit, as when a stream is sorted by group.
+                with silenced(), contextlib.suppress(InputError):
+                    self._finish(samples)
+            with contextlib.nullcontext() if final else silenced():
+                logs = self._logs(samples)
+                if validation and epoch + 1 in validated:
+                    gaps = self.evaluate(validation(), callbacks, checks_rows=bool(final))
+                    logs |= {f"val_{name}": gap for name, gap in gaps.items()}
+            callbacks.on_epoch_end(epoch, logs)
+            if final and (is_last or model.stop_training):
+                break
+        callbacks.on_train_end(logs)
+        return final
+
+    def _finishes_each_epoch(self, callbacks: Any) -> bool:
+        """Says whether an epoch needs more than its steps to end with a policy."""
+        # ModelCheckpoint and EarlyStopping may keep any epoch.
+        if any(hasattr(callback, "monitor") for callback in callbacks.callbacks):
+            return True
+        return any(layer.trainable and not layer.train_step.is_ready for layer in self._layers)
 
     def _train_epoch(self, feed: Feed, callbacks: Any, is_training: bool) -> bool:
-        """Says whether there was any batch."""
+        """Runs an epoch's batches, and says whether there were any."""
         step = None
         self._model.reset_metrics()
         for step, run in enumerate(self._steps(feed, is_training)):
@@ -151,53 +179,64 @@ class Loop:
         return step is not None
 
     def _steps(self, feed: Feed, is_training: bool) -> Iterator[Callable[[], Logs]]:
-        """Yields for each batch what runs it, and returns the running gaps that are known."""
-        trains = [is_training and layer.trainable for layer in self._layers]
-        runs = [
-            gap.learn if is_trained and gap.layer.can_step else gap.measure
-            for gap, is_trained in zip(self.gaps, trains, strict=True)
+        """Yields, for each batch of an epoch, a function that runs it."""
+        states = [layer.state for layer in self._layers]
+        are_trained = [is_training and layer.trainable for layer in self._layers]
+        functions = [
+            gap.measure_and_step if is_trained and gap.layer.train_step.is_ready else gap.measure
+            for gap, is_trained in zip(self.gaps, are_trained, strict=True)
         ]
-        whole = None
-        for samples, batch in feed.epoch():
-            if samples is not whole:
-                whole, tables = samples, list(map(_columns, self._layers, samples, trains))
+        converted = None
+        for samples, places in feed.epoch():
+            # All the batches of arrays come from the same samples, which are converted once.
+            if samples is not converted:
+                tables = list(map(_columns_of, states, samples, are_trained))
+                converted = samples
+            yield functools.partial(self._run_batch, functions, tables, places)
 
-            def run(tables: Any = tables, batch: Any = batch) -> Logs:
-                found = {
-                    gap.name: float(step(*(column[points] for column in table)))
-                    for gap, step, table, points in zip(self.gaps, runs, tables, batch, strict=True)
-                }
-                return {n: gap for n, gap in with_largest(found).items() if not math.isnan(gap)}
+    def _run_batch(
+        self,
+        functions: Sequence[Callable[..., Any]],
+        tables: Sequence[StepColumns],
+        places: Sequence[Ints | slice],
+    ) -> Logs:
+        """Runs each layer's function on some rows of its table. Returns the gaps that are known."""
+        gaps = {}
+        for gap, function, table, rows in zip(self.gaps, functions, tables, places, strict=True):
+            gaps[gap.name] = float(function(*(column[rows] for column in table)))
+        return {name: gap for name, gap in with_largest(gaps).items() if not math.isnan(gap)}
 
-            yield run
-
-    def _finish(self, rows: Samples) -> list[list[np.ndarray]]:
+    def _finish(self, samples: Samples) -> Snapshot:
         """Takes each trainable layer to its optimum, and returns the weights."""
-        for layer, sample in zip(self._layers, rows, strict=True):
+        for layer, sample in zip(self._layers, samples, strict=True):
             if layer.trainable:
-                layer.finish(sample)
+                training.finish(layer.train_step, sample)
                 if sample.bucketing is not None:
                     remedy = Message("Pass the rows as arrays, or call `adapt` on the layer.")
                     warn_if_coarse(sample, layer.to_policy(), remedy)
-        return self._weights()
+        return self._snapshot()
 
-    def _logs(self, rows: Samples) -> Logs:
-        pairs = zip(self.gaps, rows, strict=True)
+    def _logs(self, samples: Samples) -> Logs:
+        pairs = zip(self.gaps, samples, strict=True)
         return with_largest({gap.name: gap.on(sample) for gap, sample in pairs})
 
-    def _weights(self) -> list[list[np.ndarray]]:
+    def _snapshot(self) -> Snapshot:
         return [layer.get_weights() for layer in self._layers]
 
-    def _put_back(self, weights: Sequence[list[np.ndarray]]) -> None:
-        for layer, values in zip(self._layers, weights, strict=False):
+    def _restore(self, snapshot: Snapshot) -> None:
+        for layer, values in zip(self._layers, snapshot, strict=True):
+            # Weights that were made since then cannot go again, but zeros mean "not fitted".
             layer.set_weights(values or [np.zeros(weight.shape) for weight in layer.weights])
 
 
-def _columns(layer: RTOLayer, sample: Sample, is_trained: bool) -> list[np.ndarray]:
-    """Returns scores, slots, weights and labels. A group with no slot weighs nothing."""
-    layer.options.fairness.require_labels(sample)
-    found = (layer.slots.required_slots if is_trained else layer.slots.slots)(sample.groups)
-    slots = found.astype(np.int32)[sample.codes]
+def _columns_of(state: LayerState, sample: Sample, is_trained: bool) -> StepColumns:
+    """Returns a sample as steps take it. A group with no slot is refused, or weighs nothing."""
+    state.options.fairness.require_labels(sample)
+    if is_trained:
+        group_slots = state.vocabulary.required_slots(sample.groups)
+    else:
+        group_slots = state.vocabulary.slots(sample.groups)
+    slots = group_slots.astype(np.int32)[sample.codes]
     weights = sample.counted("rate") * (slots >= 0)
-    labels = weights if sample.labels is None else sample.labels
-    return [sample.scores, slots.clip(0), weights, labels]
+    labels = np.ones(len(slots)) if sample.labels is None else sample.labels
+    return StepColumns(sample.scores, slots.clip(0), weights, labels)

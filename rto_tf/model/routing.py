@@ -14,8 +14,8 @@ from rto_tf.data.columns import is_table
 from rto_tf.data.regrouping import Bands
 from rto_tf.data.values import is_name
 from rto_tf.graph.groups import text_of
-from rto_tf.layers.columns import is_tensor, value_tensor
 from rto_tf.layers.compatibility import graph_of
+from rto_tf.layers.inputs import is_tensor, value_tensor
 
 # The shape of one row of an input, and its type where that is known.
 Spec = tuple[tuple[int | None, ...], str | None]
@@ -48,13 +48,23 @@ class Routing:
     @property
     def added(self) -> list[str]:
         """The inputs that the base model never sees."""
-        wanted = [*(self.earlier.added if self.earlier else ()), *self.groups, self.key]
-        return [name for name in dict.fromkeys(wanted) if name and name not in self.base]
+        earlier = self.earlier.added if self.earlier else []
+        names = dict.fromkeys([*earlier, *self.groups, self.key])
+        return [name for name in names if name and name not in self.base]
 
     @property
     def all_groups(self) -> tuple[str, ...]:
         """The inputs that hold a group of any policy."""
         return (self.earlier.all_groups if self.earlier else ()) + self.groups
+
+    def after(self, earlier: "Routing") -> "Routing":
+        """Returns this routing on a model that has policies already."""
+        return dataclasses.replace(
+            self,
+            met=earlier.met | self.met,
+            aliases=earlier.aliases | self.aliases,
+            earlier=earlier,
+        )
 
     def named(self, inputs: Any, is_fit: bool = False) -> dict[str, Any]:
         """Returns the inputs by name, from a dict, a DataFrame or a list. A key may be absent."""
@@ -101,32 +111,38 @@ class Routing:
 
     def stored(self) -> dict[str, Any]:
         """Returns the routing as JSON holds it."""
-        base, met = (
-            [[name, list(shape), dtype] for name, (shape, dtype) in specs.items()]
-            for specs in (self.base, self.met)
-        )
-        own = {"structure": self.structure, "groups": list(self.groups), "key": self.key}
-        return {"base": base, "met": met, "aliases": [*map(list, self.aliases.items())], **own}
+        return {
+            "base": _stored_specs(self.base),
+            "met": _stored_specs(self.met),
+            "aliases": [list(pair) for pair in self.aliases.items()],
+            "structure": self.structure,
+            "groups": list(self.groups),
+            "key": self.key,
+        }
 
     @classmethod
     def restored(cls, stored: Mapping[str, Any]) -> "Routing":
         """Returns the routing that `stored` gave."""
-        base, met = (
-            {name: (tuple(shape), dtype) for name, shape, dtype in stored[field]}
-            for field in ("base", "met")
+        return cls(
+            base=_restored_specs(stored["base"]),
+            structure=stored["structure"],
+            groups=tuple(stored["groups"]),
+            key=stored["key"],
+            met=_restored_specs(stored["met"]),
+            aliases=dict(stored.get("aliases", ())),
         )
-        groups, aliases = tuple(stored["groups"]), dict(stored.get("aliases", ()))
-        return cls(base, stored["structure"], groups, stored["key"], met, aliases)
 
     def note(self, arrays: Mapping[str, Any]) -> None:
         """Remembers the form of these inputs, for `signature`."""
         for name, values in arrays.items():
-            if tf.TensorShape(values.shape).rank is not None:
-                kind = getattr(values, "dtype", np.dtype(float))
-                dtype = keras.backend.standardize_dtype(float if kind is np.dtype("O") else kind)
+            if tf.TensorShape(values.shape).rank is None:
+                continue
+            given = getattr(values, "dtype", np.dtype(float))
+            dtype = keras.backend.standardize_dtype(float if given is np.dtype("O") else given)
+            if dtype == "float64" and name in self.base:
                 # Keras runs a model in float32, whatever floats NumPy hands it.
-                is_rounded = dtype == "float64" and name in self.base
-                self.met[name] = tuple(values.shape[1:]), "float32" if is_rounded else dtype
+                dtype = "float32"
+            self.met[name] = (tuple(values.shape[1:]), dtype)
 
     def signature(self, guesses: Mapping[str, str]) -> dict[str, tf.TensorSpec]:
         """Returns each input as the base model declares it, or as it last came, or as guessed."""
@@ -156,6 +172,14 @@ class Routing:
             # As for the base model, a DataFrame's columns are the features of its one input.
             given[self.structure] = table[others]
         return given
+
+
+def _stored_specs(specs: Mapping[str, Spec]) -> list[list[Any]]:
+    return [[name, list(shape), dtype] for name, (shape, dtype) in specs.items()]
+
+
+def _restored_specs(stored: list[list[Any]]) -> dict[str, Spec]:
+    return {name: (tuple(shape), dtype) for name, shape, dtype in stored}
 
 
 def _in_float32(column: tf.Tensor, bands: Bands) -> np.ndarray:
@@ -189,7 +213,7 @@ def routing_for(model: keras.Model, groups: tuple[str, ...], key: str | None) ->
             structure = [named(inner) for inner in inputs]
             return structure[0] if is_declared and len(structure) == 1 else structure
         name = name or inputs.name
-        base[name] = tuple(inputs.shape[1:]), inputs.dtype if is_declared else None
+        base[name] = (tuple(inputs.shape[1:]), inputs.dtype if is_declared else None)
         return name
 
     structure = named(_inputs_of_first_call(model) if graph is None else graph.input)

@@ -1,5 +1,6 @@
-"""From the data that a user gives an appended model to scores, groups, labels and weights."""
+"""From the data that a user gives an appended model, through its base, to each policy's rows."""
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,20 +11,123 @@ import tensorflow as tf
 from rto_tf.base.messages import InputError
 from rto_tf.data.columns import as_column
 from rto_tf.data.regrouping import Bands
-from rto_tf.layers.batches import Batch
-from rto_tf.model.feeds import ArrayFeed, BatchFeed, Feed, Samples, is_batched
-from rto_tf.model.head import Head, named_outputs
+from rto_tf.data.rows import Rows
+from rto_tf.layers.inputs import read_rows
+from rto_tf.layers.layer import RTOLayer
+from rto_tf.layers.state import LayerState
 from rto_tf.model.routing import Routing
+from rto_tf.policy.attachments import Attachment, check_column_of
+from rto_tf.policy.prefixes import output_names
 
-# Keras's default.
-_BATCH_SIZE = 32
+
+def named_outputs(model: keras.Model, outputs: Any) -> dict[str, Any]:
+    """Returns the outputs by name. A single unnamed one is `score`."""
+    if isinstance(outputs, Mapping):
+        return dict(outputs)
+    parts = keras.tree.flatten(outputs)
+    if len(parts) == 1:
+        return {"score": parts[0]}
+    names = list(getattr(model, "output_names", None) or ())
+    if len(set(names)) != len(parts):
+        names = [f"output_{index}" for index in range(len(parts))]
+    return dict(zip(names, parts, strict=True))
+
+
+@dataclasses.dataclass(frozen=True)
+class Head:
+    """One policy on a model: its layer, and the arguments of `append_to_model` that attach it.
+
+    Attributes:
+        groups, key: The names of inputs.
+        output, column: Where the score is. Either may be None.
+    """
+
+    layer: RTOLayer
+    groups: tuple[str, ...]
+    key: str | None
+    output: str | None
+    column: int | None
+    prefix: str
+
+    @property
+    def state(self) -> LayerState:
+        """The layer's options, groups and weights."""
+        return self.layer.state
+
+    @property
+    def bands(self) -> dict[str, Bands]:
+        """The bands of each input that has any."""
+        bands = self.state.options.regrouping.bands
+        pairs = zip(self.groups, self.state.vocabulary.features, strict=True)
+        return {name: bands[feature] for name, feature in pairs if feature in bands}
+
+    def attachment(self, output: str) -> Attachment:
+        """Returns how the policy is attached, given the name of its score's output."""
+        return Attachment(self.state.options, self.prefix, (output,), self.column, self.key)
+
+    def groups_in(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns the group columns, by the names of the layer's features."""
+        columns = (inputs[name] for name in self.groups)
+        return dict(zip(self.state.vocabulary.features, columns, strict=True))
+
+    def name_in(self, outputs: Mapping[str, Any]) -> str:
+        """Returns the output that was named, or else the only output."""
+        if self.output is None and len(outputs) == 1:
+            return next(iter(outputs))
+        if self.output is None or self.output not in outputs:
+            raise InputError(
+                "{@score_output} must name one of the model's outputs, {outputs!L}; got "
+                "{score_output!r}.",
+                score_output=self.output,
+            )
+        return self.output
+
+    def scores_in(self, outputs: Mapping[str, Any]) -> Any:
+        """Returns the scores among the base model's outputs."""
+        if taken := [name for name in output_names(self.prefix) if name in outputs]:
+            raise InputError(
+                "`model` already has the outputs {taken!l}. Append to its base model, or pass "
+                "another {@prefix}.",
+                taken=taken,
+            )
+        scores = outputs[self.name_in(outputs)]
+        if tf.TensorShape(scores.shape).rank is not None:
+            check_column_of(tuple(scores.shape), self.column, self.state.options.outcome)
+            self.state.count_classes(scores.shape)
+        return _column_of(scores, self.column)
+
+    def weights_and_labels(self, weights: Any, y: Any, model: keras.Model) -> tuple[Any, Any]:
+        """Returns those of this score, out of those for all of the base model's outputs."""
+        labels = y if self.state.options.fits_on_labels else None
+        return self._part_of(weights, model), self._part_of(labels, model)
+
+    def _part_of(self, given: Any, model: keras.Model) -> Any:
+        is_by_output = isinstance(given, list | tuple) and np.ndim(given[0]) and self.output
+        if is_by_output and len(given) == len(getattr(model, "output_names", ())):
+            given = named_outputs(model, given)
+        if isinstance(given, Mapping):
+            given = given[self.name_in(given)]
+        if given is None:
+            return None
+        if not tf.is_symbolic_tensor(given):
+            # A copy, since a generator may fill the same array again for its next batch.
+            given = np.asarray(given).copy()
+        shape = tuple(given.shape)
+        if len(shape) != 2 or shape[1] == 1:
+            return given
+        if self.column is None and shape[1] == 2:
+            # Labels for two classes may be one-hot, and column 1 is then the yes.
+            return _column_of(given, 1)
+        return _column_of(given, self.column)
 
 
 class Scoring:
-    """Finds the rows of each head. `model` is the base model, with no policy on it."""
+    """Runs the base model for all the heads. `model` is that model, with no policy on it."""
 
     def __init__(self, model: keras.Model, routing: Routing, heads: Sequence[Head]):
-        self.model, self.routing, self.heads = model, routing, heads
+        self.model = model
+        self.routing = routing
+        self.heads = heads
         self._scorer = _Scorer(self._scores, len(heads))
 
     @property
@@ -39,78 +143,42 @@ class Scoring:
         """Runs the base model, and returns its outputs by name."""
         return named_outputs(self.model, self.model(self.routing.for_base(named), training=False))
 
-    def in_graph(self, data: Any) -> list[Batch]:
-        """Scores one batch of tensors."""
+    def tensors(self, data: Any) -> list[tuple[Any, Any, Any, Any]]:
+        """Returns each head's scores, groups, weights and labels for one batch, in a graph too."""
         x, y, weights = keras.utils.unpack_x_y_sample_weight(data)
         named = self.arrays(x)
         self.routing.note(named)
         return [
-            Batch(scores, head.groups_in(named), *head.weights_and_labels(weights, y, self.model))
+            (scores, head.groups_in(named), *head.weights_and_labels(weights, y, self.model))
             for head, scores in zip(self.heads, self._scores(named), strict=True)
         ]
 
-    def for_fit(self, given: Any) -> tuple[Feed, Callable[[], Feed] | None]:
-        """Returns the training data of `fit`, and what makes each epoch's validation data."""
-        size, steps = given.batch_size or _BATCH_SIZE, given.steps_per_epoch
-        test = (given.validation_batch_size or size, given.validation_steps)
-        validation, data = None, (given.x, given.y, given.sample_weight)
-        if given.validation_data is not None:
-            unpacked = keras.utils.unpack_x_y_sample_weight(given.validation_data)
-            validation = self.for_test(unpacked, *test)
-        split = 0 if validation else given.validation_split
-        if is_batched(given.x):
-            if split:
-                raise InputError("`validation_split` needs arrays. Pass `validation_data`.")
-            return self._batch_feed(data, steps, is_fit=True), validation
-        batches = self._scored(data, size, is_fit=True)
-        if split:
-            rows = len(batches[0].scores)
-            if not 0 < (cut := int(rows * (1 - split))) < rows:
-                raise InputError("`validation_split` must leave rows on both sides; got {split}.")
-            validation = self._rows_to_test([b.part(slice(cut, None)) for b in batches], *test)
-            batches = [batch.part(slice(cut)) for batch in batches]
-        return ArrayFeed(self._checked(batches), size, steps, given.shuffle), validation
+    def rows(
+        self, data: Any, batch_size: int | None, is_fit: bool = False, limit: int | None = None
+    ) -> list[Rows]:
+        """Scores and checks (x, y, sample_weight), and returns each head's first `limit` rows.
 
-    def for_test(self, data: Any, size: int | None, steps: int | None) -> Callable[[], Feed]:
-        """Returns what makes a feed of (x, y, sample_weight), each time that they are measured."""
-        if is_batched(data[0]):
-            return lambda: self._batch_feed(data, steps)
-        size = size or _BATCH_SIZE
-        return self._rows_to_test(self._scored(data, size), size, steps)
-
-    def _rows_to_test(self, batches: Any, size: int, steps: int | None) -> Callable[[], Feed]:
-        samples = self._checked([batch.part(slice(steps and steps * size)) for batch in batches])
-        return lambda: ArrayFeed(samples, size, None, shuffle=False)
-
-    def _batch_feed(self, data: Any, steps: int | None, is_fit: bool = False) -> Feed:
-        if any(part is not None for part in data[1:]):
-            raise InputError(
-                "With data that comes in batches, `y` and {@sample_weight} come from the batches: "
-                "yield (x, y) or (x, y, sample_weight)."
-            )
-
-        def read(*batch: Any) -> Samples:
-            return self._checked(self._scored(batch, None, is_fit))
-
-        return BatchFeed(data[0], read, [head.layer.options.outcome for head in self.heads], steps)
-
-    def _checked(self, batches: Sequence[Batch]) -> Samples:
-        pairs = zip(batches, (head.layer for head in self.heads), strict=True)
-        return [batch.checked(layer.options, layer.slots) for batch, layer in pairs]
-
-    def _scored(self, data: Any, batch_size: int | None, is_fit: bool = False) -> list[Batch]:
-        x, y, weights = data
+        With no `batch_size`, the data is one batch.
+        """
+        x, y, all_weights = data
         named = self.routing.named(x, is_fit)
-        targets = [head.weights_and_labels(weights, y, self.model) for head in self.heads]
-        for own_weights, labels in targets:
-            _check_lengths({**named, "y": labels, "sample_weight": own_weights})
-        self.routing.note(arrays := self.routing.arrays(named, self.bands))
-        base = {name: values for name, values in arrays.items() if name in self.routing.base}
-        scored = zip(self.heads, self._scorer.scores(base, batch_size), targets, strict=True)
-        return [
-            Batch(scores, {n: as_column("groups", c) for n, c in head.groups_in(named).items()}, *t)
-            for head, scores, t in scored
-        ]
+        targets = [head.weights_and_labels(all_weights, y, self.model) for head in self.heads]
+        for weights, labels in targets:
+            _check_lengths({**named, "y": labels, "sample_weight": weights})
+        arrays = self.routing.arrays(named, self.bands)
+        self.routing.note(arrays)
+        base_inputs = {name: values for name, values in arrays.items() if name in self.routing.base}
+        all_scores = self._scorer.scores(base_inputs, batch_size)
+
+        def first(column: Any) -> Any:
+            return None if column is None else column[:limit]
+
+        rows = []
+        for head, scores, (weights, labels) in zip(self.heads, all_scores, targets, strict=True):
+            columns = head.groups_in(named)
+            groups = {name: first(as_column("groups", column)) for name, column in columns.items()}
+            rows.append(read_rows(head.state, first(scores), groups, first(weights), first(labels)))
+        return rows
 
     def _scores(self, named: Mapping[str, Any]) -> list[tf.Tensor]:
         outputs = self.outputs(named)
@@ -122,20 +190,21 @@ class _Scorer(keras.Model):
 
     def __init__(self, scores_of: Callable[[Any], list[tf.Tensor]], count: int) -> None:
         super().__init__(name="scorer", dtype="float32", autocast=False)
-        self.supports_jit, self.built, self._scores_of, self._count = False, True, scores_of, count
+        self.supports_jit = False
+        self.built = True
+        self._scores_of = scores_of
+        self._count = count
 
     def call(self, inputs: Any) -> list[tf.Tensor]:
         return self._scores_of(inputs)
 
     def scores(self, inputs: dict[str, Any], batch_size: int | None) -> list[np.ndarray]:
         """Keeps to the user's batches, as larger ones may not fit in memory. None is one batch."""
-        leaves = list(inputs.values())
-        if (rows := leaves[0].shape[0]) == 0:
+        columns = list(inputs.values())
+        rows = columns[0].shape[0]
+        if rows == 0:
             return [np.zeros(0)] * self._count
-        is_plain = (
-            tf.is_tensor(x) or (isinstance(x, np.ndarray) and x.dtype.kind != "O") for x in leaves
-        )
-        if batch_size is None and all(is_plain):
+        if batch_size is None and all(map(_is_plain_array, columns)):
             return self.predict_on_batch(inputs)
         return self.predict(inputs, batch_size=batch_size or rows, verbose=0)
 
@@ -151,3 +220,13 @@ def _check_lengths(columns: Mapping[str, Any]) -> None:
             "The inputs differ in length: {items!L}. Pass one value per row in each.",
             items=lengths.items(),
         )
+
+
+def _is_plain_array(values: Any) -> bool:
+    return tf.is_tensor(values) or (isinstance(values, np.ndarray) and values.dtype.kind != "O")
+
+
+def _column_of(values: Any, column: int | None) -> Any:
+    if column is None or tf.TensorShape(values.shape).rank == 1:
+        return values
+    return values[:, column : column + 1]

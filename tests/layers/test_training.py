@@ -137,7 +137,7 @@ def test_the_step_is_traced_once_and_compiled_with_xla():
         for f in functions
         if "_XlaMustCompile" in f.attr and f.attr["_XlaMustCompile"].b
     ]
-    assert any("batch_sums" in name for name in compiled)
+    assert any("ramp_totals" in name for name in compiled)
     assert any("update" in name for name in compiled)
 
 

@@ -170,7 +170,11 @@ def test_a_checkpoint_of_version_2_keeps_its_id_and_its_ramp_for_unknown_groups(
     policy = Policy.load(ROOT / "tests/golden/policy-ratio-v2.json")
     layer = RTOLayer.from_config(RTOLayer.from_policy(policy).get_config())
     t = np.array(list(policy.thresholds.values()))
-    old = {"_lam": t.clip(0), "_mu": (-t).clip(0), "_fitted": np.append(layer.slots.hashes, 0)}
+    old = {
+        "_lam": t.clip(0),
+        "_mu": (-t).clip(0),
+        "_fitted": np.append(layer.state.vocabulary.hashes, 0),
+    }
     source = tf.train.Checkpoint(**{name: tf.Variable(values) for name, values in old.items()})
     path = tf.train.Checkpoint(layer=source).write(str(tmp_path / "checkpoint"))
     tf.train.Checkpoint(layer=layer).read(path).expect_partial()
