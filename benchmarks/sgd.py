@@ -13,7 +13,8 @@ from benchmarks.measure import best, duration, made_up_rows, once, rates, table,
 
 
 def tables(scale: float) -> Iterator[str]:
-    count, lines = round(10**6 * scale), []
+    count = round(10**6 * scale)
+    lines = []
     for groups in (10, 100):
         rows = made_up_rows(count, groups)
         columns = rows.scores, rows.groups
@@ -23,8 +24,8 @@ def tables(scale: float) -> Iterator[str]:
         peer_seconds, peer = best(tools.holisticai, rows)
         # Each is held to the exact answer for its own ρ.
         errors = [
-            abs(rates(found(*columns) - tools.ours(rows, rho=rho)(*columns), rows.groups)).max()
-            for found, rho in ((layer.to_policy().predict, "optimal"), (peer, np.mean(rows.scores)))
+            rate_error(layer.to_policy().predict, rows, "optimal"),
+            rate_error(peer, rows, np.mean(rows.scores)),
         ]
         lines.append(
             [
@@ -36,6 +37,13 @@ def tables(scale: float) -> Iterator[str]:
     header = ["Groups", "`adapt`", "Rate error", "Tracing and compiling", "holisticai"]
     yield table(f"SGD, {count:,} rows", [*header, "Rate error", "Lead"], lines)
     yield behind_a_network(round(20_000 * scale))
+
+
+def rate_error(predict: Callable[..., Any], rows: Any, rho: Any) -> float:
+    """Returns the most that a group's rate differs from the exact solver's."""
+    exact = tools.ours(rows, rho=rho)
+    difference = predict(rows.scores, rows.groups) - exact(rows.scores, rows.groups)
+    return abs(rates(difference, rows.groups)).max()
 
 
 def behind_a_network(count: int) -> str:
@@ -51,13 +59,13 @@ def behind_a_network(count: int) -> str:
     pixels = random.normal(groups[:, None, None, None] / 50, 1, (count, 32, 32, 3)).astype("f")
     settings = {"batch_size": 256, "verbose": 0}
     model.predict(pixels[:512], **settings)
-    found = {"The base model's `predict`": clocked(model.predict, pixels, **settings)}
+    timings = {"The base model's `predict`": clocked(model.predict, pixels, **settings)}
     for epochs in (1, 10):
         fair = rto_tf.append_to_model(model, rto_tf.RTOLayer(), ["group"])
         rows = {"image": pixels, "group": groups}
-        found[f"`fit`, `epochs={epochs}`"] = clocked(fair.fit, rows, epochs=epochs, **settings)
-    base = next(iter(found.values()))[1]
-    lines = [[name, *map(duration, both), times(both[1] / base)] for name, both in found.items()]
+        timings[f"`fit`, `epochs={epochs}`"] = clocked(fair.fit, rows, epochs=epochs, **settings)
+    base = next(iter(timings.values()))[1]
+    lines = [[name, *map(duration, both), times(both[1] / base)] for name, both in timings.items()]
     header = ["Call", "Time", "Processor time", "Ratio of processor time"]
     return table(f"A convolutional model, {count:,} images", header, lines)
 

@@ -189,18 +189,26 @@ def test_a_config_keeps_every_option_and_group():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("imports", ["rto_tf, keras", "keras, rto_tf"])
-def test_a_keras_file_loads_in_a_new_process(imports, policy, tmp_path):
+@pytest.mark.parametrize(
+    ("first", "second", "hooks"), [("rto_tf", "keras", ["1", "0"]), ("keras", "rto_tf", ["0", "0"])]
+)
+def test_a_keras_file_loads_in_a_new_process_and_no_import_hook_stays(
+    first, second, hooks, policy, tmp_path
+):
     layer = RTOLayer(epsilon=0.02)
     model = functional(layer)
     layer.adapt(SCORES, GROUPS, solver="exact")
     model.save(tmp_path / "model.keras")
     code = f"""
-import {imports}
+import sys, {first}
+count_hooks = lambda: print(sum("rto_tf" in type(hook).__module__ for hook in sys.meta_path))
+count_hooks()
+import {second}
+count_hooks()
 keras.saving.load_model("model.keras").layers[-1].to_policy().save("p.json")
 keras.saving.load_model({str(ROOT / "tests/golden/model-v1.keras")!r})
 """
-    run([sys.executable, "-c", code], tmp_path)
+    assert run([sys.executable, "-c", code], tmp_path).split()[-2:] == hooks
     assert Policy.load(tmp_path / "p.json") == policy
 
 

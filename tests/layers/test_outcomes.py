@@ -102,9 +102,9 @@ def test_files_keep_the_policy_and_its_names_whatever_the_order_of_the_groups(ki
     for copy in copies:
         copy.load_weights(tmp_path / "a.weights.h5")
     for copy in [*copies, keras.saving.load_model(tmp_path / "a.keras")]:
-        found = copy.rto_layer.to_policy()
-        assert (found, found.fitted_on) == (policy, policy.fitted_on)
-        assert found.outcome_names == tuple(names)
+        loaded = copy.rto_layer.to_policy()
+        assert (loaded, loaded.fitted_on) == (policy, policy.fitted_on)
+        assert loaded.outcome_names == tuple(names)
         assert_array_equal(copy(rows)["rto_decision"], policy.decide(rows["x"], rows, rows["id"]))
 
 

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 import rto_tf
 from rto_tf import RTOLayer
+from rto_tf.layers import sgd
 from tests.support.data import score_file
 from tests.support.problems import biased_rows, group_rates, random_rows
 
@@ -41,7 +42,7 @@ def assert_converges_everywhere(scores, groups):
     assert max(errors) <= 0.003
 
 
-@pytest.mark.slow
+@pytest.mark.simulation
 @pytest.mark.parametrize(
     ("name", "features"),
     [
@@ -53,6 +54,13 @@ def assert_converges_everywhere(scores, groups):
 def test_sgd_reaches_the_exact_rates_on_real_scores(name, features):
     fit, _ = score_file(name)
     assert_converges_everywhere(fit.score, fit[features.split()])
+
+
+def test_sgd_reaches_the_exact_rates_on_real_scores_with_ties_and_small_groups():
+    fit, _ = score_file("adult_knn")
+    groups = fit[["sex", "race"]]
+    policy = rto_tf.fit(fit.score, groups, solver="sgd", gamma=0.01)
+    assert distance(policy, fit.score, groups, gamma=0.01) <= 0.003
 
 
 def test_sgd_reaches_the_exact_rates_on_hard_scores():
@@ -86,10 +94,18 @@ def test_sgd_reaches_the_exact_means_on_real_regression_scores(options):
     assert error <= 0.003 * np.ptp(fit.score)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("rho", ["optimal", "preserve", "labels", 0.3])
-def test_sgd_reaches_the_exact_rates_on_random_problems(rho):
-    for seed in range(16):
+@pytest.mark.parametrize(
+    ("rho", "seeds"),
+    [
+        ("preserve", [9]),
+        *(
+            pytest.param(rho, range(16), marks=pytest.mark.simulation)
+            for rho in ("optimal", "preserve", "labels", 0.3)
+        ),
+    ],
+)
+def test_sgd_reaches_the_exact_rates_on_random_problems(rho, seeds):
+    for seed in seeds:
         score_type = ["probability", "logit", "margin", "regression"][
             seed % (3 if rho == "labels" else 4)
         ]
@@ -114,6 +130,14 @@ def test_a_hand_worked_first_step():
     layer = RTOLayer(["a", "b"], gamma=1, rho=0.5, epsilon=0.1)
     layer.train_step([0.65, 0.3], ["a", "b"])
     np.testing.assert_allclose([w.numpy() for w in layer.trainable_weights], [[0.25, 0], [0, 0.35]])
+
+
+def test_the_projected_step_pulls_a_group_inside_the_band_back_to_nu_and_no_further():
+    # The band is [0.45, 0.55], and ν = 0.1. The first two groups are inside it.
+    thresholds = tf.constant([0.3, 0.11, 0.1, 0.1], tf.float64)
+    rates = tf.constant([0.5, 0.5, 0.75, 0.25], tf.float64)
+    stepped = sgd.projected_step(thresholds, rates, alpha=0.5, epsilon=0.1, rho=0.5, nu=0.1)
+    np.testing.assert_allclose(stepped, [0.275, 0.1, 0.2, 0.0], atol=1e-12)
 
 
 def test_the_step_is_traced_once_and_compiled_with_xla():
@@ -156,24 +180,33 @@ def test_a_group_absent_from_a_batch_does_not_drift(rho):
 
 
 def test_a_bad_row_is_an_error_in_python_and_skipped_in_a_graph():
-    clean, dirty = RTOLayer(["a", "b"]), RTOLayer(["a", "b"])
-    scores, groups = tf.constant([0.9, 0.2, np.nan]), tf.constant(["a", "b", "a"])
+    clean = RTOLayer(["a", "b"])
+    dirty = RTOLayer(["a", "b"])
+    scores = tf.constant([0.9, 0.2, np.nan])
+    groups = tf.constant(["a", "b", "a"])
     with pytest.raises(ValueError, match="NaN"):
         dirty.train_step(scores, groups)
-    tf.function(lambda: dirty.train_step(scores, groups))()
+    tf.function(lambda: dirty.train_step(scores, groups), autograph=False)()
     clean.train_step(scores[:2], groups[:2])
     assert dirty.to_policy() == clean.to_policy()
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("order", ["shuffled", "sorted"])
+@pytest.mark.parametrize(
+    "order", [pytest.param("shuffled", marks=pytest.mark.simulation), "sorted"]
+)
 @pytest.mark.parametrize(
     "options",
-    [{}, {"epsilon": 0.05}, {"rho": "preserve", "epsilon": 0.05}, {"score_type": "regression"}],
+    [
+        {"rho": "preserve", "epsilon": 0.05},
+        pytest.param({}, marks=pytest.mark.simulation),
+        pytest.param({"epsilon": 0.05}, marks=pytest.mark.simulation),
+        pytest.param({"score_type": "regression"}, marks=pytest.mark.simulation),
+    ],
 )
 def test_small_batches_alone_converge(order, options):
     layer, random = RTOLayer(["Female", "Male"], **options), np.random.default_rng(0)
-    step = tf.function(lambda s, g: layer.train_step(s, g))
+    step = tf.function(lambda s, g: layer.train_step(s, g), autograph=False)
     for _ in range(20):
         rows = np.argsort(GROUPS, kind="stable") if order == "sorted" else random.permutation(2000)
         for batch in rows.reshape(-1, 50):
@@ -324,11 +357,12 @@ def test_after_bare_steps_an_unknown_group_gets_the_base_models_answer():
 
 def test_a_value_that_means_not_known_is_a_group_only_if_the_vocabulary_lists_it():
     groups = np.where(np.arange(2000) % 3, GROUPS, "Unknown")
-    found, listed = RTOLayer(), RTOLayer(["Female", "Male", "Unknown"])
+    unlisted = RTOLayer()
+    listed = RTOLayer(["Female", "Male", "Unknown"])
     with pytest.warns(rto_tf.RTOWarning, match="left out 667 rows"):
-        found.adapt(SCORES, groups, solver="exact")
+        unlisted.adapt(SCORES, groups, solver="exact")
     listed.adapt(SCORES, groups, solver="exact")
-    assert found.to_policy().groups == ("Female", "Male")
+    assert unlisted.to_policy().groups == ("Female", "Male")
     assert listed.to_policy() == rto_tf.fit(SCORES, groups, missing_values=["?"])
 
 

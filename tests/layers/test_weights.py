@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import pickle
-import sys
 
 import keras
 import numpy as np
@@ -15,7 +14,6 @@ from rto_tf import Policy, RTOLayer
 from rto_tf.policy.options import option_values
 from tests.layers.models import as_scores, fair_model, passing_through
 from tests.support.data import ROOT
-from tests.support.docs import run
 from tests.support.problems import biased_rows
 
 pytestmark = pytest.mark.filterwarnings(
@@ -81,8 +79,8 @@ def test_a_record_with_no_rates_or_with_negative_ones_is_kept():
     policy = rto_tf.fit(-1 - P, SEX, score_type="regression")
     assert policy.fitted_on.rate < -1
     for record in (policy.fitted_on, dataclasses.replace(policy.fitted_on, rate=None)):
-        own = Policy.of(policy.options, policy.groups, policy.rule, (), (), record)
-        assert RTOLayer.from_policy(own).to_policy().fitted_on == record
+        changed = Policy.of(policy.options, policy.groups, policy.rule, (), (), record)
+        assert RTOLayer.from_policy(changed).to_policy().fitted_on == record
 
 
 def test_a_traced_model_follows_weights_that_come_in_another_order():
@@ -166,6 +164,16 @@ def test_the_golden_weights_load_by_position_with_a_warning():
         fair_model().load_weights(ROOT / "tests/golden/model-v1.weights.h5")
 
 
+def test_a_checkpoint_stores_each_weight_under_its_released_name(tmp_path):
+    layer = fitted("ramp")[0].rto_layer
+    path = tf.train.Checkpoint(layer=layer).write(str(tmp_path / "checkpoint"))
+    keys = [key.split("/") for key, _ in tf.train.list_variables(path)]
+    assert {key[1] for key in keys if key[0] == "layer"} == {
+        *("_lam", "_mu", "_fitted", "_sgd_state", "_fitted_on"),
+        *("_thresholds", "_widths", "_rho", "_nu"),
+    }
+
+
 def test_a_checkpoint_of_version_2_keeps_its_id_and_its_ramp_for_unknown_groups(tmp_path):
     policy = Policy.load(ROOT / "tests/golden/policy-ratio-v2.json")
     layer = RTOLayer.from_config(RTOLayer.from_policy(policy).get_config())
@@ -233,14 +241,3 @@ def test_the_layer_is_locked_again_once_it_has_its_weights():
     layer.adapt(P, SEX, solver="exact")
     with pytest.raises(ValueError, match="cannot add new elements of state"):
         layer.add_weight((1,))
-
-
-@pytest.mark.slow
-def test_the_import_hook_goes_once_keras_has_loaded(tmp_path):
-    code = """
-import sys, rto_tf
-count = lambda: print(sum("rto_tf" in type(hook).__module__ for hook in sys.meta_path))
-count()
-import keras
-count()"""
-    assert run([sys.executable, "-c", code], tmp_path).split()[-2:] == ["1", "0"]

@@ -81,7 +81,7 @@ def test_fit_save_and_export(make, tmp_path):
     layer = RTOLayer(epsilon=0.02)
     fair = append_to_model(model, layer, group_features=[feature], key_feature="id")
     fair.compile()
-    history = fair.fit(inputs, epochs=8, batch_size=100, verbose=0).history
+    history = fair.fit(inputs, epochs=2, batch_size=250, verbose=0).history
 
     assert history["gap"][-1] == pytest.approx(0.02, abs=0.01)
     assert fair.trainable_weights == layer.trainable_weights
@@ -142,7 +142,7 @@ def dataset():
 )
 def test_fit_takes_the_data_that_keras_takes(arguments):
     given = arguments()
-    history = fair_sequential().fit(**given, epochs=8, verbose=0).history
+    history = fair_sequential().fit(**given, epochs=2, verbose=0).history
     assert history["gap"][-1] < 0.01
     if "validation_data" in given:
         assert history["val_gap"][-1] < 0.02

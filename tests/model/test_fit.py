@@ -27,8 +27,10 @@ def rates(fair, x, counted=slice(None)):
 
 
 def assert_within(fair, x, history):
-    found, epsilon = rates(fair, x), fair.rto_layer.epsilon
-    gap, size = np.ptp(found.to_numpy()), found.abs().max()
+    by_group = rates(fair, x)
+    epsilon = fair.rto_layer.epsilon
+    gap = np.ptp(by_group.to_numpy())
+    size = by_group.abs().max()
     assert gap <= epsilon + max(0.02 * epsilon, 1e-4 * size)
     assert history.history["gap"][-1] == pytest.approx(gap, abs=1e-7 * size)
 
@@ -53,8 +55,9 @@ def drawn_problem(seed):
     return x, options, int(random.choice([50, 256, 4000])), int(random.choice([1, 2, 5]))
 
 
+# The first seven seeds have every kind of score, and every feed.
 @pytest.mark.parametrize(
-    "seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed >= 7)) for seed in range(42)]
+    "seed", [*range(7), *(pytest.param(s, marks=pytest.mark.simulation) for s in range(7, 42))]
 )
 def test_any_feed_order_and_scale_ends_within_epsilon(seed):
     x, options, size, epochs = drawn_problem(seed)
@@ -83,7 +86,7 @@ def test_a_generator_with_a_group_that_the_vocabulary_lacks_is_refused():
         fair.rto_layer.to_policy()
 
 
-@pytest.mark.slow
+@pytest.mark.simulation
 def test_dollars_with_a_heavy_tail():
     random = np.random.default_rng(0)
     groups = random.integers(0, 3, 30_000)
@@ -100,6 +103,20 @@ def test_logits_from_a_generator_get_the_error_that_arrays_get_and_change_nothin
         with pytest.raises(ValueError, match='pass score_type="logit"'):
             fair.fit(data, verbose=0)
         assert fair.rto_layer.to_policy() == before
+
+
+def test_a_generator_may_fill_the_same_array_for_each_batch():
+    weights = np.empty(1000)
+
+    def refilled():
+        for rows in (slice(1000), slice(1000, None)):
+            weights[:] = P[rows]
+            yield {name: column[rows] for name, column in X.items()}, None, weights
+
+    policy = rto_tf.fit(P, {"g": SEX})
+    fair = rto_tf.append_to_model(passing_through(), RTOLayer.from_policy(policy))
+    expected = rto_tf.audit(policy, X["x"], SEX, sample_weight=P).gap
+    assert fair.evaluate(refilled(), verbose=0) == pytest.approx(expected, abs=1e-9)
 
 
 def test_a_stream_is_kept_in_bounded_memory_and_warns_if_that_is_too_coarse(monkeypatch):
@@ -202,8 +219,8 @@ def test_two_policies_are_both_measured_and_trained_unless_frozen(feed):
     first.trainable = True
     assert len(fair.trainable_weights) == 4
     fair.fit(**fed_as(feed, BOTH, None, 1000, 1), verbose=0)
-    found = fair.evaluate(BOTH, batch_size=2000, verbose=0, return_dict=True)
-    assert found == pytest.approx({"gap": 0.02, "rto_gap": 0.02, "limit_gap": 0.01}, abs=1e-4)
+    gaps = fair.evaluate(BOTH, batch_size=2000, verbose=0, return_dict=True)
+    assert gaps == pytest.approx({"gap": 0.02, "rto_gap": 0.02, "limit_gap": 0.01}, abs=1e-4)
     with pytest.raises(ValueError, match="lack 'g'"):
         fair.fit({"x": BOTH["x"], "band": BANDS})
 
@@ -355,8 +372,8 @@ def test_every_criterion_ends_at_the_exact_fit_and_logs_its_own_gap(options, fee
     assert fair.evaluate(x, y, batch_size=1000, verbose=0) == pytest.approx(ours.gap, abs=1e-9)
     # The generator gives each row twice, and a curve's knot is the mean of five rows.
     assert ours.gap == pytest.approx(best.gap, abs=1e-3 if "score_type" in options else 1e-4)
-    for group, found in ours.groups.items():
-        assert found.rate == pytest.approx(best.groups[group].rate, abs=2e-3)
+    for group, audited in ours.groups.items():
+        assert audited.rate == pytest.approx(best.groups[group].rate, abs=2e-3)
 
 
 @pytest.mark.parametrize(
