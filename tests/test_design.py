@@ -16,9 +16,8 @@ from rto_tf.cli.main import COMMANDS
 from rto_tf.model.fair_model import FairModel
 from rto_tf.policy.explanation import Explanation
 from rto_tf.policy.options import OPTION_NAMES, Options
-from rto_tf.review.audit_result import GroupAudit
+from rto_tf.review.figures import GroupAudit, GroupMeasurement
 from rto_tf.review.frontier_result import FrontierPoint
-from rto_tf.review.measurement import GroupMeasurement
 from rto_tf.sklearn import RTOClassifier, RTORegressor
 from tests.support import docs
 from tests.support.data import ROOT
@@ -121,12 +120,8 @@ def test_an_option_has_one_default_wherever_it_is_spelled_out(name):
 
 # Members that serve the rest of the package. The manual does not list them, and they may change.
 INTERNAL = {
-    "Audit": "evidence judge unseen",
-    "Changes": "added_to judge",
-    "GroupMeasurement": "columns",
-    "Measurement": "all_rows calibration clearest_pair compare comparisons doubting "
-    "doubting_labels doubts graded held_to judge label_doubt settings verdict_of",
-    "Verdict": "describe with_fault",
+    "Audit": "evidence",
+    "Measurement": "compare evidence settings",
     "Policy": "check_features describe positions read_groups replace rule_for options rule "
     "input_dtypes of cuts",
     "Sketch": "as_sample implied_options with_histograms",

@@ -16,7 +16,10 @@ from matplotlib.ticker import FuncFormatter
 from rto_tf.base.types import Group
 from rto_tf.data.display import group_label
 
-INK, GREY, LIGHT, ACCENT = "#1b1f24", "#66707a", "#cdd3d9", "#12457f"
+INK = "#1b1f24"
+GREY = "#66707a"
+LIGHT = "#cdd3d9"
+ACCENT = "#12457f"
 BEFORE: dict[str, Any] = {"marker": "o", "linestyle": "", "color": GREY, "markerfacecolor": "white"}
 AFTER: dict[str, Any] = {"marker": "D", "linestyle": "", "color": ACCENT, "markersize": 5}
 # Beyond this many groups, their names no longer fit on an axis.

@@ -7,11 +7,11 @@ from typing import Any
 from rto_tf.base import files
 from rto_tf.base.messages import InputError
 from rto_tf.policy.options import FRONTIER_VARIES, OPTION_NAMES, Note, read_metadata
-from rto_tf.report.changes import changes_page, check_changes
-from rto_tf.report.pages import Cover, audit_page, measurement_page
+from rto_tf.report.pages import Cover, audit_page, changes_page, measurement_page
 from rto_tf.review.audit_result import Audit
 from rto_tf.review.compare_result import Changes
 from rto_tf.review.frontier_result import Frontier
+from rto_tf.review.judge import judge
 from rto_tf.review.measurement import Measurement
 from rto_tf.review.periods import Log
 from rto_tf.review.verdict import MIN_COMPARED_SHARE
@@ -35,8 +35,8 @@ class Report:
     Attributes:
         html: The whole page, with its plots and styles inside it.
 
-    >>> found = rto_tf.measure([1, 1, 0, 0] * 1000, ["F", "M"] * 2000)
-    >>> report = rto_tf.Report(found, max_gap=0.1)
+    >>> measurement = rto_tf.measure([1, 1, 0, 0] * 1000, ["F", "M"] * 2000)
+    >>> report = rto_tf.Report(measurement, max_gap=0.1)
     >>> report.save("report.html")
     >>> "Every limit is met." in report.html
     True
@@ -67,20 +67,22 @@ class Report:
             _check_frontier(frontier, audit)
         if isinstance(audit, Audit) and criterion not in (None, audit.policy.criterion):
             raise InputError("An audit has the {@criterion} of its policy. Leave it out.")
-        named: Any = (
-            {"criterion": criterion} if criterion and isinstance(audit, Measurement) else {}
-        )
-        found = audit.judge(
+        named: dict[str, Any] = {}
+        if criterion and isinstance(audit, Measurement):
+            named["criterion"] = criterion
+        _check_changes(changes, audit, max_changed_share)
+        verdict = judge(
+            audit,
+            changes=changes,
             max_gap=max_gap,
             min_ratio=min_ratio,
             max_accuracy_drop=max_accuracy_drop,
             max_error_increase=max_error_increase,
+            max_changed_share=max_changed_share,
             min_compared_share=min_compared_share,
             **named,
         )
-        check_changes(changes, audit, max_changed_share)
-        found = changes.added_to(found, max_changed_share) if changes else found
-        cover = Cover(title, read_metadata(metadata), data_name, found, changes, **named)
+        cover = Cover(title, read_metadata(metadata), data_name, verdict, changes, **named)
         self.html: str = page_of(audit, cover, frontier)
 
     def save(self, path: files.PathLike) -> None:
@@ -111,6 +113,22 @@ def framed(page: str) -> str:
         '<iframe title="Fairness report" sandbox '
         f'style="width:100%;height:50em;border:0" srcdoc="{html.escape(page)}"></iframe>'
     )
+
+
+def _check_changes(changes: Any, result: Audit | Measurement, limit: float | None) -> None:
+    """Refuses changes that do not belong in the report of `result`, and a limit on none."""
+    if (changes is not None or limit is not None) and not isinstance(changes, Changes):
+        raise InputError(
+            "{@changes} must be the result of rto_tf.compare, which {@max_changed_share} needs "
+            "too; got {changes!r}."
+        )
+    if changes and isinstance(result, Audit) and changes.new.id != result.policy.id:
+        raise InputError(
+            "{@changes} lead to the policy {theirs}, but the audit is of {ours}. Give "
+            "rto_tf.compare the old policy first, and then the audited one.",
+            theirs=changes.new.id,
+            ours=result.policy.id,
+        )
 
 
 def _check_frontier(frontier: Any, audit: Audit | Measurement) -> None:

@@ -2,31 +2,28 @@
 
 import dataclasses
 import datetime
-import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jinja2
 
 from rto_tf.base.messages import Wording
-from rto_tf.data.display import group_label, reading_order
+from rto_tf.data.display import group_label
 from rto_tf.data.sample import FEW_ROWS
 from rto_tf.policy.options import Note, Options, option_values
-from rto_tf.report import drawing, figures, plots
-from rto_tf.report.calibration_plot import calibration_plot
-from rto_tf.report.disparity import Disparity, references_of, thin_in_ratio
-from rto_tf.report.drawing import image
-from rto_tf.report.figures import Words
-from rto_tf.report.scores_plot import MOST_PANELS, scores_plot
-from rto_tf.report.shares_plot import shares_plot
-from rto_tf.review.audit_result import Audit, largest_moves
+from rto_tf.policy.wording import words_for
+from rto_tf.report import plots, units, words
+from rto_tf.report.summary import AuditSummary, Disparity, worse_alone
+from rto_tf.report.units import PageWording, Units
+from rto_tf.review import wording
+from rto_tf.review.audit_result import Audit
 from rto_tf.review.compare_result import Changes
+from rto_tf.review.figures import attribute_of, reference_of
 from rto_tf.review.frontier_result import Frontier
 from rto_tf.review.measurement import Measurement
 from rto_tf.review.periods import Log
+from rto_tf.review.sections import shown_on
 from rto_tf.review.verdict import LIMITS, Verdict
-from rto_tf.review.wording import attribute_of, largest_gaps, reference_of, shown_outcomes
-from rto_tf.stats.comparison import Rates
 from rto_tf.version import VERSION
 
 _MEANINGS = {
@@ -78,127 +75,150 @@ class Cover:
     @property
     def findings(self) -> list[tuple[str, str, str]]:
         """For each limit: what was asked, its status, and why."""
-        found: list[tuple[str, str, str]] = []
-        for name, each in self.verdict.limits.items() if self.verdict is not None else ():
+        limits = {} if self.verdict is None else self.verdict.limits
+        findings: list[tuple[str, str, str]] = []
+        for name, each in limits.items():
             asked = "Check of the model" if each.limit is None else f"{_ASKED[name]} {each.limit:g}"
-            found.append((asked, each.status, _ForReviewers().text_of(each.message)))
-        return found
+            findings.append((asked, each.status, _ForReviewers().text_of(each.message)))
+        return findings
+
+
+@dataclasses.dataclass(frozen=True)
+class _Examined:
+    """What the frame of every page says of its rows. `rows` are those that have a group."""
+
+    groups: int
+    features: tuple[str, ...]
+    rows: int | None
+    missing_rows: int | None
+    confidence: float
+
+    @classmethod
+    def of(cls, measurement: Measurement) -> "_Examined":
+        return cls(
+            len(measurement.groups),
+            measurement.group_features,
+            measurement.rows,
+            measurement.missing_rows,
+            measurement.confidence,
+        )
 
 
 def audit_page(audit: Audit, cover: Cover, frontier: Frontier | None) -> str:
     """Returns the whole page."""
-    policy, gap_units = audit.policy, figures.Units.of_gaps(audit)
-    rule = policy.rule_for(list(audit.groups))
-    shown, compared = figures.shown(audit.after), range(len(audit.evidence.compared))
-    several = rule.outcome.several
-    with drawing.style():
-        drawn = (
-            shares_plot(audit.after, audit.before) if several else plots.compared_plot(audit, k)
-            for k in compared[: 1 if several else None]
-            if shown
-        )
-        images = {
-            "compared": list(map(image, drawn)),
-            "scores": shown and not several and image(scores_plot(audit)),
-            "frontier": frontier and image(plots.frontier_plot(frontier, audit)),
-            "calibration": (curves := calibration_plot(audit.before)) and image(curves),
-        }
-    return render(
+    policy = audit.policy
+    rate_units = words.units_of_rates(audit.before)
+    return _render(
         "audit.html.jinja",
         cover,
-        audit.after,
-        figures.Units.of_rates(audit.before),
-        gap_units,
+        _Examined.of(audit.after),
+        rate_units,
+        words.units_of_gaps(audit),
         kind=f"{policy.options.fairness.title} report",
         notes={**(policy.metadata or {}), **cover.metadata},
+        meanings=words.audit_meanings(audit),
         audit=audit,
         policy=policy,
         frontier=frontier,
-        plots=images,
-        in_points=not gap_units.regression,
+        plots=plots.audit_images(audit, frontier),
         fairness=policy.options.fairness,
-        words=Words.of(policy.options, reference_of(audit.after)),
+        words=words.Words.of(audit),
         disparity_before=Disparity.of(audit.before, audit.evidence.compared_before),
         disparity=Disparity.of(audit.after, audit.evidence.compared),
-        settings=_settings(audit.after, held_out=audit.held_out),
-        error_rates=_error_rates(audit),
-        facts=figures.Facts.of(audit),
-        panels=len(shown) <= MOST_PANELS,
-        rules={group: rule.in_words(k) for k, group in enumerate(audit.groups)},
-        cutoff=None if several else rule.outcome.cutoff_score,
-        caption=rule.caption,
+        summary=AuditSummary.of(audit, rate_units),
+        has_panels=len(plots.shown(audit.after)) <= plots.MOST_SCORE_PANELS,
+        caption=words_for(policy.rule_for(list(audit.groups))).caption,
         options={
             name: value
             for name, value in option_values(policy.options).items()
             if value is not None and value is not False and name != "metadata"
         },
+        **_about(audit.after, held_out=audit.held_out),
     )
-
-
-def _error_rates(audit: Audit) -> dict[str, dict[Any, Any]]:
-    """Returns each group's figures for each error rate that the policy's criterion compares."""
-    pairs = zip(audit.evidence.compared_before, audit.evidence.compared, strict=True)
-    return {
-        after.name: dict(zip(audit.groups, figures.error_rate_rows(before, after), strict=True))
-        for before, after in pairs
-        if isinstance(before, Rates) and isinstance(after, Rates) and after.name != "rate"
-    }
 
 
 def measurement_page(result: Measurement | Log, cover: Cover) -> str:
     """Returns the whole page."""
-    log, found = (result, result.whole) if isinstance(result, Log) else (None, result)
+    log = result if isinstance(result, Log) else None
+    measurement = result.whole if isinstance(result, Log) else result
     limits = {} if cover.verdict is None else cover.verdict.limits
-    draw: Any = shares_plot if found.classes else plots.measurement_plot
-    with drawing.style():
-        images = {
-            "rates": figures.shown(found) and image(draw(found)),
-            "periods": log and image(plots.periods_plot(log, limits)),
-            "calibration": (curves := calibration_plot(found)) and image(curves),
-        }
-    units = figures.Units.of_rates(found)
-    return render(
+    rate_units = words.units_of_rates(measurement)
+    alone = list(worse_alone(measurement))
+    sizes = {group: each.effective_rows or 0 for group, each in measurement.groups.items()}
+    favourable = measurement.settings.outcome.favourable
+    return _render(
         "measurement.html.jinja",
         cover,
-        found,
-        units,
-        units,
+        _Examined.of(measurement),
+        rate_units,
+        rate_units,
         kind="Differences between groups",
         notes=cover.metadata,
+        meanings=words.measurement_meanings(measurement),
         log=log,
-        disparity=Disparity.of(found),
-        wider=_wider(found),
-        thin_in_ratio=thin_in_ratio(found),
-        in_true_positives=found.true_positive_rate_gap is not None
-        and Disparity.of(found, found.compare(["true_positive_rate"])),
-        settings=_settings(
-            found, favourable=found.settings.outcome.favourable, criterion=cover.criterion
-        ),
-        plots=images,
-        small=[g for g, own in found.groups.items() if round(own.effective_rows or 0) < FEW_ROWS],
+        disparity=Disparity.of(measurement, measurement.evidence.compared()),
+        worse_alone=alone,
+        cards=list(words.measurement_cards(measurement, rate_units, of_cross=bool(alone))),
+        plots=plots.measurement_images(measurement, log, limits),
+        small=[group for group, size in sizes.items() if round(size) < FEW_ROWS],
+        **_about(measurement, favourable=favourable, criterion=cover.criterion),
     )
 
 
-def _wider(found: Measurement) -> dict[str, Measurement]:
-    """Returns the attributes by which the gap or the ratio is worse than in their cross."""
+def changes_page(changes: Changes, cover: Cover) -> str:
+    """Returns a page that has the section on changes alone."""
+    missing = changes.groups[None].rows if None in changes.groups else 0
+    examined = _Examined(
+        groups=len(changes.groups.keys() - {None}),
+        features=changes.group_features,
+        rows=changes.rows - missing,
+        missing_rows=missing,
+        confidence=changes.confidence,
+    )
+    shares = Units.of_shares(1)
+    return _render(
+        "page.html.jinja",
+        dataclasses.replace(cover, changes=changes),
+        examined,
+        shares,
+        shares,
+        kind="What a new version changes",
+        notes=cover.metadata,
+        meanings={},
+    )
+
+
+def _about(measurement: Measurement, **settings: Any) -> dict[str, Any]:
+    """Returns what the pages of an audit and of a measurement both take from a measurement."""
     return {
-        name: each
-        for name, each in found.by.items()
-        if each.gap is not None and not found.settings.within
-        if each.gap > (found.gap or 0) or (each.ratio or 0) < (found.ratio or 0) - 1e-9
+        "measured": measurement,
+        "rate_word": measurement.settings.outcome.rate_word,
+        "settings": _settings(measurement, **settings),
+        "not_compared": list(_not_compared(measurement)),
     }
 
 
-def _settings(found: Measurement, **others: Any) -> dict[str, Any]:
+def _not_compared(measurement: Measurement) -> Iterator[tuple[str, list[Any], int | None]]:
+    """Yields each reason why some groups are compared with none, the groups, and their rows."""
+    accounted = wording.references_of(measurement).keys() | set(measurement.left_out)
+    alone = [group for group in measurement.groups if group not in accounted]
+    reasons = {"as too small a share": measurement.left_out, "with none to compare with": alone}
+    for reason, groups in reasons.items():
+        if groups:
+            rows = sum(measurement.groups[group].rows or 0 for group in groups)
+            yield reason, groups, None if measurement.rows is None else rows
+
+
+def _settings(measurement: Measurement, **others: Any) -> dict[str, Any]:
     """Returns the arguments that shaped a measurement, but for those that are not set."""
-    settings = found.settings
+    settings = measurement.settings
     shown = {"confidence": settings.confidence, "min_share": settings.min_share, **others}
     shown |= {
         "within": list(settings.within) or None,
         "reference": dict(settings.reference) or None,
     }
-    if settings.reference and not found.group_features:
-        shown["reference"] = reference_of(found) or shown["reference"]
+    if settings.reference and not measurement.group_features:
+        shown["reference"] = reference_of(measurement) or shown["reference"]
     if (regrouping := settings.regrouping) is not None:
         merges = {name: dict(merge) for name, merge in regrouping.merges.items()}
         shown["regroup"] = {**regrouping.bands, **merges} or None
@@ -206,15 +226,16 @@ def _settings(found: Measurement, **others: Any) -> dict[str, Any]:
     return {name: value for name, value in shown.items() if value is not None}
 
 
-def render(
+def _render(
     template: str,
     cover: Cover,
-    measured: Measurement,
-    units: figures.Units,
-    gap_units: figures.Units,
+    examined: _Examined,
+    rate_units: Units,
+    gap_units: Units,
     **values: Any,
 ) -> str:
-    """Returns a page about `measured`. `units` write rates, and `gap_units` the main gap."""
+    """Returns a page. `rate_units` write rates, and `gap_units` the main gap."""
+    numbers = PageWording(rate_units, gap_units)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("rto_tf.report", "templates"),
         autoescape=True,
@@ -225,41 +246,30 @@ def render(
     environment.filters.update(
         label=group_label,
         attribute=attribute_of,
-        in_reading_order=lambda groups: sorted(groups.items(), key=lambda g: reading_order(g[0])),
-        rate=units.rate,
-        short_rate=functools.partial(figures.share, decimals=min(units.decimals, 2)),
-        rate_gap=units.gap,
-        rate_bound=units.bound,
-        signed=units.signed,
-        least=gap_units.least,
         reference=reference_of,
-        p_value=figures.p_value,
-        tenths=functools.partial(figures.fixed, 1),
-        hundredths=functools.partial(figures.fixed, 2),
+        on_page=lambda items: shown_on("page", list(items)),
+        worded=numbers.text_of,
+        written=lambda value, unit: numbers.number(unit, value),
         compared=gap_units.rate,
         gap=gap_units.gap,
         bound=gap_units.bound,
-        ratio=figures.ratio,
-        share=figures.share,
-        count=figures.count,
-        number=figures.number,
+        least=gap_units.least,
+        p_value=units.p_value,
+        ratio=units.ratio,
+        share=units.share,
+        count=units.count,
+        number=units.number,
     )
-    environment.tests.update(tiny=figures.is_tiny, hiding_totals=figures.hides_totals)
+    environment.tests.update(tiny=wording.is_tiny, hiding_totals=wording.hides_totals)
     environment.globals.update(
         cover=cover,
-        measured=measured,
-        regression=units.regression,
-        is_low=measured.settings.outcome.favourable == "low",
-        rate_word=measured.settings.rate_word,
-        confidence=f"{measured.confidence * 100:g}%",
+        examined=examined,
+        units=rate_units,
+        gap_units=gap_units,
+        wording=wording,
+        confidence=f"{examined.confidence * 100:g}%",
         today=datetime.date.today(),
         version=VERSION,
-        references_of=references_of,
-        shown_outcomes=shown_outcomes,
-        largest_gaps=largest_gaps,
-        largest_moves=largest_moves,
-        rows_in=lambda found, groups: sum(found.groups[group].rows for group in groups),
-        few_rows=FEW_ROWS,
         **values,
     )
     return environment.get_template(template).render()

@@ -1,26 +1,47 @@
-"""The plots of the groups' rates and distributions, of a log's periods, and of a frontier."""
+"""The report's plots: rates, distributions, periods, a frontier, shares, calibration and scores."""
 
+import dataclasses
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.figure import Figure
 
+from rto_tf.base.types import Floats, Group
+from rto_tf.data.display import reading_order
 from rto_tf.data.sample import FEW_ROWS
+from rto_tf.policy.wording import listing_order, ramp_ends
 from rto_tf.report import drawing
-from rto_tf.report.figures import Words, hides_totals, is_tiny, shown
+from rto_tf.report.words import rate_title
 from rto_tf.review.audit_result import Audit
+from rto_tf.review.figures import FEWEST_SHOWN, MeasurementFigures
 from rto_tf.review.frontier_result import Frontier
-from rto_tf.review.limits import FEWEST_SHOWN
-from rto_tf.review.measurement import Measurement
 from rto_tf.review.periods import Log
 from rto_tf.review.verdict import Limit
+from rto_tf.review.wording import (
+    PeriodFigures,
+    a_yes,
+    has_impact_ratio,
+    hides_totals,
+    is_tiny,
+    period_figures,
+    period_gap_title,
+    shown_outcomes,
+)
+from rto_tf.rules.rule import Rule
 from rto_tf.stats.comparison import Comparison, Rates
+from rto_tf.stats.errors import Calibration
 from rto_tf.stats.gaps import LEVELS, Distances
 
+MOST_SCORE_PANELS = 12
+_MOST_SHARE_PANELS = 5
+# Stops short of black, so that the marks on top stay visible in print.
+_SHADES = LinearSegmentedColormap.from_list("shades", ["white", "#8d969f"])
 # Neighbours differ in their dashes as well as in their colour.
 _STYLES = [
     {"color": (drawing.ACCENT, drawing.GREY)[k % 2], "linestyle": ("-", "--", ":")[k % 3]}
@@ -34,31 +55,78 @@ _COSTS = {
 }
 
 
+def shown(measurement: MeasurementFigures) -> list[int]:
+    """Returns the places of the groups that are drawn, which are those that are not tiny."""
+    return [k for k, figures in enumerate(measurement.groups.values()) if not is_tiny(figures)]
+
+
+def audit_images(audit: Audit, frontier: Frontier | None) -> dict[str, Any]:
+    """Returns the images for an audit's page, by name. One that cannot be drawn is None."""
+    images: dict[str, Any] = {"compared": [], "scores": None}
+    with drawing.style():
+        if shown(audit.after) and audit.policy.options.outcome.several:
+            images["compared"] = [drawing.image(shares_plot(audit.after, audit.before))]
+        elif shown(audit.after):
+            places = range(len(audit.evidence.compared))
+            images["compared"] = [drawing.image(compared_plot(audit, k)) for k in places]
+            images["scores"] = drawing.image(scores_plot(audit))
+        images["frontier"] = frontier and drawing.image(frontier_plot(frontier, audit))
+        images["calibration"] = _calibration_image(audit.before)
+    return images
+
+
+def measurement_images(
+    measurement: MeasurementFigures, log: Log | None, limits: Mapping[str, Limit]
+) -> dict[str, Any]:
+    """Returns the images for the page of a measurement, which may be that of a `log`."""
+    draw: Any = shares_plot if measurement.settings.outcome.several else measurement_plot
+    with drawing.style():
+        return {
+            "rates": drawing.image(draw(measurement)) if shown(measurement) else None,
+            "periods": log and drawing.image(periods_plot(log, limits)),
+            "calibration": _calibration_image(measurement),
+        }
+
+
+def _calibration_image(measurement: MeasurementFigures) -> str | None:
+    figure = calibration_plot(measurement)
+    return None if figure is None else drawing.image(figure)
+
+
+def _interval_label(measurement: MeasurementFigures, is_after: bool = False) -> str:
+    label = f"{measurement.confidence * 100:g}% interval"
+    return f"{label}, after" if is_after else label
+
+
 def compared_plot(audit: Audit, compared: int = 0) -> Figure:
     """Draws, before and after, one of the things that the policy's criterion compares."""
-    old, new = audit.evidence.compared_before[compared], audit.evidence.compared[compared]
+    old = audit.evidence.compared_before[compared]
+    new = audit.evidence.compared[compared]
     if isinstance(old, Distances) and isinstance(new, Distances):
         return _distributions_plot(audit, old, new)
-    title = Words.of(audit.policy.options).rate if new.name == "rate" else new.title
+    title = rate_title(audit.policy.options.outcome) if new.name == "rate" else new.title
     return _rates_plot(audit.after, new, title.capitalize(), old)
 
 
-def measurement_plot(found: Measurement) -> Figure:
+def measurement_plot(measurement: MeasurementFigures) -> Figure:
     """Draws each group's rate, beside that of all rows."""
-    return _rates_plot(found, found.comparisons["rate"], found.settings.rate_word.capitalize())
+    title = measurement.settings.outcome.rate_word.capitalize()
+    return _rates_plot(measurement, measurement.evidence.comparisons["rate"], title)
 
 
 def _rates_plot(
-    found: Measurement, new: Comparison, title: str, old: Comparison | None = None
+    measurement: MeasurementFigures, new: Comparison, title: str, old: Comparison | None = None
 ) -> Figure:
     """Draws a row for each group, from the lowest rate to the highest, with its interval."""
     assert isinstance(new, Rates)
     # Groups that are compared with each other stand together.
-    order, groups = np.lexsort(((old or new).typical, new.strata)), list(found.groups)
-    order = order[np.isin(order, shown(found))]
-    places, named = np.arange(1, len(order) + 1), len(order) <= drawing.MOST_NAMES
+    order = np.lexsort(((old or new).typical, new.strata))
+    order = order[np.isin(order, shown(measurement))]
+    places = np.arange(1, len(order) + 1)
+    named = len(order) <= drawing.MOST_NAMES
     figure = drawing.new_figure(1.1 + 0.21 * max(len(order), 4) if named else 4.5)
-    axes, many = figure.subplots(), len(order) > drawing.MOST_VECTORS
+    axes = figure.subplots()
+    many = len(order) > drawing.MOST_VECTORS
     if old:
         style = {**drawing.BEFORE, "markersize": 8 if named else 4}
         axes.plot(old.typical[order], places, label="Before", rasterized=many, **style)
@@ -66,25 +134,33 @@ def _rates_plot(
     axes.plot(new.values[order], places, label="After" if old else title, rasterized=many, **style)
     low, high = (ends[order] for ends in new.interval)
     if np.isfinite(low).any():
-        label = f"{found.confidence * 100:g}% interval" + ", after" * bool(old)
+        label = _interval_label(measurement, old is not None)
         colour = drawing.ACCENT if named else drawing.LIGHT
         axes.hlines(places, low, high, color=colour, label=label, zorder=1.5, rasterized=many)
-    if not old and not hides_totals(found):
-        axes.axvline(found.rate or 0, color=drawing.GREY, linestyle="--", label="All rows")
+    if not old and not hides_totals(measurement):
+        axes.axvline(measurement.rate or 0, color=drawing.GREY, linestyle="--", label="All rows")
     axes.set(ylim=(0.3, len(order) + 0.7), xlabel=title)
     if named:
-        names = [drawing.name(g) + " (left out)" * found.groups[g].left_out for g in groups]
-        few = [f" ({size:.0f} rows)" * bool(size.round() < FEW_ROWS) for size in new.sizes]
-        axes.set_yticks(places, [names[k] + few[k] for k in order])
+        names = list(
+            map(functools.partial(_sized_name, measurement), measurement.groups, new.sizes)
+        )
+        axes.set_yticks(places, [names[k] for k in order])
         axes.tick_params(axis="y", length=0)
     else:
         axes.set_ylabel(f"The {len(order):,} groups")
-    if found.settings.outcome.decides:
+    if measurement.settings.outcome.decides:
         axes.set_xlim(-0.01 * axes.get_xlim()[1], None)
         drawing.in_percent(axes.xaxis)
     axes.grid()
     drawing.add_legend(figure)
     return figure
+
+
+def _sized_name(measurement: MeasurementFigures, group: Group, size: float) -> str:
+    name = drawing.name(group)
+    if measurement.groups[group].left_out:
+        name += " (left out)"
+    return f"{name} ({size:.0f} rows)" if np.round(size) < FEW_ROWS else name
 
 
 def _distributions_plot(audit: Audit, old: Distances, new: Distances) -> Figure:
@@ -122,19 +198,23 @@ def _distributions_plot(audit: Audit, old: Distances, new: Distances) -> Figure:
 def periods_plot(log: Log, limits: Mapping[str, Limit]) -> Figure:
     """Draws a point for each period, with a line from it to its bound, and any limit."""
     decides = log.whole.settings.outcome.decides
-    found = [each.found for each in log.periods]
-    figures = [log.figures_of(None if each is None or is_tiny(each) else each) for each in found]
-    panels = [("gap", "max_gap", log.gap_title.capitalize() + ", in percentage points" * decides)]
-    panels += [("ratio", "min_ratio", "Impact ratio")] * (
-        decides and not log.whole.settings.outcome.unordered
-    )
+    figures = [
+        PeriodFigures()
+        if period.measurement is None or is_tiny(period.measurement)
+        else period_figures(log, period)
+        for period in log.periods
+    ]
+    gap_title = period_gap_title(log).capitalize()
+    panels = [("gap", "max_gap", f"{gap_title}, in percentage points" if decides else gap_title)]
+    if has_impact_ratio(log.whole.settings.outcome):
+        panels.append(("ratio", "min_ratio", "Impact ratio"))
     starts = date2num([period.start for period in log.periods])
     is_full = np.array([period.full for period in log.periods])
     figure = drawing.new_figure(0.6 + 2 * len(panels))
     rows = figure.subplots(len(panels), sharex=True, squeeze=False)[:, 0]
     for axes, (name, limit, title) in zip(rows, panels, strict=True):
         values, bounds = (
-            np.array([own[each] for own in figures], dtype=float)
+            np.array([getattr(period, each) for period in figures], dtype=float)
             for each in (name, f"{name}_bound")
         )
         label = f"As far as the {log.whole.confidence * 100:g}% bound"
@@ -163,16 +243,19 @@ def frontier_plot(frontier: Frontier, audit: Audit) -> Figure:
     figure = drawing.new_figure(3.1)
     panels = figure.subplots(1, len(titles), squeeze=False)[0]
     for axes, (name, title) in zip(panels, titles.items(), strict=True):
-        _panel(axes, frontier, audit, name)
+        _frontier_panel(axes, frontier, audit, name)
         axes.set(title=title, xlabel="ε, the gap allowed")
-        if options.gap_is_a_share if name == "gap" else options.outcome.decides:
-            drawing.in_percent(axes.yaxis, "" if name == "gap" else "%")
+        if name == "accuracy":
+            drawing.in_percent(axes.yaxis)
+        elif name == "gap" and options.gap_is_a_share:
+            drawing.in_percent(axes.yaxis, "")
     drawing.add_legend(figure)
     return figure
 
 
-def _panel(axes: Axes, frontier: Frontier, audit: Audit, name: str) -> None:
-    points, chosen = frontier.points, audit.policy.epsilon
+def _frontier_panel(axes: Axes, frontier: Frontier, audit: Audit, name: str) -> None:
+    points = frontier.points
+    chosen = audit.policy.epsilon
     epsilons = [point.epsilon for point in points]
     values = [getattr(point, name) for point in points]
     axes.plot(epsilons, values, ".-", color=drawing.INK, linewidth=1, label="A fit at each ε")
@@ -193,3 +276,210 @@ def _panel(axes: Axes, frontier: Frontier, audit: Audit, name: str) -> None:
         axes.set_ylim(bottom=-0.03 * axes.get_ylim()[1])
     axes.locator_params(nbins=6)
     axes.grid(axis="y")
+
+
+def shares_plot(
+    measurement: MeasurementFigures, before: MeasurementFigures | None = None
+) -> Figure:
+    """Draws a panel for each outcome, or for those with the largest gaps, and a row per group."""
+    every = list(measurement.groups)
+    groups = sorted((every[k] for k in shown(measurement)), key=reading_order)
+    places = np.arange(len(groups))
+    named = len(groups) <= drawing.MOST_NAMES
+    outcomes = shown_outcomes(measurement, before, _MOST_SHARE_PANELS)
+    figure = drawing.new_figure(1.3 + 0.21 * max(len(groups), 4) if named else 4.5)
+    panels = figure.subplots(1, len(outcomes), sharex=True, sharey=True)
+    many = len(groups) > drawing.MOST_VECTORS
+    size = 1 if named else 0.5
+    for axes, c in zip(panels, outcomes, strict=True):
+        if before:
+            rates = [before.classes[c].groups[group].rate for group in groups]
+            style = {**drawing.BEFORE, "markersize": 8 * size}
+            axes.plot(rates, places, label="Before", rasterized=many, **style)
+        figures = [measurement.classes[c].groups[group] for group in groups]
+        style = {**drawing.AFTER, "markersize": 5 * size, "label": "After" if before else "Share"}
+        axes.plot([each.rate for each in figures], places, rasterized=many, **style)
+        low, high = np.array([each.interval or (np.nan, np.nan) for each in figures]).T
+        label = _interval_label(measurement, before is not None)
+        colour = drawing.ACCENT if named else drawing.LIGHT
+        axes.hlines(places, low, high, color=colour, label=label, zorder=1.5, rasterized=many)
+        axes.set_title(drawing.name(measurement.settings.outcome.title(c), 72 // len(outcomes)))
+        axes.tick_params(axis="y", length=0)
+        axes.grid()
+    first = panels[0]
+    first.set(xlim=(-0.02 * first.get_xlim()[1], None), ylim=(len(groups) - 0.3, -0.7))
+    first.locator_params(axis="x", nbins=3 if len(outcomes) > 3 else 4)
+    drawing.in_percent(first.xaxis)
+    if named:
+        first.set_yticks(places, list(map(drawing.name, groups)))
+    else:
+        first.set_ylabel(f"The {len(groups):,} groups")
+    figure.supxlabel("Share of the group", fontsize=9)
+    drawing.add_legend(figure)
+    return figure
+
+
+def calibration_plot(measurement: MeasurementFigures) -> Figure | None:
+    """Draws a panel for each of the largest groups; None if none has enough labelled rows."""
+    calibration = measurement.evidence.calibration
+    if calibration is None:
+        return None
+    groups = list(measurement.groups)
+    outcome = measurement.settings.outcome
+    sizes = np.nan_to_num(calibration.sizes)
+    largest = sorted(shown(measurement), key=lambda k: -sizes[k])[: drawing.MOST_NAMES]
+    curves = {k: calibration.curve(k, measurement.confidence) for k in largest}
+    drawn = [k for k in largest if len(curves[k][0])]
+    if not drawn:
+        return None
+    drawn.sort(key=lambda k: reading_order(groups[k]))
+    whole = Calibration(calibration.sums.sum(axis=1, keepdims=True), sizes.sum(keepdims=True))
+    all_x, (all_shares, *_) = whole.curve(0, measurement.confidence)
+    are_chances = outcome.scale.logistic or outcome.scale.name == "probability"
+    place = np.asarray if are_chances else outcome.scale.score_at
+
+    columns = min(len(drawn), 3 if len(drawn) <= 9 else 5)
+    rows = math.ceil(len(drawn) / columns)
+    figure = drawing.new_figure(0.9 + rows * (2.1 if columns <= 3 else 1.15))
+    panels = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).ravel()
+    most = max(curves[k][0].max() for k in drawn)
+    for axes, k in zip(panels, drawn, strict=False):
+        x, (shares, low, high) = curves[k]
+        if are_chances:
+            axes.plot([0, most], [0, most], ":", color=drawing.INK, lw=0.8, label="Calibrated")
+        axes.plot(place(all_x), all_shares, "--", color=drawing.GREY, lw=1, label="All groups")
+        label = _interval_label(measurement)
+        axes.vlines(place(x), low, high, color=drawing.ACCENT, lw=0.8, label=label)
+        axes.plot(place(x), shares, label="The group", **{**drawing.AFTER, "markersize": 3})
+        axes.set_title(drawing.name(groups[k], 100 // columns), fontsize=8)
+    for k in range(len(drawn), len(panels)):
+        panels[k].remove()
+        panels[k - columns].tick_params(labelbottom=True)
+    panels[0].locator_params(nbins=4)
+    panels[0].set_ylim(bottom=0)
+    drawing.in_percent(panels[0].yaxis)
+    figure.supxlabel("Score, as a probability" if outcome.scale.logistic else "Score", fontsize=9)
+    figure.supylabel("Share with the label 1", fontsize=9)
+    drawing.add_legend(figure)
+    return figure
+
+
+def scores_plot(audit: Audit) -> Figure:
+    """Draws a panel for each group, or a shaded row for each where there are too many."""
+    drawn = shown(audit.after)
+    groups = list(audit.groups.items())
+    audit = dataclasses.replace(audit, groups=dict(groups[k] for k in drawn))
+    # Most scores often sit in one bin; the root keeps the others, where the ramp is, in sight.
+    heights = np.sqrt(audit.evidence.shares[drawn])
+    heights /= heights.max(axis=1, keepdims=True)
+    draw = _score_panels if len(audit.groups) <= MOST_SCORE_PANELS else _score_rows
+    figure = draw(audit, audit.policy.rule_for(list(audit.groups)), heights)
+    drawing.add_legend(figure)
+    return figure
+
+
+def _score_panels(audit: Audit, rule: Rule, heights: Floats) -> Figure:
+    edges = audit.evidence.edges
+    count = len(audit.groups)
+    ramps = ramp_ends(rule)
+    columns = 3 if count == 3 or count > 4 else min(count, 2)
+    rows = math.ceil(count / columns)
+    limits = _score_limits(audit)
+    figure = drawing.new_figure(0.8 + rows * (1.7 if rows == 1 else 1.25))
+    groups = list(audit.groups)
+    for place, k in enumerate(listing_order(groups, audit.policy.options)):
+        group = groups[k]
+        figures = audit.groups[group]
+        axes = figure.add_subplot(rows, columns, place + 1)
+        axes.stairs(heights[k] * 0.9, edges, fill=True, color=drawing.LIGHT, label="Scores")
+        axes.set_title(drawing.name(group, 84 // columns))
+        axes.set(xlim=limits, ylim=(-0.03, 1.05), yticks=[])
+        axes.locator_params(axis="x", nbins=5)
+        if ramps is None:
+            axes.axvline(figures.rate_before, color=drawing.INK, linestyle=":", label="Mean before")
+            axes.axvline(figures.rate, color=drawing.ACCENT, label="Mean after")
+            axes.spines["left"].set_visible(False)
+            continue
+        ends = np.clip([bends[k] for bends in ramps], edges[0], edges[-1])
+        # A plain step has equal ends, so the points reach a little past both.
+        reach = 1e-6 * np.ptp(edges)
+        inner = np.linspace(ends[0] - reach, ends[1] + reach, 25).clip(edges[0], edges[-1])
+        scores = np.union1d(edges, np.union1d(inner, ends))
+        h = rule.predict(scores, np.full(len(scores), k))
+        _draw_cutoff(axes, rule)
+        axes.plot(
+            scores,
+            h,
+            color=drawing.ACCENT,
+            linewidth=1.8,
+            label=f"Chance of {a_yes(rule.outcome)}, after",
+        )
+        axes.set_yticks([0, 1], ["0%", "100%"] if place % columns == 0 else ["", ""])
+    figure.supxlabel(_score_title(audit), fontsize=9)
+    return figure
+
+
+def _score_rows(audit: Audit, rule: Rule, heights: Floats) -> Figure:
+    edges = audit.evidence.edges
+    count = len(audit.groups)
+    ramps = ramp_ends(rule)
+    # From the group that the rule lifts most to the one that it lowers most.
+    lowered = [each.rate_before - each.rate for each in audit.groups.values()]
+    order = np.argsort(lowered if ramps is None else ramps[0], kind="stable")
+    places = np.arange(1, count + 1)
+    named = count <= drawing.MOST_NAMES
+    figure = drawing.new_figure(1.1 + 0.19 * count if named else 5.2)
+    axes = figure.subplots()
+    extent = (edges[0], edges[-1], 0.5, count + 0.5)
+    axes.imshow(
+        heights[order], _SHADES, aspect="auto", origin="lower", extent=extent, vmin=0, vmax=1,
+        interpolation="nearest",
+    )  # fmt: skip
+    many: dict[str, Any] = {"rasterized": count > drawing.MOST_VECTORS}
+    if ramps is None:
+        before, after = np.array([(g.rate_before, g.rate) for g in audit.groups.values()])[order].T
+        size = {"markersize": 5 if named else 2.5, **many}
+        axes.plot(before, places, label="Mean before", **{**drawing.BEFORE, **size})
+        axes.plot(after, places, label="Mean after", **{**drawing.AFTER, **size})
+    else:
+        start, end = np.clip(np.array(ramps)[:, order], edges[0], edges[-1])
+        _draw_cutoff(axes, rule)
+        steps = np.repeat(np.arange(count + 1) + 0.5, 2)[1:-1]
+        axes.fill_betweenx(
+            steps,
+            np.repeat(start, 2),
+            np.repeat(end, 2),
+            color=drawing.ACCENT,
+            linewidth=0.4,
+            label="Ramp: {} to its left, {} to its right".format(*rule.outcome.answers),
+            **many,
+        )
+    axes.set(xlim=_score_limits(audit), ylim=extent[2:], xlabel=_score_title(audit))
+    if named:
+        groups = list(audit.groups)
+        axes.set_yticks(places, [drawing.name(groups[k]) for k in order])
+    else:
+        axes.set_ylabel(f"The {count:,} groups, from the lowest threshold to the highest")
+    return figure
+
+
+def _score_limits(audit: Audit) -> tuple[float, float]:
+    """Returns the range of the scores, widened to take in a regression's new means."""
+    low, high = audit.evidence.edges[[0, -1]]
+    if audit.policy.options.outcome.decides:
+        return low, high
+    means = [each.rate for each in audit.groups.values()]
+    margin = (high - low) / 50
+    return min(low, min(means) - margin), max(high, max(means) + margin)
+
+
+def _draw_cutoff(axes: Axes, rule: Rule) -> None:
+    score = rule.outcome.cutoff_score
+    axes.axvline(score, color=drawing.INK, linestyle=":", linewidth=1.2, label="Cutoff, before")
+
+
+def _score_title(audit: Audit) -> str:
+    outcome = audit.policy.options.outcome
+    return (
+        f"The model's score ({outcome.scale.name})" if outcome.decides else "The model's prediction"
+    )

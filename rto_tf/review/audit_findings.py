@@ -2,36 +2,39 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from rto_tf.base.checks import check_confidence, check_min_share
-from rto_tf.base.messages import InputError, Message, warn
+from rto_tf.base.messages import InputError, warn
 from rto_tf.base.types import Floats, Group
 from rto_tf.data.outcomes import Outcome
-from rto_tf.data.sample import FEW_ROWS, Sample
+from rto_tf.data.sample import Sample
 from rto_tf.policy.policy import Policy
 from rto_tf.policy.validation import validate_audit
-from rto_tf.review.audit_result import Audit, Evidence, GroupAudit
+from rto_tf.review.audit_result import Audit
 from rto_tf.review.changes import (
     PairedSums,
     bounds_on_cost,
     costs,
-    decision_shares,
-    moves_of,
     outcomes_under,
     paired_sums,
 )
-from rto_tf.review.evidence import doubt_of_labels
+from rto_tf.review.evidence import (
+    doubt_of_bounds,
+    doubt_of_labels,
+    with_biased_labels,
+    with_evidence,
+)
+from rto_tf.review.figures import AuditEvidence, GroupAudit
 from rto_tf.review.findings import (
     by_group,
-    doubts_of_bounds,
     fault_of_labels,
     listed,
     measurement_of,
 )
+from rto_tf.review.kinds import review_of
 from rto_tf.review.measurement import Measurement
 from rto_tf.review.reference import with_reference
 from rto_tf.stats.comparison import MeasureSettings
@@ -60,7 +63,9 @@ def audit_sample(
     """
     if held_out not in (None, True, False):
         raise InputError("{@held_out} must be True, False or None; got {given!r}.", given=held_out)
-    options, outcome = policy.options, policy.options.outcome
+    options = policy.options
+    outcome = options.outcome
+    review = review_of(outcome)
     settings = MeasureSettings(
         outcome=outcome,
         subject="the base model",
@@ -70,70 +75,79 @@ def audit_sample(
     )
     validate_audit(sample, policy, labels_stated)
     _check_groups_remain(sample, settings.min_share)
-    old, new = Predictions.of_base(sample, outcome), outcomes_under(policy, sample)
+    old = Predictions.of_base(sample, outcome)
+    new = outcomes_under(policy, sample)
     if held_out:
         check_held_out(policy, sample)
-    doubts = doubts_of_bounds(new, settings, in_units=not options.gap_is_a_share)
+    bounds_doubt = doubt_of_bounds(new, settings, in_units=not options.gap_is_a_share)
     label_doubt = doubt_of_labels(old, new, settings.left_out(sample.totals))
-    sums, compares = dict(others or {}), options.fairness.compares
+    compares = options.fairness.compares
+    sums = dict(others or {})
     if (None, True) not in sums:
         sums |= paired_sums(old, new)
+    sums_before = sums[None, False]
+    sums_after = sums[None, True]
 
-    def by(is_after: bool) -> dict[str, Sums]:
-        own = sums[None, is_after]
-        found = {name: own.by(name) for name in own.features if len(own.features) > 1}
-        return found | {
-            name: each for (name, side), each in sums.items() if name and side == is_after
-        }
+    def measured(is_after: bool, settings: MeasureSettings) -> Measurement:
+        distributed = None
+        if "distribution" in compares:
+            distributed = new if is_after else old
+        by = _by_attribute(sums, is_after)
+        measurement = measurement_of(sums[None, is_after], settings, by, distributed)
+        measurement = with_biased_labels(measurement, label_doubt)
+        return with_evidence(measurement, unreliable_bounds=bounds_doubt)
 
-    def measured(outcomes: Predictions, settings: MeasureSettings) -> Measurement:
-        distributed = outcomes if "distribution" in compares else None
-        found = measurement_of(
-            sums[None, outcomes is new], settings, by(outcomes is new), distributed
-        )
-        return found.doubting_labels(label_doubt)
-
-    settings = with_reference(settings, reference, sums[None, False], by(False))
-    calibration = Calibration.of(sample, outcome, sums[None, False])
+    settings = with_reference(settings, reference, sums_before, _by_attribute(sums, False))
     # The base model was fixed before any rows were drawn, so for it all are held out.
-    before = dataclasses.replace(measured(old, settings).doubting(doubts), calibration=calibration)
-    fitted = dataclasses.replace(settings, held_out=bool(held_out), fitted_here=True)
-    after = measured(new, dataclasses.replace(fitted, subject="the policy"))
-    one_answer = sample.has_one_answer(outcome)
-    after = after.doubting((*_doubts(policy, before, after, one_answer), *doubts))
-    sides, fault = (
-        (sums[None, False], sums[None, True]),
-        fault_of_labels(sums[None, True], settings),
+    before = measured(False, settings)
+    before = with_evidence(before, calibration=Calibration.of(sample, outcome, sums_before))
+    fitted = dataclasses.replace(
+        settings, subject="the policy", held_out=bool(held_out), fitted_here=True
     )
+    after = measured(True, fitted)
+    one_answer = sample.has_one_answer(outcome)
+    after = with_evidence(
+        after,
+        absent_groups=tuple(group for group in policy.groups if group not in after.groups),
+        base_has_one_answer=one_answer,
+        emptied_answer=None if one_answer else review.emptied_answer(before, after),
+    )
+    fault = fault_of_labels(sums_after, settings)
     if fault and sample.labels is not None:
         _report_fault(policy, after, fault)
-    compared, compared_before = after.compare(compares), before.compare(compares)
-    changes = decision_shares(old, new) if outcome.decides else {}
-    if after.unlabelled_share < 1 and not outcome.decides:
-        changes["error_increase"] = sides[1].corrected["cost"].values
-    columns: dict[str, list[Any]] = {name: listed(values) for name, values in changes.items()}
-    columns |= {"moves": moves_of(old, new)} if outcome.several else {}
-    cost_bounds = None if fault else bounds_on_cost(sample, *sides, settings)
+    edges, shares = _histograms(sample, outcome)
+    evidence = AuditEvidence(
+        compared=after.evidence.compared(compares),
+        compared_before=before.evidence.compared(compares),
+        cost_bounds=None if fault else bounds_on_cost(sample, sums_before, sums_after, settings),
+        edges=edges,
+        shares=shares,
+    )
     return Audit(
         policy=policy,
-        gap=gap_of(compared),
-        gap_before=gap_of(compared_before),
-        gap_bound=bound_of(compared),
+        gap=gap_of(evidence.compared),
+        gap_before=gap_of(evidence.compared_before),
+        gap_bound=bound_of(evidence.compared),
         confidence=settings.confidence,
         approximate=not options.gap_is_a_share
-        or not np.allclose(sides[1].means["rate"].sizes, sample.rows, 1e-9)
+        or not np.allclose(sums_after.means["rate"].sizes, sample.rows, 1e-9)
         or bool(options.fairness.error_rates and after.label_correction),
         held_out=None if held_out is None else bool(held_out),
         missing_share=after.missing_share,
         compared_share=after.compared_share,
-        groups=_group_audits(policy, before, after, columns),
+        groups=_group_audits(policy, before, after, review.effects(old, new, sums_after)),
         before=before,
         after=after,
-        evidence=Evidence(
-            compared, compared_before, one_answer, cost_bounds, *_histograms(sample, outcome)
-        ),
-        **({} if fault else costs(old, *sides)),
+        evidence=evidence,
+        **({} if fault else costs(old, sums_before, sums_after)),
     )
+
+
+def _by_attribute(sums: PairedSums, is_after: bool) -> dict[str, Sums]:
+    """Returns one side's sums by each feature of a cross, and by each other attribute."""
+    whole = sums[None, is_after]
+    by = {name: whole.by(name) for name in whole.features if len(whole.features) > 1}
+    return by | {name: each for (name, side), each in sums.items() if name and side == is_after}
 
 
 def check_held_out(policy: Policy, sample: Sample) -> None:
@@ -157,8 +171,7 @@ def _check_groups_remain(sample: Sample, min_share: float) -> None:
 
 def _report_fault(policy: Policy, after: Measurement, fault: str) -> None:
     """Says that the labels cannot show some group's errors. A criterion may need two groups'."""
-    needed = policy.options.fairness.error_rates
-    if not all(n in after.comparisons and after.comparisons[n].has_gap for n in needed):
+    if not after.evidence.has_gaps(policy.options.fairness.error_rates):
         raise InputError(
             "{@criterion:{name}} cannot be audited, as {fault}. Pass {@labels} for some rows of "
             "each group and decision.",
@@ -167,63 +180,30 @@ def _report_fault(policy: Policy, after: Measurement, fault: str) -> None:
     warn("The audit has no accuracy, and lacks some error rates, as {fault}.")
 
 
-def _doubts(
-    policy: Policy, before: Measurement, after: Measurement, one_answer: bool
-) -> Iterator[Message]:
-    """Yields each reason why an audit's rows cannot show that a limit is met."""
-    if absent := [group for group in policy.groups if group not in after.groups]:
-        yield Message(
-            "There are no rows of {absent!l}, which the policy has. Add rows of every group, or "
-            "merge small groups.",
-            absent=absent,
-        )
-    if one_answer:
-        yield Message(
-            "The base model gives every row the same answer, so these rows say nothing about its "
-            "fairness. Check {@score_type} and {@cutoff}."
-        )
-    elif policy.options.outcome.decides and (answer := next(_emptied(before, after), None)):
-        yield Message(
-            "The policy leaves under a hundredth of the base model's answers of {answer}, and no "
-            "gap is left where nearly all get one answer. Check {@rho} and {@epsilon}.",
-            answer=answer,
-        )
-
-
-def _emptied(before: Measurement, after: Measurement) -> Iterator[str]:
-    """Yields each answer of which a policy leaves under a hundredth."""
-    outcome, old, new = after.settings.outcome, before.rate or 0.0, after.rate or 0.0
-    if not outcome.several:
-        yield from (outcome.answers[:1] if 1 - new < 0.01 * (1 - old) else ())
-        yield from (outcome.answers[1:] if new < 0.01 * old else ())
-    for c, (was, now) in enumerate(zip(before.classes, after.classes, strict=True)):
-        # Of an outcome that a few rows get, none may be left by chance.
-        old, new = was.rate or 0.0, now.rate or 0.0
-        if old * (was.rows or math.inf) >= FEW_ROWS and new < 0.01 * old:
-            yield outcome.title(c)
-
-
 def _group_audits(
-    policy: Policy, before: Measurement, after: Measurement, columns: dict[str, list[Any]]
+    policy: Policy, before: Measurement, after: Measurement, effects: dict[str, Any]
 ) -> dict[Group, GroupAudit]:
+    columns: dict[str, list[Any]] = {
+        name: listed(values) if isinstance(values, np.ndarray) else values
+        for name, values in effects.items()
+    }
     columns["known"] = (policy.positions(list(after.groups)) >= 0).tolist()
     for name in ("rows", "effective_rows", "share"):
-        columns[name] = [getattr(found, name) for found in after.groups.values()]
+        columns[name] = [getattr(figures, name) for figures in after.groups.values()]
     for side, suffix in ((before, "_before"), (after, "")):
         for name in ("rate", "interval", "shares", *ERROR_RATES):
-            columns[name + suffix] = [getattr(found, name) for found in side.groups.values()]
+            columns[name + suffix] = [getattr(figures, name) for figures in side.groups.values()]
     return by_group(GroupAudit, after.groups, columns)
 
 
 def _histograms(sample: Sample, outcome: Outcome) -> tuple[Floats, Floats]:
-    if outcome.unordered:
+    """Returns the edges of some bins, and each group's shares in them; none for rows of scores."""
+    if sample.scores.ndim == 2:
         return np.zeros(0), np.zeros((len(sample.groups), 0))
-    low, high = (
-        outcome.scale.domain
-        if outcome.scale.bounded
-        else (sample.scores.min(), sample.scores.max())
-    )
-    edges = np.histogram_bin_edges([low, high], 1)
+    ends = outcome.scale.domain
+    if not outcome.scale.bounded:
+        ends = (sample.scores.min(), sample.scores.max())
+    edges = np.histogram_bin_edges(ends, 1)
     if not outcome.scale.bounded:
         # The least and the greatest score are somebody's own.
         step = 10.0 ** math.floor(math.log10(np.ptp(edges) / 4))

@@ -1,81 +1,106 @@
-"""Why rows whose intervals meet a limit may still not show it.
+"""The ways in which evidence can be incomplete. It can then breach a limit, and cannot meet it.
 
-`Measurement` imports this, so its type is not named.
+`DOUBTS`, at the end, lists them all. Some show only in the rows, which a result does not keep.
+Those are looked for as it is made, and noted in its `evidence`.
 """
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+import statistics
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
-from rto_tf.base.messages import Message, listing
+from rto_tf.base.messages import Message, warn
 from rto_tf.base.types import Bools, Floats, Group
-from rto_tf.data.display import group_label
-from rto_tf.review.verdict import MIN_COMPARED_SHARE, RATIO_LIMITS
-from rto_tf.stats.comparison import Comparison, Rates
-from rto_tf.stats.sums import Predictions, cells_of
+from rto_tf.data.sample import FEW_ROWS, Sample
+from rto_tf.review.figures import (
+    ChangeFigures,
+    LogFigures,
+    MeasurementFigures,
+    OutcomeMeasurements,
+    features_judged_alone,
+)
+from rto_tf.review.kinds import review_of
+from rto_tf.review.verdict import MIN_COMPARED_SHARE, RATIO_LIMITS, Limit
+from rto_tf.stats.comparison import Comparison, MeasureSettings, Rates
+from rto_tf.stats.sums import ERROR_RATES, Predictions, cells_of
+
+Measured = TypeVar("Measured", bound=MeasurementFigures)
 
 # Chance alone should hardly ever raise a doubt.
-_SURE, _STANDARD_ERRORS = 0.999, 4.5
+_SURE = 0.999
+_STANDARD_ERRORS = 4.5
 # Scores that are this many standard deviations apart bias an error rate enough to matter.
 _FAR_APART = 0.25
+# Cochran's rule: a mean is near enough to normal once n is over 25 times the skewness squared.
+_MOST_SKEW = 1 / 25
+_CHECK_THE_LOG = "Check that the log is complete, or judge another period with {@as_of}."
 
 
-def doubt_of_ungrouped(
-    name: str,
-    limit: float,
-    compared: Sequence[Comparison],
-    base: Sequence[Comparison],
-    groups: Sequence[Group],
-) -> Message | None:
-    """Says so if the rows with no group are unlike every group, and could break a limit in one.
+@dataclasses.dataclass(frozen=True)
+class Claim:
+    """One limit, and the figures that are to show that it is met.
 
-    A policy does not adjust those rows, so it is the `base` model that shows if they are unlike.
+    Attributes:
+        checked: What the bounds alone say of it.
+        compares: What it compares between groups; nothing for a cost or a share of changes.
+        base: The base model's measurement, if the figures are those of a policy.
     """
-    for rates, unadjusted in zip(compared, base, strict=True):
-        if not (isinstance(rates, Rates) and isinstance(unadjusted, Rates)):
-            continue
-        if rates.ungrouped is None or not _are_unlike(unadjusted):
-            continue
-        (weight,), (value,) = rates.ungrouped.weights, rates.ungrouped.values
-        joined = (rates.weights * rates.values + weight * value) / (rates.weights + weight)
-        places = np.concatenate(rates.comparable(np.isfinite(joined)))
-        moves = abs(joined - rates.values)[places]
-        for k in places[[moves.argmax(), joined[places].argmin(), joined[places].argmax()]]:
-            values = np.where(np.arange(len(joined)) == k, joined, rates.values)
-            then, is_ratio = dataclasses.replace(rates, values=values), name in RATIO_LIMITS
-            if (then.ratio or 0) < limit if is_ratio else then.gap > limit:
-                return Message(
-                    "The rows with no group are unlike every group: their {title} is {value:.4g}. "
-                    "If they belong to {group!r}, the {what} is {figure:.4g}. Fill in their "
-                    "groups, or lower {@min_compared_share} if you accept the risk.",
-                    title=f"{rates.title if rates.name != 'rate' else rates.settings.rate_word} "
-                    f"{rates.settings.part}".rstrip(),
-                    group=groups[k],
-                    what="ratio" if is_ratio else "gap",
-                    figure=(then.ratio or 0) if is_ratio else then.gap,
-                )
-    return None
+
+    name: str
+    checked: Limit
+    figures: Sequence[LogFigures | MeasurementFigures | ChangeFigures]
+    min_compared_share: float
+    compares: Sequence[str] = ()
+    base: MeasurementFigures | None = None
 
 
-def _are_unlike(rates: Rates) -> bool:
-    if rates.ungrouped is None or not rates.has_gap:
-        return False
-    settings = dataclasses.replace(rates.settings, confidence=_SURE, held_out=True)
-    (low,), (high,) = Rates.of(
-        rates.name, rates.ungrouped, np.zeros(1, np.int64), settings
-    ).interval
-    values = rates.values[np.concatenate(rates.comparable(np.isfinite(rates.values)))]
-    return bool(high < values.min() or low > values.max())
+def doubts_on(claim: Claim) -> list[Message]:
+    """Returns each reason why the evidence for a claim is incomplete."""
+    has_limit = claim.checked.limit is not None
+    messages = (
+        doubt.find(figures, claim)
+        for doubt in DOUBTS
+        for figures in claim.figures
+        if isinstance(figures, doubt.reads) and (has_limit or doubt.needs_no_limit)
+    )
+    return [message for message in messages if message is not None]
+
+
+# What only the rows can show.
+
+
+def with_evidence(measurement: Measured, **noted: Any) -> Measured:
+    """Returns a measurement with more fields of its evidence, as of each class and cutoff."""
+    classes = measurement.classes
+    if classes:
+        classes = OutcomeMeasurements(classes.names, [with_evidence(c, **noted) for c in classes])
+    return dataclasses.replace(
+        measurement,
+        evidence=dataclasses.replace(measurement.evidence, **noted),
+        classes=classes,
+        cuts=tuple(with_evidence(cut, **noted) for cut in measurement.cuts),
+    )
+
+
+def with_biased_labels(measurement: Measured, doubt: Message | None) -> Measured:
+    """Returns a measurement with a doubt on its error rates, if they allow for missing labels."""
+    if doubt is None or measurement.label_correction is None:
+        return measurement
+    return dataclasses.replace(
+        measurement,
+        evidence=dataclasses.replace(measurement.evidence, biased_labels=doubt),
+        label_correction=f"{measurement.label_correction} {doubt}",
+    )
 
 
 def doubt_of_labels(base: Predictions, new: Predictions, left_out: Bools) -> Message | None:
     """Says so if, among the rows of one group and answer, the score tells which have a label."""
-    sample, outcome = base.sample, base.outcome
-    if sample.labelled is None or not outcome.decides or outcome.unordered:
+    sample = base.sample
+    if sample.labelled is None or (x := review_of(base.outcome).decision_scores(sample)) is None:
         return None
-    (places, cells), x = cells_of(base, new), outcome.scale.x(sample.scores)
+    places, cells = cells_of(base, new)
     rows_per_weight = (sample.sizes("rate") / sample.totals).repeat(cells)
 
     def moments(weights: Floats) -> tuple[Floats, ...]:
@@ -85,79 +110,334 @@ def doubt_of_labels(base: Predictions, new: Predictions, left_out: Bools) -> Mes
 
     weights = sample.counted("rate")
     with np.errstate(divide="ignore", invalid="ignore"):
-        (some, with_label, _), (others, without, _), (rows, _, variance) = map(
-            moments, (weights * sample.labelled, weights * (1 - sample.labelled), weights)
-        )
-        apart = abs(with_label - without) / np.sqrt(variance + 1e-12)
-        is_clear = apart * np.sqrt(some * others / rows) > _STANDARD_ERRORS
+        labelled, labelled_mean, _ = moments(weights * sample.labelled)
+        others, other_mean, _ = moments(weights * (1 - sample.labelled))
+        rows, _, variance = moments(weights)
+        apart = abs(labelled_mean - other_mean) / np.sqrt(variance + 1e-12)
+        is_clear = apart * np.sqrt(labelled * others / rows) > _STANDARD_ERRORS
         # Where few rows lack a label, the labelled ones are still like the whole cell.
         is_biased = is_clear & (apart * others / rows > _FAR_APART)
-    if not len(found := np.flatnonzero(is_biased.reshape(-1, cells).any(axis=1) & ~left_out)):
+    biased = np.flatnonzero(is_biased.reshape(-1, cells).any(axis=1) & ~left_out)
+    if not len(biased):
         return None
     return Message(
         "In {groups!l}, the rows that have a label score clearly otherwise than the rest with the "
         "same answer. So labels are not missing at random, and the error rates are biased. Get "
         "labels for a random sample of the rows.",
-        groups=[sample.groups[k] for k in found],
+        groups=[sample.groups[k] for k in biased],
     )
 
 
-def remarks_on(found: Any, parts: Iterable[str]) -> Iterator[str]:
-    """Yields what a reader of the verdict alone could take for granted, and should not."""
-    if found.settings.subject.startswith("chances"):
-        yield f"It is about mean {found.settings.subject}, and not about decisions at a cutoff."
-    if found.settings.subject == "predicted classes":
-        yield "It takes the classes to have no order, which can understate the gap between tiers."
-    if found.left_out:
-        yield f"It leaves out {listing(found.left_out, group_label)}, as too small a share."
-    if found.approximate and found.settings.outcome.decides:
-        yield "Sizes are effective numbers of rows, and shares go by any weights."
-    own = [found, *(found.by[name] for name in parts)]
-    rates = [each for one in own for each in one.compare(["rate"]) if each.chosen is not None]
-    ratios = [(dataclasses.replace(each, chosen=None).ratio, each.ratio) for each in rates]
-    if lower := [best for best, ratio in ratios if best is not None and best < (ratio or 0) - 1e-9]:
-        yield (
-            f"It is against the reference, which is not the best-off group. Against that group, "
-            f"the lowest ratio is {min(lower):.4g}."
-        )
+def doubt_of_bounds(
+    outcomes: Predictions, settings: MeasureSettings, in_units: bool
+) -> Message | None:
+    """Warns where a few rows dominate a group, by weight or, for a gap `in_units`, by value.
 
-
-def doubts_of(found: Any, min_compared_share: float) -> Iterator[Message]:
-    """Yields each reason why a measurement can meet no limit at all."""
-    if not found.compared_share >= min_compared_share:
-        small = sum(own.share for own in found.groups.values() if own.left_out)
-        shares = {"have no group": found.missing_share}
-        shares["are in groups that are too small a share"] = small * (1 - found.missing_share)
-        shares["have no other group to compare with"] = (
-            1 - found.compared_share - sum(shares.values())
-        )
-        yield Message(
-            "Only a share of {share:.4g} of the rows is compared, which is under "
-            "{@min_compared_share=}{least:g}: {parts}. Fill in or merge those groups, or lower "
-            "{@min_compared_share} if you accept the risk.",
-            share=found.compared_share,
-            least=min_compared_share,
-            parts=", and ".join(f"{v:.3g} {why}" for why, v in shares.items() if not v < 1e-9),
-        )
-    rates, groups = found.comparisons["rate"], tuple(found.groups)
-    if (
-        found.settings.within
-        and rates.chosen is not None
-        and min_compared_share >= MIN_COMPARED_SHARE
-    ):
-        left_out = np.array([own.left_out for own in found.groups.values()])
-        strata = dataclasses.replace(found.settings, reference=()).strata(
-            groups, found.group_features, left_out
-        )
-        each = dataclasses.replace(rates, strata=strata, chosen=None).comparable()
-        if passed := [groups[k] for own in each if not rates.chosen[own].any() for k in own]:
-            yield Message(
-                "{groups!l} are not compared, as their stratum lacks the reference. Leave out "
-                "{@reference}, or lower {@min_compared_share} if you accept the risk.",
-                groups=passed,
+    The bounds then rest on an approximation that does not hold. It returns what it warned of.
+    """
+    sample = outcomes.sample
+    causes = {"a few rows carry most of the weight": _has_heavy_weights(sample)}
+    if in_units:
+        causes |= _faults_of_means(outcomes)
+    for cause, applies in causes.items():
+        places = np.flatnonzero(applies & ~settings.left_out(sample.totals))
+        if len(places):
+            doubt = Message(
+                "The bound on the gap is unreliable here: in {groups!l}, {cause}, so the true gap "
+                "can exceed the bound more often than stated. Use more rows, or cap the largest "
+                "values or weights.",
+                groups=[sample.groups[k] for k in places],
+                cause=cause,
             )
-    if all(isinstance(each, Rates) and each.has_one_answer for each in found.compare(["rate"])):
-        yield Message(
-            "Every row has the same answer, so these rows say nothing about fairness. Check what "
-            "counts as a yes."
-        )
+            warn(doubt)
+            return doubt
+    return None
+
+
+def _has_heavy_weights(sample: Sample) -> Bools:
+    uneven = sample.effective_rows < sample.rows / 4
+    if sample.bucketing is not None or sample.weights is None or not uneven.any():
+        return uneven & (sample.effective_rows < FEW_ROWS)
+    shares = sample.weights / sample.totals[sample.codes]
+    each = shares if sample.counts is None else shares / sample.counts
+    squares, cubes = (np.bincount(sample.codes, shares * each**power) for power in (1, 2))
+    return uneven & (cubes**2 > _MOST_SKEW * squares**3)
+
+
+def _faults_of_means(outcomes: Predictions) -> dict[str, Bools]:
+    sample = outcomes.sample
+    means = sample.group_means(outcomes.values)
+    deviations: Floats = outcomes.values - means[sample.codes]
+    spreads = np.sqrt(sample.group_means(deviations**2))
+    # Values that differ by rounding alone have no skew to speak of.
+    spreads[spreads <= 1e-12 * abs(means)] = np.inf
+    deviations /= spreads[sample.codes]
+    skews = sample.group_means(deviations**2 * deviations)
+    sizes = sample.sizes("rate")
+    is_small = (sizes > 1.5) & (sizes < FEW_ROWS)
+    return {
+        "a few extreme values dominate the mean": skews**2 > _MOST_SKEW * sizes,
+        "a few equal values hide how far others may lie": np.isinf(spreads) & is_small,
+    }
+
+
+# Doubts on the judged period of a log.
+
+
+def _period_is_incomplete(log: LogFigures, claim: Claim) -> Message | None:
+    if log.judged.measurement is None:
+        return Message("There are no rows, so no limit is met. " + _CHECK_THE_LOG)
+    rows, *earlier = (
+        (each.rows or 0) + (each.missing_rows or 0)
+        for each in (log.judged.measurement, *_earlier_periods(log))
+    )
+    if earlier and rows < (usual := statistics.median(earlier)) / 4:
+        template = "There are {rows:,} rows, under a quarter of the usual {usual:,.0f}. "
+        return Message(template + _CHECK_THE_LOG, rows=rows, usual=usual)
+    if not log.judged.full:
+        template = "The log runs only from {first} to {last}. "
+        return Message(template + _CHECK_THE_LOG, first=log.first_day, last=log.last_day)
+    if days := log.outage:
+        template = "There are no rows on {count} of its days, from {first} to {last}. "
+        return Message(template + _CHECK_THE_LOG, count=len(days), first=days[0], last=days[-1])
+    return None
+
+
+def _share_has_halved(log: LogFigures, claim: Claim) -> Message | None:
+    judged = log.judged.measurement
+    earlier = _earlier_periods(log)
+    if judged is None or not earlier:
+        return None
+    rows = sum(each.effective_rows or 0 for each in judged.groups.values())
+    halved = []
+    for group, figures in judged.groups.items():
+        shares = [each.groups[group].share if group in each.groups else 0 for each in earlier]
+        usual = min(statistics.median(shares), shares[-1])
+        is_compared = usual >= judged.settings.min_share
+        # Chance alone can halve a share of few rows.
+        if is_compared and figures.share < usual / 2 and usual * rows >= FEW_ROWS:
+            halved.append(group)
+    template = "The share of {groups!l} in the rows is under half of what it was. "
+    return Message(template + _CHECK_THE_LOG, groups=halved) if halved else None
+
+
+def _group_has_gone(log: LogFigures, claim: Claim) -> Message | None:
+    if log.judged.measurement is None:
+        return None
+    seen = {group for each in _earlier_periods(log) for group in each.groups}
+    gone = seen - log.judged.measurement.groups.keys() - set(log.whole.left_out)
+    absent = [group for group in log.whole.groups if group in gone]
+    template = "There are no rows of {absent!l}, which the log has before. "
+    return Message(template + _CHECK_THE_LOG, absent=absent) if absent else None
+
+
+def _earlier_periods(log: LogFigures) -> list[MeasurementFigures]:
+    earlier = (each for each in log.periods if each.start < log.judged.start)
+    return [each.measurement for each in earlier if each.measurement]
+
+
+# Doubts on a measurement, which may be that of a policy.
+
+
+def _group_is_absent(measurement: MeasurementFigures, claim: Claim) -> Message | None:
+    if not measurement.evidence.absent_groups:
+        return None
+    return Message(
+        "There are no rows of {absent!l}, which the policy has. Add rows of every group, or merge "
+        "small groups.",
+        absent=list(measurement.evidence.absent_groups),
+    )
+
+
+def _base_has_one_answer(measurement: MeasurementFigures, claim: Claim) -> Message | None:
+    if not measurement.evidence.base_has_one_answer:
+        return None
+    return Message(
+        "The base model gives every row the same answer, so these rows say nothing about its "
+        "fairness. Check {@score_type} and {@cutoff}."
+    )
+
+
+def _answer_is_emptied(measurement: MeasurementFigures, claim: Claim) -> Message | None:
+    if measurement.evidence.emptied_answer is None:
+        return None
+    return Message(
+        "The policy leaves under a hundredth of the base model's answers of {answer}, and no gap "
+        "is left where nearly all get one answer. Check {@rho} and {@epsilon}.",
+        answer=measurement.evidence.emptied_answer,
+    )
+
+
+def _bounds_are_unreliable(measurement: MeasurementFigures, claim: Claim) -> Message | None:
+    return measurement.evidence.unreliable_bounds
+
+
+def _too_few_are_compared(measurement: MeasurementFigures, claim: Claim) -> Message | None:
+    if measurement.compared_share >= claim.min_compared_share:
+        return None
+    missing = measurement.missing_share
+    small = sum(measurement.groups[group].share for group in measurement.left_out) * (1 - missing)
+    shares = {
+        "have no group": missing,
+        "are in groups that are too small a share": small,
+        "have no other group to compare with": 1 - measurement.compared_share - (missing + small),
+    }
+    return Message(
+        "Only a share of {share:.4g} of the rows is compared, which is under "
+        "{@min_compared_share=}{least:g}: {parts}. Fill in or merge those groups, or lower "
+        "{@min_compared_share} if you accept the risk.",
+        share=measurement.compared_share,
+        least=claim.min_compared_share,
+        parts=", and ".join(f"{v:.3g} {why}" for why, v in shares.items() if not v < 1e-9),
+    )
+
+
+def _stratum_lacks_reference(measurement: MeasurementFigures, claim: Claim) -> Message | None:
+    rates = measurement.evidence.comparisons["rate"]
+    if not measurement.settings.within or rates.chosen is None or _accepts_risk(claim):
+        return None
+    groups = tuple(measurement.groups)
+    left_out = np.array([each.left_out for each in measurement.groups.values()])
+    settings = dataclasses.replace(measurement.settings, reference=())
+    strata = settings.strata(groups, measurement.group_features, left_out)
+    every = dataclasses.replace(rates, strata=strata, chosen=None).comparable()
+    passed_over = [groups[k] for each in every if not rates.chosen[each].any() for k in each]
+    if not passed_over:
+        return None
+    return Message(
+        "{groups!l} are not compared, as their stratum lacks the reference. Leave out "
+        "{@reference}, or lower {@min_compared_share} if you accept the risk.",
+        groups=passed_over,
+    )
+
+
+def _all_have_one_answer(measurement: MeasurementFigures, claim: Claim) -> Message | None:
+    compared = measurement.evidence.compared()
+    if not all(isinstance(each, Rates) and each.has_one_answer for each in compared):
+        return None
+    return Message(
+        "Every row has the same answer, so these rows say nothing about fairness. Check what "
+        "counts as a yes."
+    )
+
+
+def _labels_are_biased(measurement: MeasurementFigures, claim: Claim) -> Message | None:
+    return measurement.evidence.biased_labels if set(claim.compares) & set(ERROR_RATES) else None
+
+
+def _ungrouped_could_breach(measurement: MeasurementFigures, claim: Claim) -> Message | None:
+    """Says so if the rows with no group are unlike every group, and could break a limit in one."""
+    if not claim.compares or claim.checked.status != "met" or _accepts_risk(claim):
+        return None
+    # A policy does not adjust those rows, so it is the base model that shows if they are unlike.
+    base = claim.base or measurement
+    features = features_judged_alone(measurement, claim.compares)
+    for new, old in [(measurement, base), *((measurement.by[n], base.by[n]) for n in features)]:
+        compared = new.evidence.compared(claim.compares)
+        for rates, unadjusted in zip(compared, old.evidence.compared(claim.compares), strict=True):
+            if _ungrouped_are_unlike(unadjusted) and (
+                doubt := _breach_by_ungrouped(rates, list(new.groups), claim)
+            ):
+                return doubt
+    return None
+
+
+def _ungrouped_are_unlike(rates: Comparison) -> bool:
+    if not isinstance(rates, Rates) or rates.ungrouped is None or not rates.has_gap:
+        return False
+    settings = dataclasses.replace(rates.settings, confidence=_SURE, held_out=True)
+    low, high = Rates.of(rates.name, rates.ungrouped, np.zeros(1, np.int64), settings).interval
+    values = rates.values[np.concatenate(rates.comparable(np.isfinite(rates.values)))]
+    return bool(high[0] < values.min() or low[0] > values.max())
+
+
+def _breach_by_ungrouped(rates: Comparison, groups: list[Group], claim: Claim) -> Message | None:
+    if not isinstance(rates, Rates) or rates.ungrouped is None:
+        return None
+    limit = claim.checked.limit or 0
+    is_ratio = claim.name in RATIO_LIMITS
+    weight = rates.ungrouped.weights[0]
+    value = rates.ungrouped.values[0]
+    joined = (rates.weights * rates.values + weight * value) / (rates.weights + weight)
+    places = np.concatenate(rates.comparable(np.isfinite(joined)))
+    moves = abs(joined - rates.values)[places]
+    for k in places[[moves.argmax(), joined[places].argmin(), joined[places].argmax()]]:
+        values = np.where(np.arange(len(joined)) == k, joined, rates.values)
+        then = dataclasses.replace(rates, values=values)
+        figure = (then.ratio or 0) if is_ratio else then.gap
+        is_breach = figure < limit if is_ratio else figure > limit
+        if is_breach:
+            title = rates.settings.outcome.rate_word if rates.name == "rate" else rates.title
+            return Message(
+                "The rows with no group are unlike every group: their {title} is {value:.4g}. "
+                "If they belong to {group!r}, the {what} is {figure:.4g}. Fill in their "
+                "groups, or lower {@min_compared_share} if you accept the risk.",
+                title=f"{title} {rates.settings.part}".rstrip(),
+                group=groups[k],
+                what="ratio" if is_ratio else "gap",
+            )
+    return None
+
+
+def _accepts_risk(claim: Claim) -> bool:
+    """Says whether the user accepts that rows which are not compared could hide a breach."""
+    return claim.min_compared_share < MIN_COMPARED_SHARE
+
+
+# Doubts on the changes from one policy to another.
+
+
+def _too_few_are_known(changes: ChangeFigures, claim: Claim) -> Message | None:
+    if not changes.compared_share < claim.min_compared_share:
+        return None
+    return Message(
+        "Only {share:.1%} of the rows have a group that the new policy knows, which is under "
+        "{@min_compared_share=}{least:g}. Fill the groups in, check that both policies spell and "
+        "merge them alike, or lower {@min_compared_share}.",
+        share=changes.compared_share,
+        least=claim.min_compared_share,
+    )
+
+
+def _new_group_is_absent(changes: ChangeFigures, claim: Claim) -> Message | None:
+    absent = [group for group in changes.new.groups if group not in changes.groups]
+    if not absent:
+        return None
+    return Message(
+        "There are no rows of {absent!l}, which the new policy has. Add rows of every group."
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Doubt:
+    """One way in which evidence can be incomplete.
+
+    Attributes:
+        reads: The figures in which it shows.
+        find: Says why it applies to those figures and a claim, or returns None.
+        needs_no_limit: Whether it also stops a check of the rows that has no number. The others
+            are about the bounds, which only a limit relies on.
+    """
+
+    reads: type
+    find: Callable[[Any, Claim], Message | None]
+    needs_no_limit: bool = False
+
+
+# A reason lists them in this order.
+DOUBTS = (
+    Doubt(LogFigures, _period_is_incomplete),
+    Doubt(LogFigures, _share_has_halved),
+    Doubt(LogFigures, _group_has_gone),
+    Doubt(MeasurementFigures, _group_is_absent),
+    Doubt(MeasurementFigures, _base_has_one_answer, needs_no_limit=True),
+    Doubt(MeasurementFigures, _answer_is_emptied),
+    Doubt(MeasurementFigures, _bounds_are_unreliable),
+    Doubt(MeasurementFigures, _too_few_are_compared, needs_no_limit=True),
+    Doubt(MeasurementFigures, _stratum_lacks_reference, needs_no_limit=True),
+    Doubt(MeasurementFigures, _all_have_one_answer, needs_no_limit=True),
+    Doubt(MeasurementFigures, _labels_are_biased),
+    Doubt(MeasurementFigures, _ungrouped_could_breach),
+    Doubt(ChangeFigures, _too_few_are_known),
+    Doubt(ChangeFigures, _new_group_is_absent),
+)

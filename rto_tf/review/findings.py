@@ -7,16 +7,19 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from rto_tf.base.messages import Message, listing, warn
+from rto_tf.base.messages import Message, listing
 from rto_tf.base.types import Bools, Floats, Group
-from rto_tf.data.sample import FEW_ROWS, Sample
-from rto_tf.review.limits import no_ratio
-from rto_tf.review.measurement import GroupMeasurement, Measurement, OutcomeMeasurements
+from rto_tf.review.evidence import doubt_of_bounds, with_biased_labels, with_evidence
+from rto_tf.review.figures import GroupMeasurement, MeasurementEvidence, OutcomeMeasurements
+from rto_tf.review.kinds import review_of
+from rto_tf.review.measurement import Measurement
 from rto_tf.stats.comparison import Comparison, MeasureSettings, Rates
 from rto_tf.stats.errors import Calibration, error_table
 from rto_tf.stats.gaps import Distances
 from rto_tf.stats.significance import against_reference
-from rto_tf.stats.sums import ERROR_RATES, Means, Predictions, Sums
+from rto_tf.stats.sums import ERROR_RATES, GroupMeans, Predictions, Sums
+
+doubts_of_bounds = doubt_of_bounds
 
 T = TypeVar("T")
 
@@ -26,8 +29,6 @@ _CORRECTION = (
     "In the figures for errors, each labelled row also stands for unlabelled rows of the same "
     "group and answer. This assumes that labels are missing at random among such rows."
 )
-# Cochran's rule: a mean is near enough to normal once n is over 25 times the skewness squared.
-_MOST_SKEW = 1 / 25
 
 
 def measurement_of(
@@ -42,9 +43,10 @@ def measurement_of(
     """
     if sums.classes:
         return _of_several(sums, settings, by)
-    plain, decides = sums.means["rate"], settings.outcome.decides
-    total, is_left_out = float(plain.weights.sum()), settings.left_out(plain.weights)
-    means, fault = dict(sums.corrected), fault_of_labels(sums, settings)
+    plain = sums.means["rate"]
+    total = float(plain.weights.sum())
+    is_left_out = settings.left_out(plain.weights)
+    means = dict(sums.corrected)
     labelled = float(sums.means["quality"].weights.sum()) if "quality" in means else 0.0
     if not labelled or sums.hides_error:
         means = {"rate": plain}
@@ -52,28 +54,24 @@ def measurement_of(
     chosen = settings.marks_reference(sums.groups, sums.features)
     ungrouped = sums.ungrouped.corrected if sums.ungrouped else {}
     rates: dict[str, Rates] = {
-        n: Rates.of(n, means[n], strata, settings, chosen, ungrouped.get(n))
-        for n in ("rate", *ERROR_RATES)
-        if n in means
+        name: Rates.of(name, means[name], strata, settings, chosen, ungrouped.get(name))
+        for name in ("rate", *ERROR_RATES)
+        if name in means
     }
-    comparisons: dict[str, Comparison] = {each.name: each for each in rates.values()}
+    comparisons: dict[str, Comparison] = dict(rates)
     if distributed:
-        own = Distances.of(distributed, strata, settings, chosen)
-        comparisons["distribution"] = dataclasses.replace(own, sizes=plain.sizes)
+        distances = Distances.of(distributed, strata, settings, chosen)
+        comparisons["distribution"] = dataclasses.replace(distances, sizes=plain.sizes)
 
-    found: dict[str, float | str] = dict.fromkeys(_NEED_LABELS, fault or "")
-    found |= _comparisons(sums, rates["rate"], settings, is_left_out)
-    found["rate"] = plain.overall if total else "no row has a group"
-    if not fault:
-        found |= {f"{n}_gap": _gap(rates[n], found["gap"]) for n in ERROR_RATES if n in rates}
-        quality = means["quality"].overall if "quality" in means else "buckets hide a part of it"
-        found[settings.quality_name] = quality
-    figures: dict[str, Any] = {n: None if isinstance(v, str) else v for n, v in found.items()}
+    answers = _figures_or_reasons(sums, means, rates, settings, is_left_out)
+    figures: dict[str, Any] = {n: None if isinstance(v, str) else v for n, v in answers.items()}
     compared = sum(float(plain.weights[groups].sum()) for groups in rates["rate"].comparable())
+    groups = _groups(sums, means, rates, settings, is_left_out)
+    references = [group for group, each in groups.items() if each.is_reference]
     return Measurement(
         **figures,
         confidence=settings.confidence,
-        approximate=not decides or not np.allclose(plain.sizes, plain.rows, 1e-9),
+        approximate=review_of(settings.outcome).is_approximate(plain),
         rows=_counts(plain.rows.sum(keepdims=True))[0],
         missing_rows=_counts(np.array([sums.missing_rows]))[0],
         missing_share=sums.missing_weight / (sums.missing_weight + total or 1),
@@ -82,12 +80,35 @@ def measurement_of(
         unlabelled_share=round(1 - labelled / (total or 1), 12) + 0.0,
         label_correction=_CORRECTION if labelled and sums.corrected is not sums.means else None,
         group_features=sums.features,
-        groups=_groups(sums, means, rates, settings, is_left_out),
+        groups=groups,
+        reference=references[0] if len(references) == 1 and not settings.within else None,
+        left_out=[group for group, each in groups.items() if each.left_out],
         by=_by_feature(by, settings),
-        reasons={name: why for name, why in found.items() if why and isinstance(why, str)},
+        reasons={name: why for name, why in answers.items() if why and isinstance(why, str)},
+        classes=OutcomeMeasurements(),
+        cuts=(),
         settings=settings,
-        comparisons=comparisons,
+        evidence=MeasurementEvidence(comparisons=comparisons),
     )
+
+
+def _figures_or_reasons(
+    sums: Sums,
+    means: Mapping[str, GroupMeans],
+    rates: Mapping[str, Rates],
+    settings: MeasureSettings,
+    left_out: Bools,
+) -> dict[str, float | str]:
+    """Returns each overall figure, or the reason why there is none; "" if it does not apply."""
+    fault = fault_of_labels(sums, settings)
+    answers: dict[str, float | str] = dict.fromkeys(_NEED_LABELS, fault or "")
+    answers |= _gap_and_ratio(sums, rates["rate"], settings, left_out)
+    answers["rate"] = means["rate"].overall if means["rate"].weights.any() else "no row has a group"
+    if not fault:
+        answers |= {f"{n}_gap": _gap(rates[n], answers["gap"]) for n in ERROR_RATES if n in rates}
+        quality = means["quality"].overall if "quality" in means else "buckets hide a part of it"
+        answers[settings.outcome.quality_name] = quality
+    return answers
 
 
 def _by_feature(by: Mapping[str, Sums], settings: MeasureSettings) -> dict[str, Measurement]:
@@ -101,29 +122,31 @@ def _of_several(sums: Sums, settings: MeasureSettings, by: Mapping[str, Sums]) -
     others = _by_feature(by, settings)
 
     def parts(kind: str) -> list[Measurement]:
-        found = map(measurement_of, getattr(sums, kind), getattr(settings, kind))
+        measured = map(measurement_of, getattr(sums, kind), getattr(settings, kind))
         return [
             dataclasses.replace(each, by={n: getattr(o, kind)[c] for n, o in others.items()})
-            for c, each in enumerate(found)
+            for c, each in enumerate(measured)
         ]
 
-    classes, cuts = (
-        OutcomeMeasurements(settings.outcome.names, parts("classes")),
-        tuple(parts("cuts")),
-    )
+    classes = OutcomeMeasurements(settings.outcome.names, parts("classes"))
+    cuts = tuple(parts("cuts"))
     whole = measurement_of(dataclasses.replace(sums, classes=(), cuts=()), settings)
-    compared, figures = cuts or classes, dict[str, Any]()
+    compared = cuts or classes
+    figures: dict[str, Any] = {}
     reasons = {n: why for n, why in whole.reasons.items() if n in ("accuracy", "error")}
     for name, worst in {"gap": max, "gap_bound": max, "ratio": min, "ratio_bound": min}.items():
         known = [value for each in compared if (value := getattr(each, name)) is not None]
         lacking = next((each for each in compared if name in each.reasons), None)
         if worst is min and not cuts:
             reasons[name] = "classes have no order, so each has a ratio of its own"
-        elif lacking and (not known or name.endswith("bound")):
-            reasons[name] = lacking.reasons[name] + f" {lacking.settings.part}" * bool(known)
+        elif lacking and not known:
+            reasons[name] = lacking.reasons[name]
+        elif lacking and name.endswith("bound"):
+            reasons[name] = f"{lacking.reasons[name]} {lacking.settings.part}"
         figures[name] = None if name in reasons else worst(known)
-    for name in ("rate", *_NEED_LABELS[:2]):
-        figures[name], reasons[name] = None, "each outcome has its own"
+    for name in ("rate", "true_positive_rate_gap", "false_positive_rate_gap"):
+        figures[name] = None
+        reasons[name] = "each outcome has its own"
     blank: Any = dict.fromkeys(("yeses", "rate", "interval", "ratio"))
     widest = max(compared, key=lambda each: each.gap or 0)
     return dataclasses.replace(
@@ -131,22 +154,25 @@ def _of_several(sums: Sums, settings: MeasureSettings, by: Mapping[str, Sums]) -
         **figures,
         groups={
             group: GroupMeasurement(
-                **{name: getattr(own, name) for name in _OF_ALL_OUTCOMES},
+                **{name: getattr(overall, name) for name in _OF_ALL_OUTCOMES},
                 **blank,
                 intervals={},
                 shares=dict(
                     zip(classes.names, (c.groups[group].rate for c in classes), strict=True)
                 ),
             )
-            for group, own in whole.groups.items()
+            for group, overall in whole.groups.items()
         },
+        reference=classes[0].reference if settings.reference_for(sums.features) else None,
         by=others,
         missing_rate=None,
         reasons=reasons,
         classes=classes,
         cuts=cuts,
-        comparisons={"rate": widest.comparisons["rate"]},
-        graded=tuple(each.comparisons["rate"] for each in compared),
+        evidence=MeasurementEvidence(
+            comparisons={"rate": widest.evidence.comparisons["rate"]},
+            part_rates=tuple(each.evidence.comparisons["rate"] for each in compared),
+        ),
     )
 
 
@@ -161,16 +187,12 @@ def fault_of_labels(sums: Sums, settings: MeasureSettings) -> str | None:
         return None
     cell = int(cells.any(axis=0).argmax())
     groups = listing([sums.groups[k] for k in np.flatnonzero(cells[:, cell])])
-    outcome, (answer, is_changed) = settings.outcome, divmod(cell, 2)
-    rows = f" whose decision the policy turns to {1 - answer}"
-    rows = rows if is_changed else f" with the decision {answer}"
-    if cells.shape[1] > 4 or outcome.several:
-        name = outcome.title(answer) if outcome.several else f"outcome {answer}"
-        rows = f" that the policy moves out of {name}" if is_changed else f" in {name}"
-    return f"in {groups} no row{rows * outcome.decides} has a label"
+    answer, is_changed = divmod(cell, 2)
+    row = review_of(settings.outcome).row_of_cell(answer, bool(is_changed), cells.shape[1] // 2)
+    return f"in {groups} no {row} has a label"
 
 
-def _comparisons(
+def _gap_and_ratio(
     sums: Sums, rates: Rates, settings: MeasureSettings, left_out: Bools
 ) -> dict[str, float | str]:
     """Returns the gap, the ratio and their bounds, each as a figure or as a reason."""
@@ -183,7 +205,9 @@ def _comparisons(
         elif rates.chosen is not None:
             why = "no group can be compared with the reference"
         return dict.fromkeys(("gap", "gap_bound", "ratio", "ratio_bound"), why)
-    ratio, no_bound = rates.ratio, ""
+    ratio = rates.ratio
+    no_ratio = review_of(settings.outcome).why_no_ratio(rates.chosen is not None)
+    no_bound = ""
     if not (settings.held_out or settings.fitted_here):
         no_bound = "the rows are not known to be held out"
     elif not rates.has_bound:
@@ -193,8 +217,8 @@ def _comparisons(
     return {
         "gap": rates.gap,
         "gap_bound": no_bound or (rates.widest or (math.nan,))[0],
-        "ratio": no_ratio(rates) if ratio is None else ratio,
-        "ratio_bound": no_bound or (no_ratio(rates) if ratio_bound is None else ratio_bound),
+        "ratio": no_ratio if ratio is None else ratio,
+        "ratio_bound": no_bound or (no_ratio if ratio_bound is None else ratio_bound),
     }
 
 
@@ -213,38 +237,38 @@ def _gap(rates: Rates, plain_gap: float | str) -> float | str:
 
 def _groups(
     sums: Sums,
-    means: Mapping[str, Means],
+    means: Mapping[str, GroupMeans],
     compared: Mapping[str, Rates],
     settings: MeasureSettings,
     left_out: Bools,
 ) -> dict[Group, GroupMeasurement]:
     if not sums.groups:
         return {}
-    plain, rates, outcome = means["rate"], compared["rate"], settings.outcome
+    plain = means["rate"]
+    rates = compared["rate"]
     has_intervals = settings.held_out or settings.fitted_here
     columns: dict[str, list[Any]] = {
         "rows": _counts(plain.rows),
         "effective_rows": listed(plain.sizes),
         "share": listed(plain.weights / plain.weights.sum()),
-        "yeses": listed(
-            (plain.weights * plain.values).round(9) if outcome.decides else plain.rows * np.nan
-        ),
+        "yeses": listed(review_of(settings.outcome).yeses(plain)),
         "ratio": listed(rates.ratios),
         "left_out": left_out.tolist(),
         "is_reference": (rates.references == np.arange(len(left_out))).tolist(),
     }
     columns |= {name: listed(values) for name, values in against_reference(plain, rates).items()}
-    estimates, ends = {"rate": (plain.values, *rates.interval)}, {}
+    estimates = {"rate": (plain.values, *rates.interval)}
+    ends = {}
     if ERROR_RATES[0] in means:
         estimates |= error_table(means, compared)
         columns["positives"], columns["negatives"] = (_counts(means[n].rows) for n in ERROR_RATES)
     for name, (values, *interval) in estimates.items():
         columns[name] = listed(values)
-        ends[name] = _intervals(*interval) if has_intervals else [None] * len(values)
+        ends[name] = _intervals(*interval) if has_intervals else [None for _ in values]
     columns["interval"] = ends["rate"]
     columns["intervals"] = list(by_group(dict, sums.groups, ends).values())
     if "quality" in means:
-        columns[settings.quality_name] = listed(means["quality"].values)
+        columns[settings.outcome.quality_name] = listed(means["quality"].values)
     return by_group(GroupMeasurement, sums.groups, columns)
 
 
@@ -271,58 +295,6 @@ def _counts(values: Floats) -> list[int | None]:
     return [None if value is None else round(value) for value in listed(values)]
 
 
-def doubts_of_bounds(
-    outcomes: Predictions, settings: MeasureSettings, in_units: bool
-) -> tuple[Message, ...]:
-    """Warns where a few rows dominate a group, by weight or, for a gap `in_units`, by value.
-
-    The bounds then rest on an approximation that does not hold. It returns what it warned of.
-    """
-    sample = outcomes.sample
-    causes = {"a few rows carry most of the weight": _has_heavy_weights(sample)}
-    if in_units:
-        causes |= _faults_of_means(outcomes)
-    for cause, found in causes.items():
-        if len(places := np.flatnonzero(found & ~settings.left_out(sample.totals))):
-            doubt = Message(
-                "The bound on the gap is unreliable here: in {groups!l}, {cause}, so the true gap "
-                "can exceed the bound more often than stated. Use more rows, or cap the largest "
-                "values or weights.",
-                groups=[sample.groups[k] for k in places],
-                cause=cause,
-            )
-            warn(doubt)
-            return (doubt,)
-    return ()
-
-
-def _has_heavy_weights(sample: Sample) -> Bools:
-    uneven = sample.effective_rows < sample.rows / 4
-    if sample.bucketing is not None or sample.weights is None or not uneven.any():
-        return uneven & (sample.effective_rows < FEW_ROWS)
-    shares = sample.weights / sample.totals[sample.codes]
-    each = shares if sample.counts is None else shares / sample.counts
-    squares, cubes = (np.bincount(sample.codes, shares * each**power) for power in (1, 2))
-    return uneven & (cubes**2 > _MOST_SKEW * squares**3)
-
-
-def _faults_of_means(outcomes: Predictions) -> dict[str, Bools]:
-    sample = outcomes.sample
-    means = sample.group_means(outcomes.values)
-    deviations: Floats = outcomes.values - means[sample.codes]
-    spreads = np.sqrt(sample.group_means(deviations**2))
-    # Values that differ by rounding alone have no skew to speak of.
-    spreads[spreads <= 1e-12 * abs(means)] = np.inf
-    deviations /= spreads[sample.codes]
-    skews = sample.group_means(deviations**2 * deviations)
-    sizes = sample.sizes("rate")
-    is_small = (sizes > 1.5) & (sizes < FEW_ROWS)
-    return {
-        "a few extreme values dominate the mean": skews**2 > _MOST_SKEW * sizes,
-        "a few equal values hide how far others may lie": np.isinf(spreads) & is_small,
-    }
-
-
 # The sums for the groups as given, under None, and for each feature of a cross under its name.
 Tallies = dict[str | None, Sums]
 
@@ -330,13 +302,13 @@ Tallies = dict[str | None, Sums]
 def measurement_with_doubts(
     tallies: Tallies,
     settings: MeasureSettings,
-    doubts: tuple[Message, ...],
+    bounds_doubt: Message | None,
     label_doubt: Message | None,
     calibration: Calibration | None,
 ) -> Measurement:
     """Returns `measurement_from` the sums, with what only the rows themselves could show."""
-    measurement = measurement_from(tallies, settings).doubting_labels(label_doubt)
-    return dataclasses.replace(measurement.doubting(doubts), calibration=calibration)
+    measurement = with_biased_labels(measurement_from(tallies, settings), label_doubt)
+    return with_evidence(measurement, unreliable_bounds=bounds_doubt, calibration=calibration)
 
 
 def measurement_from(tallies: Tallies, settings: MeasureSettings) -> Measurement:

@@ -72,14 +72,11 @@ class Frontier:
         rows.append(
             ["base model", *("" if name == "gap_bound" else before[name] for name in names)]
         )
-        bands = (
-            f", with {self.confidence * 100:g}% bands"
-            if self.points[0].gap_band or self.points[0].error_band
-            else ""
-        )
-        title = f"Frontier on {'held-out rows' if self.held_out else 'the fit rows'}{bands}"
+        title = f"Frontier on {'held-out rows' if self.held_out else 'the fit rows'}"
         if self.folds:
             title = f"Frontier by cross-validation: {self.folds} held-out folds together"
+        elif self.points[0].gap_band or self.points[0].error_band:
+            title += f", with {self.confidence * 100:g}% bands"
         lines = [title, *table(["epsilon", *names], rows, len(rows), None)]
         if self.folds:
             lines.append("Errors cancel between folds, so new rows will show a larger gap.")
@@ -92,5 +89,7 @@ class Frontier:
 
 
 def _cell(point: FrontierPoint, name: str) -> str:
-    band = getattr(point, f"{name}_band", None)
-    return f"{getattr(point, name):.4g}" + (" ({:.4g} to {:.4g})".format(*band) if band else "")
+    text = f"{getattr(point, name):.4g}"
+    if band := getattr(point, f"{name}_band", None):
+        text += f" ({band[0]:.4g} to {band[1]:.4g})"
+    return text

@@ -1,9 +1,9 @@
-"""The verdict on some limits. A limit is never met where the evidence is thin or incomplete."""
+"""The limits that can be asked for, and the verdict on them. judge.py gives one."""
 
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
 from rto_tf.base.checks import check_number
@@ -12,10 +12,11 @@ from rto_tf.base.types import Group
 from rto_tf.data.display import figure, group_label
 from rto_tf.data.groups import parts_of
 from rto_tf.policy.options import Options
+from rto_tf.review.kinds import review_of
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Need:
+class RowsToSettle:
     """The rows that a limit lacks. The search takes a moment, so it waits until it is asked for.
 
     Attributes:
@@ -60,12 +61,16 @@ class Need:
 
 def _least(holds: Callable[[float], bool]) -> float | None:
     """Returns the least factor, up to a billion and to within 0.3%, for which something holds."""
-    low, high = 1.0, 1e9
+    low = 1.0
+    high = 1e9
     if not holds(high):
         return None
     while high > 1.003 * low:
         middle = math.sqrt(low * high)
-        low, high = (low, middle) if holds(middle) else (middle, high)
+        if holds(middle):
+            high = middle
+        else:
+            low = middle
     return high
 
 
@@ -80,6 +85,7 @@ LIMITS = (
 )
 # Where no fit is in sight, the limit on the ratio is called `min_ratio`.
 RATIO_LIMITS = ("min_ratio", "min_ratio_bound")
+COST_LIMITS = ("max_accuracy_drop", "max_error_increase")
 MIN_COMPARED_SHARE = 0.95
 
 _WORST_FIRST: tuple[Status, ...] = ("breached", "undecided", "met")
@@ -95,8 +101,8 @@ class Limit:
         estimate: The figure on these rows; None if they give none.
         lower, upper: Bounds on the true figure, each at the stated confidence; or None.
 
-    >>> found = rto_tf.measure([1, 0] * 1000 + [1, 0, 0, 0] * 500, ["a"] * 2000 + ["b"] * 2000)
-    >>> limit = found.check(max_gap=0.1).limits["max_gap"]
+    >>> result = rto_tf.measure([1, 0] * 1000 + [1, 0, 0, 0] * 500, ["a"] * 2000 + ["b"] * 2000)
+    >>> limit = result.check(max_gap=0.1).limits["max_gap"]
     >>> limit.status, limit.estimate, round(limit.lower, 2), round(limit.upper, 2)
     ('breached', 0.25, 0.19, 0.3)
     """
@@ -107,36 +113,22 @@ class Limit:
     lower: float | None = None
     upper: float | None = None
     message: Message = dataclasses.field(compare=False, repr=False)
-    need: Need | None = dataclasses.field(default=None, compare=False, repr=False)
+    to_settle: RowsToSettle | None = dataclasses.field(default=None, compare=False, repr=False)
 
     @property
     def rows_needed(self) -> int | None:
         """If it is undecided for want of rows, the total that would settle it at the same rates."""
-        return self.need.total if self.need else None
+        return self.to_settle.total if self.to_settle else None
 
     @property
     def short_groups(self) -> tuple[Group, ...]:
         """The groups in which those rows are short, from the smallest."""
-        return self.need.groups if self.need else ()
-
-    def lacking(self, need: Need) -> "Limit":
-        """Returns the limit, which now says how many rows would settle it."""
-        message = Message("{message} {need}", message=self.message)
-        return dataclasses.replace(self, message=message, need=need)
+        return self.to_settle.groups if self.to_settle else ()
 
     @property
     def reason(self) -> str:
         """What was measured, what follows from it, and what to do next."""
         return str(self.message)
-
-    def despite(self, doubts: Sequence[Message]) -> "Limit":
-        """Returns the limit under incomplete evidence, which can breach it and cannot meet it."""
-        if self.status == "breached" or not doubts:
-            return self
-        message = Message("Apart from that: {message}", message=self.message)
-        for doubt in reversed(doubts):
-            message = Message("{doubt} {rest}", doubt=doubt, rest=message)
-        return dataclasses.replace(self, status="undecided", message=message, need=None)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
@@ -182,10 +174,13 @@ class Verdict:
     @property
     def headline(self) -> str:
         """The status as a sentence."""
-        count, total = sum(x.status == self.status for x in self.limits.values()), len(self.limits)
-        if total > 1 and count < total:
+        total = len(self.limits)
+        count = sum(limit.status == self.status for limit in self.limits.values())
+        if count < total:
             return f"{count} of {total} limits {'is' if count == 1 else 'are'} {self.status}."
-        return f"{'The' if total == 1 and not self else 'Every'} limit is {self.status}."
+        if total == 1 and self.status != "met":
+            return f"The limit is {self.status}."
+        return f"Every limit is {self.status}."
 
     @property
     def scope(self) -> str:
@@ -200,11 +195,6 @@ class Verdict:
             )
         return " ".join(filter(None, [text, *self.remarks, self.label_correction]))
 
-    def with_fault(self, name: str, message: Message, status: Status = "breached") -> "Verdict":
-        """Returns the verdict with one more check, which has failed."""
-        limits = {**self.limits, name: Limit(status=status, message=message)}
-        return dataclasses.replace(self, limits=limits)
-
     def to_dict(self, word: Callable[[Message], str] = str) -> dict[str, Any]:
         """Returns the verdict as values that `json.dumps` accepts. `word` words each reason."""
         shown = ("status", "limit", "estimate", "lower", "upper", "rows_needed")
@@ -217,16 +207,11 @@ class Verdict:
         lists = {"covers": list(self.covers), "remarks": list(self.remarks)}
         return {"status": self.status, **vars(self), "limits": limits, **lists}
 
-    def describe(self, word: Callable[[Message], str] = str) -> str:
-        """Returns a line for each limit, and one for the verdict. `word` words each reason."""
-        lines = [f"{x.status.capitalize()}: {word(x.message)}" for x in self.limits.values()]
-        return "\n".join([*lines, f"{self.headline} {self.scope}"])
-
     def __bool__(self) -> bool:
         return self.status == "met"
 
     def __repr__(self) -> str:
-        return self.describe()
+        return verdict_text(self)
 
 
 def worst(limits: Iterable[Limit]) -> Limit:
@@ -234,40 +219,10 @@ def worst(limits: Iterable[Limit]) -> Limit:
     return min(limits, key=lambda limit: _WORST_FIRST.index(limit.status))
 
 
-def weighed(
-    name: str,
-    limit: float,
-    what: str,
-    figures: tuple[float | None, float | None, float | None],
-    advice: Mapping[Status, Message | str],
-) -> Limit:
-    """Holds a figure and its two bounds to a limit. `advice` says what to do if it is not met."""
-    estimate, lower, upper = figures
-    sign, (near, far) = (-1, (upper, lower)) if name in RATIO_LIMITS else (1, (lower, upper))
-    status: Status = "undecided"
-    if far is not None and sign * (far - limit) <= 1e-12:
-        status = "met"
-    elif near is not None and sign * (near - limit) > 1e-12:
-        status = "breached"
-    template = "{what} cannot be shown to meet {name!A}{limit:g}."
-    if status != "undecided" or far is not None:
-        template = (
-            "{what} is {estimate:.4g}, with bounds of {bounds}. That is {side} {name!A}{limit:g}."
-        )
-    sides = ("not under", "under") if sign < 0 else ("within", "over")
-    message = Message(
-        template + " {advice}" * (status in advice),
-        what=what,
-        estimate=estimate,
-        bounds=f"{figure(lower)} and {figure(upper)}",
-        side={"met": sides[0], "breached": sides[1]}.get(status, "on either side of"),
-        name=name,
-        limit=limit,
-        advice=advice.get(status),
-    )
-    return Limit(
-        status=status, limit=limit, estimate=estimate, lower=lower, upper=upper, message=message
-    )
+def verdict_text(verdict: Verdict, word: Callable[[Message], str] = str) -> str:
+    """Returns a line for each limit, and one for the verdict. `word` words each reason."""
+    lines = [f"{x.status.capitalize()}: {word(x.message)}" for x in verdict.limits.values()]
+    return "\n".join([*lines, f"{verdict.headline} {verdict.scope}"])
 
 
 def require_a_limit(verdict: Verdict) -> Verdict:
@@ -288,33 +243,23 @@ def check_limits(
             share=min_compared_share,
         )
     given = {name: check_number(name, each) for name, each in limits.items() if each is not None}
-    wrong, right = "max_accuracy_drop", "max_error_increase"
-    if options.outcome.decides:
-        wrong, right = right, wrong
+    review = review_of(options.outcome)
     for name, limit in given.items():
         if limit < 0:
             raise InputError(
                 "{name!a} must be 0 or more; got {limit:g}. Leave it out for no limit."
             )
-        if name in RATIO_LIMITS and not options.outcome.decides:
-            raise InputError(
-                "{name!a} is a ratio between rates of decisions, and {@score_type:{kind}} makes "
-                "none. Leave it out, and use {@max_gap}.",
-                kind=options.score_type,
-            )
-        if name in RATIO_LIMITS and options.outcome.unordered:
-            raise InputError(
-                "{name!a} needs a favourable answer, and classes have no order. Use {@max_gap}, or "
-                "measure the one class that is favourable."
-            )
+        if name in RATIO_LIMITS:
+            review.check_ratio_limit(name)
         if name in RATIO_LIMITS and not 0 < limit <= 1:
             raise InputError(
                 "{name!a} is a ratio, above 0 and at most 1; got {limit:g}. For the four-fifths "
                 "rule, pass 0.8."
             )
-        if name == wrong:
+        if name in COST_LIMITS and name != review.cost_limit:
             raise InputError(
-                "{wrong!a} does not apply to {@score_type:{kind}}; got {limit:g}. Use {right!a}.",
+                "{name!a} does not apply to {@score_type:{kind}}; got {limit:g}. Use {right!a}.",
+                right=review.cost_limit,
                 kind=options.score_type,
             )
         is_share = options.gap_is_a_share or name == "max_changed_share"
@@ -324,8 +269,3 @@ def check_limits(
                 "Divide percentage points by 100: 5 points is 0.05."
             )
     return given
-
-
-def verdict_text(verdict: Verdict, word: Callable[[Message], str] = str) -> str:
-    """Returns a line for each limit, and one for the verdict. `word` words each reason."""
-    return verdict.describe(word)

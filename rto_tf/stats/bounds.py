@@ -41,13 +41,16 @@ def held_out_interval(rates: Floats, effective_rows: Floats, miss: float) -> tup
 def farthest_rates(rates: Floats, allowed: Floats, end: Floats | float) -> Floats:
     """Returns the q nearest to `end`, which is 0 or 1, for which KL(rate ‖ q) ≤ `allowed`."""
     rates = np.clip(rates, 0, 1)
-    inside, outside = rates + 0 * allowed + 0 * end, end + 0 * allowed + 0 * rates
+    # Both take the shape of all three arguments, and are NaN wherever one of them is.
+    inside = rates + 0 * allowed + 0 * end
+    outside = end + 0 * allowed + 0 * rates
     for _ in range(45):
         middle = (inside + outside) / 2
         is_inside = (
             _relative_entropy(rates, middle) + _relative_entropy(1 - rates, 1 - middle) <= allowed
         )
-        inside, outside = np.where(is_inside, middle, inside), np.where(is_inside, outside, middle)
+        inside = np.where(is_inside, middle, inside)
+        outside = np.where(is_inside, outside, middle)
     return outside
 
 
@@ -75,12 +78,19 @@ def cost_radius(variance: float, effective_rows: float, miss: float, is_share: b
     A share also gets ln(1/δ) / n, the most that may be rows of a kind that the sample has none of.
     """
     (radius,) = mean_radius(np.array([variance]), np.array([effective_rows]), 2 * min(miss, 0.5))
-    return float(radius + is_share * math.log(1 / miss) / effective_rows)
+    if is_share:
+        radius += math.log(1 / miss) / effective_rows
+    return float(radius)
+
+
+def outermost(low: Floats, high: Floats, tops: Ints, bottoms: Ints) -> Sides:
+    """Returns the two highest tops and the two lowest bottoms, as no group can be both ends."""
+    return tops[np.argsort(-high[tops])[:2]], bottoms[np.argsort(low[bottoms])[:2]]
 
 
 def widest_gap(low: Floats, high: Floats, tops: Ints, bottoms: Ints) -> Pair:
     """Returns the greatest `high[j] - low[k]` for j in `tops` and another k in `bottoms`."""
-    tops, bottoms = tops[np.argsort(-high[tops])[:2]], bottoms[np.argsort(low[bottoms])[:2]]
+    tops, bottoms = outermost(low, high, tops, bottoms)
     return max((float(high[j] - low[k]), int(j), int(k)) for j in tops for k in bottoms if j != k)
 
 
@@ -109,7 +119,8 @@ class PairBound:
         budgets = _budget(miss) * _SPLITS
         self._tops = [groups[_contenders(high[groups], sizes[groups])] for groups, _ in sides]
         self._bottoms = [groups[_contenders(-low[groups], sizes[groups])] for _, groups in sides]
-        tops, bottoms = np.concatenate(self._tops), np.concatenate(self._bottoms)
+        tops = np.concatenate(self._tops)
+        bottoms = np.concatenate(self._bottoms)
         # A rate falls as far as its complement can rise, so one search serves both.
         rates = np.concatenate([high[tops], 1 - low[bottoms]])[:, None]
         allowed = np.concatenate(
@@ -121,7 +132,8 @@ class PairBound:
 
     def greatest(self, distance: Callable[[Floats, Floats], Floats]) -> Pair:
         """Returns the greatest `distance(q_j, q_k)`, and j and k. It must rise as they part."""
-        found, splits = [], np.arange(len(_SPLITS))
+        pairs = []
+        splits = np.arange(len(_SPLITS))
         strata = zip(self._tops, self._most, self._bottoms, self._least, strict=True)
         for tops, most, bottoms, least in strata:
             # One group cannot be both ends, so the runners-up count too.
@@ -130,17 +142,21 @@ class PairBound:
                     values = distance(most[j, splits], least[k, splits])
                     values = np.where(tops[j] == bottoms[k], -np.inf, values)
                     best = values.argmax()
-                    found.append((float(values[best]), int(tops[j[best]]), int(bottoms[k[best]])))
-        return max(found)
+                    pairs.append((float(values[best]), int(tops[j[best]]), int(bottoms[k[best]])))
+        return max(pairs)
 
 
 @functools.cache
 def _budget(miss: float) -> float:
     """Returns the c for which (1 + c)·e^(-c) is `miss`; 4.744 for 0.05."""
-    low, high = 0.0, 100.0
+    low = 0.0
+    high = 100.0
     for _ in range(60):
         middle = (low + high) / 2
-        low, high = (middle, high) if (1 + middle) * math.exp(-middle) > miss else (low, middle)
+        if (1 + middle) * math.exp(-middle) > miss:
+            low = middle
+        else:
+            high = middle
     return high
 
 

@@ -14,7 +14,7 @@ from rto_tf.data.regrouping import Regrouping
 from rto_tf.data.sample import RateName, members_of
 from rto_tf.stats import bounds
 from rto_tf.stats.bounds import Pair, PairBound, Sides
-from rto_tf.stats.sums import YES_OR_NO, Means
+from rto_tf.stats.sums import YES_OR_NO, GroupMeans
 
 # What groups can be compared on.
 Compared: TypeAlias = RateName | Literal["distribution"]
@@ -58,8 +58,9 @@ class MeasureSettings:
 
     @property
     def classes(self) -> list["MeasureSettings"]:
-        """The terms for each tier or class. Two of them have one gap between them."""
-        outcome, shared_by = self.outcome, self.outcome.count if self.outcome.count > 2 else 1
+        """The settings for each tier or class. Two of them have one gap between them."""
+        outcome = self.outcome
+        shared_by = outcome.count if outcome.count > 2 else 1
         return [
             self._of_part(YES_OR_NO, f"for {outcome.title(c)}", outcome.title(c), shared_by)
             for c in range(outcome.count)
@@ -67,12 +68,14 @@ class MeasureSettings:
 
     @property
     def cuts(self) -> list["MeasureSettings"]:
-        """The terms for each cutoff between tiers."""
-        cuts, title = self.outcome.cuts, self.outcome.title
-        signs = [f"{title(j)} or higher" for j in range(1, len(cuts) + 1)]
-        parts = (f"at the cutoff {cut.cutoff_score:g}" for cut in cuts)
-        parts = (f"for {sign}" for sign in signs) if self.by_name else parts
-        return [self._of_part(*each, len(cuts)) for each in zip(cuts, parts, signs, strict=True)]
+        """The settings for each cutoff between tiers."""
+        cuts = self.outcome.cuts
+        settings = []
+        for tier, cut in enumerate(cuts, start=1):
+            sign = f"{self.outcome.title(tier)} or higher"
+            part = f"for {sign}" if self.by_name else f"at the cutoff {cut.cutoff_score:g}"
+            settings.append(self._of_part(cut, part, sign, len(cuts)))
+        return settings
 
     def _of_part(self, outcome: Outcome, part: str, sign: str, shared_by: int) -> "MeasureSettings":
         subject = f"decisions, where {sign} means {outcome.answers[1]}"
@@ -82,18 +85,8 @@ class MeasureSettings:
 
     @property
     def rate_word(self) -> str:
-        """What a reader calls a group's mean outcome."""
-        return "rate" if self.outcome.decides else "mean"
-
-    @property
-    def quality_name(self) -> str:
-        """What results call the mean of `Outcome.quality`."""
-        return "accuracy" if self.outcome.decides else "error"
-
-    @property
-    def flags(self) -> bool:
-        """Whether the outcomes are decisions, of which 1 is the unfavourable one."""
-        return self.outcome.decides and self.outcome.favourable == "low"
+        """See `Outcome.rate_word`."""
+        return self.outcome.rate_word
 
     def left_out(self, weights: Floats) -> Bools:
         """Says for each group whether it is under `min_share`."""
@@ -101,10 +94,8 @@ class MeasureSettings:
 
     def reference_for(self, features: tuple[str, ...]) -> dict[str, str]:
         """Returns the reference's value of each compared feature; nothing if one has no value."""
-        named, compared = (
-            dict(self.reference),
-            [n for n in features or ("",) if n not in self.within],
-        )
+        named = dict(self.reference)
+        compared = [name for name in features or ("",) if name not in self.within]
         return {name: named[name] for name in compared} if named.keys() >= set(compared) else {}
 
     def marks_reference(self, groups: tuple[Group, ...], features: tuple[str, ...]) -> Bools | None:
@@ -117,15 +108,15 @@ class MeasureSettings:
     def strata(self, groups: tuple[Group, ...], features: tuple[str, ...], apart: Bools) -> Ints:
         """Numbers each group's stratum.
 
-        A group that is set `apart`, or whose stratum lacks the reference, gets one of its own.
+        A group that is set `apart`, or whose stratum lacks the reference, gets one to itself.
         """
         strata = strata_of(groups, features, self.within)
         if (chosen := self.marks_reference(groups, features)) is not None:
             apart = apart | ~np.isin(strata, strata[chosen & ~apart])
         if not apart.any():
             return strata
-        own = np.where(apart, strata.max() + np.cumsum(apart), strata)
-        return np.unique(own, return_inverse=True)[1]
+        strata = np.where(apart, strata.max() + np.cumsum(apart), strata)
+        return np.unique(strata, return_inverse=True)[1]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -272,24 +263,24 @@ class Rates(Comparison):
     variances: Floats | None
     safe_sizes: Floats
     weights: Floats
-    ungrouped: Means | None
+    ungrouped: GroupMeans | None
 
     @classmethod
     def of(
         cls,
         name: str,
-        means: Means,
+        means: GroupMeans,
         strata: Ints,
         settings: MeasureSettings,
         chosen: Bools | None = None,
-        ungrouped: Means | None = None,
+        ungrouped: GroupMeans | None = None,
     ) -> "Rates":
         """Compares some means."""
         return cls(
             name=name,
             values=means.values,
             sizes=means.sizes,
-            variances=None if settings.outcome.decides else means.variances,
+            variances=means.variances,
             safe_sizes=means.safe_sizes,
             weights=means.weights,
             ungrouped=ungrouped,
@@ -322,11 +313,15 @@ class Rates(Comparison):
     @functools.cached_property
     def references(self) -> Ints:
         """Each group's reference: the chosen one or else the best off. It is -1 if it has none."""
-        found = np.full(len(self.values), -1)
-        merits = self.values.round(14) * (-1 if self.settings.outcome.favourable == "low" else 1)
+        references = np.full(len(self.values), -1)
+        merits = self.values.round(14)
+        if self.settings.outcome.favourable == "low":
+            merits = -merits
         for tops, others in self.sides(np.isfinite(self.values)):
-            found[tops] = found[others] = tops[np.lexsort((self.sizes[tops], merits[tops]))[-1]]
-        return found
+            best = tops[np.lexsort((self.sizes[tops], merits[tops]))[-1]]
+            references[tops] = best
+            references[others] = best
+        return references
 
     @functools.cached_property
     def ratios(self) -> Floats:
@@ -334,14 +329,16 @@ class Rates(Comparison):
 
         Where a low mean is favourable, it is the reference's mean over the group's.
         """
-        values, ratios = self._favourable(self.values), np.full(len(self.values), np.nan)
+        values = self._favourable(self.values)
+        ratios = np.full(len(self.values), np.nan)
         for groups in self.comparable(np.isfinite(values)):
-            own, theirs = values[groups], values[self.references[groups]]
-            if own.max() <= 0 or own.min() < 0:
+            dividends = values[groups]
+            divisors = values[self.references[groups]]
+            if dividends.max() <= 0 or dividends.min() < 0:
                 continue
             if self.variances is not None and self.settings.outcome.favourable == "low":
-                own, theirs = np.where(own == theirs, 1, [theirs, own])
-            ratios[groups] = own / np.where(theirs > 0, theirs, np.nan)
+                dividends, divisors = np.where(dividends == divisors, 1, [divisors, dividends])
+            ratios[groups] = dividends / np.where(divisors > 0, divisors, np.nan)
         return ratios
 
     @property
@@ -374,7 +371,8 @@ class Rates(Comparison):
             low, high = bounds.held_out_interval(self.values, self.safe_sizes, self.miss)
         else:
             radius = bounds.dkw_radius(self.sizes, self.miss)
-            low, high = self.values - radius, self.values + radius
+            low = self.values - radius
+            high = self.values + radius
         return np.maximum(low - self.slack, 0), np.minimum(high + self.slack, 1)
 
     @property
@@ -412,13 +410,16 @@ class Rates(Comparison):
             lower, higher = self._favourable_ends(least, most)
             return -lower / np.maximum(higher, 1e-300)
 
-        sides = [s[::-1] if self.settings.outcome.favourable == "low" else s for s in self.sides()]
-        if tight := self._pairs if self.chosen is None else self._pair_bound(sides):
+        sides = self.sides()
+        if self.settings.outcome.favourable == "low":
+            sides = [(others, tops) for tops, others in sides]
+        tight = self._pairs if self.chosen is None else self._pair_bound(sides)
+        if tight:
             return min(-tight.greatest(negative_ratio)[0], ratio) + 0.0
         low, high = self.interval
         ratios = []
-        for tops, bottoms in sides:
-            tops, bottoms = tops[np.argsort(-high[tops])[:2]], bottoms[np.argsort(low[bottoms])[:2]]
+        for side in sides:
+            tops, bottoms = bounds.outermost(low, high, *side)
             pairs = -negative_ratio(high[tops, None], low[bottoms])
             ratios.append(pairs[tops[:, None] != bottoms].min())
         return float(np.clip(min(ratios), 0, ratio))
@@ -431,7 +432,8 @@ class Rates(Comparison):
         """Returns the tighter bound, where it holds."""
         if not self.settings.held_out or self.variances is not None:
             return None
-        low, high = self.values - self.slack, self.values + self.slack
+        low = self.values - self.slack
+        high = self.values + self.slack
         return PairBound(low, high, self.safe_sizes, sides, self.settings.miss)
 
     def certain_excess(self, errors: Floats, min_ratio: float) -> Pair:
@@ -447,7 +449,7 @@ class Rates(Comparison):
         return "{:.4g} to {:.4g}".format(*(ends[group] for ends in self.interval))
 
     def _favourable(self, rates: Floats) -> Floats:
-        return 1 - rates if self.settings.flags else rates
+        return 1 - rates if self.settings.outcome.flags else rates
 
     def _favourable_ends(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
-        return (1 - high, 1 - low) if self.settings.flags else (low, high)
+        return (1 - high, 1 - low) if self.settings.outcome.flags else (low, high)

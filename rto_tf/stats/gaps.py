@@ -12,7 +12,7 @@ from rto_tf.data.sample import Sample, members_of
 from rto_tf.stats import bounds
 from rto_tf.stats.bounds import Pair
 from rto_tf.stats.comparison import Compared, Comparison, MeasureSettings, Rates
-from rto_tf.stats.sums import Means, Predictions, Sums
+from rto_tf.stats.sums import GroupMeans, Predictions, Sums
 
 # The levels at which a plot shows each group's distribution.
 LEVELS = np.linspace(0.01, 0.99, 99)
@@ -39,22 +39,25 @@ class Distances(Comparison):
         chosen: Bools | None = None,
     ) -> "Distances":
         """Measures one outcome per point."""
-        sample, order = outcomes.sample, np.argsort(outcomes.values)
+        sample = outcomes.sample
+        order = np.argsort(outcomes.values)
         count = len(sample.groups)
-        values, codes = outcomes.values[order], sample.codes[order]
+        values = outcomes.values[order]
+        codes = sample.codes[order]
         shares = sample.counted("rate")[order] / sample.totals[codes]
-        reached, quantiles = np.empty(len(values)), np.empty((count, len(LEVELS)))
+        reached = np.empty(len(values))
+        quantiles = np.empty((count, len(LEVELS)))
         members = members_of(codes, count)
         for k, points in enumerate(members):
             reached[points] = np.cumsum(shares[points])
             quantiles[k] = values[points].take(reached[points].searchsorted(LEVELS), mode="clip")
-        together: Iterable[Ints] = members_of(strata[codes], int(strata.max()) + 1)
+        pools: Iterable[Ints] = members_of(strata[codes], int(strata.max()) + 1)
         if chosen is not None:
             pairs = (
                 (j, k) for j in np.flatnonzero(chosen) for k in np.flatnonzero(strata == strata[j])
             )
-            together = (np.union1d(members[j], members[k]) for j, k in pairs)
-        found = [_farthest(values[at], codes[at], shares[at], reached[at]) for at in together]
+            pools = (np.union1d(members[j], members[k]) for j, k in pairs)
+        farthest = [_farthest(values[at], codes[at], shares[at], reached[at]) for at in pools]
         # Of a bucket it is not known which rows lie below a value inside it.
         slack = np.zeros(count)
         if sample.bucketing is not None:
@@ -67,7 +70,7 @@ class Distances(Comparison):
             strata=strata,
             settings=settings,
             chosen=chosen,
-            farthest=max(found),
+            farthest=max(farthest),
             quantiles=quantiles,
         )
 
@@ -135,10 +138,12 @@ def _farthest(values: Floats, codes: Ints, shares: Floats, reached: Floats) -> P
     # Just after a point, the highest group is one that has already had a point. The lowest is one
     # that still has a point to come, and it stands where it will just before that point.
     waiting = reached - shares
-    highest, lowest = np.maximum.accumulate(reached), np.minimum.accumulate(waiting[::-1])[::-1]
+    highest = np.maximum.accumulate(reached)
+    lowest = np.minimum.accumulate(waiting[::-1])[::-1]
     distances = highest[cuts] - lowest[cuts + 1]
     cut = int(cuts[distances.argmax()]) + 1
-    top, bottom = codes[reached[:cut].argmax()], codes[cut + waiting[cut:].argmin()]
+    top = codes[reached[:cut].argmax()]
+    bottom = codes[cut + waiting[cut:].argmin()]
     return min(max(float(distances.max()), 0.0), 1.0), int(top), int(bottom)
 
 
@@ -152,13 +157,9 @@ def compare(
 ) -> tuple[Comparison, ...]:
     """Compares the groups on one value per point. `errors` are as for `Predictions`."""
     outcomes = Predictions(sample, outcome, values, errors)
-    if outcome.several:
-        return compare_sums(
-            Sums.of(outcomes, ()), outcomes, MeasureSettings(outcome=outcome, within=within), ()
-        )
-    means: dict[str, Means] = {n: Means.of(outcomes, n) for n in names if n != "distribution"}
-    sums = Sums(sample.groups, sample.features, means)
-    return compare_sums(sums, outcomes, MeasureSettings(outcome=outcome, within=within), names)
+    settings = MeasureSettings(outcome=outcome, within=within)
+    rates = [name for name in names if name != "distribution"]
+    return compare_sums(Sums.for_gaps(outcomes, rates), outcomes, settings, names)
 
 
 def compare_sums(
@@ -168,7 +169,7 @@ def compare_sums(
     strata = settings.strata(sums.groups, sums.features, settings.left_out(outcomes.sample.totals))
     if sums.classes:
         parts = zip(sums.cuts or sums.classes, settings.cuts or settings.classes, strict=True)
-        return tuple(Rates.of("rate", own.means["rate"], strata, each) for own, each in parts)
+        return tuple(Rates.of("rate", part.means["rate"], strata, each) for part, each in parts)
     return together(
         Distances.of(outcomes, strata, settings)
         if name == "distribution"
@@ -193,7 +194,7 @@ def gap_of(compared: Iterable[Comparison]) -> float:
 def bound_of(compared: Iterable[Comparison]) -> float | None:
     """Returns the upper bound on a criterion's true gap; None if there is none."""
     widest = [each.widest for each in compared]
-    return max(found[0] for found in widest if found) if all(widest) else None
+    return max(pair[0] for pair in widest if pair) if all(widest) else None
 
 
 def gap_of_sums(weights: Floats, sums: Floats, strata: Ints, outcome: Outcome) -> float:
@@ -201,10 +202,11 @@ def gap_of_sums(weights: Floats, sums: Floats, strata: Ints, outcome: Outcome) -
 
     It is NaN unless some stratum holds two groups that have a rate.
     """
-    gaps, none = [], np.zeros(len(strata))
-    for own, total in zip(weights, sums, strict=True):
-        values = total / np.where(own > 0, own, np.nan)
-        means = Means(none, none, own, values, none, none, values)
+    gaps = []
+    zeros = np.zeros(len(strata))
+    for weight, total in zip(weights, sums, strict=True):
+        values = total / np.where(weight > 0, weight, np.nan)
+        means = GroupMeans(zeros, zeros, weight, values, zeros, None, values)
         rates = Rates.of("rate", means, strata, MeasureSettings(outcome=outcome))
         if rates.has_gap:
             gaps.append(rates.gap)

@@ -6,7 +6,8 @@ import numpy as np
 
 from rto_tf.base.types import Floats
 
-_SIGN, _DIGITS = np.uint64(2**63), 2**16
+_SIGN = np.uint64(2**63)
+_DIGITS = 2**16
 
 
 def median_of(read: Callable[[], Iterable[tuple[Floats, Floats]]]) -> float:
@@ -14,25 +15,30 @@ def median_of(read: Callable[[], Iterable[tuple[Floats, Floats]]]) -> float:
 
     With whole weights it is the median of the repeated rows. With no weight at all it is NaN.
     """
-    found, below, half = 0, 0.0, 0.0
+    prefix = 0
+    below = 0.0
+    half = 0.0
     for shift in (48, 32, 16, 0):
         totals = np.zeros(_DIGITS)
         for scores, weights in read():
             heads = _in_order(scores) >> np.uint64(shift)
-            inside = heads >> np.uint64(16) == np.uint64(found)
+            inside = heads >> np.uint64(16) == np.uint64(prefix)
             totals += np.bincount(heads[inside].astype(np.uint16), weights[inside], _DIGITS)
-        if not (half := half or totals.sum() / 2):
+        half = half or totals.sum() / 2
+        if not half:
             return np.nan
         used = np.flatnonzero(totals)
         reached = below + totals[used].cumsum()
         place = min(int(reached.searchsorted(half * (1 - 1e-12))), len(used) - 1)
-        found, below = found * _DIGITS + int(used[place]), reached[place] - totals[used[place]]
-    bits = np.array([found], np.uint64)
+        prefix = prefix * _DIGITS + int(used[place])
+        below = reached[place] - totals[used[place]]
+    bits = np.array([prefix], np.uint64)
     lower = float(np.where(bits & _SIGN, bits ^ _SIGN, ~bits).view(np.float64)[0])
     if reached[place] > half * (1 + 1e-12):
         return lower
     upper = min(float(s[(s > lower) & (w > 0)].min(initial=np.inf)) for s, w in read())
-    return middle if (middle := (lower + upper) / 2) < upper else lower
+    middle = (lower + upper) / 2
+    return middle if middle < upper else lower
 
 
 def _in_order(scores: Floats) -> np.ndarray:

@@ -5,24 +5,27 @@ import math
 
 import numpy as np
 
-from rto_tf.base.types import Floats
+from rto_tf.base.types import Floats, Ints
 from rto_tf.stats.comparison import Rates
-from rto_tf.stats.sums import Means
+from rto_tf.stats.sums import GroupMeans
 
 # With a count that varies by more than this, the exact test is the normal one to four digits.
 _MOST_SPREAD = 1e5
 
 
-def against_reference(means: Means, rates: Rates) -> dict[str, Floats]:
+def against_reference(means: GroupMeans, rates: Rates) -> dict[str, Floats]:
     """Returns the figures under the names that `GroupMeasurement` uses; NaN where there is none."""
-    ref, n, values = rates.references, means.sizes, means.values
+    ref = rates.references
+    n = means.sizes
+    values = means.values
     difference = np.where(ref < 0, np.nan, values - values[ref])
     # How far the group is on the unfavourable side of its reference.
     behind = np.where(ref == np.arange(len(ref)), np.nan, difference)
-    behind *= 1 if rates.settings.outcome.favourable == "low" else -1
+    if rates.settings.outcome.favourable == "high":
+        behind = -behind
     with np.errstate(divide="ignore", invalid="ignore"):
         if rates.variances is not None:
-            return {"difference": difference, **_welch(behind, difference, means, rates)}
+            return {"difference": difference, **_welch(behind, difference, n, rates.variances, ref)}
         pooled = (n * values + (n * values)[ref]) / (n + n[ref])
         error = np.sqrt((pooled * (1 - pooled)).clip(0) * (1 / n + 1 / n[ref]))
         z = np.where(abs(behind) < 1e-13, 0 * error, behind / error)
@@ -50,7 +53,8 @@ def fisher(yeses: float, rows: float, other_yeses: float, other_rows: float) -> 
 
     It sums only the tables whose chance a float can hold, so a billion rows take milliseconds.
     """
-    total, drawn = rows + other_rows, yeses + other_yeses
+    total = rows + other_rows
+    drawn = yeses + other_yeses
     mean = drawn * rows / total
     spread = math.sqrt(mean * (1 - drawn / total) * other_rows / total)
     if abs(yeses - mean) > 40 * spread + 200:
@@ -65,12 +69,15 @@ def fisher(yeses: float, rows: float, other_yeses: float, other_rows: float) -> 
     return float(chances[logs <= logs[int(yeses - least)] + 1e-9].sum() / chances.sum())
 
 
-def _welch(behind: Floats, difference: Floats, means: Means, rates: Rates) -> dict[str, Floats]:
+def _welch(
+    behind: Floats, difference: Floats, sizes: Floats, variances: Floats, ref: Ints
+) -> dict[str, Floats]:
     # Imported here, as it takes longer to load than a fit does to run.
     from scipy.special import stdtr
 
-    ref, freedom = rates.references, np.where(means.sizes > 2 - 1e-9, means.sizes - 1, np.nan)
-    errors, squares = means.variances / freedom, means.variances * means.sizes
+    freedom = np.where(sizes > 2 - 1e-9, sizes - 1, np.nan)
+    errors = variances / freedom
+    squares = variances * sizes
     both = errors + errors[ref]
     t = behind / np.sqrt(both)
     shared = both**2 / (errors**2 / freedom + (errors**2 / freedom)[ref])

@@ -7,7 +7,7 @@ for two outcomes: in a class or not, and past a cutoff or not.
 import dataclasses
 import functools
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -55,9 +55,11 @@ class Predictions:
     @classmethod
     def of_base(cls, sample: Sample, outcome: Outcome) -> "Predictions":
         """Returns the base model's answers."""
-        errors, bucketing = None, sample.bucketing
+        errors = None
+        bucketing = sample.bucketing
         if bucketing is not None and outcome.decides:
-            least, most = bucketing.least + bucketing.rounding, bucketing.most - bucketing.rounding
+            least = bucketing.least + bucketing.rounding
+            most = bucketing.most - bucketing.rounding
             errors = outcome.base(most) - outcome.base(least)
         ungrouped = cls.of_base(sample.ungrouped, outcome) if sample.ungrouped else None
         return cls(sample, outcome, sample.base(outcome), errors, ungrouped=ungrouped)
@@ -65,11 +67,9 @@ class Predictions:
     @property
     def answers(self) -> Ints:
         """Each point's likeliest answer; 0 where there are no decisions."""
-        if self.values.ndim == 2:
-            return self.values.argmax(axis=1)
-        if self.outcome.several:
+        if self.outcome.several and self.values.ndim == 1:
             return self.values.astype(np.int64)
-        return (self.values > 0.5) * np.int64(self.outcome.decides)
+        return self.outcome.likeliest(self.values)
 
     @functools.cached_property
     def scored(self) -> "Predictions":
@@ -78,7 +78,9 @@ class Predictions:
         For classes it is the chance of the label's class, against the label 1. For tiers it is the
         share of the cutoffs that are passed, so the accuracy is the mean of that at each cutoff.
         """
-        sample, outcome, values = self.sample, self.outcome, self.values
+        sample = self.sample
+        outcome = self.outcome
+        values = self.values
         if not outcome.several:
             return self
         if not outcome.unordered:
@@ -95,11 +97,12 @@ class Predictions:
 
     def classes(self) -> Iterator["Predictions"]:
         """Yields, for each tier or class, the chance of getting it. A tier is no label."""
-        labels, values = self.sample.labels if self.outcome.unordered else None, self.values
+        labels = self.sample.labels if self.outcome.unordered else None
+        values = self.values
         for c in range(self.outcome.count):
-            own = None if labels is None else 1.0 * (labels == c)
+            is_class = None if labels is None else 1.0 * (labels == c)
             labelled = None if labels is None else self.sample.labelled
-            sample = dataclasses.replace(self.sample, labels=own, labelled=labelled)
+            sample = dataclasses.replace(self.sample, labels=is_class, labelled=labelled)
             chances = values[:, c].copy() if values.ndim == 2 else 1.0 * (values == c)
             yield Predictions(sample, YES_OR_NO, chances, self.errors)
 
@@ -112,14 +115,14 @@ class Predictions:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Means:
+class GroupMeans:
     """A weighted mean for each group, over the rows that count toward it.
 
     Attributes:
         rows, sizes: The number of those rows and their effective number; NaN if unknown.
         values: NaN for a group that has no such rows.
         slack: How far buckets may have moved each mean.
-        variances: Those of a regression's values; otherwise 0.
+        variances: Those of a regression's values; None for any other mean.
         by_squares: The mean under the squares of the weights, which the heavy rows decide.
     """
 
@@ -128,35 +131,40 @@ class Means:
     weights: Floats
     values: Floats
     slack: Floats
-    variances: Floats
+    variances: Floats | None
     by_squares: Floats
 
     @classmethod
-    def of(cls, outcomes: Predictions, name: MeanName) -> "Means":
+    def of(cls, outcomes: Predictions, name: MeanName) -> "GroupMeans":
         """Returns each group's mean outcome over the rows that count toward a rate."""
-        sample, errors = outcomes.sample, outcomes.errors
-        values, none = sample.rate_of(name, outcomes.values), np.zeros(len(sample.groups))
-        slack = none if errors is None else sample.rate_of(name, errors)
-        has_spread = name == "rate" and not outcomes.outcome.decides
-        variances = _variances(outcomes, values) if has_spread else none
+        sample = outcomes.sample
+        decides = outcomes.outcome.decides
+        count = len(sample.groups)
+        values = sample.rate_of(name, outcomes.values)
+        slack = np.zeros(count)
+        if outcomes.errors is not None:
+            slack = sample.rate_of(name, outcomes.errors)
+        variances = _variances(outcomes, values) if name == "rate" and not decides else None
         weights = np.nan_to_num(sample.totals_of(name))
         by_squares = values
-        if outcomes.outcome.decides and (squares := sample.squares(name)) is not None:
-            sums = (np.bincount(sample.codes, squares * v, len(none)) for v in (outcomes.values, 1))
+        if decides and (squares := sample.squares(name)) is not None:
+            sums = np.bincount(sample.codes, squares * outcomes.values, count)
             with np.errstate(invalid="ignore"):
-                by_squares = np.divide(*sums)
-        rows, sizes = sample.rows_of(name), sample.sizes(name)
-        return cls(rows, sizes, weights, values, slack, variances, by_squares)
+                by_squares = sums / np.bincount(sample.codes, squares, count)
+        rows = sample.rows_of(name)
+        return cls(rows, sample.sizes(name), weights, values, slack, variances, by_squares)
 
     @property
     def safe_sizes(self) -> Floats:
         """The sizes of rates, less where the heavy rows are those with the rarer answer."""
-        rates, heavy = self.values, self.by_squares
-        implied, actual = rates * (1 - rates), heavy * (1 - rates) ** 2 + (1 - heavy) * rates**2
+        rates = self.values
+        heavy = self.by_squares
+        implied = rates * (1 - rates)
+        actual = heavy * (1 - rates) ** 2 + (1 - heavy) * rates**2
         return self.sizes * np.fmin(1, _SPARE * implied / np.where(implied > 1e-12, actual, np.nan))
 
     @property
-    def whole(self) -> "Means":
+    def whole(self) -> "GroupMeans":
         """The mean of all groups as one."""
         return self.pooled(np.zeros(len(self.weights), np.int64), 1)
 
@@ -165,7 +173,7 @@ class Means:
         """The mean over all groups; NaN if no row counts."""
         return float(self.whole.values[0])
 
-    def pooled(self, codes: Ints, count: int) -> "Means":
+    def pooled(self, codes: Ints, count: int) -> "GroupMeans":
         """Returns the means of `count` larger groups, given the one that each group joins."""
         weights = np.bincount(codes, self.weights, count).astype(np.float64)
         counts = self.weights > 0
@@ -174,17 +182,24 @@ class Means:
             return np.bincount(codes[counts], values[counts], count).astype(np.float64)
 
         with np.errstate(divide="ignore", invalid="ignore"):
-            shares, absent = self.weights / weights[codes], np.where(weights > 0, 0, np.nan)
+            shares = self.weights / weights[codes]
+            absent = np.where(weights > 0, 0, np.nan)
             values = total(shares * self.values) + absent
-            spread = self.variances + (self.values - values[codes]) ** 2
+            variances = None
+            if self.variances is not None:
+                variances = total(shares * (self.variances + (self.values - values[codes]) ** 2))
             sizes = effective_sizes(codes, self.weights, weights, counts=self.sizes)
             by_squares = sizes * total(shares**2 / self.sizes * self.by_squares)
-        slack, variances = total(shares * self.slack), total(shares * spread)
-        return Means(total(self.rows), sizes, weights, values, slack, variances, by_squares)
+        slack = total(shares * self.slack)
+        return GroupMeans(total(self.rows), sizes, weights, values, slack, variances, by_squares)
 
-    def followed_by(self, other: "Means") -> "Means":
+    def followed_by(self, other: "GroupMeans") -> "GroupMeans":
         """Returns the means of these groups and then of the other's."""
-        return Means(*map(np.append, vars(self).values(), vars(other).values()))
+        joined: dict[str, Any] = {
+            name: None if values is None else np.append(values, getattr(other, name))
+            for name, values in vars(self).items()
+        }
+        return GroupMeans(**joined)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -205,7 +220,7 @@ class Sums:
 
     groups: tuple[Group, ...]
     features: tuple[str, ...]
-    means: Mapping[str, Means]
+    means: Mapping[str, GroupMeans]
     missing_rows: float = 0.0
     missing_weight: float = 0.0
     hides_error: bool = False
@@ -235,17 +250,25 @@ class Sums:
         cells = _cells_if_needed(*answers or (outcomes, outcomes), is_batch)
         ungrouped = outcomes.ungrouped
         if not outcomes.outcome.several:
-            found = cls._of(outcomes, rates, cells, labelled)
+            sums = cls._of(outcomes, rates, cells, labelled)
         else:
-            found = dataclasses.replace(
+            sums = dataclasses.replace(
                 cls._of(outcomes.scored, (), cells, labelled),
                 classes=tuple(cls._of(each, rates, cells, {}) for each in outcomes.classes()),
                 cuts=tuple(cls._of(each, rates, cells, {}) for each in outcomes.cuts()),
             )
-        if ungrouped and outcomes.outcome.several:
-            unlabelled = dataclasses.replace(ungrouped.sample, labels=None, labelled=None)
-            ungrouped = dataclasses.replace(ungrouped, sample=unlabelled)
-        return found._beside(cls.of(ungrouped, rates, None, is_batch)) if ungrouped else found
+            if ungrouped:
+                unlabelled = dataclasses.replace(ungrouped.sample, labels=None, labelled=None)
+                ungrouped = dataclasses.replace(ungrouped, sample=unlabelled)
+        return sums._beside(cls.of(ungrouped, rates, None, is_batch)) if ungrouped else sums
+
+    @classmethod
+    def for_gaps(cls, outcomes: Predictions, rates: Collection[RateName]) -> "Sums":
+        """Sums only what the gaps in some rates need."""
+        if outcomes.outcome.several:
+            return cls.of(outcomes, ())
+        means: dict[str, GroupMeans] = {name: GroupMeans.of(outcomes, name) for name in rates}
+        return cls(outcomes.sample.groups, outcomes.sample.features, means)
 
     def _beside(self, ungrouped: "Sums") -> "Sums":
         classes = tuple(map(Sums._beside, self.classes, ungrouped.classes))
@@ -260,17 +283,22 @@ class Sums:
         places: tuple[Ints, int] | None,
         labelled: dict[str, Floats],
     ) -> "Sums":
-        sample, outcome = outcomes.sample, outcomes.outcome
-        means = {"rate": Means.of(outcomes, "rate")}
+        sample = outcomes.sample
+        outcome = outcomes.outcome
+        means = {"rate": GroupMeans.of(outcomes, "rate")}
         summed: dict[str, tuple[MeanName, Floats]] = {"rate": ("rate", outcomes.values)}
         if sample.labels is not None:
-            known = means["rate"] if sample.labelled is None else Means.of(outcomes, "labelled")
+            known = (
+                means["rate"] if sample.labelled is None else GroupMeans.of(outcomes, "labelled")
+            )
             labelled["quality"] = outcome.quality(outcomes.values, sample.labels)
             for name, values in labelled.items():
-                means[name] = dataclasses.replace(known, values=sample.rate_of("labelled", values))
+                by_group = sample.rate_of("labelled", values)
+                means[name] = dataclasses.replace(known, values=by_group, variances=None)
                 summed[name] = "labelled", values
             for rate in (each for each in ERROR_RATES if outcome.decides and each in rates):
-                means[rate], summed[rate] = Means.of(outcomes, rate), (rate, outcomes.values)
+                means[rate] = GroupMeans.of(outcomes, rate)
+                summed[rate] = (rate, outcomes.values)
         cells = {}
         if places and sample.labels is not None:
             cells = {name: _by_cell(sample, *places, *each) for name, each in summed.items()}
@@ -286,7 +314,7 @@ class Sums:
         return np.isinf(self._factors)
 
     @functools.cached_property
-    def corrected(self) -> Mapping[str, Means]:
+    def corrected(self) -> Mapping[str, GroupMeans]:
         """The means, as if every row had a label (Begg and Greenes, Biometrics, 1983).
 
         A labelled row stands for (rows ÷ labelled rows) of its cell. A group that has an
@@ -296,13 +324,17 @@ class Sums:
             return self.means
         factors = np.where(self.unlabelled.any(axis=1, keepdims=True), np.nan, self._factors)
         # Labels that are scarce for one answer make a rate as uncertain as if they were for both.
-        rows, scarcest = self.cells["rate"][:, 0], np.ones(len(self.groups))
+        rows = self.cells["rate"][:, 0]
+        scarcest = np.ones(len(self.groups))
         means = {"rate": self.means["rate"]}
         with np.errstate(divide="ignore", invalid="ignore"):
             answers = [[cell, cell + 1] for cell in range(0, rows.shape[1], 2)]
-            for answer in answers + [[0, 3], [1, 2]] * (len(answers) == 2):
-                own = (rows * factors)[:, answer].sum(axis=1) / rows[:, answer].sum(axis=1)
-                scarcest = np.fmax(scarcest, own)
+            if len(answers) == 2:
+                # These are the cells of the policy's two answers.
+                answers += [[0, 3], [1, 2]]
+            for answer in answers:
+                scarcity = (rows * factors)[:, answer].sum(axis=1) / rows[:, answer].sum(axis=1)
+                scarcest = np.fmax(scarcest, scarcity)
             for name in self.means.keys() - {"rate"}:
                 plain = self.means[name]
                 weights, sums = (self.cells[name] * factors[:, None]).sum(axis=2).T
@@ -331,7 +363,8 @@ class Sums:
             return np.where(rows > 0, rows / labelled, 1)
 
     def __add__(self, other: "Sums") -> "Sums":
-        first, second = self.ungrouped, other.ungrouped
+        first = self.ungrouped
+        second = other.ungrouped
         both = dataclasses.replace(
             self,
             ungrouped=first + second if first and second else first or second,
@@ -393,7 +426,8 @@ def _cells_if_needed(
     base: Predictions, new: Predictions, is_batch: bool
 ) -> tuple[Ints, int] | None:
     """Returns `cells_of`, or None if no label can lack."""
-    sample, outcomes = base.sample, base.outcome.count or 2
+    sample = base.sample
+    outcomes = base.outcome.count or 2
     if sample.labelled is not None and outcomes > _MOST_WITH_CELLS:
         raise InputError(
             "With over {most} outcomes, every row must have its label. Leave out {@labels}, or the "
@@ -406,18 +440,21 @@ def _cells_if_needed(
 
 def cells_of(base: Predictions, new: Predictions) -> tuple[Ints, int]:
     """Numbers each point's group and cell, and counts the cells of a group."""
-    answers, outcomes = base.answers, base.outcome.count or 2
+    answers = base.answers
+    outcomes = base.outcome.count or 2
     return 2 * (outcomes * base.sample.codes + answers) + (new.answers != answers), 2 * outcomes
 
 
 def _by_cell(sample: Sample, places: Ints, cells: int, name: MeanName, values: Floats) -> Floats:
-    weights, count = sample.counted(name), cells * len(sample.groups)
+    weights = sample.counted(name)
+    count = cells * len(sample.groups)
     sums = (np.bincount(places, each, count) for each in (weights, weights * values))
     return np.stack([each.reshape(-1, cells) for each in sums], axis=1)
 
 
 def _variances(outcomes: Predictions, means: Floats) -> Floats:
-    sample, bucketing = outcomes.sample, outcomes.sample.bucketing
+    sample = outcomes.sample
+    bucketing = sample.bucketing
     variances = sample.group_means((outcomes.values - means[sample.codes]) ** 2)
     if bucketing is None:
         return variances

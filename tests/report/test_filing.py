@@ -62,7 +62,8 @@ def test_another_attribute_has_its_table_its_unknowns_and_what_was_left_out(audi
         ["y", "395 49.7%"],
         ["z (left out)", "5 0.6%"],
     ]
-    assert "Rows of unknown race: 5. Left out of the gap and the ratios" in words(page.html)
+    assert "Rows of unknown race: 5, or 0.6%." in words(page.html)
+    assert "Left out of the gap and the ratios" in words(page.html)
 
 
 def test_a_measurement_has_a_table_for_each_feature_and_for_the_cross():

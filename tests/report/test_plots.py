@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import rto_tf
-from rto_tf.report.plots import compared_plot, frontier_plot
-from rto_tf.report.scores_plot import scores_plot
+from rto_tf.report.plots import compared_plot, frontier_plot, scores_plot
 from tests.cli.samples import scored
 
 

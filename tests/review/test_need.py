@@ -34,7 +34,7 @@ def test_it_names_the_groups_that_are_short():
     assert limit.short_groups == ("c",)
     assert "Rows are short in 'c'" in limit.reason
     assert verdict.to_dict()["limits"]["max_gap"]["short_groups"] == [["c"]]
-    counts = [9842, 9842, limit.need.each]
+    counts = [9842, 9842, limit.to_settle.each]
     assert rto_tf.measure([0.5, 0.47, 0.45], list("abc"), counts=counts).check(max_gap=0.1)
 
 

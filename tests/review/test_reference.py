@@ -111,7 +111,8 @@ def test_a_measurement_checks_the_gap_in_error_rates():
 
 def test_the_clearest_pair_passes_over_an_extreme_of_a_few_rows():
     found = rto_tf.measure([1, 0] * 4, [*GROUP, "d", "d"], counts=[*COUNTS, 15, 3])
-    assert (found.reference, found.clearest_pair) == ("d", ("c", "a"))
+    assert found.reference == "d"
+    assert "Clearest difference: c has a lower rate than a" in str(found)
 
 
 def test_the_printed_tables_fit_a_terminal():

@@ -55,7 +55,7 @@ def test_calibration_tells_a_calibrated_group_from_one_that_is_not():
     rng = np.random.default_rng(0)
     scores, group = rng.random(8000), np.repeat(list("ab"), 4000)
     labels = rng.random(8000) < np.where(group == "a", scores, scores**2)
-    calibration = rto_tf.measure(scores, group, labels, cutoff=0.5).calibration
+    calibration = rto_tf.measure(scores, group, labels, cutoff=0.5).evidence.calibration
     x, (_, low, high) = calibration.curve(0, 0.95)
     assert len(x) > 7
     assert ((low < x) & (x < high)).all()

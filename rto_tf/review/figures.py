@@ -1,0 +1,344 @@
+"""The figures of every result, as plain values. The judge and the wording read these.
+
+Each public result extends one of them with `check`, `to_dict` and the like, and describes the
+fields. Its `evidence` is what it keeps for its verdict and its plots, and is not public.
+"""
+
+import dataclasses
+import datetime
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, TypeVar
+
+from rto_tf.base.messages import Message, listing
+from rto_tf.base.types import Floats, Group
+from rto_tf.data.display import group_label
+from rto_tf.policy.policy import Policy
+from rto_tf.review.changes import CostBounds
+from rto_tf.stats.comparison import Comparison, MeasureSettings
+from rto_tf.stats.errors import Calibration
+from rto_tf.stats.gaps import together
+
+M = TypeVar("M", bound="MeasurementFigures", covariant=True)
+Every = Literal["day", "week", "month", "quarter", "year"]
+
+# With fewer rows than this, a group's figures would give away those of a person.
+FEWEST_SHOWN = 5
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GroupMeasurement:
+    """One group's figures. For regression a rate is a mean. None is a figure that is not known.
+
+    Attributes:
+        yeses: The rows with the decision 1: their weight if rows have weights, and the expected
+            number if the outcomes are chances.
+        interval: Holds the true rate, for all groups at once, with the stated confidence.
+        ratio: The group's favourable rate over the reference's: its impact ratio.
+        is_reference: Whether the groups of its stratum are compared with it.
+        difference: Its rate less the reference's.
+        z, p_value: The test of that difference; `z` is above 0 if the group is worse off. The
+            test is Fisher's for whole counts, Welch's for regression, and else the normal one.
+            Neither figure is adjusted for the number of groups.
+        shortfall: How many more would have had the favourable decision at the two groups' pooled
+            rate. It is under 0 for a group that is better off.
+        standardised_difference: For regression, `difference` over the pooled standard deviation.
+        left_out: Whether it is under `min_share`, and so counts in no gap, ratio or bound.
+        positives, negatives: The rows labelled 1 and 0, behind the two error rates.
+        precision, negative_predictive_value, base_rate: The share labelled 1 among the decisions
+            1, that labelled 0 among the decisions 0, and that labelled 1 among all rows.
+        intervals: {name: (low, high)}, for "rate" and for each rate that labels give.
+        shares: For tiers and classes, {outcome: the share of the group that gets it}. The rates and
+            tests are then in `Measurement.classes` and `Measurement.cuts`, and None here.
+    """
+
+    rows: int | None
+    effective_rows: float | None
+    share: float
+    yeses: float | None
+    rate: Any
+    interval: tuple[float, float] | None
+    ratio: float | None
+    left_out: bool
+    true_positive_rate: float | None = None
+    positives: int | None = None
+    false_positive_rate: float | None = None
+    negatives: int | None = None
+    accuracy: float | None = None
+    error: float | None = None
+    is_reference: bool = False
+    difference: float | None = None
+    z: float | None = None
+    p_value: float | None = None
+    shortfall: float | None = None
+    standardised_difference: float | None = None
+    false_negative_rate: float | None = None
+    true_negative_rate: float | None = None
+    precision: float | None = None
+    negative_predictive_value: float | None = None
+    base_rate: float | None = None
+    intervals: Mapping[str, tuple[float, float] | None] = dataclasses.field(hash=False)
+    shares: Mapping[str, float | None] | None = dataclasses.field(default=None, hash=False)
+
+
+@dataclasses.dataclass(frozen=True)
+class OutcomeMeasurements(Sequence[M]):
+    """A measurement for each tier or class, by its number or by its name."""
+
+    names: tuple[str, ...] = ()
+    each: Sequence[M] = dataclasses.field(default=(), repr=False)
+
+    def __getitem__(self, outcome: Any) -> Any:
+        if isinstance(outcome, str) and outcome not in self.names:
+            raise KeyError(f"There is no outcome {outcome!r}; there are {listing(self.names)}.")
+        return self.each[self.names.index(outcome) if isinstance(outcome, str) else outcome]
+
+    def __contains__(self, outcome: object) -> bool:
+        return outcome in self.names or outcome in self.each
+
+    def __len__(self) -> int:
+        return len(self.each)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class MeasurementEvidence:
+    """What a measurement's bounds come from, and what its rows showed to be amiss.
+
+    Attributes:
+        comparisons: The groups side by side, on "rate" and on whatever else the rows give.
+        part_rates: The rates at each cutoff, or of each class. `comparisons` then has the one with
+            the largest gap.
+        absent_groups: Those that the policy has, and the rows lack.
+        base_has_one_answer: Whether the base model, before the policy, answers every row alike.
+        emptied_answer: An answer of which the policy leaves next to nothing.
+        unreliable_bounds: Why the approximation behind the bounds does not hold.
+        biased_labels: Why the labels are not missing at random.
+    """
+
+    comparisons: Mapping[str, Comparison]
+    part_rates: tuple[Comparison, ...] = ()
+    calibration: Calibration | None = None
+    absent_groups: tuple[Group, ...] = ()
+    base_has_one_answer: bool = False
+    emptied_answer: str | None = None
+    unreliable_bounds: Message | None = None
+    biased_labels: Message | None = None
+
+    def compared(self, names: Iterable[str] = ("rate",)) -> tuple[Comparison, ...]:
+        """Returns what a criterion compares, with intervals that all hold at once."""
+        return self.part_rates or together(self.comparisons[name] for name in names)
+
+    def has_gaps(self, names: Iterable[str]) -> bool:
+        """Says whether the rows give a gap in each of these."""
+        return all(name in self.comparisons and self.comparisons[name].has_gap for name in names)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
+class MeasurementFigures:
+    """The fields of a `Measurement`."""
+
+    gap: float | None
+    gap_bound: float | None
+    ratio: float | None
+    ratio_bound: float | None
+    true_positive_rate_gap: float | None
+    false_positive_rate_gap: float | None
+    rate: float | None
+    accuracy: float | None
+    error: float | None
+    confidence: float
+    approximate: bool
+    rows: int | None
+    missing_rows: int | None
+    missing_share: float
+    missing_rate: float | None
+    compared_share: float
+    unlabelled_share: float
+    label_correction: str | None
+    group_features: tuple[str, ...]
+    groups: Mapping[Group, GroupMeasurement]
+    reference: Group | None
+    left_out: list[Group]
+    by: Mapping[str, "MeasurementFigures"]
+    reasons: Mapping[str, str]
+    classes: OutcomeMeasurements["MeasurementFigures"]
+    cuts: tuple["MeasurementFigures", ...]
+    settings: MeasureSettings = dataclasses.field(compare=False)
+    evidence: MeasurementEvidence = dataclasses.field(compare=False)
+
+    @property
+    def all_rows(self) -> int | None:
+        """The rows that have a group, and those that have none."""
+        return self.rows and self.rows + (self.missing_rows or 0)
+
+
+def attribute_of(measurement: MeasurementFigures) -> str:
+    """Returns what a measurement's groups are by, such as "sex × race within degree"."""
+    within = measurement.settings.within
+    compared = tuple(name for name in measurement.group_features if name not in within)
+    name = group_label(compared) if compared else "group"
+    return f"{name} within {group_label(within)}" if within else name
+
+
+def reference_of(measurement: MeasurementFigures) -> str | None:
+    """Returns the name of the reference that the user chose for these groups, if there is one."""
+    parts = measurement.settings.reference_for(measurement.group_features)
+    return group_label(tuple(parts.values())) if parts else None
+
+
+def features_judged_alone(measurement: MeasurementFigures, names: Sequence[str]) -> list[str]:
+    """Returns the features of a cross that must meet a limit on `names` by themselves too."""
+    settings = measurement.settings
+    if not settings.held_out or settings.within or "distribution" in names:
+        return []
+    return [name for name in measurement.by if name in measurement.group_features]
+
+
+@dataclasses.dataclass(frozen=True)
+class Period:
+    """One period, which may have no rows. It is full if it has ended and the log covers it."""
+
+    start: datetime.date
+    end: datetime.date
+    full: bool
+    measurement: MeasurementFigures | None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LogFigures:
+    """The measurement of a whole log, and of each period up to the day `as_of`.
+
+    Attributes:
+        judged: The last period that has ended.
+        in_progress: The one that has not, if it has rows.
+        first_day, last_day: The first and the last that have rows.
+        outage: The days of `judged` that have no rows, if holidays cannot explain so many.
+        compares: What the gaps in a table are of.
+    """
+
+    whole: MeasurementFigures
+    every: Every
+    as_of: datetime.date
+    periods: list[Period]
+    judged: Period
+    in_progress: Period | None
+    first_day: datetime.date
+    last_day: datetime.date
+    outage: list[datetime.date]
+    compares: Sequence[str] = ("rate",)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GroupAudit:
+    """One group's figures, as expected values over the draws. For regression a rate is a mean.
+
+    A figure is None where it does not apply or cannot be known.
+    """
+
+    known: bool
+    rows: int | None
+    effective_rows: float | None
+    share: float
+    rate_before: Any
+    rate: Any
+    interval_before: tuple[float, float] | None
+    interval: tuple[float, float] | None
+    # Shares of the group: with 0 < h < 1; given another answer; a more favourable one; a less.
+    randomised: float | None = None
+    changed: float | None = None
+    gained: float | None = None
+    lost: float | None = None
+    true_positive_rate_before: float | None = None
+    true_positive_rate: float | None = None
+    false_positive_rate_before: float | None = None
+    false_positive_rate: float | None = None
+    # For regression, how much the group's mean squared error rises.
+    error_increase: float | None = None
+    # Tiers and classes have no one rate. They have {outcome: the share of the group that gets it},
+    # and {outcome: {another: the share of the group that the policy moves there}}.
+    shares_before: Mapping[str, float] | None = dataclasses.field(default=None, hash=False)
+    shares: Mapping[str, float] | None = dataclasses.field(default=None, hash=False)
+    moves: Mapping[str, Mapping[str, float]] | None = dataclasses.field(default=None, hash=False)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class AuditEvidence:
+    """What an audit keeps for its limits and its plots.
+
+    Attributes:
+        compared, compared_before: What the policy's criterion compares, with and without it.
+        cost_bounds: Those on the true loss of accuracy, or rise in error; None if there are none.
+        edges, shares: Bins of scores, and the share of a group's weight in each, a row per group.
+    """
+
+    compared: tuple[Comparison, ...]
+    compared_before: tuple[Comparison, ...]
+    cost_bounds: CostBounds | None
+    edges: Floats
+    shares: Floats
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
+class AuditFigures:
+    """The fields of an `Audit`."""
+
+    policy: Policy
+    gap: float
+    gap_before: float
+    gap_bound: float | None
+    confidence: float
+    approximate: bool
+    held_out: bool | None
+    accuracy: float | None = None
+    accuracy_before: float | None = None
+    error: float | None = None
+    error_before: float | None = None
+    error_increase: float | None = None
+    missing_share: float
+    compared_share: float
+    groups: Mapping[Group, GroupAudit]
+    before: MeasurementFigures
+    after: MeasurementFigures
+    evidence: AuditEvidence = dataclasses.field(compare=False)
+
+
+def unseen_groups(audit: AuditFigures) -> list[Group]:
+    """Returns the groups that the policy has no rule for."""
+    return [group for group, figures in audit.groups.items() if not figures.known]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ChangedShares:
+    """How many of some rows get another answer, and in which direction."""
+
+    rows: int
+    effective_rows: float | None
+    changed_share: float
+    gained: float | None
+    lost: float | None
+    mean_change: float | None
+    mean_absolute_change: float | None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GroupChanges(ChangedShares):
+    """The figures of `Changes` for one group, as shares of that group, and its rules in words.
+
+    Where the other policy splits the group, that policy's text has a rule for each part.
+    """
+
+    old_rule: str
+    new_rule: str
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
+class ChangeFigures(ChangedShares):
+    """The fields of `Changes`."""
+
+    old: Policy
+    new: Policy
+    unkeyed_rows: int | None
+    compared_share: float
+    confidence: float
+    differences: tuple[str, ...]
+    groups: Mapping[Group | None, GroupChanges]
+    old_groups: Mapping[Group | None, GroupChanges]
