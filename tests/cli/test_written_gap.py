@@ -112,3 +112,13 @@ def test_a_few_people_of_many_rows_give_the_bounds_of_measure(run, monkeypatch, 
     expected = [by_person[name] for name in ("estimate", "lower", "upper")]
     assert [float(gap), float(lower), float(upper)] == pytest.approx(expected, rel=1e-3)
     assert by_person["upper"] - by_person["estimate"] > 4 * (by_row["upper"] - by_row["estimate"])
+
+
+def test_the_bound_for_tiers_allows_for_every_cutoff_as_that_of_measure_does(run):
+    rows = people(0)
+    rto_tf.fit(rows.score, rows.sex, cutoff=[0.3, 0.6]).save("policy.json")
+    upper = re.search(r"bounds of \S+ and (\S+)\. ", applied(run, people(1), "--key id"))[1]
+    out = pd.read_csv("out.csv")
+    tiers = {"ordered": True, "outcome_names": ["0", "1", "2"]}
+    expected = rto_tf.measure(out.rto_decision, out.sex, **tiers).gap_bound
+    assert float(upper) == pytest.approx(expected, rel=1e-3)
