@@ -9,7 +9,7 @@ import numpy as np
 from rto_tf.base.messages import InputError
 from rto_tf.base.types import Floats, Ints
 from rto_tf.data.outcomes import Outcome
-from rto_tf.data.sample import Sample, members_of
+from rto_tf.data.sample import members_of
 from rto_tf.rules.rule import Parameters, Rule, check_names
 
 MOST_KNOTS = 1000
@@ -63,48 +63,6 @@ class Curve(Rule):
     def with_arrays(self, arrays: Mapping[str, Floats]) -> "Curve":
         padded = np.moveaxis(arrays["curves"], -1, 0)[:-1]
         return self.with_parameters({"curves": [k[:, : k[0].argmax() + 1] for k in padded]})
-
-    def bucket_errors(self, sample: Sample) -> Floats:
-        assert sample.bucketing is not None
-        ends = (sample.bucketing.least, sample.scores, sample.bucketing.most)
-        # The score's own mean is exact, so only the shift can be off, and it is flat at the ends.
-        first, last = (knot[sample.codes] for knot in self.bends())
-        inner = [np.clip(scores, first, last) for scores in ends]
-        unclipped = Curve(dataclasses.replace(self.outcome, low=-np.inf, high=np.inf), self.knots)
-        spans = np.maximum(
-            inner[2] - inner[0],
-            unclipped.predict(inner[2], sample.codes) - unclipped.predict(inner[0], sample.codes),
-        )
-        lowest, highest = (self.predict(scores, sample.codes) for scores in (ends[0], ends[2]))
-        is_cut = ((lowest == self.outcome.low) | (highest == self.outcome.high)) & (
-            ends[0] < ends[2]
-        )
-        is_cut &= np.isfinite(lowest + highest)
-        return np.where(is_cut, np.maximum(spans, highest - lowest), spans)
-
-    @property
-    def steepness(self) -> float:
-        slopes = (np.diff(values) / np.diff(at) for at, values in self.knots)
-        return max((float(each.max(initial=1.0)) for each in slopes), default=1.0)
-
-    def bends(self) -> tuple[Floats, Floats]:
-        first, last = np.array([at[[0, -1]] for at, _ in self.knots]).T
-        return first, last
-
-    def in_words(self, group: int) -> str:
-        at, values = self.knots[group]
-        kept = self.outcome.range_in_words
-        if (at == values).all():
-            return "score unchanged" + kept
-        shown = np.unique(np.round(np.array([0.1, 0.5, 0.9]) * (len(at) - 1)).astype(int))
-        return ", ".join(f"{at[k]:.4g} becomes {values[k]:.4g}" for k in shown) + kept
-
-    @property
-    def caption(self) -> str:
-        return (
-            "Each group's predictions move along a rising curve of its own, which keeps their "
-            "order within the group and brings the whole distributions together."
-        )
 
 
 def _checked_knots(value: Any) -> Knots:

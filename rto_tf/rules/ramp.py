@@ -5,7 +5,6 @@ Trained Machine Learning Models" (NeurIPS 2021), where t = λ - μ.
 """
 
 import dataclasses
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,7 +13,6 @@ import numpy as np
 from rto_tf.base.messages import InputError
 from rto_tf.base.types import CHUNK, Floats, Ints
 from rto_tf.data.outcomes import Outcome
-from rto_tf.data.sample import Sample
 from rto_tf.rules.rule import Parameters, Rule, check_names, read_parameter
 
 # The slope of a step. Any score above the step then gets 1, and one on it still gets 0.
@@ -175,33 +173,6 @@ class Ramp(Rule):
         ramp = self._at_widths(thresholds[:-1], widths[:-1])
         return dataclasses.replace(ramp, unknown=(float(thresholds[-1]), float(widths[-1])))
 
-    def pieces(self, scores: Floats, codes: Ints) -> Ints:
-        start, end = self.bends()
-        return np.add(scores > start[codes], scores >= end[codes], dtype=np.int64)
-
-    def bucket_errors(self, sample: Sample) -> Floats:
-        # Only a bucket that holds an end of the ramp is inexact. h is convex around the lower end
-        # and concave around the upper one, so its mean lies between h at the mean and the chord.
-        assert sample.bucketing is not None
-        least = sample.bucketing.least
-        most = sample.bucketing.most
-        codes = sample.codes
-        bends = sum(
-            ((least < end[codes]) & (end[codes] < most)).astype(int) for end in self.bends()
-        )
-        with np.errstate(invalid="ignore"):
-            lowest, middle, highest = (self.predict(s, codes) for s in (least, sample.scores, most))
-            chord = lowest + (highest - lowest) * (sample.scores - least) / (most - least)
-            anywhere = np.maximum(highest - middle, middle - lowest)
-            errors = np.where(
-                (bends == 1) & np.isfinite(most - least), abs(chord - middle), anywhere
-            )
-        return np.where(bends == 0, 0.0, errors)
-
-    @property
-    def steepness(self) -> float:
-        return float(self.lines()[1].max(initial=0))
-
     def bends(self) -> tuple[Floats, Floats]:
         """Returns the scores at which each group's ramp starts and ends. Either may be infinite."""
         outcome = self.outcome
@@ -213,60 +184,7 @@ class Ramp(Rule):
             return outcome.scale.score_at(start), outcome.scale.score_at(end)
         return start, end
 
-    def in_words(self, group: int) -> str:
-        if not self.outcome.decides:
-            return self._shift_in_words(float(self.thresholds[group]))
-        ramp = self._of(group)
-        low, high = self.outcome.scale.domain
-        no, yes = self.outcome.answers
-        start, end = (float(ends[0]) for ends in ramp.bends())
-        if start == end and low <= start < high and math.isfinite(start):
-            return f"{yes} above {start:.9g}, otherwise {no}"
-        if start >= high:
-            return f"always {no}"
-        if end <= low:
-            return f"always {yes}"
-        if start <= low and end >= high:
-            least, most = ramp.predict(np.array([low, high]), np.zeros(2, dtype=np.int64))
-            return (
-                f"{yes} with a chance of {least:.1%} at the lowest score, {most:.1%} at the highest"
-            )
-        # Enough digits to tell the ends of a narrow ramp apart.
-        fewest = 1 if self.outcome.scale.ranged else 4
-        digits = next((d for d in range(fewest, 16) if end - start > 10.0 ** (1 - d)), 16)
-        below = f"always {no} below {start:.{digits}f}" if start > low else _never(no)
-        above = f"always {yes} above {end:.{digits}f}" if end < high else _never(yes)
-        return f"{below}, {above}"
-
-    @property
-    def caption(self) -> str:
-        if self.outcome.decides:
-            no, yes = self.outcome.answers
-            if not self.all_widths.any():
-                return f"Above a group's cutoff the decision is {yes}, and otherwise it is {no}."
-            return (
-                f"Below a group's ramp the decision is always {no}, and above it always {yes}. On "
-                "the ramp it is drawn at random, with a chance that rises with the score."
-            )
-        limits = ", up to the limits of the output range" if self.outcome.range_in_words else ""
-        return (
-            f"Every prediction in a group moves by the same amount{limits}. That brings the means "
-            "together, not the whole distributions."
-        )
-
     def _at_widths(self, thresholds: Floats, widths: Floats) -> "Ramp":
         """`at`, but a ramp without widths of its own gets none that say nothing."""
         is_plain = self.widths is None and (widths == self.gamma).all()
         return self.at(thresholds, None if is_plain else widths)
-
-    def _of(self, group: int) -> "Ramp":
-        widths = None if self.widths is None else self.widths[[group]]
-        return self.at(self.thresholds[[group]], widths)
-
-    def _shift_in_words(self, threshold: float) -> str:
-        shift = f"score {'-' if threshold > 0 else '+'} {abs(threshold):.6g}"
-        return (shift if threshold else "score unchanged") + self.outcome.range_in_words
-
-
-def _never(answer: str) -> str:
-    return f"never a certain {answer}" if answer in ("no", "yes") else f"never certainly {answer}"

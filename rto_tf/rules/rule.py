@@ -1,4 +1,8 @@
-"""What every kind of rule offers. graph/rules.py holds each kind's twin in TensorFlow ops."""
+"""What every kind of rule offers: it predicts, and it stores itself.
+
+Each kind also has a twin in TensorFlow ops in graph/rules.py, and its words in policy/wording.py.
+One whose rows may share buckets is named in buckets/bends.py.
+"""
 
 import dataclasses
 from abc import ABC, abstractmethod
@@ -112,34 +116,6 @@ class Rule(ABC):
     @abstractmethod
     def with_arrays(self, arrays: Mapping[str, Floats]) -> "Rule":
         """Undoes `arrays`."""
-
-    # The former homes of buckets/bends.py and policy/wording.py.
-
-    def bends(self) -> tuple[Floats, Floats]:
-        """See `wording.ramp_ends`."""
-        raise NotImplementedError
-
-    def pieces(self, scores: Floats, codes: Ints) -> Ints:
-        """See `bends.pieces`."""
-        return np.zeros(len(scores), dtype=np.int64)
-
-    def bucket_errors(self, sample: Sample) -> Floats:
-        """See `bends.bucket_errors`."""
-        raise NotImplementedError
-
-    @property
-    def steepness(self) -> float:
-        """See `bends.steepness`."""
-        raise NotImplementedError
-
-    def in_words(self, group: int) -> str:
-        """See `wording.words_for`."""
-        raise NotImplementedError
-
-    @property
-    def caption(self) -> str:
-        """See `wording.words_for`."""
-        raise NotImplementedError
 
 
 def check_names(given: Parameters, needed: Sequence[str], optional: Sequence[str] = ()) -> None:

@@ -9,11 +9,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from rto_tf.base.messages import InputError, listing
+from rto_tf.base.messages import InputError
 from rto_tf.base.types import CHUNK, Floats, Ints
 from rto_tf.data.inputs import score_columns
 from rto_tf.data.outcomes import Outcome, numbered
-from rto_tf.data.sample import Sample
 from rto_tf.rules.rule import (
     Parameters,
     Rule,
@@ -85,36 +84,6 @@ class Simplex(Rule):
 
     def with_arrays(self, arrays: Mapping[str, Floats]) -> "Simplex":
         return self.with_parameters({name: arrays[name].T[:-1].tolist() for name in self._arrays()})
-
-    def bends(self) -> tuple[Floats, Floats]:
-        # Where h bends depends on all of a row's scores, so no one score is a bend.
-        return self.thresholds[:, :0], self.thresholds[:, :0]
-
-    def bucket_errors(self, sample: Sample) -> Floats:
-        # No bucket holds more than one row of scores.
-        return np.zeros(len(sample.scores))
-
-    @property
-    def steepness(self) -> float:
-        return self.outcome.count / self.gamma
-
-    def in_words(self, group: int) -> str:
-        if not self.widths[group]:
-            return "the likeliest class"
-        bonuses = -self.thresholds[group]
-        largest = [c for c in np.argsort(-abs(bonuses), kind="stable").tolist() if bonuses[c]]
-        added = listing(largest, lambda c: f"{bonuses[c]:+.4g} for {self.outcome.title(c)}")
-        return (
-            f"the likeliest class{f' after {added}' if largest else ''}; "
-            f"by chance among those within {self.gamma / self.outcome.count:.3g} of it"
-        )
-
-    @property
-    def caption(self) -> str:
-        return (
-            "A group's own amounts are added to the model's probabilities, and the highest wins. "
-            "Where several classes nearly tie, one of them is drawn at random."
-        )
 
 
 def project(values: Floats) -> Floats:

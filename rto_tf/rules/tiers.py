@@ -5,7 +5,6 @@ ramps have to be in order.
 """
 
 import dataclasses
-import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -13,7 +12,6 @@ import numpy as np
 from rto_tf.base.messages import InputError
 from rto_tf.base.types import Bools, Floats, Ints
 from rto_tf.data.outcomes import Outcome
-from rto_tf.data.sample import Sample
 from rto_tf.rules.ramp import Ramp
 from rto_tf.rules.rule import Parameters, Rule, as_lists, check_names, read_lists
 
@@ -130,39 +128,3 @@ class TierRamps(Rule):
         """Returns the starts and the ends of the ramps, with a column for each cutoff."""
         starts, ends = np.stack([ramp.bends() for ramp in self.ramps], axis=-1)
         return starts, ends
-
-    def pieces(self, scores: Floats, codes: Ints) -> Ints:
-        return np.sum([ramp.pieces(scores, codes) for ramp in self.ramps], axis=0) % 4
-
-    def bucket_errors(self, sample: Sample) -> Floats:
-        return np.sum([ramp.bucket_errors(sample) for ramp in self.ramps], axis=0)
-
-    @property
-    def steepness(self) -> float:
-        return max(ramp.steepness for ramp in self.ramps)
-
-    def in_words(self, group: int) -> str:
-        starts, ends = (each[0].tolist() for each in self.take(np.array([group])).bends())
-        low, high = self.outcome.scale.domain
-        parts = []
-        digits = 6 if self.widths[group].all() else 9
-        for tier, (above, up_to) in enumerate(
-            zip([-math.inf, *ends], [*starts, math.inf], strict=True)
-        ):
-            name = self.outcome.title(tier)
-            if above >= min(up_to, high) or up_to < low:
-                parts.append(f"never certainly {name}" if starts != ends else f"never {name}")
-                continue
-            bounds = [f"above {above:.{digits}g}"] * (above >= low and math.isfinite(above))
-            bounds += [f"up to {up_to:.{digits}g}"] * (up_to < high)
-            parts.append(f"{name} {' and '.join(bounds)}" if bounds else f"always {name}")
-        return ", ".join(parts)
-
-    @property
-    def caption(self) -> str:
-        if not self.widths.any():
-            return "A score above one of its group's cutoffs is in a higher tier."
-        return (
-            "Between two of a group's ramps the tier is certain. On a ramp it is drawn at random, "
-            "and the chance of the higher tier rises with the score."
-        )
