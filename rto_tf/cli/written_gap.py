@@ -90,7 +90,8 @@ class WrittenGap:
             distributed = outcomes_under(self._policy, accumulator.sample())
         if source.spec.key and source.store.has_repeats(source.spec.key):
             sums = sums.with_people(self._people())
-        compared = measurement_of(sums, settings, {}, distributed).compare(fairness.compares)
+        measurement = measurement_of(sums, settings, distributed=distributed)
+        compared = measurement.evidence.compared(fairness.compares)
         return compared if all(each.has_gap for each in compared) else too_few
 
     def _people(self) -> People:
