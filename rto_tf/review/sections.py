@@ -1,8 +1,9 @@
 """Facts and tables, as plain values. The terminal and the page each write their numbers."""
 
 import dataclasses
+import operator
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, get_args
 
 from rto_tf.base.messages import Message, Wording
@@ -134,3 +135,41 @@ class Section:
 def shown_on(surface: Surface, items: Sequence[Any]) -> list[Any]:
     """Returns the facts, columns or tables that a surface shows."""
     return [item for item in items if item.only in (None, surface)]
+
+
+class LazyCells(Sequence[Any]):
+    """Makes a cell from its row's item once it is read. The terminal reads few of many rows."""
+
+    def __init__(self, make: Callable[[Any], Any], items: Sequence[Any]) -> None:
+        self._make = make
+        self._items = items
+
+    def __getitem__(self, row: Any) -> Any:
+        return self._make(self._items[row])
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+
+class ColumnMaker:
+    """Makes columns from the fields of each row's figures, and of those before a policy."""
+
+    def __init__(self, after: Sequence[Any], before: Sequence[Any] | None = None) -> None:
+        self._after = after
+        self._before = before
+
+    def values(self, field: str) -> Sequence[Any]:
+        return LazyCells(operator.attrgetter(field), self._after)
+
+    def intervals(self, field: str) -> Sequence[Any]:
+        return LazyCells(lambda figures: figures.intervals.get(field), self._after)
+
+    def plain(self, title: str, content: Content, field: str, **more: Any) -> Column:
+        return Column(title, content, self.values(field), **more)
+
+    def changing(self, title: str, content: Content, field: str, **more: Any) -> Column:
+        before = self._before and LazyCells(operator.attrgetter(field), self._before)
+        return self.plain(title, content, field, before=before, **more)
+
+    def sizes(self, **more: Any) -> Column:
+        return self.plain("rows", "count", "rows", is_size=True, **more)

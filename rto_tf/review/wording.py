@@ -5,8 +5,7 @@ Wherever a function takes `before`, that is the base model's measurement, beside
 
 import dataclasses
 import math
-import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,7 +30,17 @@ from rto_tf.review.figures import (
     attribute_of,
     reference_of,
 )
-from rto_tf.review.sections import Column, Content, Fact, RowName, Section, Surface, Table
+from rto_tf.review.sections import (
+    Column,
+    ColumnMaker,
+    Content,
+    Fact,
+    LazyCells,
+    RowName,
+    Section,
+    Surface,
+    Table,
+)
 from rto_tf.stats.comparison import Comparison, Rates
 from rto_tf.stats.gaps import bound_of, gap_of
 from rto_tf.stats.sums import ERROR_RATES
@@ -78,49 +87,11 @@ def in_words(name: str) -> str:
     return name.replace("_", " ")
 
 
-class _Lazily(Sequence[Any]):
-    """Makes a cell from its row's item once it is read. The terminal reads few of many rows."""
-
-    def __init__(self, make: Callable[[Any], Any], items: Sequence[Any]) -> None:
-        self._make = make
-        self._items = items
-
-    def __getitem__(self, row: Any) -> Any:
-        return self._make(self._items[row])
-
-    def __len__(self) -> int:
-        return len(self._items)
-
-
-class _Columns:
-    """Makes columns from the fields of each row's figures, and of those before a policy."""
-
-    def __init__(self, after: Sequence[Any], before: Sequence[Any] | None = None) -> None:
-        self._after = after
-        self._before = before
-
-    def values(self, field: str) -> Sequence[Any]:
-        return _Lazily(operator.attrgetter(field), self._after)
-
-    def intervals(self, field: str) -> Sequence[Any]:
-        return _Lazily(lambda figures: figures.intervals.get(field), self._after)
-
-    def plain(self, title: str, content: Content, field: str, **more: Any) -> Column:
-        return Column(title, content, self.values(field), **more)
-
-    def changing(self, title: str, content: Content, field: str, **more: Any) -> Column:
-        before = self._before and _Lazily(operator.attrgetter(field), self._before)
-        return self.plain(title, content, field, before=before, **more)
-
-    def sizes(self, **more: Any) -> Column:
-        return self.plain("rows", "count", "rows", is_size=True, **more)
-
-
 def _columns_of(
     measurement: MeasurementFigures, before: MeasurementFigures | None, groups: Sequence[Group]
-) -> _Columns:
+) -> ColumnMaker:
     earlier = None if before is None else [before.groups[group] for group in groups]
-    return _Columns([measurement.groups[group] for group in groups], earlier)
+    return ColumnMaker([measurement.groups[group] for group in groups], earlier)
 
 
 def _in_order(groups: Iterable[Group]) -> list[Group]:
@@ -132,7 +103,7 @@ def _names(measurement: MeasurementFigures, groups: Sequence[Group]) -> Sequence
         figures = measurement.groups[group]
         return RowName(group_label(group), "left out" if figures.left_out else "", is_tiny(figures))
 
-    return _Lazily(name, groups)
+    return LazyCells(name, groups)
 
 
 # A measurement.
@@ -403,14 +374,14 @@ def _rate_columns(
         title = "mean squared error"
         yield columns.changing(title, "number", "error", total=total("error"), only=only)
     if intervals is not None:
-        yield Column("interval", "text", _Lazily(_interval_text, intervals), only="terminal")
+        yield Column("interval", "text", LazyCells(_interval_text, intervals), only="terminal")
 
 
 def _interval_text(ends: tuple[float, float] | None) -> str:
     return "none" if ends is None else f"{ends[0]:.4g} to {ends[1]:.4g}"
 
 
-def _error_columns(columns: _Columns) -> Iterator[Column]:
+def _error_columns(columns: ColumnMaker) -> Iterator[Column]:
     for field in _ERROR_COLUMNS:
         more: dict[str, Any] = {"intervals": columns.intervals(field)}
         if field in _ROWS_OF:
@@ -462,7 +433,7 @@ def _test_table(
         id=id,
         title="Against the reference",
         help=[*_about_the_reference(measurement, before), UNADJUSTED],
-        names=_Lazily(name, groups),
+        names=LazyCells(name, groups),
         columns=[
             columns.changing("difference", "difference", "difference"),
             columns.changing(statistic, "statistic", "z", is_verbatim=True),
@@ -556,7 +527,7 @@ def _part_table(
     parts = _parts(measurement)
     places = _largest_gaps(parts, _parts(before or measurement), _MOST_OUTCOMES)
     earlier = None if before is None else [_parts(before)[c] for c in places]
-    columns = _Columns([parts[c] for c in places], earlier)
+    columns = ColumnMaker([parts[c] for c in places], earlier)
     if outcome.unordered:
         names = [outcome.title(c) for c in places]
     elif measurement.settings.by_name:
@@ -695,7 +666,7 @@ def period_table(log: LogFigures) -> Table:
         return RowName(str(period.start), mark, is_private)
 
     outcome = log.whole.settings.outcome
-    figures = _Columns([period_figures(log, period) for period in log.periods])
+    figures = ColumnMaker([period_figures(log, period) for period in log.periods])
     columns = [figures.sizes()]
     if not outcome.several:
         columns.append(figures.plain(outcome.rate_word, "rate", "rate"))
@@ -788,13 +759,15 @@ def policy_sections(audit: AuditFigures) -> Iterator[Section]:
     outcome = audit.policy.options.outcome
     groups = _in_order(audit.groups)
     figures = [audit.groups[group] for group in groups]
-    names = [
-        RowName(group_label(group), "" if each.known else "unseen", is_tiny(each))
-        for group, each in zip(groups, figures, strict=True)
-    ]
-    columns = _Columns(figures)
+
+    def name(group: Group) -> RowName:
+        each = audit.groups[group]
+        return RowName(group_label(group), "" if each.known else "unseen", is_tiny(each))
+
+    names = LazyCells(name, groups)
+    columns = ColumnMaker(figures)
     words = words_for(audit.policy.rule_for(groups))
-    rules = _Lazily(words.in_words, range(len(groups)))
+    rules = LazyCells(words.in_words, range(len(groups)))
     if outcome.several:
         tables = _share_tables(audit.after, audit.before, "by-group")
         yield Section("", [], [dataclasses.replace(each, only="terminal") for each in tables])
@@ -809,8 +782,8 @@ def policy_sections(audit: AuditFigures) -> Iterator[Section]:
             columns=[
                 columns.plain("randomised", "group_share", "randomised", only="page"),
                 columns.plain("changed", "group_share", "changed"),
-                Column("moves", "lines", _Lazily(lambda each: _moves(each, outcome), figures)),
-                Column("rule", "text", _Lazily(_cut, rules), only="page"),
+                Column("moves", "lines", LazyCells(lambda each: _moves(each, outcome), figures)),
+                Column("rule", "text", LazyCells(_cut, rules), only="page"),
             ],
         )
         yield Section("Who moves from which outcome to which", [], [table])
@@ -910,7 +883,7 @@ def _compared_columns(
         content: Content = "rate" if label is None else "compared_rate"
         yield Column(title, content, values, intervals=intervals)
     lacking = after.lacking
-    known = _Lazily(lambda k: "none" if lacking[k] else after.in_words(k), places)
+    known = LazyCells(lambda k: "none" if lacking[k] else after.in_words(k), places)
     yield Column("interval", "text", known, only="terminal")
 
 
@@ -989,7 +962,7 @@ def changes_tables(changes: ChangeFigures) -> Iterator[Table]:
 def _changes_table(
     changes: ChangeFigures, groups: Mapping[Group | None, GroupChanges], id: str, caption: str
 ) -> Table:
-    figures = _Columns(list(groups.values()))
+    figures = ColumnMaker(list(groups.values()))
     has_total = not hides_totals(changes)
 
     def column(title: str, content: Content, field: str, **more: Any) -> Column:
@@ -1005,7 +978,7 @@ def _changes_table(
     if not changes.new.options.outcome.decides:
         columns.append(column("mean change", "number", "mean_change"))
         columns.append(column("mean absolute change", "number", "mean_absolute_change"))
-    rules = _Lazily(rule_changes, list(groups.values()))
+    rules = LazyCells(rule_changes, list(groups.values()))
     columns.append(Column("rule", "lines", rules, only="page"))
     names = [RowName(name_of(group), is_private=is_tiny(each)) for group, each in groups.items()]
     return Table(id=id, caption=caption, names=names, columns=columns)

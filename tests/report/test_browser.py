@@ -21,10 +21,10 @@ FLAGS = [
 # How many lines each number in a table takes.
 LINES_OF_NUMBERS = r"""() => [...document.querySelectorAll("td:not(.words), td *")]
     .flatMap(cell => [...cell.childNodes].filter(node => node.nodeType == Node.TEXT_NODE))
-    .flatMap(node => [...node.data.matchAll(/\S*\d\S*/g)].map(found => {
+    .flatMap(node => [...node.data.matchAll(/\S*\d\S*/g)].map(match => {
         const range = new Range();
-        range.setStart(node, found.index);
-        range.setEnd(node, found.index + found[0].length);
+        range.setStart(node, match.index);
+        range.setEnd(node, match.index + match[0].length);
         return new Set([...range.getClientRects()].map(box => box.top)).size;
     }))"""
 
@@ -44,7 +44,9 @@ def browser():
 @pytest.fixture
 def visit(browser, tmp_path):
     """Opens markup as a file, and returns the page and a list of all that it did but display."""
-    page, events, path = browser.new_page(), [], tmp_path / "page.html"
+    page = browser.new_page()
+    events = []
+    path = tmp_path / "page.html"
     page.on("console", lambda message: events.append(message.text))
     page.on("pageerror", lambda error: events.append(str(error)))
     page.on("dialog", lambda dialog: (events.append(dialog.message), dialog.dismiss()))
@@ -87,8 +89,10 @@ def test_nothing_is_cut_off_on_paper(visit):
 def test_no_number_wraps_on_paper_with_forty_long_names_and_millions_of_rows(visit):
     names = [f"{k} Native Hawaiian or Other Pacific Islander (Not Hispanic)" for k in range(40)]
     counts = [20_000, 10_000, 30_000, 25_000_000] * 40
-    found = rto_tf.measure([1, 0, 1, 0] * 40, sorted(names * 4), [1, 1, 0, 0] * 40, counts=counts)
-    for markup in (rto_tf.Report(found).html, report(names, rows=30).html):
+    measurement = rto_tf.measure(
+        [1, 0, 1, 0] * 40, sorted(names * 4), [1, 1, 0, 0] * 40, counts=counts
+    )
+    for markup in (rto_tf.Report(measurement).html, report(names, rows=30).html):
         page, _ = visit(markup)
         page.emulate_media(media="print")
         page.set_viewport_size({"width": 672, "height": 1000})
@@ -107,9 +111,10 @@ def test_a_notebook_shows_the_report_without_taking_its_styles(visit):
 
 
 def test_the_first_screen_tells_the_three_answers_apart_without_colour(visit):
-    found, looks = rto_tf.measure([1, 1, 0, 1] * 500, ["F", "M"] * 1000), set()
+    measurement = rto_tf.measure([1, 1, 0, 1] * 500, ["F", "M"] * 1000)
+    looks = set()
     for limit, word in {0.9: "Met", 0.5: "Undecided", 0.1: "Breached"}.items():
-        banner = visit(rto_tf.Report(found, max_gap=limit).html)[0].locator(".banner")
+        banner = visit(rto_tf.Report(measurement, max_gap=limit).html)[0].locator(".banner")
         assert banner.locator(".headline").inner_text() == word
         assert banner.bounding_box()["y"] < 200
         style = banner.evaluate(

@@ -9,7 +9,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::rto_tf.RTOWa
 
 OLD = rto_tf.Policy(thresholds={"F": 0, "M": 0}, gamma=0)
 NEW = OLD.replace(thresholds={"F": -0.4, "M": 0})
-SCORES, SEX = np.linspace(0, 1, 2000), ["F", "M"] * 998 + ["<b>"] * 4
+SCORES = np.linspace(0, 1, 2000)
+SEX = ["F", "M"] * 998 + ["<b>"] * 4
 
 
 def test_the_section_shows_who_changed_and_its_limit_joins_the_verdict():

@@ -11,7 +11,8 @@ from tests.report.pages import plot_texts, table, words
 
 def page_of(counts, **settings):
     """Returns the report of each group's (yeses, noes)."""
-    groups, flat = np.repeat(list(counts), 2), np.ravel(list(counts.values()))
+    groups = np.repeat(list(counts), 2)
+    flat = np.ravel(list(counts.values()))
     return rto_tf.Report(rto_tf.measure([1, 0] * len(counts), groups, counts=flat, **settings))
 
 
@@ -51,8 +52,10 @@ def test_no_test_gives_away_the_rate_of_a_tiny_reference():
 def test_the_evidence_accounts_for_every_row():
     groups = {"job": [*"xxxxxxyy", "x"], "race": [*"aabbccaa", None]}
     counts = [50, 50, 40, 60, 1, 2, 10, 10, 7]
-    found = rto_tf.measure([1, 0] * 4 + [1], groups, counts=counts, within=["job"], min_share=0.02)
-    text = words(rto_tf.Report(found).html)
+    measurement = rto_tf.measure(
+        [1, 0] * 4 + [1], groups, counts=counts, within=["job"], min_share=0.02
+    )
+    text = words(rto_tf.Report(measurement).html)
     assert "Left out for no group 7 rows" in text
     assert "Left out as too small a share 3 rows, of x × c" in text
     assert "Left out with none to compare with 20 rows, of y × a" in text
@@ -62,8 +65,8 @@ def test_the_evidence_accounts_for_every_row():
 def test_scores_and_labels_give_calibration_and_the_table_of_errors():
     columns = [0.8, 0.8, 0.2, 0.2] * 2, list("aaaabbbb"), [1, 0, 1, 0] * 2
     counts = [80, 20, 20, 80, 30, 20, 30, 120]
-    found = rto_tf.measure(*columns, counts=counts, cutoff=0.5)
-    page = rto_tf.Report(found, max_gap=0.3, criterion="true_positive_rate_parity")
+    measurement = rto_tf.measure(*columns, counts=counts, cutoff=0.5)
+    page = rto_tf.Report(measurement, max_gap=0.3, criterion="true_positive_rate_parity")
     figures = [cell.split()[0] for cell in table(page, "by-group-errors")[1]]
     assert figures == ["b", "50.0%", "50.0%", "14.3%", "85.7%", "60.0%", "80.0%", "30.0%"]
     assert {"a", "b", "Calibrated", "95% interval"} < set(plot_texts(page)[1])
@@ -73,7 +76,8 @@ def test_scores_and_labels_give_calibration_and_the_table_of_errors():
 
 
 def test_an_audit_leads_with_the_disparity_before_the_policy():
-    scores, sex = np.linspace(0, 1, 400), ["F"] * 150 + ["M", "F"] * 50 + ["M"] * 150
+    scores = np.linspace(0, 1, 400)
+    sex = ["F"] * 150 + ["M", "F"] * 50 + ["M"] * 150
     audit = rto_tf.audit(rto_tf.fit(scores, sex), scores, sex, scores > 0.4, reference="F")
     page = rto_tf.Report(audit)
     assert lead(page).startswith("Before the policy, the clearest disparity in rates is between M")
@@ -86,8 +90,8 @@ def test_an_audit_leads_with_the_disparity_before_the_policy():
 def test_the_summary_leads_with_an_attribute_that_is_worse_than_the_cross():
     groups = {"sex": list("FFMM") * 3, "race": list("aaaabbbbcccc")}
     counts = [1200] * 8 + [15, 135] * 2
-    found = rto_tf.measure([1, 0] * 6, groups, counts=counts, min_share=0.02)
-    page = words(rto_tf.Report(found).html)
+    measurement = rto_tf.measure([1, 0] * 6, groups, counts=counts, min_share=0.02)
+    page = words(rto_tf.Report(measurement).html)
     assert (
         "By race alone, the gap is 40.0 percentage points and the lowest impact ratio is 0.2"
         in page

@@ -67,8 +67,8 @@ def test_another_attribute_has_its_table_its_unknowns_and_what_was_left_out(audi
 
 
 def test_a_measurement_has_a_table_for_each_feature_and_for_the_cross():
-    found = rto_tf.measure(DECISIONS, {"sex": GROUPS, "race": RACE}, LABELS, min_share=0.02)
-    page = rto_tf.Report(found, min_ratio=0.8)
+    measurement = rto_tf.measure(DECISIONS, {"sex": GROUPS, "race": RACE}, LABELS, min_share=0.02)
+    page = rto_tf.Report(measurement, min_ratio=0.8)
     a, b = table(page, "by-feature-1")
     assert [a[2], a[3][:5], *a[4:]] == ["100", "25.0%", "0.333", "50.0% of 200", "0.0% of 200"]
     assert b[4] == "1.000"
@@ -86,7 +86,7 @@ def test_a_regression_shows_the_relative_rise_and_each_groups_error():
 
 
 @pytest.mark.parametrize(
-    "found",
+    "result",
     [
         lambda: rto_tf.measure([0] * 4, list("aabb")),
         lambda: rto_tf.measure([0, 1], list("aa"), [1, 1]),
@@ -94,17 +94,18 @@ def test_a_regression_shows_the_relative_rise_and_each_groups_error():
         lambda: rto_tf.measure([-1, 5], list("ab"), [0, 3], score_type="regression"),
     ],
 )
-def test_a_measurement_with_little_in_it_has_a_page_and_meets_no_limit(found):
-    text = words(rto_tf.Report(found(), max_gap=0.99).html)
+def test_a_measurement_with_little_in_it_has_a_page_and_meets_no_limit(result):
+    text = words(rto_tf.Report(result(), max_gap=0.99).html)
     assert "The limit is undecided." in text
     assert not re.search("None|nan", text)
 
 
 @pytest.mark.parametrize("score_type", ["probability", "regression"])
 def test_a_group_of_under_five_has_its_size_and_nothing_else(score_type):
-    policy, pages = rto_tf.Policy(thresholds=dict.fromkeys("abx", 0.0), score_type=score_type), []
-    for own in (0.15, 0.85):
-        rows = [*SCORES, *[own] * 4], [*GROUPS, *"xxxx"], [*LABELS, *[own > 0.5] * 4]
+    policy = rto_tf.Policy(thresholds=dict.fromkeys("abx", 0.0), score_type=score_type)
+    pages = []
+    for one in (0.15, 0.85):
+        rows = [*SCORES, *[one] * 4], [*GROUPS, *"xxxx"], [*LABELS, *[one > 0.5] * 4]
         audit = rto_tf.audit(policy, *rows)
         pages += [
             rto_tf.Report(each, max_gap=0.1, min_compared_share=1) for each in (audit, audit.after)
@@ -113,29 +114,29 @@ def test_a_group_of_under_five_has_its_size_and_nothing_else(score_type):
         rows = [
             row for name in re.findall('table id="(.*?)"', page.html) for row in table(page, name)
         ]
-        own = [row[1:] for row in rows if row[0] in ("x", "x (reference)")]
-        assert any(row[0].startswith("4 ") or row[0] == "4" for row in own)
+        one = [row[1:] for row in rows if row[0] in ("x", "x (reference)")]
+        assert any(row[0].startswith("4 ") or row[0] == "4" for row in one)
         assert all(
             row[-1] == "Too few people to show"
             and [cell.split()[0] for cell in row[:-1]] in ([], ["4"])
-            for row in own
+            for row in one
         )
         assert all("x" not in texts for texts in plot_texts(page))
         assert "'x' (4 rows, " not in words(page.html)
 
 
 def test_titles_notes_and_names_stay_text():
-    found = rto_tf.measure(np.arange(25) % 3 == 0, {SCRIPT: AWKWARD * 5})
+    measurement = rto_tf.measure(np.arange(25) % 3 == 0, {SCRIPT: AWKWARD * 5})
     notes = {text: text for text in AWKWARD}
-    page = rto_tf.Report(found, title=SCRIPT, metadata=notes, data_name=SCRIPT, max_gap=0.1)
+    page = rto_tf.Report(measurement, title=SCRIPT, metadata=notes, data_name=SCRIPT, max_gap=0.1)
     assert not re.search("<script|<img src=x", page.html)
     assert all(f"{text} {text}" in words(page.html) for text in AWKWARD)
     assert f"{SCRIPT} (5 rows)" in plot_texts(page)[0]
 
 
 def test_what_a_measurement_cannot_have_is_refused():
-    found = rto_tf.measure(DECISIONS, GROUPS)
+    measurement = rto_tf.measure(DECISIONS, GROUPS)
     with pytest.raises(ValueError, match="a measurement has none"):
-        rto_tf.Report(found, max_accuracy_drop=0.1)
+        rto_tf.Report(measurement, max_accuracy_drop=0.1)
     with pytest.raises(ValueError, match="no policy to place"):
-        rto_tf.Report(found, rto_tf.frontier(SCORES, GROUPS, LABELS))
+        rto_tf.Report(measurement, rto_tf.frontier(SCORES, GROUPS, LABELS))

@@ -13,7 +13,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::rto_tf.RTOWarning")
 @both_kinds
 def test_an_audit_shows_shares_and_moves_but_none_of_a_tiny_group(options):
     scores, groups, labels = people(options)
-    groups[:3], names = "t", [*NAMES[:2], SCRIPT]
+    groups[:3] = "t"
+    names = [*NAMES[:2], SCRIPT]
     options = {**options, "outcome_names": names}
     policy = rto_tf.fit(scores, groups, epsilon=0.02, **options)
     audit = rto_tf.audit(policy, scores, groups, labels, by={"half": np.arange(3000) % 2})
@@ -23,8 +24,10 @@ def test_an_audit_shows_shares_and_moves_but_none_of_a_tiny_group(options):
         changes=rto_tf.compare(policy, policy, scores, groups),
         max_gap=0.1,
     )
-    h, base = policy.predict(scores, groups)[groups == "a"], base_of(scores)[groups == "a"]
-    shares, moves = table(page, "by-group-shares"), table(page, "moves")
+    h = policy.predict(scores, groups)[groups == "a"]
+    base = base_of(scores)[groups == "a"]
+    shares = table(page, "by-group-shares")
+    moves = table(page, "moves")
     assert shares[0][2:] == [f"{np.mean(base == c):.1%} → {h[:, c].mean():.1%}" for c in range(3)]
     assert f"{h[base == 0, 1].sum() / len(h):.1%} from decline to review" in moves[0][3]
     assert shares[3][2:] == moves[3][1:] == ["Too few people to show"]
@@ -35,10 +38,13 @@ def test_an_audit_shows_shares_and_moves_but_none_of_a_tiny_group(options):
 
 @both_kinds
 def test_a_measurement_says_where_the_gap_is_largest(options):
-    found = rto_tf.measure(*people(options), **options)
-    page, parts = rto_tf.Report(found, max_gap=0.05), found.cuts or found.classes
+    measurement = rto_tf.measure(*people(options), **options)
+    page = rto_tf.Report(measurement, max_gap=0.05)
+    parts = measurement.cuts or measurement.classes
     widest = max(parts, key=lambda each: each.gap)
-    sentence = f"{found.gap * 100:.1f} percentage points at its largest, {widest.settings.part}."
+    sentence = (
+        f"{measurement.gap * 100:.1f} percentage points at its largest, {widest.settings.part}."
+    )
     assert sentence in words(page.html)
     assert [row[1] for row in table(page, "by-group-gaps")] == [f"{p.gap * 100:.1f}" for p in parts]
     assert ("Lowest impact ratio" in page.html) == (options is not CLASSES)
@@ -46,12 +52,12 @@ def test_a_measurement_says_where_the_gap_is_largest(options):
 
 def test_of_many_classes_those_with_the_largest_gaps_are_shown():
     predicted = [*range(60), *range(60)] * 5 + [57] * 40
-    found = rto_tf.measure(
+    measurement = rto_tf.measure(
         predicted, [*"a" * 60, *"b" * 60] * 5 + ["a"] * 40, score_type="multiclass"
     )
-    page = rto_tf.Report(found)
+    page = rto_tf.Report(measurement)
     assert "class 57" in plot_texts(page)[0]
-    assert "class 57" in str(found)
+    assert "class 57" in str(measurement)
     assert "the 20 of 60 outcomes with the largest gaps" in words(page.html)
 
 

@@ -15,8 +15,8 @@ def audited(count):
 
 
 def mark(axes, label):
-    (found,) = (child for child in axes.get_children() if str(child.get_label()).startswith(label))
-    return found
+    (artist,) = (child for child in axes.get_children() if str(child.get_label()).startswith(label))
+    return artist
 
 
 def test_each_rate_stands_beside_its_groups_name():
@@ -60,7 +60,8 @@ def test_the_chosen_epsilon_is_marked_on_the_frontier():
 
 
 def test_no_plot_holds_anybodys_own_score():
-    random, groups = np.random.default_rng(0), np.repeat(list("abc"), [6, 40, 700])
+    random = np.random.default_rng(0)
+    groups = np.repeat(list("abc"), [6, 40, 700])
     scores = random.lognormal(10, 0.5, len(groups))
     policy = rto_tf.fit(
         scores, groups, criterion="distribution_parity", score_type="regression", epsilon=0.9

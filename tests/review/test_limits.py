@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 import rto_tf
+from rto_tf.base.messages import Message
+from rto_tf.review.judge import judge
+from rto_tf.review.verdict import Limit
 from tests.support.limits import objections
 from tests.support.problems import biased_rows
 
@@ -14,7 +17,8 @@ POLICY = rto_tf.fit(SCORES, SEX, epsilon=0.05).replace(fitted_on=None)
 @pytest.mark.parametrize("held_out", [True, False])
 def test_the_gap_and_the_ratio_are_judged_on_their_bounds(held_out):
     audit = rto_tf.audit(POLICY, SCORES, SEX, held_out=held_out)
-    gap, ratio = audit.gap_bound, audit.after.ratio_bound
+    gap = audit.gap_bound
+    ratio = audit.after.ratio_bound
     assert audit.gap < gap - 0.01
     assert audit.after.ratio > ratio + 0.01
     assert objections(audit, max_gap=gap, min_ratio_bound=ratio) == []
@@ -32,9 +36,9 @@ def test_a_cross_that_meets_a_limit_does_not_hide_a_feature_that_breaks_it():
     sex = np.repeat(list("FMF"), 4000)
     race = np.array([*"ab" * 4000, *[None] * 4000])
     hired = (np.arange(12_000) // 2 % 2) * (np.arange(12_000) < 8000)
-    found = rto_tf.measure(hired, {"sex": sex, "race": race})
-    assert found.gap_bound < 0.1
-    limit = found.check(max_gap=0.1, min_compared_share=0).limits["max_gap"]
+    measurement = rto_tf.measure(hired, {"sex": sex, "race": race})
+    assert measurement.gap_bound < 0.1
+    limit = measurement.check(max_gap=0.1, min_compared_share=0).limits["max_gap"]
     assert limit.status == "breached"
     assert "The gap by sex is 0.25" in limit.reason
 
@@ -50,15 +54,46 @@ def test_equalized_odds_is_bounded_by_its_less_certain_rate_and_shares_the_confi
     policy = rto_tf.Policy(
         thresholds={"a": 0, "b": 0}, widths={"a": 1, "b": 1}, criterion="equalized_odds"
     )
-    labels, groups = np.arange(2000) % 10 == 0, np.repeat(list("ab"), 1000)
+    labels = np.arange(2000) % 10 == 0
+    groups = np.repeat(list("ab"), 1000)
     audit = rto_tf.audit(policy, np.where(labels, 0.8, 0.6), groups, labels)
     # 100 positives in each of two groups, and a chance of 0.025 for each of the two rates.
     assert audit.gap_bound == pytest.approx(2 * np.sqrt(np.log(4 / 0.025) / 200))
 
 
 def test_a_small_group_that_is_left_out_does_not_set_the_bound():
-    scores, groups = [*SCORES, 0.9, 0.9], [*SEX, "Other", "Other"]
+    scores = [*SCORES, 0.9, 0.9]
+    groups = [*SEX, "Other", "Other"]
     with pytest.warns(rto_tf.RTOWarning, match="does not know"):
         audits = [rto_tf.audit(POLICY, scores, groups, min_share=share) for share in (0, 0.02)]
     assert [len(objections(audit, max_gap=0.2)) for audit in audits] == [1, 0]
     assert audits[1].after.left_out == ["Other"]
+
+
+def test_faults_and_changes_join_one_verdict():
+    scores = np.linspace(0, 1, 4000)
+    sex = ["F", "M"] * 2000
+    old = rto_tf.Policy(thresholds={"F": 0.0, "M": 0.0})
+    new = rto_tf.Policy(thresholds={"F": -0.4, "M": -0.4})
+    verdict = judge(
+        rto_tf.audit(new, scores, sex, held_out=True),
+        changes=rto_tf.compare(old, new, scores, sex),
+        faults={"export": Message("No."), "base": Limit(status="undecided", message=Message("?"))},
+        max_gap=0.1,
+        max_changed_share=0.05,
+    )
+    assert {name: limit.status for name, limit in verdict.limits.items()} == {
+        "export": "breached",
+        "base": "undecided",
+        "max_gap": "met",
+        "max_changed_share": "breached",
+    }
+
+
+def test_with_no_limit_incomplete_rows_stop_a_verdict_only_if_they_are_checked():
+    policy = rto_tf.Policy(thresholds={"F": 0.0, "M": 0.0})
+    groups = ["F", "M", "F", "M", None] * 200
+    audit = rto_tf.audit(policy, np.linspace(0, 1, 1000), groups, held_out=True)
+    assert judge(audit).limits == {}
+    assert judge(audit, check_rows=True).limits["held_out_rows"].status == "undecided"
+    assert judge(audit, check_rows=True, min_compared_share=0.8).limits == {}

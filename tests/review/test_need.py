@@ -21,10 +21,14 @@ def test_that_total_settles_it_and_a_little_less_does_not(name, limit, outcome, 
     def limit_on(total):
         return on(total, **settings).check(**{name: limit}).limits[name]
 
-    found = limit_on(1010)
-    assert f"about {found.rows_needed:,} rows in all" in found.reason
-    enough, fewer = (limit_on(found.rows_needed * share) for share in (1.003, 0.99))
-    assert (found.status, fewer.status, enough.status) == ("undecided", "undecided", outcome)
+    limit_checked = limit_on(1010)
+    assert f"about {limit_checked.rows_needed:,} rows in all" in limit_checked.reason
+    enough, fewer = (limit_on(limit_checked.rows_needed * share) for share in (1.003, 0.99))
+    assert (limit_checked.status, fewer.status, enough.status) == (
+        "undecided",
+        "undecided",
+        outcome,
+    )
     assert enough.rows_needed is None
 
 
@@ -50,7 +54,8 @@ def test_a_cost_and_a_share_of_changes_say_it_too():
     rng = np.random.default_rng(0)
     sex = np.array(["F", "M"] * 100)
     scores = rng.beta(2 + (sex == "M"), 3)
-    labels, policy = rng.random(200) < scores, rto_tf.fit(scores, sex)
+    labels = rng.random(200) < scores
+    policy = rto_tf.fit(scores, sex)
     plain = rto_tf.Policy(thresholds={"F": 0.0, "M": 0.0})
 
     def cost(times, limit=1.0):
@@ -58,8 +63,8 @@ def test_a_cost_and_a_share_of_changes_say_it_too():
         return audit.check(max_accuracy_drop=limit).limits["max_accuracy_drop"]
 
     def changes(times, limit=1.0):
-        found = rto_tf.compare(plain, policy, np.tile(scores, times), np.tile(sex, times))
-        return found.check(max_changed_share=limit).limits["max_changed_share"]
+        compared = rto_tf.compare(plain, policy, np.tile(scores, times), np.tile(sex, times))
+        return compared.check(max_changed_share=limit).limits["max_changed_share"]
 
     for limit_on in (cost, changes):
         limit = max(limit_on(1).estimate, 0) + 0.01

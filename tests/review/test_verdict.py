@@ -20,7 +20,8 @@ def table(rows=40_000, seed=0):
 
 
 SCORES, SEX, LABELS = table()
-YES, FIT = SCORES > 0.5, table(seed=1)
+YES = SCORES > 0.5
+FIT = table(seed=1)
 POLICY = rto_tf.fit(*FIT[:2], group_features=["sex"])
 CHANCE = np.random.default_rng(2).random(len(SEX))
 
@@ -30,7 +31,8 @@ def gap_limit(result, limit=0.1, **settings):
 
 
 def test_a_clear_breach_and_too_few_rows_get_different_answers():
-    many, few = rto_tf.measure(YES, SEX), rto_tf.measure([1, 1, 0, 0] * 15, ["F", "M"] * 30)
+    many = rto_tf.measure(YES, SEX)
+    few = rto_tf.measure([1, 1, 0, 0] * 15, ["F", "M"] * 30)
     assert [gap_limit(many, x).status for x in (0.1, 0.19, 0.25)] == [
         "breached",
         "undecided",
@@ -42,22 +44,26 @@ def test_a_clear_breach_and_too_few_rows_get_different_answers():
 
 @pytest.mark.parametrize("favourable", ["high", "low"])
 def test_one_end_is_the_bound_and_the_other_comes_from_the_groups_intervals(favourable):
-    found = rto_tf.measure(YES, SEX, favourable=favourable)
-    gap, ratio = found.check(max_gap=0.1, min_ratio=0.8).limits.values()
-    (_, women), (men, _) = (own.interval for own in found.groups.values())
-    assert (gap.lower, gap.estimate, gap.upper) == (men - women, found.gap, found.gap_bound)
-    assert (ratio.lower, ratio.estimate) == (found.ratio_bound, found.ratio)
+    measurement = rto_tf.measure(YES, SEX, favourable=favourable)
+    gap, ratio = measurement.check(max_gap=0.1, min_ratio=0.8).limits.values()
+    (_, women), (men, _) = (figures.interval for figures in measurement.groups.values())
+    assert (gap.lower, gap.estimate, gap.upper) == (
+        men - women,
+        measurement.gap,
+        measurement.gap_bound,
+    )
+    assert (ratio.lower, ratio.estimate) == (measurement.ratio_bound, measurement.ratio)
     assert ratio.upper == pytest.approx(
         women / men if favourable == "high" else (1 - men) / (1 - women)
     )
 
 
 def test_one_breach_outweighs_the_rest_and_only_met_is_true():
-    found = rto_tf.measure(YES, SEX)
+    measurement = rto_tf.measure(YES, SEX)
     verdicts = [
-        found.check(max_gap=0.19, min_ratio=0.8),
-        found.check(max_gap=0.19, min_ratio=0.1),
-        found.check(max_gap=0.3),
+        measurement.check(max_gap=0.19, min_ratio=0.8),
+        measurement.check(max_gap=0.19, min_ratio=0.1),
+        measurement.check(max_gap=0.3),
     ]
     assert [(v.status, bool(v)) for v in verdicts] == [
         ("breached", False),
@@ -129,7 +135,8 @@ def test_a_policy_that_gives_nearly_everyone_one_answer_is_undecided(rho):
 
 
 def test_a_regression_with_one_value_or_an_unreliable_bound_is_undecided():
-    groups, outlier = ["a", "b"] * 200, np.append(1e3, CHANCE[:399])
+    groups = ["a", "b"] * 200
+    outlier = np.append(1e3, CHANCE[:399])
     for values, reason in ((np.full(400, 0.1), "same answer"), (outlier, "extreme values")):
         limit = gap_limit(rto_tf.measure(values, groups, score_type="regression"), 100)
         assert (limit.status, reason in limit.reason) == ("undecided", True)
@@ -140,7 +147,8 @@ def test_a_regression_with_one_value_or_an_unreliable_bound_is_undecided():
 
 def test_the_verdict_says_what_it_does_not_cover():
     audit = rto_tf.audit(POLICY, SCORES, SEX, by={"race": SCORES + CHANCE > 1})
-    verdict, race = audit.check(min_ratio=0.7), audit.after.by["race"]
+    verdict = audit.check(min_ratio=0.7)
+    race = audit.after.by["race"]
     assert (verdict.status, verdict.covers) == ("met", ("sex",))
     assert verdict.not_covered == {"race": {"gap": race.gap, "ratio": race.ratio}}
     assert f"does not cover race, by which the gap is {race.gap:.4g}" in str(verdict)
@@ -148,10 +156,8 @@ def test_the_verdict_says_what_it_does_not_cover():
 
 def test_a_feature_that_is_unfair_in_crosses_that_are_left_out_breaches_an_audit():
     groups = {"sex": SEX, "race": np.where(CHANCE < 0.03, "x", "y")}
-    policy, scores = (
-        rto_tf.fit(FIT[0], {**groups, "sex": FIT[1]}),
-        np.where(CHANCE < 0.03, 0, SCORES),
-    )
+    policy = rto_tf.fit(FIT[0], {**groups, "sex": FIT[1]})
+    scores = np.where(CHANCE < 0.03, 0, SCORES)
     audit = rto_tf.audit(policy, scores, groups, held_out=True, min_share=0.02)
     assert audit.gap_bound < 0.1
     assert gap_limit(audit).status == "breached"
@@ -171,22 +177,30 @@ def test_labels_for_some_noes_are_corrected_for():
 
 def test_a_hand_worked_correction():
     # In a, the one labelled yes stands for two. So 2 of 3 positives have a yes.
-    found = rto_tf.measure([1, 1, 0, 0, 1, 0, 0, 0], list("aaaabbbb"), [1, None, 1, 0] * 2)
-    assert (found.gap, found.unlabelled_share, found.groups["a"].positives) == (0.25, 0.25, 2)
-    assert [g.true_positive_rate for g in found.groups.values()] == pytest.approx([2 / 3, 0.4])
-    assert found.accuracy == pytest.approx(5.5 / 8)
+    measurement = rto_tf.measure([1, 1, 0, 0, 1, 0, 0, 0], list("aaaabbbb"), [1, None, 1, 0] * 2)
+    assert (measurement.gap, measurement.unlabelled_share, measurement.groups["a"].positives) == (
+        0.25,
+        0.25,
+        2,
+    )
+    assert [g.true_positive_rate for g in measurement.groups.values()] == pytest.approx(
+        [2 / 3, 0.4]
+    )
+    assert measurement.accuracy == pytest.approx(5.5 / 8)
 
 
 def test_a_group_with_no_label_on_any_no_has_no_error_rates():
-    found = rto_tf.measure(YES, SEX, np.where(~YES & (SEX == "F"), np.nan, LABELS))
-    assert (found.groups["F"].true_positive_rate, found.true_positive_rate_gap, found.accuracy) == (
-        None,
-    ) * 3
-    assert found.groups["M"].true_positive_rate == pytest.approx(
+    measurement = rto_tf.measure(YES, SEX, np.where(~YES & (SEX == "F"), np.nan, LABELS))
+    assert (
+        measurement.groups["F"].true_positive_rate,
+        measurement.true_positive_rate_gap,
+        measurement.accuracy,
+    ) == (None,) * 3
+    assert measurement.groups["M"].true_positive_rate == pytest.approx(
         YES[(SEX == "M") & (LABELS == 1)].mean()
     )
-    assert found.reasons["accuracy"] == "in 'F' no row with the decision 0 has a label"
-    assert "no row with the decision 0" in gap_limit(found, criterion="equalized_odds").reason
+    assert measurement.reasons["accuracy"] == "in 'F' no row with the decision 0 has a label"
+    assert "no row with the decision 0" in gap_limit(measurement, criterion="equalized_odds").reason
 
 
 @pytest.mark.parametrize("follows", ["the base model", "the policy"])
@@ -199,8 +213,8 @@ def test_an_audit_is_corrected_whichever_answer_the_labels_follow(follows):
     assert some.accuracy - some.accuracy_before == pytest.approx(
         full.accuracy - full.accuracy_before, abs=0.004
     )
-    for group, own in some.groups.items():
-        assert own.true_positive_rate == pytest.approx(
+    for group, figures in some.groups.items():
+        assert figures.true_positive_rate == pytest.approx(
             full.groups[group].true_positive_rate, abs=0.015
         )
 
@@ -280,8 +294,8 @@ def test_a_group_spelled_unknown_is_missing_unless_it_is_kept():
 def test_an_interval_rests_on_the_heavy_rows_where_they_have_the_rarer_answer():
     # 100 noes that weigh 50 each make the rate 0.9, with a standard error of 0.09 / √100.
     yes = np.tile(np.arange(45_100) >= 100, 2)
-    found = rto_tf.measure(yes, np.repeat([0, 1], 45_100), sample_weight=np.where(yes, 1, 50))
-    low, high = found.groups["0"].interval
+    measurement = rto_tf.measure(yes, np.repeat([0, 1], 45_100), sample_weight=np.where(yes, 1, 50))
+    low, high = measurement.groups["0"].interval
     assert 1.96 * 0.009 < (high - low) / 2 < 3 * 0.009
 
 
@@ -297,23 +311,25 @@ def with_declined_blanked():
 def test_a_few_rows_with_no_group_cannot_hide_a_breach(kind, limit):
     scores, groups = with_declined_blanked()
     known = groups != "Unknown"
-    found = {
+    result = {
         "decisions": lambda: rto_tf.measure(scores > 0.5, groups),
         "audit": lambda: rto_tf.audit(rto_tf.fit(scores[known], groups[known]), scores, groups),
         "tiers": lambda: rto_tf.measure(scores, groups, cutoff=[0.4, 0.6]),
         "classes": lambda: rto_tf.measure(np.c_[scores, 1 - scores, 0 * scores], groups).classes[0],
     }[kind]()
-    assert found.check(**limit).status == "undecided"
-    assert "If they belong to 'X'" in str(found.check(**limit))
-    assert found.check(**limit, min_compared_share=0.9).status == "met"
+    assert result.check(**limit).status == "undecided"
+    assert "If they belong to 'X'" in str(result.check(**limit))
+    assert result.check(**limit, min_compared_share=0.9).status == "met"
 
 
 def test_the_rate_of_the_rows_with_no_group_is_shown_and_random_blanks_meet_a_limit():
     scores, groups = with_declined_blanked()
     assert rto_tf.measure(scores > 0.5, groups).missing_rate == 0
     blank = CHANCE < 0.04
-    found = rto_tf.measure(YES, np.where(blank, None, SEX), sample_weight=1 + SCORES)
-    assert found.missing_rate == pytest.approx(np.average(YES[blank], weights=1 + SCORES[blank]))
+    measurement = rto_tf.measure(YES, np.where(blank, None, SEX), sample_weight=1 + SCORES)
+    assert measurement.missing_rate == pytest.approx(
+        np.average(YES[blank], weights=1 + SCORES[blank])
+    )
     # A policy that levels up leaves those rows far behind, and that is no sign of anything hidden.
     groups = np.where(CHANCE > 0.95, "X", SEX)
     policy = rto_tf.fit(SCORES, groups, level_up=True, epsilon=0)
@@ -329,8 +345,8 @@ def test_labels_for_only_the_declined_near_the_cutoff_meet_no_limit_on_error_rat
         if audited:
             policy = rto_tf.fit(*FIT[:2], labels=FIT[2], criterion=criterion, epsilon=0.5)
             return rto_tf.audit(policy, SCORES, SEX, labels).check(max_gap=0.3, min_ratio=0.5)
-        found = rto_tf.measure(SCORES, SEX, labels, cutoff=0.5)
-        return found.check(max_gap=0.3, min_ratio=0.5, criterion=criterion)
+        measurement = rto_tf.measure(SCORES, SEX, labels, cutoff=0.5)
+        return measurement.check(max_gap=0.3, min_ratio=0.5, criterion=criterion)
 
     gap, ratio = verdict(SCORES > 0.4).limits.values()
     assert (gap.status, ratio.status) == ("undecided", "met")

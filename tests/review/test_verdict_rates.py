@@ -45,29 +45,32 @@ def test_people_with_twelve_rows_each():
 
 def test_heavy_weights_on_the_rare_answer():
     # One no in 50 was kept, so the true rates are 0.9 and 0.8.
-    groups, rates = np.arange(6000) % 2, np.tile([0.9, 0.8], 3000)
+    groups = np.arange(6000) % 2
+    rates = np.tile([0.9, 0.8], 3000)
     runs = drawn(np.random.default_rng(0), rates / (rates + (1 - rates) / 50))
-    found = (rto_tf.measure(yes, groups, sample_weight=np.where(yes, 1, 50)) for yes in runs)
-    assert_seldom_decided(each.check(max_gap=0.1) for each in found)
+    measurement = (rto_tf.measure(yes, groups, sample_weight=np.where(yes, 1, 50)) for yes in runs)
+    assert_seldom_decided(each.check(max_gap=0.1) for each in measurement)
 
 
 @pytest.mark.parametrize(("kept", "highest"), [(1, 0.7), (0.15, 0.7), (0.15, 0.99)])
 def test_a_gap_in_true_positive_rates_with_labels_for_a_share_of_the_noes(kept, highest):
-    random, groups = np.random.default_rng(0), np.arange(4000) % 2
+    random = np.random.default_rng(0)
+    groups = np.arange(4000) % 2
     labels = drawn(random, np.full(4000, 0.4))
     runs = drawn(random, np.where(labels, highest - 0.1 * groups, 0.2))
     labels = np.where(runs | drawn(random, np.full(4000, kept)), labels, np.nan)
-    found = (rto_tf.measure(yes, groups, own) for yes, own in zip(runs, labels, strict=True))
+    measurement = (rto_tf.measure(yes, groups, row) for yes, row in zip(runs, labels, strict=True))
     assert_seldom_decided(
-        each.check(max_gap=0.1, criterion="true_positive_rate_parity") for each in found
+        each.check(max_gap=0.1, criterion="true_positive_rate_parity") for each in measurement
     )
 
 
 def test_a_loss_of_accuracy():
     # In a, the policy turns the scores of 0.4 into a yes, which is right 40% of the time.
-    random, groups = np.random.default_rng(0), ["a", "b"] * 500
+    random = np.random.default_rng(0)
+    groups = ["a", "b"] * 500
     policy = rto_tf.Policy(thresholds={"a": -0.4, "b": 0.0})
     scores = random.choice([0.1, 0.4, 0.9], (RUNS, 1000), p=[0.4, 0.2, 0.4])
     runs = zip(scores, drawn(random, scores), strict=True)
-    found = (rto_tf.audit(policy, own, groups, labels) for own, labels in runs)
-    assert_seldom_decided(each.check(max_accuracy_drop=0.5 * 0.2 * 0.2) for each in found)
+    audit = (rto_tf.audit(policy, row, groups, labels) for row, labels in runs)
+    assert_seldom_decided(each.check(max_accuracy_drop=0.5 * 0.2 * 0.2) for each in audit)

@@ -24,8 +24,8 @@ def true_gap(policy, values, chances, positives):
     if policy.criterion == "distribution_parity":
         steps = np.unique(h)
         below = [
-            np.append(0, p.cumsum())[own.searchsorted(steps, "right")]
-            for own, p in zip(h, chances, strict=True)
+            np.append(0, p.cumsum())[figures.searchsorted(steps, "right")]
+            for figures, p in zip(h, chances, strict=True)
         ]
         return max(abs(a - b).max() for a, b in itertools.combinations(below, 2))
     weights = (chances * (positives if y else 1 - positives) for y in LABELS_OF[policy.criterion])
@@ -34,8 +34,10 @@ def true_gap(policy, values, chances, positives):
 
 def simulate(seed, criterion):
     """Returns whether each bound held, and whether the held-out check refused a correct fit."""
-    random, is_curve = np.random.default_rng(seed), criterion == "distribution_parity"
-    count, values = int(random.integers(2, 5)), np.linspace(0.01, 0.99, 3000 if is_curve else 40)
+    random = np.random.default_rng(seed)
+    is_curve = criterion == "distribution_parity"
+    count = int(random.integers(2, 5))
+    values = np.linspace(0.01, 0.99, 3000 if is_curve else 40)
     chances = values ** random.uniform(0, 2, (count, 1)) * random.exponential(
         size=(count, len(values))
     )
@@ -50,7 +52,8 @@ def simulate(seed, criterion):
         groups = np.arange(count).repeat(sizes)
         return values[picks], groups, random.random(len(picks)) < positives[groups, picks]
 
-    fit, held = draw(), draw()
+    fit = draw()
+    held = draw()
     options = {"criterion": criterion, "score_type": "regression" if is_curve else "probability"}
     policy = rto_tf.fit(*fit[:2], labels=fit[2], epsilon=random.choice([0, 0.02, 0.1]), **options)
     gap = true_gap(policy, values, chances, positives)
@@ -64,3 +67,8 @@ def test_in_a_thousand_simulations_bounds_hold_and_correct_fits_pass(criterion):
     on_fit, on_held, refused = np.mean([simulate(seed, criterion) for seed in range(1000)], axis=0)
     assert min(on_fit, on_held) >= 0.95
     assert refused <= 0.05
+
+
+@pytest.mark.parametrize("criterion", LABELS_OF)
+def test_in_five_simulations_bounds_hold_and_correct_fits_pass(criterion):
+    assert [simulate(seed, criterion) for seed in range(5)] == [(True, True, False)] * 5

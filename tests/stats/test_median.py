@@ -17,9 +17,10 @@ def test_it_is_numpys_median_of_the_repeated_rows_in_any_batches(seed):
 
 
 def test_the_scoring_rate_is_the_share_above_the_median_of_all_rows():
-    scores, sex = [300, 500, 700, 500, 800, 900, 100], ["F", "F", "F", "M", "M", "M", None]
-    found = rto_tf.measure(scores, sex, cutoff="median")
-    assert [own.yeses for own in found.groups.values()] == [1, 2]
-    assert "above the median of 500" in str(found)
+    scores = [300, 500, 700, 500, 800, 900, 100]
+    sex = ["F", "F", "F", "M", "M", "M", None]
+    measurement = rto_tf.measure(scores, sex, cutoff="median")
+    assert [figures.yeses for figures in measurement.groups.values()] == [1, 2]
+    assert "above the median of 500" in str(measurement)
     with pytest.raises(ValueError, match="makes decisions"):
         rto_tf.measure(scores, sex, cutoff="median", score_type="regression")
