@@ -98,7 +98,8 @@ def test_crosses_go_by_name_or_by_order_and_never_run_together():
     layer = RTOLayer.from_policy(
         Policy(thresholds=thresholds, group_features=("y", "x"), score_type="margin", gamma=1)
     )
-    y, x = tf.constant(["a,b", "a", "a", ""]), tf.constant(["c", "b,c", "c", "c"])
+    y = tf.constant(["a,b", "a", "a", ""])
+    x = tf.constant(["c", "b,c", "c", "c"])
     for groups in ({"x": x, "y": y}, [y, x]):
         assert layer(([0.75] * 4, groups)).numpy().tolist() == [0.5, 0.25, 1, 1]
 
@@ -278,7 +279,8 @@ def test_a_task_loss_never_moves_the_thresholds(policy):
     bias = keras.initializers.Constant(float(np.log(p / (1 - p))))
     dense = keras.layers.Dense(1, "sigmoid", kernel_initializer="zeros", bias_initializer=bias)
     layer = RTOLayer.from_policy(policy)
-    x, group = keras.Input((1,)), keras.Input((1,), dtype="string")
+    x = keras.Input((1,))
+    group = keras.Input((1,), dtype="string")
     model = keras.Model([x, group], layer((dense(x), group)))
     model.compile(keras.optimizers.AdamW(1e-3, weight_decay=0.5), "mse")
     model.fit([SCORES[:, None], tf.constant(GROUPS[:, None])], LABELS, batch_size=500, verbose=0)

@@ -22,7 +22,8 @@ def fair_model(x, vocabulary=None, **options):
 
 def case(kind, **more):
     options, rows = outcome_rows(kind)
-    rows["x"], options = rows["x"].reshape(len(rows["x"]), -1), options | more
+    rows["x"] = rows["x"].reshape(len(rows["x"]), -1)
+    options = options | more
     return options, rows, rto_tf.fit(rows["x"], {"sex": rows["sex"]}, **options)
 
 
@@ -78,7 +79,8 @@ def test_steps_on_batches_close_the_gap_of_classes_whose_number_the_first_batch_
 @pytest.mark.parametrize("kind", BOTH)
 def test_fit_ends_at_the_exact_fit_and_evaluate_gives_the_largest_gap(kind, feed):
     options, rows, policy = case(kind)
-    fair, x = fair_model(rows["x"], ["M", "F"], **options), {n: rows[n] for n in ("x", "sex")}
+    fair = fair_model(rows["x"], ["M", "F"], **options)
+    x = {n: rows[n] for n in ("x", "sex")}
     history = fair.fit(**fed_as(feed, x, None, 400, 2), verbose=0).history
     h = fair.predict(rows, batch_size=1200, verbose=0)["rto_prediction"]
     assert_allclose(h, policy.predict(rows["x"], rows), atol=1e-5)
@@ -127,7 +129,8 @@ def test_a_layer_that_has_met_no_scores_learns_its_classes_from_a_file(tmp_path)
 @pytest.mark.parametrize("kind", BOTH)
 def test_a_functional_model_knows_the_shapes_before_the_fit_and_passes_gradients(kind):
     options, rows, _ = case(kind)
-    layer, x = RTOLayer(**options), keras.Input(rows["x"].shape[1:])
+    layer = RTOLayer(**options)
+    x = keras.Input(rows["x"].shape[1:])
     sex = keras.Input((1,), dtype="string")
     model = keras.Model([x, sex], layer.serve(x, sex))
     layer.adapt(rows["x"], rows["sex"])

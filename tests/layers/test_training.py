@@ -205,7 +205,8 @@ def test_a_bad_row_is_an_error_in_python_and_skipped_in_a_graph():
     ],
 )
 def test_small_batches_alone_converge(order, options):
-    layer, random = RTOLayer(["Female", "Male"], **options), np.random.default_rng(0)
+    layer = RTOLayer(["Female", "Male"], **options)
+    random = np.random.default_rng(0)
     step = tf.function(lambda s, g: layer.train_step(s, g), autograph=False)
     for _ in range(20):
         rows = np.argsort(GROUPS, kind="stable") if order == "sorted" else random.permutation(2000)
@@ -230,11 +231,9 @@ def test_adapt_repeats_from_its_seed_and_is_fit_with_the_sgd_solver():
 @pytest.mark.parametrize("batch", [None, 64])
 def test_adapt_reads_a_dataset_sorted_by_group_with_crosses_and_weights(batch):
     rows = np.argsort(GROUPS)
-    scores, groups, weights = (
-        SCORES[rows],
-        {"sex": GROUPS[rows], "flag": LABELS[rows]},
-        SCORES[rows] + 1,
-    )
+    scores = SCORES[rows]
+    groups = {"sex": GROUPS[rows], "flag": LABELS[rows]}
+    weights = SCORES[rows] + 1
     dataset = tf.data.Dataset.from_tensor_slices((scores, groups, weights))
     layer = RTOLayer(group_features=["sex", "flag"])
     layer.adapt(dataset.batch(batch) if batch else dataset, verbose=False)
@@ -321,7 +320,8 @@ def test_sgd_gives_the_exact_policy_under_every_rho(options):
             rto_tf.fit(scores, groups, labels=LABELS, solver=solver, **options)
             for solver in ("exact", "sgd")
         )
-    h, best = ours.predict(scores, groups), exact.predict(scores, groups)
+    h = ours.predict(scores, groups)
+    best = exact.predict(scores, groups)
     np.testing.assert_allclose(h, best, atol=2e-3)
     assert h.mean() == pytest.approx(best.mean(), abs=1e-6 if ours.rho == "preserve" else 1e-4)
     assert ours.unknown_rule == pytest.approx(exact.unknown_rule)

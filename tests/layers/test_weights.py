@@ -85,12 +85,15 @@ def test_a_record_with_no_rates_or_with_negative_ones_is_kept():
 
 def test_a_traced_model_follows_weights_that_come_in_another_order():
     def around(layer):
-        x, group = keras.Input((1,)), keras.Input((1,), dtype="string")
+        x = keras.Input((1,))
+        group = keras.Input((1,), dtype="string")
         return keras.Model([x, group], layer((x, group)))
 
-    (source, policy), layer = fitted("ramp"), RTOLayer(["Male", "Female"])
+    source, policy = fitted("ramp")
+    layer = RTOLayer(["Male", "Female"])
     layer.adapt(1 - P, SEX, solver="exact")
-    model, inputs = around(layer), [X["x"], tf.constant(SEX[:, None])]
+    model = around(layer)
+    inputs = [X["x"], tf.constant(SEX[:, None])]
     model.predict_on_batch(inputs)
     model.set_weights(around(source.rto_layer).get_weights())
     np.testing.assert_allclose(model.predict_on_batch(inputs)[:, 0], policy.predict(X["x"], SEX))
@@ -109,7 +112,8 @@ def test_the_weights_of_other_groups_are_refused(move, fault, tmp_path):
 
 def test_a_cross_whose_features_come_in_another_order_loads_by_name(tmp_path):
     x = {**X, "a": LABELS, "b": np.arange(2000) % 2}
-    source, target = fair_model(["a", "b"]), fair_model(["b", "a"], vocabulary=[*np.ndindex(2, 2)])
+    source = fair_model(["a", "b"])
+    target = fair_model(["b", "a"], vocabulary=[*np.ndindex(2, 2)])
     source.fit(x, batch_size=2000, verbose=0)
     by_file(source, target, tmp_path)
     np.testing.assert_array_equal(target(x)["rto_prediction"], source(x)["rto_prediction"])

@@ -49,7 +49,8 @@ def sequential():
 
 
 def functional():
-    x, sex = keras.Input((1,), name="x"), keras.Input((1,), dtype="string", name="sex")
+    x = keras.Input((1,), name="x")
+    sex = keras.Input((1,), dtype="string", name="sex")
     male = keras.layers.StringLookup(vocabulary=["Male"], output_mode="one_hot")(sex)[:, 1:]
     model = keras.Model([x, sex], head()(x + 0.1 * keras.ops.cast(male, "float32")))
     return model, [tf.constant(X), tf.constant(SEX[:, None])], {"sex": SEX[:, None], "x": X}, "sex"
@@ -62,7 +63,8 @@ def subclassed_on_a_tensor():
 
 
 def subclassed_on_a_dict():
-    model, inputs = Subclassed(), {"x": X, "flag": FLAG}
+    model = Subclassed()
+    inputs = {"x": X, "flag": FLAG}
     model(inputs)
     return model, inputs, inputs, "flag"
 
@@ -77,7 +79,8 @@ def fair_sequential(**options):
 )
 def test_fit_save_and_export(make, tmp_path):
     model, base_inputs, inputs, feature = make()
-    weights, scores = model.get_weights(), model(base_inputs).numpy()
+    weights = model.get_weights()
+    scores = model(base_inputs).numpy()
     layer = RTOLayer(epsilon=0.02)
     fair = append_to_model(model, layer, group_features=[feature], key_feature="id")
     fair.compile()
@@ -87,7 +90,8 @@ def test_fit_save_and_export(make, tmp_path):
     assert fair.trainable_weights == layer.trainable_weights
     assert model.trainable
     np.testing.assert_equal(model.get_weights(), weights)
-    policy, groups = layer.to_policy(), inputs[feature]
+    policy = layer.to_policy()
+    groups = inputs[feature]
     # A float32 score may round differently in a batch of another size.
     assert fair.evaluate(inputs, verbose=0) == pytest.approx(
         np.ptp(group_rates(policy.predict(scores, groups), SEX)), abs=1e-5
@@ -231,7 +235,8 @@ def test_many_threads_get_the_decisions_of_the_policy_from_a_loaded_model():
 
     def agrees(start):
         rows = slice(start, start + 1 + start % 7)
-        scores, groups = P[rows, None].astype("float32"), {"sex": SEX[rows]}
+        scores = P[rows, None].astype("float32")
+        groups = {"sex": SEX[rows]}
         groups["region"] = np.ones(len(scores), dtype=np.int64)
         served = fair({"p": scores, "id": IDS[rows], **groups})["rto_decision"][:, 0]
         return np.array_equal(served, policy.decide(scores, groups, IDS[rows]))

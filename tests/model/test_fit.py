@@ -40,7 +40,8 @@ def drawn_problem(seed):
     kind = ["probability", "rare", "logit", "margin", "points", "dollars", "hard"][seed % 7]
     groups = random.choice(3, 1500, p=[0.5, 0.35, 0.15])
     z = random.normal(0.6 * groups - 0.5, 1.2)
-    p, options = 1 / (1 + np.exp(-z)), {"epsilon": random.choice([0, 0.0005, 0.02, 0.1])}
+    p = 1 / (1 + np.exp(-z))
+    options = {"epsilon": random.choice([0, 0.0005, 0.02, 0.1])}
     scores = {"rare": 1 / (1 + np.exp(3 - z)), "logit": z, "margin": 2 * p - 1, "probability": p}
     scores |= {"points": 300 + 550 * p, "dollars": np.exp(10 + z), "hard": 1.0 * (p > 0.5)}
     if kind == "points":
@@ -74,7 +75,8 @@ def late_group():
 
 
 def test_a_group_that_comes_late_in_an_endless_dataset_is_fitted():
-    (x, dataset), fair = late_group(), fair_model(epsilon=0.02)
+    x, dataset = late_group()
+    fair = fair_model(epsilon=0.02)
     assert_within(fair, x, fair.fit(dataset, steps_per_epoch=40, epochs=9, verbose=0))
 
 
@@ -98,7 +100,8 @@ def test_dollars_with_a_heavy_tail():
 def test_logits_from_a_generator_get_the_error_that_arrays_get_and_change_nothing():
     fair = fair_model()
     fair.fit(X, batch_size=500, verbose=0)
-    before, logits = fair.rto_layer.to_policy(), {**X, "x": 4 * X["x"] - 2}
+    before = fair.rto_layer.to_policy()
+    logits = {**X, "x": 4 * X["x"] - 2}
     for data in (logits, iter([*batches({**X, "x": 1 - X["x"]}), *batches(logits)])):
         with pytest.raises(ValueError, match='pass score_type="logit"'):
             fair.fit(data, verbose=0)
@@ -142,14 +145,16 @@ def test_evaluate_counts_rows_as_an_audit_does(feed):
 
 
 def test_a_second_fit_keeps_the_budget_of_its_own_rows():
-    fair, lower = fair_model(rho="preserve"), {**X, "x": 0.7 * X["x"]}
+    fair = fair_model(rho="preserve")
+    lower = {**X, "x": 0.7 * X["x"]}
     for x in (X, lower):
         fair.fit(x, epochs=2, batch_size=250, verbose=0)
     assert rates(fair, lower).to_numpy() == pytest.approx((lower["x"] > 0.5).mean(), abs=1e-4)
 
 
 def test_the_line_that_a_second_fit_with_a_new_group_shows_works():
-    fair, more = fair_model(epsilon=0.03), {**X, "g": np.where(np.arange(2000) % 3, SEX, "Other")}
+    fair = fair_model(epsilon=0.03)
+    more = {**X, "g": np.where(np.arange(2000) % 3, SEX, "Other")}
     fair.fit(X, batch_size=500, verbose=0)
     with pytest.raises(ValueError, match="'Other'") as refusal:
         fair.fit(more, verbose=0)
@@ -181,7 +186,8 @@ def test_each_checkpoint_is_a_whole_policy_with_the_gap_that_was_logged(restore,
 
 
 def test_a_fit_that_a_callback_stops_ends_with_one_more_epoch_and_rewrites_no_log():
-    fair, logged = fair_model(epsilon=0.02), []
+    fair = fair_model(epsilon=0.02)
+    logged = []
 
     def stop(_, logs):
         logged.append(logs["gap"])
@@ -206,8 +212,10 @@ BOTH = {"x": np.float32([P, 1 - P]).T, "g": SEX, "band": BANDS}
 @pytest.mark.parametrize("feed", ["arrays", "PyDataset"])
 def test_two_policies_are_both_measured_and_trained_unless_frozen(feed):
     unfair = rto_tf.Policy(thresholds={"Female": 0.0, "Male": 0.0}, epsilon=0.02)
-    first, second = RTOLayer.from_policy(unfair), RTOLayer(epsilon=0.01)
-    fair, gap = two_policies(first, second), rto_tf.audit(unfair, BOTH["x"][:, 0], SEX).gap
+    first = RTOLayer.from_policy(unfair)
+    second = RTOLayer(epsilon=0.01)
+    fair = two_policies(first, second)
+    gap = rto_tf.audit(unfair, BOTH["x"][:, 0], SEX).gap
     logs = fair.fit(**fed_as(feed, BOTH, None, 1000, 1), verbose=0).history
     expected = {"gap": gap, "rto_gap": gap, "limit_gap": 0.01}
     assert gap > 0.2
@@ -293,10 +301,8 @@ def test_a_callback_that_sets_a_learning_rate_is_refused(callback):
 @pytest.mark.parametrize("feed", FEEDS)
 def test_assurance_counts_each_row_once_however_many_epochs_there_are(feed):
     options = {"assurance": 0.9, "epsilon": 0.1}
-    fair, arguments = (
-        fair_model(vocabulary=["Female", "Male"], **options),
-        fed_as(feed, X, None, 1000, 2),
-    )
+    fair = fair_model(vocabulary=["Female", "Male"], **options)
+    arguments = fed_as(feed, X, None, 1000, 2)
     if "endless" in feed:
         with pytest.raises(ValueError, match="may repeat rows"):
             fair.fit(**arguments, verbose=0)
@@ -312,7 +318,9 @@ def test_two_sigmoids_need_a_score_column():
 
 
 def test_callbacks_see_the_steps_of_sgd_and_each_epoch_logs_its_true_gap():
-    fair, true_gaps, steps = fair_model(), [], []
+    fair = fair_model()
+    true_gaps = []
+    steps = []
     watch = keras.callbacks.LambdaCallback(
         on_epoch_end=lambda *_: true_gaps.append(np.ptp(rates(fair, X).to_numpy())),
         on_train_batch_end=lambda step, logs: steps.append((step, set(logs))),
@@ -325,7 +333,8 @@ def test_callbacks_see_the_steps_of_sgd_and_each_epoch_logs_its_true_gap():
 
 @pytest.mark.parametrize(("batch_size", "expected"), [(500, 500), (None, 32)])
 def test_the_base_model_sees_each_row_of_arrays_once_and_in_the_users_batches(batch_size, expected):
-    seen, largest = tf.Variable(0), tf.Variable(0)
+    seen = tf.Variable(0)
+    largest = tf.Variable(0)
 
     def count(x):
         seen.assign_add(tf.shape(x)[0])
@@ -357,7 +366,8 @@ def test_the_base_model_sees_each_row_of_arrays_once_and_in_the_users_batches(ba
 )
 def test_every_criterion_ends_at_the_exact_fit_and_logs_its_own_gap(options, feed):
     order = np.argsort(SEX, kind="stable")
-    x, y = {name: column[order] for name, column in X.items()}, LABELS[order]
+    x = {name: column[order] for name, column in X.items()}
+    y = LABELS[order]
     fair = fair_model(vocabulary=["Male", "Female"], **options)
     arguments = fed_as(feed, x, y, 500, 2)
     if feed != "arrays":

@@ -52,7 +52,8 @@ def test_an_input_that_was_named_takes_no_other_name():
 )
 def test_fit_evaluate_and_predict_take_what_the_base_model_takes(arrange):
     model = wide()
-    scores, fair = model(TABLE.to_numpy("f")), append_to_model(model, RTOLayer(), ["sex"])
+    scores = model(TABLE.to_numpy("f"))
+    fair = append_to_model(model, RTOLayer(), ["sex"])
     assert fair.fit(arrange(), batch_size=1000, verbose=0).history["gap"][-1] < 1e-4
     assert fair.evaluate(arrange(), batch_size=1000, verbose=0) < 1e-4
     h = fair.predict(arrange(), batch_size=1000, verbose=0)["rto_prediction"][:, 0]
@@ -65,7 +66,8 @@ def test_what_the_base_model_refuses_is_refused():
 
 
 def test_a_generator_may_yield_numpy_text_and_is_left_open():
-    fair, stream = fair_model(vocabulary=["Female", "Male"]), batches({"x": as_scores(P), "g": SEX})
+    fair = fair_model(vocabulary=["Female", "Male"])
+    stream = batches({"x": as_scores(P), "g": SEX})
     fair.fit(stream, steps_per_epoch=7, verbose=0)
     assert len(fair.predict(stream, verbose=0)["rto_decision"]) == 600
 
@@ -89,7 +91,8 @@ def test_serve_builds_a_functional_model_of_ones_own(tmp_path):
         "score": keras.Input((1,), dtype="float64", name="score"),
         **{name: keras.Input((1,), dtype="string", name=name) for name in ("sex", "id")},
     }
-    layer, ids = RTOLayer(), np.arange(2000).astype(str)
+    layer = RTOLayer()
+    ids = np.arange(2000).astype(str)
     keras.Model(inputs, layer.serve(*inputs.values())).save(tmp_path / "unfitted.keras")
     model = keras.saving.load_model(tmp_path / "unfitted.keras")
     model.layers[-1].adapt(P, SEX, solver="exact")
