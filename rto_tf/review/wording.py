@@ -987,8 +987,8 @@ def _changes_table(
 def rule_changes(figures: GroupChanges) -> list[Message]:
     """Returns a group's old rule and its new one."""
     if figures.old_rule == figures.new_rule:
-        return [Message("Both: {rule}", rule=figures.old_rule)]
+        return [Message("both: {rule}", rule=figures.old_rule)]
     return [
-        Message("Old: {rule}", rule=figures.old_rule),
-        Message("New: {rule}", rule=figures.new_rule),
+        Message("old: {rule}", rule=figures.old_rule),
+        Message("new: {rule}", rule=figures.new_rule),
     ]

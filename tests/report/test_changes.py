@@ -21,7 +21,7 @@ def test_the_section_shows_who_changed_and_its_limit_joins_the_verdict():
     table = page.split('id="changes-by-group"')[1].split("</table>")[0]
     rows = [" ".join(re.sub("<[^>]*>", " ", row).split()) for row in table.split("<tr>")[2:]]
     assert rows[0] == "&lt;b&gt; 4 Too few people to show"
-    assert rows[1].startswith("F 998 20.0% 20.0% 0.0% Old: yes above 0.5, otherwise no New: yes")
+    assert rows[1].startswith("F 998 20.0% 20.0% 0.0% old: yes above 0.5, otherwise no new: yes")
     # A row of totals would give the tiny group away.
     assert len(rows) == 3
 
