@@ -121,7 +121,7 @@ def test_an_option_has_one_default_wherever_it_is_spelled_out(name):
 # Members that serve the rest of the package. The manual does not list them, and they may change.
 INTERNAL = {
     "Audit": "evidence",
-    "Measurement": "compare evidence settings",
+    "Measurement": "evidence settings",
     "Policy": "check_features describe positions read_groups replace rule_for options rule "
     "input_dtypes of cuts",
     "Sketch": "as_sample implied_options with_histograms",

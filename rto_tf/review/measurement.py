@@ -12,7 +12,6 @@ from rto_tf.review.figures import GroupMeasurement, MeasurementFigures, OutcomeM
 from rto_tf.review.judge import judge
 from rto_tf.review.terminal import measurement_text
 from rto_tf.review.verdict import MIN_COMPARED_SHARE, Verdict, require_a_limit
-from rto_tf.stats.comparison import Comparison
 
 # The figures in a measurement's file. Nothing reads it back, and no field ever goes away.
 _IN_FILE = (
@@ -85,10 +84,6 @@ class Measurement(MeasurementFigures):
         """
         limits = {name: value for name, value in locals().items() if name != "self"}
         return require_a_limit(judge(self, **limits))
-
-    def compare(self, names: tuple[str, ...]) -> tuple[Comparison, ...]:
-        """See `MeasurementEvidence.compared`."""
-        return self.evidence.compared(names)
 
     def to_dict(self) -> dict[str, Any]:
         """Returns the measurement as values that `json.dumps` accepts."""
