@@ -17,8 +17,7 @@ from rto_tf.policy.sketch import Sketch
 from rto_tf.serving.session import DEFAULT_SIGNATURE
 from tfx_components import eval_config
 from tfx_components.eval_config import ConfigLine
-from tfx_components.histograms import SliceReader, with_a_group
-from tfx_components.slices import PlotKey, Slice, read_slices
+from tfx_components.histograms import PlotKey, Slice, SliceReader, read_slices, with_a_group
 
 
 @dataclasses.dataclass(frozen=True)

@@ -37,7 +37,7 @@ from rto_tf.serving.source import open_source
 from tfx_components.eval_config import BUCKETS
 from tfx_components.evaluation import Evaluation
 from tfx_components.export import Export, evaluated_output
-from tfx_components.slices import PlotKey
+from tfx_components.histograms import PlotKey
 from tfx_components.traffic import ExampleSplits
 
 RAW, _SENT, _ANSWERS = "rto_raw_features", "rto_sent_features", "rto_answers"
