@@ -13,7 +13,8 @@ from rto_tf.report.page import framed
 
 AUDIT_FILE = "audit.json"
 PAGE_FILE = "report.html"
-# The custom property that says which Trainer's model a policy is for.
+# The custom properties by which a later run finds a policy, and the Trainer's model that it is for.
+POLICY_ID = "policy_id"
 BASE_MODEL_URI = "base_model_uri"
 
 

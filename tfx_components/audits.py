@@ -1,4 +1,4 @@
-"""Audits the policy on the Evaluator's rows and on held-out ones, once each is what it seems.
+"""Checks that the audited rows are what they seem: the Evaluator's, or held out.
 
 An evaluation records neither its splits nor what a `module_file` did to its rows. So two sets of
 rows are told apart by each group's weight and by a few moments of its scores and labels.
@@ -12,143 +12,186 @@ import numpy as np
 from rto_tf.base.messages import InputError, Message
 from rto_tf.base.types import Floats
 from rto_tf.data.sample import Sample
-from rto_tf.review.audit_findings import audit_sample
+from rto_tf.policy.options import Options
 from rto_tf.review.audit_result import Audit
-from tfx_components.export import Export
-from tfx_components.scoring import Scored, Scorer
-from tfx_components.traffic import ExampleSplits
+from rto_tf.review.compare_result import Changes
+from rto_tf.review.verdict import Limit
+from rto_tf.stats.sums import ERROR_RATES
+from tfx_components.evaluation import Evaluation
+from tfx_components.export import ExportedModel
+from tfx_components.inputs import ExampleSplits, Inputs
+from tfx_components.scoring import ModelRunner, ScoredRows
 
 
-@dataclasses.dataclass(frozen=True)
-class Audits:
-    """What a model is judged on.
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ModelAudit:
+    """Everything that the exported model is judged on.
 
     Attributes:
         audit: Of the held-out rows if there are any, and otherwise of the fit rows.
         fit_audit: Of the fit rows, where `audit` is of held-out ones.
-        fitted, held_out: The rows themselves, in buckets or sampled.
-        wrong_rows: On how many held-out rows the exported model departs from its policy.
+        fit_sample, held_out_sample: The rows themselves, in buckets or sampled.
+        changes: From the baseline, on the rows of `audit`.
+        export_fault: Why the exported model may not do what the audit says, if there is a reason.
         caveats: What could not be checked. These do not stand in the way of a blessing.
     """
 
     audit: Audit
-    fit_audit: Audit | None
-    fitted: Sample
-    held_out: Sample | None
-    wrong_rows: int
+    fit_audit: Audit | None = None
+    fit_sample: Sample
+    held_out_sample: Sample | None = None
+    changes: Changes | None
+    export_fault: Limit | None
     caveats: Sequence[Message]
 
 
-def fit_rows(
-    scorer: Scorer,
-    export: Export,
-    evaluated: ExampleSplits | None,
+def evaluated_rows(
+    runner: ModelRunner,
+    evaluation: Evaluation,
+    inputs: Inputs,
+    *,
     has_module: bool,
-    has_held_out: bool,
-) -> Scored:
+    doubt: Message | None,
+) -> ScoredRows:
     """Returns the Evaluator's rows, which are scored again if its histograms leave a question open.
 
-    `evaluated` is what the Evaluator read, if the pipeline shows that.
+    `has_module` is whether it had a `module_file`, and `doubt` is from `preprocessing_doubt`.
     """
-    assert scorer.evaluation.sketch is not None
-    fitted = scorer.sample_of(scorer.evaluation.sketch)
-    if export.preprocessed and not evaluated:
-        raise InputError(export.preprocessed)
-    is_doubted = has_module or export.preprocessed
-    if evaluated and (is_doubted or scorer.reading.key_feature):
-        # A module may make the labels, as long as no other rows are judged.
-        again = scorer.score(evaluated, with_labels=has_held_out or not has_module)
-        if is_doubted:
-            _check_reproduced(again.sample, fitted, export.preprocessed)
-        if again.has_keys and again.sample.groups == fitted.groups:
-            sizes = again.sample.effective_rows
-            return Scored(dataclasses.replace(fitted, effective_rows=sizes), has_keys=True)
-    return Scored(fitted, has_keys=False)
+    assert evaluation.sketch is not None
+    reader = runner.reader
+    options = reader.options
+    sample = evaluation.sketch.as_sample(options.outcome, reader.group_features, options.regrouping)
+    if doubt and not inputs.evaluated:
+        raise InputError(doubt)
+    may_be_changed = has_module or doubt is not None
+    if not inputs.evaluated or not (may_be_changed or reader.key_feature):
+        return ScoredRows(sample)
+    # A module may make the labels, as long as no other rows are judged.
+    with_labels = inputs.held_out is not None or not has_module
+    rescored = runner.score(inputs.evaluated, with_labels=with_labels)
+    if may_be_changed:
+        _check_reproduced(rescored.sample, sample, evaluation, options, doubt)
+    if rescored.has_keys and rescored.sample.groups == sample.groups:
+        return ScoredRows(_with_people_of(rescored.sample, sample), has_keys=True)
+    return ScoredRows(sample)
 
 
-def run_audits(
-    scorer: Scorer,
-    export: Export,
-    fit: Scored,
-    evaluated: ExampleSplits | None,
-    held_out: ExampleSplits | None,
-) -> Audits:
-    """Returns the audit of the fit rows, and that of the held-out rows if there are any."""
-    policy, key = export.served.policy, scorer.reading.key_feature
-    fitted, caveats = fit.sample, list(export.caveats)
-    caveats += _sampled(fit, "fit")
-    if key and not fit.has_keys and (policy.assurance or not held_out):
-        caveats.append(Message("Each fit row counts as one person, as no key was found for it."))
-    fit_audit = audit_sample(policy, fitted, held_out=False)
-    if not held_out:
-        return Audits(fit_audit, None, fitted, None, 0, caveats)
-
-    scored = scorer.score(held_out, with_labels=True, export=export)
-    caveats += _sampled(scored, "held-out")
-    _check_held_out(scored.sample, fitted, held_out, evaluated)
-    if key and not scored.has_keys:
-        raise InputError(
-            "No example in the split {split!l} has a value for {@key_feature} {key!r}, so people "
-            "cannot be told apart. Check its spelling, or leave it out.",
-            split=held_out.splits,
-        )
-    usual = dataclasses.replace(held_out, splits=["eval"])
-    if not evaluated and usual.exist and _differ_beyond_chance(scored.sample, fitted):
-        # Either the rows have drifted, or the Evaluator changed them. Its usual split tells which.
-        again = scorer.score(usual, with_labels=True)
-        if _weigh_alike(again.sample, fitted):
-            _check_reproduced(again.sample, fitted, None)
-    audit = audit_sample(policy, scored.sample, held_out=True)
-    return Audits(audit, fit_audit, fitted, scored.sample, scored.wrong_rows, caveats)
+def _with_people_of(rescored: Sample, evaluated: Sample) -> Sample:
+    """Returns the Evaluator's buckets, with the people who were counted in its examples."""
+    people = dict(rescored.people)
+    if rescored.labels is None:
+        # The labels are a module's, so each label is taken to have its share of the people.
+        for rate in ERROR_RATES:
+            people[rate] = people["rate"] * evaluated.totals_of(rate) / evaluated.totals
+    return dataclasses.replace(evaluated, people=people, effective_rows=rescored.effective_rows)
 
 
-def _sampled(scored: Scored, name: str) -> list[Message]:
-    template = "The figures of the {name} rows are from a random sample of {rows:,.0f} of them."
-    return [] if scored.is_whole else [Message(template, name=name, rows=scored.sample.rows.sum())]
-
-
-def _check_held_out(
-    sample: Sample, fitted: Sample, rows: ExampleSplits, evaluated: ExampleSplits | None
+def check_held_out_rows(
+    sample: Sample, fit_sample: Sample, held_out: ExampleSplits, fit_examples: ExampleSplits | None
 ) -> None:
+    """Refuses a held-out split that has no groups, or whose rows are those of the fit."""
     if not sample.groups:
         raise InputError(
             "No example in the split {split!l} has a value for {features!l}. Pass raw {@examples}, "
             "as the served model gets them, and a split that is not empty.",
-            split=rows.splits,
-            features=fitted.features,
+            split=held_out.splits,
+            features=fit_sample.features,
         )
     # Shares and means are the same too if the rows were shuffled, repeated or labelled anew.
     is_copy = (
-        sample.groups == fitted.groups
-        and np.allclose(sample.shares, fitted.shares, rtol=1e-6, atol=0)
-        and _moments_apart(sample, fitted)["scores"][0].max() < 1e-6
+        sample.groups == fit_sample.groups
+        and np.allclose(sample.shares, fit_sample.shares, rtol=1e-6, atol=0)
+        and _moments_apart(sample, fit_sample)["scores"][0].max() < 1e-6
     )
-    if is_copy or (evaluated and set(rows.patterns) & set(evaluated.patterns)):
+    shares_files = fit_examples and set(held_out.patterns) & set(fit_examples.patterns)
+    if is_copy or shares_files:
         raise InputError(
             "The split {split!l} holds rows that {reader} read, so they are not held out. "
             "Pass another {@examples_split}, or leave {@examples} out.",
-            reader="the fit" if fitted.bucketing is None else "the Evaluator",
-            split=rows.splits,
+            reader="the fit" if fit_sample.bucketing is None else "the Evaluator",
+            split=held_out.splits,
         )
 
 
-def _check_reproduced(again: Sample, fitted: Sample, preprocessed: Message | None) -> None:
+def check_unseen_evaluator(
+    runner: ModelRunner,
+    evaluation: Evaluation,
+    sample: Sample,
+    evaluated: Sample,
+    held_out: ExampleSplits,
+) -> None:
+    """Refuses an evaluation whose Evaluator, which the pipeline does not show, changed its rows.
+
+    Held-out rows that are unlike the evaluated ones may also have drifted. The split that an
+    Evaluator usually reads tells which.
+    """
+    options = runner.reader.options
+    usual = ExampleSplits(held_out.examples, ["eval"])
+    if usual.exist and _differ_beyond_chance(sample, evaluated, evaluation, options):
+        rescored = runner.score(usual).sample
+        if _weigh_alike(rescored, evaluated):
+            _check_reproduced(rescored, evaluated, evaluation, options, None)
+
+
+def sampling_caveats(rows: ScoredRows, name: str) -> list[Message]:
+    """Says that the figures are from a sample of the rows, if they are."""
+    if rows.is_whole:
+        return []
+    message = Message(
+        "The figures of the {name} rows are from a random sample of {rows:,.0f} of them.",
+        rows=rows.sample.rows.sum(),
+    )
+    return [message]
+
+
+def wrong_answers(held_out_rows: ScoredRows) -> Limit | None:
+    """Returns the fault of an exported model that departs from its policy, if it does."""
+    if not held_out_rows.wrong_rows:
+        return None
+    message = Message(
+        "The exported model disagrees with the policy on {rows:,} held-out rows: it does not "
+        "serve the scores or the groups that were evaluated.",
+        rows=held_out_rows.wrong_rows,
+    )
+    return Limit(status="breached", message=message)
+
+
+def unevaluated_signature(exported: ExportedModel, evaluation: Evaluation) -> Limit | None:
+    """Returns the fault of a signature that no held-out rows were sent to, unless TFMA ran it."""
+    if exported.signature == evaluation.signature:
+        return None
+    message = Message(
+        "The Evaluator ran the signature {evaluated!r}, and nothing shows that {served!r} gives "
+        "the same scores. Pass {@examples}, or evaluate {served!r}.",
+        evaluated=evaluation.signature,
+        served=exported.signature,
+    )
+    return Limit(status="undecided", message=message)
+
+
+def _check_reproduced(
+    rescored: Sample,
+    evaluated: Sample,
+    evaluation: Evaluation,
+    options: Options,
+    doubt: Message | None,
+) -> None:
     """Refuses an evaluation that is not of the model's own scores for the examples as they are."""
     remedy = Message(
         "Do that work in the model's signature or in the examples, and take it out of the "
         "Evaluator's `module_file`."
     )
-    if not _weigh_alike(again, fitted):
+    if not _weigh_alike(rescored, evaluated):
         raise InputError(
             "The Evaluator's groups or weights are not those that its examples hold. {remedy}",
-            remedy=preprocessed or remedy,
+            remedy=doubt or remedy,
         )
-    apart = _moments_apart(again, fitted)
+    apart = _moments_apart(evaluation.in_its_buckets(rescored, options), evaluated)
     if apart["scores"].max() > 1e-3:
         raise InputError(
             "The Evaluator's predictions are not those that the model gives for its examples, so "
             "thresholds that are fitted on them would not suit the served scores. {remedy}",
-            remedy=preprocessed or remedy,
+            remedy=doubt or remedy,
         )
     if "labels" in apart and apart["labels"].max() > 1e-3:
         raise InputError(
@@ -157,39 +200,50 @@ def _check_reproduced(again: Sample, fitted: Sample, preprocessed: Message | Non
         )
 
 
-def _weigh_alike(sample: Sample, fitted: Sample) -> bool:
-    ours, theirs = (np.append(rows.totals, rows.missing_weight) for rows in (sample, fitted))
-    return sample.groups == fitted.groups and abs(ours - theirs).max() < 1e-6 * theirs.sum()
+def _weigh_alike(sample: Sample, evaluated: Sample) -> bool:
+    if sample.groups != evaluated.groups:
+        return False
+    weights = np.append(sample.totals, sample.missing_weight)
+    expected = np.append(evaluated.totals, evaluated.missing_weight)
+    return abs(weights - expected).max() < 1e-6 * expected.sum()
 
 
-def _differ_beyond_chance(sample: Sample, fitted: Sample) -> bool:
-    if sample.groups != fitted.groups:
+def _differ_beyond_chance(
+    sample: Sample, evaluated: Sample, evaluation: Evaluation, options: Options
+) -> bool:
+    if sample.groups != evaluated.groups:
         return True
-    errors = np.sqrt(1 / sample.effective_rows + 1 / np.fmin(fitted.effective_rows, np.inf))
-    return any((apart > 5 * errors).any() for apart in _moments_apart(sample, fitted).values())
+    # A size that is not known adds no error.
+    errors = np.sqrt(1 / sample.sizes("rate") + np.nan_to_num(1 / evaluated.sizes("rate")))
+    apart = _moments_apart(evaluation.in_its_buckets(sample, options), evaluated)
+    return any((distances > 5 * errors).any() for distances in apart.values())
 
 
-def _moments_apart(sample: Sample, fitted: Sample) -> dict[str, Floats]:
+def _moments_apart(sample: Sample, fit_sample: Sample) -> dict[str, Floats]:
     """Returns how far each group's moments are from the fit rows', in their standard deviations.
 
     For the scores these are the means of s and |s|, and for the labels those of y and y·s.
-    For classes, s is a row's mean of the classes' numbers, weighted by their scores.
     """
-    if sample.scores.ndim == 2:
-        sample, fitted = (
-            dataclasses.replace(rows, scores=rows.scores @ np.arange(rows.scores.shape[1]))
-            for rows in (sample, fitted)
-        )
 
-    def standardised(rows: Sample, column: str) -> Floats:
-        centre = fitted.mean(getattr(fitted, column))
-        spread = np.sqrt(fitted.mean((getattr(fitted, column) - centre) ** 2))
-        return (getattr(rows, column) - centre) / max(spread, 1e-3 * abs(centre), 1e-9)
+    def standardised(values: Floats, fit_values: Floats) -> Floats:
+        centre = fit_sample.mean(fit_values)
+        spread = np.sqrt(fit_sample.mean((fit_values - centre) ** 2))
+        return (values - centre) / max(spread, 1e-3 * abs(centre), 1e-9)
 
-    def moments(rows: Sample, column: str) -> Floats:
-        values = standardised(rows, column)
-        second = abs(values) if column == "scores" else values * standardised(rows, "scores")
-        return np.stack([rows.group_means(values), rows.group_means(second)])
+    def moments(rows: Sample) -> dict[str, Floats]:
+        s = standardised(_one_score_each(rows), _one_score_each(fit_sample))
+        means = {"scores": np.stack([rows.group_means(s), rows.group_means(abs(s))])}
+        if rows.labels is not None and fit_sample.labels is not None:
+            y = standardised(rows.labels, fit_sample.labels)
+            means["labels"] = np.stack([rows.group_means(y), rows.group_means(y * s)])
+        return means
 
-    columns = ["scores"] if sample.labels is None else ["scores", "labels"]
-    return {column: abs(moments(sample, column) - moments(fitted, column)) for column in columns}
+    expected = moments(fit_sample)
+    return {name: abs(means - expected[name]) for name, means in moments(sample).items()}
+
+
+def _one_score_each(sample: Sample) -> Floats:
+    """Returns the scores. Several columns become the mean of their numbers, weighted by score."""
+    if sample.scores.ndim == 1:
+        return sample.scores
+    return sample.scores @ np.arange(sample.scores.shape[1])

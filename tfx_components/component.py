@@ -15,7 +15,7 @@ from tfx.orchestration.data_types import RuntimeParameter
 from rto_tf.base.checks import check_choice, check_seed
 from rto_tf.base.messages import InputError
 from rto_tf.data.groups import check_within
-from rto_tf.data.outcomes import Favourable, reading_outcome
+from rto_tf.data.outcomes import Favourable
 from rto_tf.data.scales import ScoreType
 from rto_tf.policy.attachments import read_score_column
 from rto_tf.policy.options import Note, Options, Solver, UnknownGroup, check_solver, options_among
@@ -25,7 +25,7 @@ from rto_tf.serving.features import read_feature_dtypes
 from rto_tf.serving.wrapper import Mode
 from rto_tf.solvers.problem import RhoRule
 from tfx_components import spec
-from tfx_components.eval_config import feature_names
+from tfx_components.eval_config import feature_names, has_histograms
 from tfx_components.executor import Executor
 
 Number: TypeAlias = "float | RuntimeParameter"
@@ -135,16 +135,13 @@ class RandomizedThresholdOptimizer(BaseBeamComponent):
         mode: Mode = "add",
         **misspelt: NoReturn,
     ) -> None:
-        options = _options_among(locals())
+        options = _given_options(locals())
         features = feature_names(group_features)
         _check_options(options, features)
-        evaluated, of_evaluator = _evaluator_of(evaluation)
+        evaluated, evaluator_options = _evaluator_of(evaluation)
         held_out = None if examples is None else examples_split
         has_rows = evaluated is not None or held_out is not None
-        if (
-            not spec.is_deferred(score_type)
-            and reading_outcome(score_type, (0, 1)).scale.needs_all_rows
-        ):
+        if not spec.is_deferred(score_type) and not has_histograms(score_type):
             has_rows = evaluated is not None or examples is not None
             _check_fit_split(fit_split, held_out, has_rows)
         elif fit_split != spec.FIT_SPLIT and not spec.is_deferred(score_type):
@@ -154,10 +151,10 @@ class RandomizedThresholdOptimizer(BaseBeamComponent):
                 kind=score_type,
             )
         elif evaluated is not None and evaluated is examples:
-            _check_split_is_unseen(examples_split, of_evaluator["evaluated_splits"])
+            _check_split_is_unseen(examples_split, evaluator_options["evaluated_splits"])
         options["fit_split"] = None if fit_split == spec.FIT_SPLIT else fit_split
         baseline = _baseline_inputs(baseline_model, baseline_policy, max_changed_share, has_rows)
-        options.update(of_evaluator, group_features=features, examples_split=examples_split)
+        options.update(evaluator_options, group_features=features, examples_split=examples_split)
         outputs = self.SPEC_CLASS.OUTPUTS
         super().__init__(
             self.SPEC_CLASS(
@@ -174,7 +171,7 @@ class RandomizedThresholdOptimizer(BaseBeamComponent):
         )
 
 
-def _options_among(arguments: Mapping[str, Any]) -> dict[str, Any]:
+def _given_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the options that differ from their defaults.
 
     The rest are left out of the execution's properties, so that a new option does not make a
@@ -205,13 +202,14 @@ def _check_options(options: Mapping[str, Any], features: tuple[str, ...]) -> Non
     read_score_column(known.get("score_column"))
     # What the other options mean depends on these, and points have no default cutoff.
     needed = ["score_type", "criterion", "favourable", "score_range"]
-    needed += ["cutoff"] if "score_range" in options else []
+    if "score_range" in options:
+        needed.append("cutoff")
     limits = {name: known[name] for name in spec.LIMIT_OPTIONS if name in known}
     if any(spec.is_deferred(options.get(name)) for name in needed):
-        # Of all that, the limits need only know whether the scores make decisions.
-        decides = known.get("score_type") != "regression"
         if not spec.is_deferred(options.get("score_type")):
-            check_limits(Options(score_type="probability" if decides else "regression"), **limits)
+            # Of all that, the limits need only know whether the scores are a regression's.
+            is_regression = known.get("score_type") == "regression"
+            check_limits(Options(score_type="regression") if is_regression else Options(), **limits)
         return
     settings = options_among(known)
     settings.regrouping.features_among(features)
@@ -219,8 +217,8 @@ def _check_options(options: Mapping[str, Any], features: tuple[str, ...]) -> Non
     check_solver(known.get("solver", "exact"), settings)
     check_limits(settings, **limits)
     if not spec.is_deferred(options.get("key_feature")):
-        key, dtypes = known.get("key_feature"), known.get("feature_dtypes")
-        read_feature_dtypes(features, settings, key, dtypes)
+        key = known.get("key_feature")
+        read_feature_dtypes(features, settings, key, known.get("feature_dtypes"))
 
 
 def _evaluator_of(evaluation: types.BaseChannel) -> tuple[types.BaseChannel | None, dict[str, Any]]:
@@ -261,7 +259,8 @@ def _check_fit_split(split: Any, held_out: Any, has_rows: bool) -> None:
             "Classes are fitted on examples, and {@evaluation} does not lead to its Evaluator's. "
             "Pass {@examples}."
         )
-    if not (spec.is_deferred(split) or (isinstance(split, str) and split)) or split == held_out:
+    is_named = spec.is_deferred(split) or (isinstance(split, str) and split != "")
+    if not is_named or split == held_out:
         raise InputError(
             "{@fit_split} must name a split other than {@examples_split}, which is held out; got "
             "{split!r}. If no split is left to hold out, pass {@examples_split=}None."

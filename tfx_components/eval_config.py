@@ -65,10 +65,11 @@ def with_rto_histograms(
             "{@eval_config} must be a tfma.EvalConfig, not {kind}.", kind=type(eval_config).__name__
         )
     features = feature_names(group_features)
-    outcome, config = reading_outcome(score_type, score_range), tfma.EvalConfig()
+    outcome = reading_outcome(score_type, score_range)
+    config = tfma.EvalConfig()
     config.CopyFrom(eval_config)
     _add_slices(config, [tfma.SlicingSpec(), tfma.SlicingSpec(feature_keys=features)])
-    if outcome.scale.needs_all_rows:
+    if not has_histograms(score_type):
         return config
     left, right = Sketch(score_type, score_range).score_range
     if not outcome.decides and (left, right) == PROBABILITY_RANGE:
@@ -83,14 +84,15 @@ def with_rto_histograms(
             "{@two_columns} is for one score in two columns, and {@score_column} for one of "
             "several scores. Leave one of the two out."
         )
-    columns = (
-        [1] if two_columns else [] if score_column is None else [read_score_column(score_column)]
-    )
+    columns: list[int | None] = []
+    if two_columns:
+        columns = [1]
+    elif score_column is not None:
+        columns = [read_score_column(score_column)]
     outputs = [output_name] if output_name else []
     for index, spec in reversed(list(enumerate(config.metrics_specs))):
-        own = list(spec.binarize.class_ids.values)
         # Histograms of other columns stay, for other policies.
-        is_replaced = score_column is None or own in ([], columns)
+        is_replaced = score_column is None or list(spec.binarize.class_ids.values) in ([], columns)
         if list(spec.output_names) == outputs and is_replaced and any(map(_is_ours, spec.metrics)):
             del config.metrics_specs[index]
     candidates = [spec for spec in config.model_specs if not spec.is_baseline]
@@ -101,23 +103,46 @@ def with_rto_histograms(
         histogram.binarize.class_ids.values.extend(columns)
 
     present = [metric for spec in config.metrics_specs for metric in spec.metrics]
-    if sizes := [m for m in _size_metrics(candidates, output_name or "") if m not in present]:
+    wanted = _size_metrics(candidates, output_name or "")
+    if sizes := [metric for metric in wanted if metric not in present]:
         config.metrics_specs.add(
             metrics=sizes, model_names=models, example_weights={"unweighted": True}
         )
     return config
 
 
+def has_histograms(score_type: ScoreType) -> bool:
+    """Says whether the Evaluator's histograms can hold scores of this type."""
+    # Points cannot be read without a range, and any range gives the same answer.
+    return not reading_outcome(score_type, (0, 1)).scale.needs_all_rows
+
+
 @dataclasses.dataclass(frozen=True)
-class ConfigLine:
+class SuggestedConfig:
     """The call of `with_rto_histograms` that an error recommends. `...` is for the user to fill."""
 
     features: tuple[str, ...]
     arguments: Mapping[str, Any]
 
-    def replace(self, **arguments: Any) -> ConfigLine:
+    @classmethod
+    def for_options(
+        cls, features: tuple[str, ...], options: Options, score_column: int | None
+    ) -> SuggestedConfig:
+        """Returns the call that suits a fit with these options."""
+        score_type = None if options.score_type == Options.score_type else options.score_type
+        score_range: Any = options.score_range
+        if not score_range and not options.outcome.scale.usual_range:
+            score_range = ...
+        arguments = {
+            "score_type": score_type,
+            "score_range": score_range,
+            "score_column": score_column,
+        }
+        return cls(features, arguments)
+
+    def replace(self, **arguments: Any) -> SuggestedConfig:
         """Returns the call with these arguments set, or left out where they are None."""
-        return ConfigLine(self.features, {**self.arguments, **arguments})
+        return SuggestedConfig(self.features, {**self.arguments, **arguments})
 
     def __str__(self) -> str:
         typed = [f"group_features={[*self.features]}"]
@@ -159,7 +184,8 @@ def _size_metrics(candidates: list[tfma.ModelSpec], output_name: str) -> list[tf
     # `Mean` fails the Evaluator on a feature that is not in the raw examples, and with
     # preprocessing there is no telling whether the weight is.
     if key and not candidates[0].preprocessing_function_names:
-        path, name = ["features", key], f"{WEIGHTED_MEAN_WEIGHT}:{key}"
+        path = ["features", key]
+        name = f"{WEIGHTED_MEAN_WEIGHT}:{key}"
         metrics.append(_metric("Mean", name, feature_key_path=path, example_weights_key_path=path))
     return metrics
 

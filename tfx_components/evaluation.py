@@ -10,14 +10,24 @@ import tensorflow_model_analysis as tfma
 from google.protobuf import json_format, message
 from tensorflow_model_analysis.proto import config_pb2
 
-from rto_tf.base.files import is_url
-from rto_tf.base.messages import InputError, listing
+from rto_tf.base.messages import InputError, Message, listing
+from rto_tf.buckets import tally
+from rto_tf.data.sample import Sample
 from rto_tf.policy.options import Options
+from rto_tf.policy.policy import Policy
 from rto_tf.policy.sketch import Sketch
+from rto_tf.serving.parsers import example_inputs
 from rto_tf.serving.session import DEFAULT_SIGNATURE
+from rto_tf.serving.source import Source
 from tfx_components import eval_config
-from tfx_components.eval_config import ConfigLine
-from tfx_components.histograms import PlotKey, Slice, SliceReader, read_slices, with_a_group
+from tfx_components.eval_config import SuggestedConfig
+from tfx_components.histograms import PlotKey, SketchBuilder, Slice, read_slices, with_a_group
+from tfx_components.inputs import same_path
+
+# Among several outputs, TFMA scores the first of these unless it is told another.
+_USUAL_OUTPUTS = ("scores", "outputs", "predictions", "logistic", "probabilities", "logits")
+# TFMA runs these unless the ModelSpec names preprocessing functions.
+_USUAL_PREPROCESSING = ("transformed_features", "transformed_labels")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +49,13 @@ class Evaluation:
         """The name of the signature that it ran."""
         return self.model_spec.signature_name or DEFAULT_SIGNATURE
 
+    def in_its_buckets(self, sample: Sample, options: Options) -> Sample:
+        """Returns other rows as coarsely as its histograms would hold them."""
+        assert self.sketch is not None
+        sketch = self.sketch
+        layout = tally.layout_for(sketch.score_type, sketch.score_range, sketch.buckets)
+        return tally.bucket_points(tally.tally_of(sample, layout, options.regrouping))
+
 
 def read_evaluation(
     folder: str,
@@ -53,16 +70,14 @@ def read_evaluation(
     Among several histograms, it takes that of `column` of an output in `outputs`. If the evaluation
     will not do, it raises ValueError with the cause and the line of config that is needed.
     """
-    kind = None if options.score_type == Options.score_type else options.score_type
-    ends = options.score_range or (None if options.outcome.scale.usual_range else ...)
-    line = ConfigLine(features, {"score_type": kind, "score_range": ends, "score_column": column})
     path = os.path.join(folder, "eval_config.json")
     with _readable(folder), tf.io.gfile.GFile(path, "rb") as file:
         run = json_format.Parse(file.read(), config_pb2.EvalRun(), ignore_unknown_fields=True)
     spec = _candidate(run, model_path)
-    if options.outcome.scale.needs_all_rows:
+    if not eval_config.has_histograms(options.score_type):
         output = next(filter(None, outputs), "")
-        return Evaluation(None, spec, PlotKey("", output, True, None))
+        return Evaluation(None, spec, PlotKey(name="", output=output, weighted=True, column=None))
+    line = SuggestedConfig.for_options(features, options, column)
     _check_config(run.eval_config, line)
     with _readable(folder):
         overall, slices = read_slices(folder, spec.name, features)
@@ -75,18 +90,67 @@ def read_evaluation(
             "the Evaluator {line}, or add tfma.SlicingSpec() to its `slicing_specs`."
         )
     with _readable(folder):
-        if lost := [s.name for s in [*slices, overall] if plot not in s.plots]:
+        if lost := [each.name for each in [*slices, overall] if plot not in each.plots]:
             raise InputError("it has no histogram for {lost}", lost=listing(lost, str))
-    line = line.replace(output_name=plot.output or None, two_columns=plot.column != column or None)
-    reader = SliceReader(plot, eval_config.weight_key(spec, plot.output), options, line)
-    return Evaluation(reader.sketch(overall, slices), spec, plot)
+    line = line.replace(output_name=plot.output or None)
+    if plot.column != column:
+        line = line.replace(two_columns=True)
+    builder = SketchBuilder(plot, eval_config.weight_key(spec, plot.output), options, line)
+    return Evaluation(builder.sketch(overall, slices), spec, plot)
 
 
-def same_path(first: str, second: str) -> bool:
-    """Says whether two URIs name one folder."""
-    if is_url(first) or is_url(second):
-        return first.rstrip("/") == second.rstrip("/")
-    return os.path.realpath(first) == os.path.realpath(second)
+def evaluated_output(model: Source, evaluation: Evaluation) -> str | None:
+    """Returns the name of the output that TFMA takes for the score, if that is clear."""
+    definition = model.signatures.get(evaluation.signature)
+    outputs = dict(definition.outputs) if definition else {}
+    candidates: Sequence[str] = _USUAL_OUTPUTS
+    if len(outputs) == 1:
+        candidates = list(outputs)
+    elif named := evaluation.plot.output or evaluation.model_spec.prediction_key:
+        candidates = [named]
+    name = next((name for name in candidates if name in outputs), None)
+    if evaluation.sketch is None and name is None:
+        raise InputError(
+            "The signature {signature!r} has the outputs {outputs!l}. Pass the one with the "
+            "classes' scores as {@score_output}.",
+            signature=evaluation.signature,
+            outputs=sorted(outputs),
+        )
+    if evaluation.sketch is None or name is None:
+        return name
+    shape = tf.TensorShape(outputs[name].tensor_shape)
+    if shape.rank == 2 and shape[1] not in (1, None) and evaluation.plot.column is None:
+        raise InputError(
+            "The output {name!r} has shape {shape}, and the histogram pools its columns. If they "
+            "are two class probabilities, give the Evaluator with_rto_histograms(..., "
+            "two_columns=True). If they are separate scores, pass {@score_column} there and here, "
+            "and for a softmax {@score_type:multiclass}."
+        )
+    return name
+
+
+def preprocessing_doubt(model: Source, evaluation: Evaluation, policy: Policy) -> Message | None:
+    """Says that the Evaluator may have sliced on other values than requests hold, if it may have.
+
+    TFMA slices on a transformed feature in preference to a raw one of the same name. Where the two
+    differ in type there is no doubt, and it is an error.
+    """
+    doubt = None
+    for name in evaluation.model_spec.preprocessing_function_names or _USUAL_PREPROCESSING:
+        definition = model.signatures.get(name)
+        for feature, dtype in zip(policy.group_features, policy.feature_dtypes, strict=True):
+            if definition is None or feature not in definition.outputs:
+                continue
+            doubt = Message(
+                "The Evaluator sliced on the {feature!r} that the signature {name!r} returns, but "
+                "the exported model reads groups from the raw examples. Group by a raw feature, "
+                "and give its transformed form another name."
+            )
+            parsed = example_inputs(model.graph, definition).values()
+            raw_dtypes = [features[feature].dtype for features in parsed if feature in features]
+            if tf.as_dtype(dtype) not in raw_dtypes:
+                raise InputError(doubt)
+    return doubt
 
 
 @contextlib.contextmanager
@@ -114,7 +178,7 @@ def _candidate(run: config_pb2.EvalRun, model_path: str) -> tfma.ModelSpec:
     )
 
 
-def _check_config(config: tfma.EvalConfig, line: ConfigLine) -> None:
+def _check_config(config: tfma.EvalConfig, line: SuggestedConfig) -> None:
     # A spec with `feature_values` covers only some of the groups.
     sliced = [
         sorted(spec.feature_keys)
@@ -135,7 +199,7 @@ def _check_config(config: tfma.EvalConfig, line: ConfigLine) -> None:
         )
 
 
-def _check_slices(slices: list[Slice], config: tfma.EvalConfig, line: ConfigLine) -> None:
+def _check_slices(slices: list[Slice], config: tfma.EvalConfig, line: SuggestedConfig) -> None:
     if not slices:
         raise InputError(
             "The evaluation has no slice on {features!l}: no example has {them}. Check the "
@@ -143,7 +207,7 @@ def _check_slices(slices: list[Slice], config: tfma.EvalConfig, line: ConfigLine
             features=line.features,
             them="that feature" if len(line.features) == 1 else "all of those features",
         )
-    if hidden := [found.name for found in slices if found.hidden]:
+    if hidden := [each.name for each in slices if each.hidden]:
         raise InputError(
             "The Evaluator hid {hidden} for having fewer rows than min_slice_size={size}, and a "
             "fit without them would leave them unadjusted. It slices on raw values, before any "
@@ -155,12 +219,16 @@ def _check_slices(slices: list[Slice], config: tfma.EvalConfig, line: ConfigLine
 
 
 def _choose_plot(
-    found: Slice, wanted: Sequence[str | None], column: int | None, line: ConfigLine
+    first: Slice, wanted: Sequence[str | None], column: int | None, line: SuggestedConfig
 ) -> PlotKey:
+    """Returns which of the histograms to fit on. Every slice has the same ones as the `first`."""
     # With no column named, column 1 stands for an output of two classes.
-    fitting = [k for k in found.plots if k.column in ((None, 1) if column is None else (column,))]
-    others = sorted({k.column or 0 for k in found.plots if k.name == eval_config.HISTOGRAM} - {1})
-    if column is None and not any(k.column is None for k in fitting) and others:
+    columns = (None, 1) if column is None else (column,)
+    fitting = [key for key in first.plots if key.column in columns]
+    our_columns = {key.column or 0 for key in first.plots if key.name == eval_config.HISTOGRAM}
+    others = sorted(our_columns - {1})
+    has_whole_output = any(key.column is None for key in fitting)
+    if column is None and others and not has_whole_output:
         raise InputError(
             "The evaluation has histograms of single columns, such as {column}. Pass the one to "
             "adjust as {@score_column}.",
@@ -174,13 +242,16 @@ def _choose_plot(
         )
     ours = [key for key in fitting if key.name == eval_config.HISTOGRAM]
     keys = [key for key in fitting if key.output in wanted] or ours or fitting
-    if len(outputs := sorted({key.output for key in keys})) > 1:
+    outputs = sorted({key.output for key in keys})
+    if len(outputs) > 1:
         raise InputError(
             "The evaluation has histograms of the outputs {outputs!l}. Pass one of them as "
             "{@score_output}; for another output, give the Evaluator {line}.",
             outputs=outputs,
             line=line.replace(output_name=...),
         )
-    return max(
-        keys, key=lambda k: (k in ours, k.weighted, k.column is not None, found.plots[k].count)
-    )
+
+    def preference(key: PlotKey) -> tuple[bool, bool, bool, int]:
+        return key in ours, key.weighted, key.column is not None, first.plots[key].count
+
+    return max(keys, key=preference)

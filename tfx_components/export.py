@@ -1,35 +1,41 @@
 """Appends the policy to the evaluated model, so that what was fitted is what is served."""
 
 import dataclasses
+import os
 from collections.abc import Mapping, Sequence
-from typing import Any
 
+import numpy as np
 import tensorflow as tf
+from tensorflow_metadata.proto.v0 import schema_pb2
+from tfx.utils import io_utils
 
 from rto_tf.base.messages import InputError, Message
 from rto_tf.policy.policy import Policy
 from rto_tf.serving.append import Appended, append_policy
+from rto_tf.serving.features import Traffic, dtypes_in
 from rto_tf.serving.parsers import example_inputs
 from rto_tf.serving.scores import read_score_outputs
+from rto_tf.serving.session import Request
 from rto_tf.serving.signatures import read_signature_names
-from rto_tf.serving.source import Source, open_source
+from rto_tf.serving.source import Source
 from rto_tf.serving.wrapper import ServedPolicy
-from tfx_components.evaluation import Evaluation
-from tfx_components.traffic import ExampleSplits, example_traffic, schema_traffic
+from tfx_components.inputs import ExampleSplits, Inputs
+from tfx_components.spec import ExportOptions
 
-# Among several outputs, TFMA scores the first of these unless it is told another.
-_USUAL_OUTPUTS = ("scores", "outputs", "predictions", "logistic", "probabilities", "logits")
-# TFMA runs these unless the ModelSpec names preprocessing functions.
-_USUAL_PREPROCESSING = ("transformed_features", "transformed_labels")
+_RECORDS_PER_REQUEST = 256
+_SCHEMA_TYPES = {
+    schema_pb2.BYTES: tf.string,
+    schema_pb2.INT: tf.int64,
+    schema_pb2.FLOAT: tf.float32,
+}
 
 
 @dataclasses.dataclass(frozen=True)
-class Export:
-    """An exported model, and the signature of it that held-out rows are sent to.
+class ExportedModel:
+    """A model with the policy appended, and the signature of it that held-out rows are sent to.
 
     Attributes:
         tensor_inputs: The group features and the key that it takes as tensors, with their types.
-        preprocessed: Says that the Evaluator may have sliced on other values than requests hold.
         caveats: What could not be checked about it.
     """
 
@@ -37,47 +43,108 @@ class Export:
     signature: str
     served: ServedPolicy
     tensor_inputs: Mapping[str, tf.DType]
-    preprocessed: Message | None
     caveats: Sequence[Message]
+
+    @property
+    def policy(self) -> Policy:
+        """The policy that it serves."""
+        return self.served.policy
 
 
 def export_model(
-    base_path: str,
+    base_model: Source,
     path: str,
     policy: Policy,
-    evaluation: Evaluation,
-    arguments: Mapping[str, Any],
-    evaluated: ExampleSplits | None,
-    held_out: ExampleSplits | None,
-    schema_path: str | None,
-) -> Export:
-    """Writes the model at `path`. `arguments` are those of `rto_tf.append_to_saved_model`."""
-    source = open_source(base_path)
-    preprocessed = None
-    if evaluation.sketch is not None:
-        preprocessed = _preprocessed_group(source, evaluation, policy)
-    names = read_signature_names(source, arguments.get("signatures"))
-    scores = _score_outputs(source, evaluation, names, arguments.get("score_output"))
-    traffic = [schema_traffic(schema_path)] if schema_path else []
+    options: ExportOptions,
+    *,
+    evaluated_signature: str,
+    evaluated_output: str | None,
+    fit_examples: ExampleSplits | None,
+    inputs: Inputs,
+) -> ExportedModel:
+    """Writes the model at `path`. The examples and the schema show what requests will hold."""
+    signatures = read_signature_names(base_model, options.signatures)
+    score_outputs = _score_outputs(base_model, signatures, options.score_output, evaluated_output)
+    traffic = []
+    if inputs.schema is not None:
+        traffic.append(_schema_traffic(inputs.schema.uri))
+    if inputs.held_out:
+        traffic.append(_example_traffic(inputs.held_out, base_model, signatures))
     # What the Evaluator sent to another signature may be no request, but transformed examples.
-    if requests := held_out or (evaluated if names == [evaluation.signature] else None):
-        traffic.append(example_traffic(requests.first_records(), source, names))
+    elif fit_examples and signatures == [evaluated_signature]:
+        traffic.append(_example_traffic(fit_examples, base_model, signatures))
     appended = append_policy(
-        source, path, policy, **{**arguments, "score_output": scores}, traffic=traffic
+        base_model,
+        path,
+        policy,
+        key_feature=options.key_feature,
+        feature_dtypes=options.feature_dtypes,
+        score_output=score_outputs,
+        score_column=options.score_column,
+        prefix=options.prefix,
+        signatures=options.signatures,
+        mode=options.mode,
+        traffic=traffic,
     )
-    name = evaluation.signature if evaluation.signature in names else names[0]
-    return Export(
+    judged = evaluated_signature if evaluated_signature in signatures else signatures[0]
+    features = appended[judged].signature.features
+    return ExportedModel(
         path=path,
-        signature=name,
-        served=appended[name].served,
-        tensor_inputs={
-            each.name: each.dtype
-            for each in appended[name].signature.features
-            if not each.parsed_from
-        },
-        preprocessed=preprocessed,
-        caveats=_caveats(appended, name),
+        signature=judged,
+        served=appended[judged].served,
+        tensor_inputs={each.name: each.dtype for each in features if not each.parsed_from},
+        caveats=_caveats(appended, judged),
     )
+
+
+def _score_outputs(
+    model: Source,
+    signatures: list[str],
+    score_output: str | Mapping[str, str] | None,
+    evaluated: str | None,
+) -> dict[str, str]:
+    """Returns {signature: the output to adjust}: the evaluated one, wherever a signature has it."""
+    chosen = read_score_outputs(score_output, signatures)
+    for signature, given in chosen.items():
+        if evaluated in model.signatures[signature].outputs:
+            if given not in (None, evaluated):
+                raise InputError(
+                    "{@score_output} is {given!r}, but the evaluation is of the output "
+                    "{evaluated!r}. Leave {@score_output} out, or give the Evaluator "
+                    "with_rto_histograms(..., output_name={given!r})."
+                )
+            chosen[signature] = evaluated
+    return {signature: output for signature, output in chosen.items() if output}
+
+
+def _example_traffic(examples: ExampleSplits, model: Source, signatures: list[str]) -> Traffic:
+    """Returns the calls that send the first examples to each signature that takes tf.Examples."""
+    records = examples.first_records()
+    requests = []
+    for name in signatures:
+        definition = model.signatures[name]
+        for input_name in example_inputs(model.graph, definition):
+            rank = len(definition.inputs[input_name].tensor_shape.dim)
+            for start in range(0, len(records), _RECORDS_PER_REQUEST):
+                batch = np.array(records[start : start + _RECORDS_PER_REQUEST], dtype=object)
+                batch = np.expand_dims(batch, tuple(range(1, rank)))
+                requests.append(Request(name, {input_name: batch}))
+    return Traffic(Message("{@examples}"), dtypes_in(records), requests)
+
+
+def _schema_traffic(folder: str) -> Traffic:
+    """Returns the type that a schema gives each feature."""
+    names = tf.io.gfile.listdir(folder) if tf.io.gfile.isdir(folder) else []
+    if len(names) != 1:
+        raise InputError(
+            "{@schema} must be a folder with one file, but {uri} holds {names!l}. Pass the output "
+            "of SchemaGen or ImportSchemaGen.",
+            uri=folder,
+        )
+    features = io_utils.SchemaReader().read(os.path.join(folder, names[0])).feature
+    typed = [feature for feature in features if feature.type in _SCHEMA_TYPES]
+    dtypes = {feature.name: {_SCHEMA_TYPES[feature.type]} for feature in typed}
+    return Traffic(Message("{@schema}"), dtypes)
 
 
 def _caveats(appended: Mapping[str, Appended], judged: str) -> list[Message]:
@@ -85,14 +152,14 @@ def _caveats(appended: Mapping[str, Appended], judged: str) -> list[Message]:
     if others := [name for name in appended if name != judged]:
         template = "The figures are of the signature {judged!r}; {others!l} must give its scores."
         caveats.append(Message(template, judged=judged, others=others))
-    keys = (each.signature.key for each in appended.values())
-    if assumed := next((key for key in keys if key and key.is_assumed), None):
+    keys = [each.signature.key for each in appended.values()]
+    if assumed := [key.name for key in keys if key and key.is_assumed]:
         caveats.append(
             Message(
                 "Text was assumed for {@key_feature} {key!r}, as no schema or record shows its "
                 "type; if it is a number, every request will fail. Check its name, and pass "
                 "{@schema}, {@examples} or {@feature_dtypes}.",
-                key=assumed.name,
+                key=assumed[0],
             )
         )
     if unverified := [name for name, each in appended.items() if not each.is_verified]:
@@ -104,61 +171,3 @@ def _caveats(appended: Mapping[str, Appended], judged: str) -> list[Message]:
             )
         )
     return caveats
-
-
-def _score_outputs(
-    source: Source, evaluation: Evaluation, signatures: list[str], score_output: Any
-) -> dict[str, str]:
-    """Returns {signature: the output to adjust}: the evaluated one, wherever a signature has it."""
-    evaluated = evaluated_output(source, evaluation)
-    chosen = read_score_outputs(score_output, signatures)
-    for signature, given in chosen.items():
-        if evaluated in source.signatures[signature].outputs:
-            if given not in (None, evaluated):
-                raise InputError(
-                    "{@score_output} is {given!r}, but the evaluation is of the output "
-                    "{evaluated!r}. Leave {@score_output} out, or give the Evaluator "
-                    "with_rto_histograms(..., output_name={given!r})."
-                )
-            chosen[signature] = evaluated
-    return {signature: output for signature, output in chosen.items() if output}
-
-
-def _preprocessed_group(source: Source, evaluation: Evaluation, policy: Policy) -> Message | None:
-    """TFMA slices on a transformed feature in preference to a raw one; requests hold the raw."""
-    found = None
-    for name in evaluation.model_spec.preprocessing_function_names or _USUAL_PREPROCESSING:
-        definition = source.signatures.get(name)
-        for feature, dtype in zip(policy.group_features, policy.feature_dtypes, strict=True):
-            if definition is None or feature not in definition.outputs:
-                continue
-            found = Message(
-                "The Evaluator sliced on the {feature!r} that the signature {name!r} returns, but "
-                "the exported model reads groups from the raw examples. Group by a raw feature, "
-                "and give its transformed form another name."
-            )
-            parsed = example_inputs(source.graph, definition).values()
-            raw_dtypes = [features[feature].dtype for features in parsed if feature in features]
-            if tf.as_dtype(dtype) not in raw_dtypes:
-                raise InputError(found)
-    return found
-
-
-def evaluated_output(source: Source, evaluation: Evaluation) -> str | None:
-    """Returns the name of the output that TFMA takes for the score, if that is clear."""
-    definition = source.signatures.get(evaluation.signature)
-    outputs = dict(definition.outputs) if definition else {}
-    named = evaluation.plot.output or evaluation.model_spec.prediction_key
-    names = list(outputs) if len(outputs) == 1 else [named] if named else _USUAL_OUTPUTS
-    name = next((name for name in names if name in outputs), None)
-    if name is None or evaluation.sketch is None:
-        return name
-    shape = tf.TensorShape(outputs[name].tensor_shape)
-    if shape.rank == 2 and shape[1] not in (1, None) and evaluation.plot.column is None:
-        raise InputError(
-            "The output {name!r} has shape {shape}, and the histogram pools its columns. If they "
-            "are two class probabilities, give the Evaluator with_rto_histograms(..., "
-            "two_columns=True). If they are separate scores, pass {@score_column} there and here, "
-            "and for a softmax {@score_type:multiclass}."
-        )
-    return name

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 import math
 import os
 import re
@@ -21,7 +22,7 @@ from rto_tf.data.scales import ROUNDING
 from rto_tf.policy.options import Options
 from rto_tf.policy.sketch import Histogram, Sketch
 from tfx_components import eval_config
-from tfx_components.eval_config import BUCKETS, PROBABILITY_RANGE, ConfigLine
+from tfx_components.eval_config import BUCKETS, PROBABILITY_RANGE, SuggestedConfig
 
 # A group may have this share of its weight in the overflow buckets; any less gets a warning.
 MOST_OVERFLOW = 0.01
@@ -77,17 +78,14 @@ def read_slices(
     """Returns a model's overall slice, if there is one, and its slices on exactly `features`."""
     slices: dict[tuple[Any, ...], Slice] = {}
     for values, record in _records(folder, "metrics", MetricsForSlice, features):
-        name = ", ".join(f"{f}={shown(value)}" for f, value in zip(features, values, strict=False))
-        found = slices[values] = Slice(name or "the overall slice", values)
-        # This is all that tells of a slice under `min_slice_size`.
-        found.hidden = "__ERROR__" in record.metrics
-        for entry in record.metric_keys_and_values:
-            is_size = entry.key.name.startswith(
-                (eval_config.ROWS, eval_config.WEIGHTED_MEAN_WEIGHT)
-            )
-            value = entry.value.double_value.value
-            if is_size and entry.key.model_name in ("", model_name) and 0 < value < math.inf:
-                found.metrics[entry.key.name] = value
+        name = _slice_name(features, values) if values else "the overall slice"
+        slices[values] = Slice(
+            name=name,
+            values=values,
+            metrics=_size_metrics_in(record, model_name),
+            # This is all that tells of a slice under `min_slice_size`.
+            hidden="__ERROR__" in record.metrics,
+        )
 
     unplotted = set(slices)
     for values, record in _records(folder, "plots", PlotsForSlice, features):
@@ -95,15 +93,33 @@ def read_slices(
             raise InputError("its metrics and its plots disagree on the slice {values!r}")
         unplotted.remove(values)
         for entry in record.plot_keys_and_values:
-            key, has_buckets = entry.key, entry.value.HasField("calibration_histogram_buckets")
+            key = entry.key
+            has_buckets = entry.value.HasField("calibration_histogram_buckets")
             column = key.sub_key.class_id.value if key.sub_key.HasField("class_id") else None
             is_score = not key.sub_key.ListFields() or column is not None
             if key.model_name == model_name and has_buckets and is_score:
                 plot = PlotKey(key.name, key.output_name, key.example_weighted.value, column)
                 slices[values].plots[plot] = _read_plot(entry.value.calibration_histogram_buckets)
     if unplotted:
-        raise InputError("it has no plots for {name}", name=min(slices[v].name for v in unplotted))
-    return slices.pop((), None), sorted(slices.values(), key=lambda found: found.name)
+        name = min(slices[values].name for values in unplotted)
+        raise InputError("it has no plots for {name}")
+    overall = slices.pop((), None)
+    return overall, sorted(slices.values(), key=lambda each: each.name)
+
+
+def _slice_name(features: tuple[str, ...], values: tuple[Any, ...]) -> str:
+    pairs = zip(features, values, strict=True)
+    return ", ".join(f"{feature}={shown(value)}" for feature, value in pairs)
+
+
+def _size_metrics_in(record: MetricsForSlice, model_name: str) -> dict[str, float]:
+    metrics = {}
+    for entry in record.metric_keys_and_values:
+        is_size = entry.key.name.startswith((eval_config.ROWS, eval_config.WEIGHTED_MEAN_WEIGHT))
+        value = entry.value.double_value.value
+        if is_size and entry.key.model_name in ("", model_name) and 0 < value < math.inf:
+            metrics[entry.key.name] = value
+    return metrics
 
 
 def _records(
@@ -131,12 +147,12 @@ def _read_plot(message: Any) -> Plot:
     weights = np.array([bucket.num_weighted_examples.value for bucket in message.buckets])
     numbers = np.flatnonzero(weights)
     used = [message.buckets[number] for number in numbers.tolist()]
+    score_sums = np.array([bucket.total_weighted_refined_prediction.value for bucket in used])
+    label_sums = np.array([bucket.total_weighted_label.value for bucket in used])
     # TFMA can file a row one bucket off, so a bucket's score is its mean and not its edges.
     with np.errstate(all="ignore"):
-        scores = (
-            np.array([b.total_weighted_refined_prediction.value for b in used]) / weights[numbers]
-        )
-        labels = np.array([b.total_weighted_label.value for b in used]) / weights[numbers]
+        scores = score_sums / weights[numbers]
+        labels = label_sums / weights[numbers]
     left = message.buckets[0].upper_threshold_exclusive
     right = message.buckets[-1].lower_threshold_inclusive
     if not (abs(np.concatenate([weights, scores, labels, [left, right]])) < 1e150).all():
@@ -156,22 +172,22 @@ def _value(key: Any) -> Any:
 
 
 @dataclasses.dataclass(frozen=True)
-class SliceReader:
+class SketchBuilder:
     """How slices are read: which plot, the feature that weights rows, and what scores mean."""
 
     plot: PlotKey
     weight_key: str
     options: Options
-    line: ConfigLine
+    line: SuggestedConfig
 
     def sketch(self, overall: Slice, slices: list[Slice]) -> Sketch:
         """Returns the sketch of the slices on the group features, which are of raw values."""
-        outcome, regrouping = self.options.outcome, self.options.regrouping
+        outcome = self.options.outcome
+        regrouping = self.options.regrouping
         dtypes = _encoded(slices, self.line.features, regrouping.bands_alone()).dtypes
         slices = self._without_repeats(slices)
         for group, members in self._by_group(slices, regrouping).items():
-            pairs = zip(self.line.features, parts_of(group), strict=True)
-            name = ", ".join(f"{feature}={shown(value)}" for feature, value in pairs)
+            name = _slice_name(self.line.features, parts_of(group))
             _check_plot(self._plot_of(members), outcome, name, self.line)
         # A sketch holds bands, and leaves the merging of names until it is read.
         histograms = {
@@ -191,14 +207,15 @@ class SliceReader:
     def _by_group(self, slices: list[Slice], regrouping: Regrouping) -> dict[Group, list[Slice]]:
         encoded = _encoded(slices, self.line.features, regrouping)
         members = collections.defaultdict(list)
-        for found, code in zip(slices, encoded.codes, strict=True):
-            if (group := encoded.levels[code]) is not None and found.plots[self.plot].total:
-                members[group].append(found)
+        for each, code in zip(slices, encoded.codes, strict=True):
+            group = encoded.levels[code]
+            if group is not None and each.plots[self.plot].total:
+                members[group].append(each)
         return members
 
     def _plot_of(self, slices: list[Slice]) -> Plot:
         """Returns the plot of the rows of several slices. A bucket may come more than once."""
-        plots = [found.plots[self.plot] for found in slices]
+        plots = [each.plots[self.plot] for each in slices]
         joined: dict[str, Any] = {
             name: np.concatenate([getattr(plot, name) for plot in plots])
             for name in ("numbers", "weights", "scores", "labels")
@@ -206,8 +223,9 @@ class SliceReader:
         return dataclasses.replace(plots[0], **joined)
 
     def _histogram_of(self, slices: list[Slice]) -> Histogram:
-        rows, weight_squares = np.sum([self._sizes(found) for found in slices], axis=0)
-        plot, outcome = self._plot_of(slices), self.options.outcome
+        rows, weight_squares = np.sum([self._sizes(each) for each in slices], axis=0)
+        plot = self._plot_of(slices)
+        outcome = self.options.outcome
         scores = np.clip(plot.scores, *outcome.scale.domain)
         labels = np.clip(plot.labels, 0, 1) if outcome.decides else plot.labels
         return Histogram(plot.weights, scores, labels, rows, weight_squares)
@@ -215,50 +233,54 @@ class SliceReader:
     def _without_repeats(self, slices: list[Slice]) -> list[Slice]:
         """A `feature_values` slice repeats a group, as the number 1 beside the text "1"."""
         distinct: dict[tuple[str | None, ...], Slice] = {}
-        for found in slices:
-            first = distinct.setdefault(tuple(map(_spelled, found.values)), found)
-            totals = (each.plots[self.plot].total for each in (first, found))
-            if not math.isclose(*totals, rel_tol=1e-6):
+        for each in slices:
+            first = distinct.setdefault(tuple(map(_spelled, each.values)), each)
+            total = each.plots[self.plot].total
+            if not math.isclose(first.plots[self.plot].total, total, rel_tol=1e-6):
                 raise InputError(
                     "The evaluation has two different slices for {name}. Give each group feature "
                     "one type in all the examples.",
-                    name=found.name,
+                    name=each.name,
                 )
         return list(distinct.values())
 
-    def _sizes(self, found: Slice) -> Floats:
+    def _sizes(self, one_slice: Slice) -> Floats:
         """Returns a slice's rows and its Σ weight², each NaN if it is not known."""
-        total = found.plots[self.plot].total
-        rows = found.metrics.get(eval_config.ROWS, math.nan)
+        total = one_slice.plots[self.plot].total
+        rows = one_slice.metrics.get(eval_config.ROWS, math.nan)
         if self.plot.weighted and self.weight_key:
             name = f"{eval_config.WEIGHTED_MEAN_WEIGHT}:{self.weight_key}"
             # TFMA sums this in float32, which must not make the effective size exceed the rows.
-            squares = max(found.metrics.get(name, math.nan) * total, total * total / rows)
+            squares = max(one_slice.metrics.get(name, math.nan) * total, total * total / rows)
             return np.array([rows, squares])
         if abs(total - rows) > 0.5 + 1e-6 * total:
             raise InputError(
                 "The histogram of {name} holds {total:,.0f} scores for {rows:,.0f} rows, so the "
                 "model's output is not one score per row. If it is two class probabilities, give "
                 "the Evaluator {line}.",
-                name=found.name,
+                name=one_slice.name,
                 line=self.line.replace(two_columns=True),
             )
         return np.array([round(total), total])
 
     def _missing(self, overall: Slice, slices: list[Slice]) -> tuple[float, float]:
         """Returns the number and the weight of the rows that are in no group."""
-        whole, parts = overall.plots[self.plot], self._plot_of(slices)
+        whole = overall.plots[self.plot]
+        parts = self._plot_of(slices)
         weight = whole.total - parts.total
-        rows = self._sizes(overall)[0] - sum(self._sizes(found)[0] for found in slices)
+        rows = self._sizes(overall)[0] - sum(self._sizes(each)[0] for each in slices)
         # Bucket by bucket, so that rows in two groups cannot make up for rows in none.
-        held, grouped = (np.bincount(p.numbers, p.weights, p.count + 2) for p in (whole, parts))
+        held = np.bincount(whole.numbers, whole.weights, whole.count + 2)
+        grouped = np.bincount(parts.numbers, parts.weights, parts.count + 2)
         if rows < 0 or held.shape != grouped.shape or (grouped > held * (1 + 1e-6)).any():
             raise InputError(
                 "The groups hold more rows than the whole evaluation, so some rows have several "
                 "values for {features!l}. Pass {@group_features} with one value per row.",
                 features=self.line.features,
             )
-        return (0.0, 0.0) if rows == 0 or weight < 1e-9 * whole.total else (rows, weight)
+        if rows == 0 or weight < 1e-9 * whole.total:
+            return 0.0, 0.0
+        return rows, weight
 
 
 def with_a_group(
@@ -266,11 +288,11 @@ def with_a_group(
 ) -> list[Slice]:
     """Leaves out the slices of a value that means no group, such as empty text or NaN."""
     encoded = _encoded(slices, features, regrouping)
-    return [s for s, k in zip(slices, encoded.codes, strict=True) if encoded.levels[k] is not None]
+    return list(itertools.compress(slices, ~encoded.are_missing[encoded.codes]))
 
 
 def _encoded(slices: list[Slice], features: tuple[str, ...], regrouping: Regrouping) -> Groups:
-    columns = {name: [found.values[k] for found in slices] for k, name in enumerate(features)}
+    columns = {name: [each.values[k] for each in slices] for k, name in enumerate(features)}
     try:
         return read_groups(columns, features, regrouping)
     except InputError as error:
@@ -281,23 +303,27 @@ def _encoded(slices: list[Slice], features: tuple[str, ...], regrouping: Regroup
 
 
 def _spelled(value: Any) -> str | None:
-    is_whole = isinstance(value, float) and value.is_integer()
-    return None if value is None else str(int(value) if is_whole else value)
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return None if value is None else str(value)
 
 
 def _empty_sketch(plot: Plot, outcome: Outcome, regrouping: Regrouping) -> Sketch:
     """Returns a sketch whose buckets are as wide as a plot's, so that it knows how exact it is."""
-    count, ends = min(plot.count, BUCKETS), (plot.left, plot.right)
+    count = min(plot.count, BUCKETS)
+    ends = (plot.left, plot.right)
     if outcome.scale.bounded:
-        low, high = ends = outcome.scale.domain
-        count = max(round(min(count * (high - low) / (plot.right - plot.left), BUCKETS)), 1)
+        ends = outcome.scale.domain
+        widened = count * (ends[1] - ends[0]) / (plot.right - plot.left)
+        count = max(round(min(widened, BUCKETS)), 1)
     missing = regrouping.missing_values
     return Sketch(outcome.scale.name, ends, count, regroup=regrouping, missing_values=missing)
 
 
-def _check_plot(plot: Plot, outcome: Outcome, group: str, line: ConfigLine) -> None:
+def _check_plot(plot: Plot, outcome: Outcome, group: str, line: SuggestedConfig) -> None:
     """Refuses scores or labels that do not suit the scale, or that the buckets do not resolve."""
-    least, most = plot.scores.min(), plot.scores.max()
+    least = plot.scores.min()
+    most = plot.scores.max()
     if least < outcome.scale.accepted[0] or most > outcome.scale.accepted[1]:
         likelier = outcome.scale.likelier_kind(least, most)
         line = line.replace(score_type=likelier.name, score_range=... if likelier.ranged else None)
@@ -326,7 +352,7 @@ def _check_plot(plot: Plot, outcome: Outcome, group: str, line: ConfigLine) -> N
     _check_overflow(plot, outcome, group, line)
 
 
-def _check_overflow(plot: Plot, outcome: Outcome, group: str, line: ConfigLine) -> None:
+def _check_overflow(plot: Plot, outcome: Outcome, group: str, line: SuggestedConfig) -> None:
     low, high = (-CERTAIN_LOGIT, CERTAIN_LOGIT) if outcome.scale.logistic else outcome.scale.domain
     below = (plot.numbers == 0) & (plot.left > low)
     above = (plot.numbers == plot.count + 1) & (plot.right < high)
@@ -334,7 +360,8 @@ def _check_overflow(plot: Plot, outcome: Outcome, group: str, line: ConfigLine) 
     if not share:
         return
     if outcome.scale.usual_range is None:
-        least, most = plot.scores.min(), plot.scores.max()
+        least = plot.scores.min()
+        most = plot.scores.max()
         margin = (max(most, plot.right) - min(least, plot.left)) / 2
         # Rounded finely enough to keep the margin, however far from 0 the scores lie.
         digits = 1 - math.floor(math.log10(margin))

@@ -1,351 +1,399 @@
-"""Runs the models on examples with Beam, sketches or samples the rows, and checks the export.
+"""Runs the models on examples with Beam, and gives their rows to the library's accumulators.
+
+    examples ─► TFMA's extractors ─► columns ─► (by person) ─► Rows ─► accumulators
 
 Scores, labels and weights come from TFMA's own extractors, so they mean what they did in the fit.
 """
 
+import collections
 import dataclasses
-import json
+import itertools
 import os
+import pickle
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 import tensorflow_model_analysis as tfma
-from apache_beam.pvalue import TaggedOutput
 from tensorflow_model_analysis import constants, extractors
 from tensorflow_model_analysis.metrics.metric_util import prepare_labels_and_predictions
 from tfx.components.util import tfxio_utils
 from tfx.utils import io_utils
 
 from rto_tf.base.messages import InputError
-from rto_tf.base.types import Floats
-from rto_tf.beam import BuildSketch, one_value_a_row
-from rto_tf.buckets.reservoir import Reservoir
-from rto_tf.data.groups import Groups, parts_of, read_groups
+from rto_tf.base.types import Bools, Floats, Group
+from rto_tf.beam import one_value_a_row
+from rto_tf.data.groups import read_groups
 from rto_tf.data.inputs import read_scores
 from rto_tf.data.rows import Rows
 from rto_tf.data.sample import Sample
 from rto_tf.data.values import is_missing
+from rto_tf.policy.accumulator import FitAccumulator
 from rto_tf.policy.options import Options
-from rto_tf.policy.sketch import Sketch
+from rto_tf.policy.policy import Policy
+from rto_tf.review.compare import CompareAccumulator, check_comparable, groups_under, read_sides
+from rto_tf.review.compare_result import Changes
 from rto_tf.serving.session import dense_specs
-from rto_tf.serving.source import open_source
-from tfx_components.eval_config import BUCKETS
+from rto_tf.serving.source import Source
 from tfx_components.evaluation import Evaluation
-from tfx_components.export import Export, evaluated_output
+from tfx_components.export import ExportedModel
 from tfx_components.histograms import PlotKey
-from tfx_components.traffic import ExampleSplits
+from tfx_components.inputs import BASELINE_REMEDY, Baseline, ExampleSplits
+from tfx_components.spec import Parameters
 
-RAW, _SENT, _ANSWERS = "rto_raw_features", "rto_sent_features", "rto_answers"
+# TFMA's form of a batch, to which each of its extractors adds an entry.
+Extracts: TypeAlias = Mapping[str, Any]
+# A scored batch: the raw features that are needed, and the columns that are named below.
+Columns: TypeAlias = dict[str, list[Any]]
+
+# Our entries among the extracts. The groups and the key are there as the examples hold them, and
+# as they were sent to the models.
+_RAW_FEATURES = "rto_raw_features"
+_SENT_FEATURES = "rto_sent_features"
+_EXPORTED_OUTPUTS = "rto_exported_outputs"
+_BASELINE_OUTPUTS = "rto_baseline_outputs"
+
 # No feature is likely to have these names.
-_SCORE, _LABEL, _WEIGHT = "rto score", "rto label", "rto weight"
+_SCORE = "rto score"
+_LABEL = "rto label"
+_WEIGHT = "rto weight"
+_PERSON = "rto person"
+_BASELINE_SCORE = "rto baseline score"
+_IS_WRONG = "rto is wrong"
+
+_PERSONS_PER_BATCH = 4096
 
 
 @dataclasses.dataclass(frozen=True)
-class Scored:
-    """Some rows: in buckets or, for classes, as they are. The rows of one key count as one person.
+class ScoredRows:
+    """What was learnt of some examples. The rows of one key count as one person.
 
     Attributes:
+        sample: The rows, in buckets or, where no buckets can hold them, sampled.
+        is_whole: Whether `sample` stands for every row, and not for a random part of them.
         has_keys: Whether any row with a group has a key.
         wrong_rows: On how many rows the exported model departs from its policy.
-        is_whole: Whether `sample` stands for every row, and not for a random part of them.
+        changes: Who gets another answer than under the baseline.
     """
 
     sample: Sample
-    has_keys: bool
-    wrong_rows: int = 0
     is_whole: bool = True
+    has_keys: bool = False
+    wrong_rows: int = 0
+    changes: Changes | None = None
 
 
 @dataclasses.dataclass(frozen=True)
-class Reading:
-    """Where the scores, groups and keys of examples are found, and what they mean.
+class RowReader:
+    """Finds a batch's scores, labels and weights where the Evaluator found them.
 
     Attributes:
         tensor_inputs: The type of each group feature or key that the base model takes as a tensor.
     """
 
-    base_path: str
     options: Options
     group_features: tuple[str, ...]
     key_feature: str | None
     plot: PlotKey
     prediction_key: str
-    column: int | None
+    score_column: int | None
     tensor_inputs: Mapping[str, tf.DType]
 
     @classmethod
-    def of(
-        cls, base_path: str, evaluation: Evaluation, options: Options, given: Mapping[str, Any]
-    ) -> "Reading":
-        """Reads examples as the Evaluator did. `given` holds the component's arguments."""
-        source, features = open_source(base_path), tuple(given["group_features"])
-        definition, key = source.signatures.get(evaluation.signature), given.get("key_feature")
-        if options.outcome.scale.needs_all_rows and evaluated_output(source, evaluation) is None:
-            raise InputError(
-                "The signature {signature!r} has the outputs {outputs!l}. Pass the one with the "
-                "classes' scores as {@score_output}.",
-                signature=evaluation.signature,
-                outputs=sorted(definition.outputs) if definition else [],
-            )
+    def of(cls, base_model: Source, evaluation: Evaluation, parameters: Parameters) -> "RowReader":
+        """Returns the reader for an evaluation of the base model."""
+        key = parameters.export.key_feature
+        definition = base_model.signatures.get(evaluation.signature)
         inputs = dense_specs(definition.inputs) if definition else {}
-        dtypes = {name: each.dtype for name, each in inputs.items() if name in (*features, key)}
-        where = evaluation.plot, evaluation.model_spec.prediction_key, given.get("score_column")
-        return cls(base_path, options, features, key, *where, dtypes)
+        wanted = (*parameters.group_features, key)
+        return cls(
+            options=parameters.options,
+            group_features=parameters.group_features,
+            key_feature=key,
+            plot=evaluation.plot,
+            prediction_key=evaluation.model_spec.prediction_key,
+            score_column=parameters.export.score_column,
+            tensor_inputs={name: inputs[name].dtype for name in inputs if name in wanted},
+        )
 
     def scores_in(self, outputs: Any) -> Floats:
-        """Returns the scores among a model's outputs, found as the Evaluator finds them."""
-        own = _of_output(outputs, self.plot)
-        _, scores = prepare_labels_and_predictions(None, own, self.prediction_key)
-        if self.column is not None:
-            scores = scores.reshape(len(scores), -1)[:, self.column]
+        """Returns the scores among a model's outputs."""
+        output = self._of_evaluated_output(outputs)
+        _, scores = prepare_labels_and_predictions(None, output, self.prediction_key)
+        if self.score_column is not None:
+            scores = scores.reshape(len(scores), -1)[:, self.score_column]
         return read_scores(scores, self.options.outcome)
 
-    def weights_in(self, extracts: Mapping[str, Any], rows: int) -> Floats:
+    def baseline_scores_in(self, outputs: Any, baseline: Baseline) -> Floats:
+        """Returns the scores among the baseline's outputs: those that its policy adjusted."""
+        attachment = baseline.attachment
+        if isinstance(outputs, Mapping):
+            adjusted = attachment.outputs if attachment else ()
+            if present := [name for name in adjusted if name in outputs]:
+                outputs = outputs[present[0]]
+            elif baseline.policy.score_type != self.options.score_type:
+                raise InputError(
+                    "The baseline has another {@score_type}, and nothing says which of its "
+                    "outputs {names!l} is the score. {remedy}",
+                    names=list(outputs),
+                    remedy=BASELINE_REMEDY,
+                )
+        column = attachment.column if attachment else self.score_column
+        reader = dataclasses.replace(self, options=baseline.policy.options, score_column=column)
+        return reader.scores_in(outputs)
+
+    def weights_in(self, extracts: Extracts, rows: int) -> Floats:
         """Returns each row's weight in the evaluation."""
-        weights = _of_output(extracts.get(constants.EXAMPLE_WEIGHTS_KEY), self.plot)
+        weights = self._of_evaluated_output(extracts.get(constants.EXAMPLE_WEIGHTS_KEY))
         if not self.plot.weighted or weights is None:
             return np.ones(rows)
         return _one_number_per_row("weight", weights, rows)
 
-    def labels_in(self, extracts: Mapping[str, Any], scores: Floats) -> Any:
+    def labels_in(self, extracts: Extracts, scores: Floats) -> np.ndarray:
         """Returns each row's label. A class is given by its number or its name, or one-hot."""
-        values, rows = _of_output(extracts.get(constants.LABELS_KEY), self.plot), len(scores)
-        if self.options.outcome.scale.needs_all_rows and isinstance(values, np.ndarray):
-            if values.shape == scores.shape:
-                # A row that marks no class, or several, is refused as a missing label.
-                is_one_hot = ((values == 1).sum(axis=1) == 1) & ((values != 0).sum(axis=1) == 1)
-                return np.where(is_one_hot, values.argmax(axis=1), np.nan)
-            return values
-        if self.column is None:
-            return _one_number_per_row("label", values, rows)
-        if np.shape(values)[1:] > (1,):
-            return _one_number_per_row("label", values[:, self.column : self.column + 1], rows)
+        labels = self._of_evaluated_output(extracts.get(constants.LABELS_KEY))
+        rows = len(scores)
+        column = self.score_column
+        if scores.ndim == 2 and isinstance(labels, np.ndarray):
+            if labels.shape != scores.shape:
+                return labels
+            # A row that marks no class, or several, is refused as a missing label.
+            is_one_hot = ((labels == 1).sum(axis=1) == 1) & ((labels != 0).sum(axis=1) == 1)
+            return np.where(is_one_hot, labels.argmax(axis=1), np.nan)
+        if column is None:
+            return _one_number_per_row("label", labels, rows)
+        if np.shape(labels)[1:] > (1,):
+            return _one_number_per_row("label", labels[:, column : column + 1], rows)
         # As in the Evaluator, a lone label beside several scores is the number of the true class.
-        return 1.0 * (_one_number_per_row("label", values, rows) == self.column)
+        return (_one_number_per_row("label", labels, rows) == column).astype(np.float64)
+
+    def _of_evaluated_output(self, value: Any) -> Any:
+        if self.plot.output and isinstance(value, Mapping):
+            return value.get(self.plot.output)
+        return value
 
 
 @dataclasses.dataclass(frozen=True)
-class Scorer:
-    """Runs the models as the Evaluator did. Beam's workers can write to the folder `scratch`."""
+class _ScoringJob:
+    """What one Beam job reads and runs, beside the base model. Every worker gets a copy.
 
-    evaluation: Evaluation
-    reading: Reading
-    make_pipeline: Callable[[], beam.Pipeline]
-    scratch: str
+    Attributes:
+        policy: The new policy, which `baseline` is compared with.
+    """
 
-    def sample_of(self, sketch: Sketch) -> Sample:
-        """Returns a sketch's buckets in the groups of the policy."""
-        options, features = self.reading.options, self.reading.group_features
-        return sketch.as_sample(options.outcome, features, options.regrouping)
-
-    def score(
-        self, rows: ExampleSplits, *, with_labels: bool, export: Export | None = None
-    ) -> Scored:
-        """Runs the base model on some rows, and the exported one too if it is given."""
-        reading, fitted = self.reading, self.evaluation.sketch
-        build: beam.PTransform = beam.CombineGlobally(_merged)
-        if fitted is not None:
-            build = BuildSketch(
-                reading.group_features,
-                score=_SCORE,
-                label=_LABEL if with_labels else None,
-                weight=_WEIGHT,
-                buckets=BUCKETS if export else fitted.buckets,
-                **{**fitted.implied_options(), "score_range": fitted.score_range},
-            )
-        folder = os.path.join(self.scratch, "answers" if export else "scores")
-        paths = [os.path.join(folder, name) for name in ("rows", "people", "wrong_rows")]
-        with self.make_pipeline() as pipeline:
-            extracts = self.read(pipeline, rows, export)
-            # The exported model may have overwritten its score, so scores come from the base model.
-            for name, extractor in self.extractors(reading.base_path).items():
-                extracts |= name >> extractor.ptransform
-            if export:
-                copy = _model(export.path, tfma.ModelSpec(signature_name=export.signature))
-                answer = extractors.PredictionsExtractor(*copy, output_keypath=(_ANSWERS,))
-                extracts |= "Answer" >> answer.ptransform
-            batches, people, wrong = extracts | beam.FlatMap(
-                _finish, reading, export, with_labels
-            ).with_outputs("people", "wrong", main="batches")
-            batches | "Gather" >> build | "SaveRows" >> beam.Map(save, paths[0])
-            (
-                people
-                | "SumPeople" >> beam.CombinePerKey(sum)
-                | beam.MapTuple(_squared)
-                | "SumGroups" >> beam.CombinePerKey(sum)
-                | beam.MapTuple(lambda group, sums: (group, sums.tolist()))
-                | beam.combiners.ToList()
-                | "SavePeople" >> beam.Map(save, paths[1])
-            )
-            wrong | "CountWrong" >> beam.CombineGlobally(sum) | beam.Map(save, paths[2])
-        gathered, sums, count = map(io_utils.read_bytes_file, paths)
-        if fitted is None:
-            reservoir = Reservoir.from_bytes(gathered)
-            sample, kept = reservoir.as_sample(), reservoir.kept_shares
-        else:
-            sample, kept = self.sample_of(Sketch.from_bytes(gathered)), np.ones(1)
-        found = _with_people(sample, json.loads(sums), reading.options, kept)
-        return Scored(*found, int(count), is_whole=bool((kept == 1).all()))
-
-    def read(
-        self,
-        pipeline: beam.Pipeline,
-        rows: ExampleSplits,
-        export: Export | None,
-        more: Sequence[str] = (),
-    ) -> beam.PCollection:
-        """Returns batches of features. Under RAW are the groups, the key and `more` of them."""
-        reader = tfxio_utils.get_tfxio_factory_from_artifact(
-            rows.examples,
-            ["RandomizedThresholdOptimizer"],
-            None,
-            False,
-            constants.ARROW_INPUT_COLUMN,
-        )
-        sources = [
-            pipeline | f"Read[{index}]" >> reader(pattern).BeamSource()
-            for index, pattern in enumerate(rows.patterns)
-        ]
-        started = sources | beam.Flatten() | beam.Map(_start, self.reading, export, more)
-        features = extractors.FeaturesExtractor(tfma.EvalConfig(model_specs=[self._spec]))
-        return started | "Features" >> features.ptransform
-
-    def extractors(self, path: str, key: str = constants.PREDICTIONS_KEY) -> dict[str, Any]:
-        """Returns the stages that run the model at `path`, and put its outputs under `key`."""
-        config, base = _model(path, self._spec)
-        return {
-            "Transform": extractors.TransformedFeaturesExtractor(config, base),
-            "Labels": extractors.LabelsExtractor(config),
-            "Weights": extractors.ExampleWeightsExtractor(config),
-            "Score": extractors.PredictionsExtractor(config, base, output_keypath=(key,)),
-        }
+    reader: RowReader
+    with_labels: bool
+    exported: ExportedModel | None = None
+    baseline: Baseline | None = None
+    policy: Policy | None = None
 
     @property
-    def _spec(self) -> tfma.ModelSpec:
+    def feature_names(self) -> list[str]:
+        """The raw features that it needs."""
+        names = list(self.reader.group_features)
+        if self.reader.key_feature:
+            names.append(self.reader.key_feature)
+        if self.baseline:
+            names += self.baseline.policy.group_features
+        return names
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelRunner:
+    """Runs models on examples as the Evaluator did. Beam's workers write to `scratch_folder`."""
+
+    base_model_path: str
+    model_spec: tfma.ModelSpec
+    reader: RowReader
+    make_pipeline: Callable[[], beam.Pipeline]
+    scratch_folder: str
+
+    def score(
+        self,
+        examples: ExampleSplits,
+        *,
+        with_labels: bool = True,
+        exported: ExportedModel | None = None,
+        baseline: Baseline | None = None,
+    ) -> ScoredRows:
+        """Runs the base model. It checks any `exported` one, and compares that with `baseline`."""
+        policy = exported.policy if exported else None
+        job = _ScoringJob(self.reader, with_labels, exported, baseline, policy)
+        return self._run(job, examples)
+
+    def compare(
+        self, examples: ExampleSplits, baseline: Baseline, policy: Policy
+    ) -> Changes | None:
+        """Returns who gets another answer from the base model and `policy` than from a baseline."""
+        job = _ScoringJob(self.reader, with_labels=False, baseline=baseline, policy=policy)
+        return self._run(job, examples).changes
+
+    def _run(self, job: _ScoringJob, examples: ExampleSplits) -> ScoredRows:
+        if job.baseline:
+            try:
+                check_comparable(job.baseline.policy, job.policy, has_new_scores=True)
+            except InputError as error:
+                raise InputError(
+                    "{error} Or leave {@baseline_policy} out for one run.", error=error
+                ) from None
+        path = os.path.join(self.scratch_folder, f"totals-{uuid.uuid4().hex}")
+        with self.make_pipeline() as pipeline:
+            extracts = _read_examples(pipeline, examples) | beam.Map(_start_extracts, job)
+            batches = self._run_models(extracts, job) | beam.Map(_columns_of, job)
+            if job.reader.key_feature:
+                batches = _with_each_person_in_one_batch(batches)
+            totals = batches | beam.CombineGlobally(_AddBatches(job))
+            totals | beam.Map(_save, path)
+        return pickle.loads(io_utils.read_bytes_file(path)).result()
+
+    def _run_models(self, extracts: beam.PCollection, job: _ScoringJob) -> beam.PCollection:
         spec = tfma.ModelSpec()
-        spec.CopyFrom(self.evaluation.model_spec)
+        spec.CopyFrom(self.model_spec)
         spec.name = ""
-        return spec
+        config = tfma.EvalConfig(model_specs=[spec])
+        extracts |= "Features" >> extractors.FeaturesExtractor(config).ptransform
+        if job.baseline:
+            path = job.baseline.path
+            extracts = _run_trained_model(extracts, "Baseline", path, config, _BASELINE_OUTPUTS)
+            extracts |= beam.Map(_without_transformed_features)
+        # The exported model may have overwritten its score, so scores come from the base model.
+        path = self.base_model_path
+        extracts = _run_trained_model(extracts, "Base", path, config, constants.PREDICTIONS_KEY)
+        extracts |= "Labels" >> extractors.LabelsExtractor(config).ptransform
+        extracts |= "Weights" >> extractors.ExampleWeightsExtractor(config).ptransform
+        if job.exported:
+            config = tfma.EvalConfig(model_specs=[{"signature_name": job.exported.signature}])
+            model = tfma.default_eval_shared_model(job.exported.path, eval_config=config)
+            predict = extractors.PredictionsExtractor(
+                config, model, output_keypath=(_EXPORTED_OUTPUTS,)
+            )
+            extracts |= "ExportedPredictions" >> predict.ptransform
+        return extracts
 
 
-def _model(path: str, spec: tfma.ModelSpec) -> tuple[tfma.EvalConfig, Any]:
-    config = tfma.EvalConfig(model_specs=[spec])
-    return config, tfma.default_eval_shared_model(path, eval_config=config)
+# From examples to columns.
 
 
-def _start(
-    batch: pa.RecordBatch, reading: Reading, export: Export | None, more: Sequence[str]
-) -> dict[str, Any]:
-    """Returns TFMA's extracts, and the groups and the key as the examples hold them and as sent."""
+def _read_examples(pipeline: beam.Pipeline, examples: ExampleSplits) -> beam.PCollection:
+    tfxio_for = tfxio_utils.get_tfxio_factory_from_artifact(
+        examples.examples,
+        telemetry_descriptors=["RandomizedThresholdOptimizer"],
+        raw_record_column_name=constants.ARROW_INPUT_COLUMN,
+    )
+    sources = [
+        pipeline | f"Read[{index}]" >> tfxio_for(pattern).BeamSource()
+        for index, pattern in enumerate(examples.patterns)
+    ]
+    return sources | beam.Flatten()
+
+
+def _start_extracts(batch: pa.RecordBatch, job: _ScoringJob) -> Extracts:
+    """Returns a batch as TFMA's extracts, with a blank wherever a model's tensor lacks a value."""
     columns = dict(zip(batch.schema.names, batch.columns, strict=True))
-    names = filter(None, [*reading.group_features, reading.key_feature, *more])
-    raw = {name: np.full(batch.num_rows, None) for name in names}
+    raw = {name: np.full(batch.num_rows, None) for name in job.feature_names}
     for name in raw.keys() & columns:
         raw[name][:] = one_value_a_row(name, columns[name]).to_pylist()
-    # Left to the model, this error would come from TFMA, with the examples quoted in it.
-    is_strict = reading.options.unknown_group == "error"
-    if export and is_strict and not (known := export.served.policy.known(raw)).all():
-        group = {name: raw[name][known.argmin()] for name in reading.group_features}
+    tensor_inputs = dict(job.reader.tensor_inputs)
+    if job.exported:
+        _check_not_rejected(job.exported.policy, raw)
+        tensor_inputs |= job.exported.tensor_inputs
+    sent = {name: column.copy() for name, column in raw.items()}
+    for name, dtype in tensor_inputs.items():
+        is_absent = np.array([value is None for value in raw[name]])
+        if is_absent.any():
+            blank, arrow_type = _blank_for(dtype)
+            sent[name][is_absent] = blank
+            columns[name] = pa.array([[value] for value in sent[name]], pa.large_list(arrow_type))
+    return {
+        constants.ARROW_RECORD_BATCH_KEY: pa.RecordBatch.from_pydict(columns),
+        _RAW_FEATURES: raw,
+        _SENT_FEATURES: sent,
+    }
+
+
+def _check_not_rejected(policy: Policy, features: Mapping[str, np.ndarray]) -> None:
+    """Left to the exported model, this error would come from TFMA, with the examples in it."""
+    if policy.unknown_group != "error":
+        return
+    is_known = policy.known(features)
+    if not is_known.all():
         raise InputError(
             "The policy has {@unknown_group:error}, so the exported model rejects held-out rows "
             "such as {group!r}. Correct those rows, or pass {@unknown_group:unadjusted}.",
-            group=group,
+            group={name: features[name][is_known.argmin()] for name in policy.group_features},
         )
-    sent = {name: column.copy() for name, column in raw.items()}
-    tensor_inputs = {**reading.tensor_inputs, **(export.tensor_inputs if export else {})}
-    for name, dtype in tensor_inputs.items():
-        # A tensor cannot leave a row out. An integer has no blank, but such a row is in no figure.
-        if (absent := np.array([value is None for value in raw[name]])).any():
-            sent[name][absent] = b"" if dtype == tf.string else np.nan if dtype.is_floating else 0
-            kind = pa.binary() if dtype == tf.string else pa.from_numpy_dtype(dtype.as_numpy_dtype)
-            columns[name] = pa.array([[value] for value in sent[name]], pa.large_list(kind))
-    batch = pa.RecordBatch.from_pydict(columns)
-    return {constants.ARROW_RECORD_BATCH_KEY: batch, RAW: raw, _SENT: sent}
 
 
-def _finish(
-    extracts: Mapping[str, Any], reading: Reading, export: Export | None, with_labels: bool
-) -> Iterator[Any]:
-    """Yields a batch for the sketch or the sample, its people, and the count of wrong answers."""
-    raw, sent = ({n: c.ravel().tolist() for n, c in extracts[k].items()} for k in (RAW, _SENT))
-    options, key = reading.options, reading.key_feature
-    scores = reading.scores_in(extracts[constants.PREDICTIONS_KEY])
-    weights, zeros = reading.weights_in(extracts, len(scores)), np.zeros(len(scores))
-    labels = reading.labels_in(extracts, scores) if with_labels else zeros
-    groups = {name: raw[name] for name in reading.group_features}
-    encoded = read_groups(groups, reading.group_features, options.regrouping)
-    if options.outcome.scale.needs_all_rows:
-        reservoir = Reservoir()
-        rows = Rows.read(scores, encoded, options.outcome, labels=labels, sample_weight=weights)
-        reservoir.add(rows.sample())
-        yield reservoir
-    else:
-        yield pa.RecordBatch.from_pydict(
-            {_SCORE: scores, _LABEL: labels, _WEIGHT: weights, **groups}
-        )
-    if key:
-        yield from _people(
-            encoded, raw[key], weights, zeros if options.outcome.scale.needs_all_rows else labels
-        )
-    if export:
-        served, answers = export.served, extracts[_ANSWERS]
+def _blank_for(dtype: tf.DType) -> tuple[Any, pa.DataType]:
+    """A tensor cannot leave a row out. An integer has no blank, but such a row is in no figure."""
+    if dtype == tf.string:
+        return b"", pa.binary()
+    blank = np.nan if dtype.is_floating else 0
+    return blank, pa.from_numpy_dtype(dtype.as_numpy_dtype)
+
+
+def _run_trained_model(
+    extracts: beam.PCollection, name: str, path: str, config: tfma.EvalConfig, key: str
+) -> beam.PCollection:
+    """Runs a Trainer's model after its preprocessing, and puts its outputs under `key`."""
+    model = tfma.default_eval_shared_model(path, eval_config=config)
+    transform = extractors.TransformedFeaturesExtractor(config, model)
+    predict = extractors.PredictionsExtractor(config, model, output_keypath=(key,))
+    extracts |= f"{name}Transform" >> transform.ptransform
+    return extracts | f"{name}Predictions" >> predict.ptransform
+
+
+def _without_transformed_features(extracts: Extracts) -> Extracts:
+    """Each model has a transform of its own."""
+    return {key: extracts[key] for key in extracts if key != constants.TRANSFORMED_FEATURES_KEY}
+
+
+def _columns_of(extracts: Extracts, job: _ScoringJob) -> Columns:
+    reader = job.reader
+    columns = _as_lists(extracts[_RAW_FEATURES])
+    scores = reader.scores_in(extracts[constants.PREDICTIONS_KEY])
+    arrays: dict[str, np.ndarray] = {
+        _SCORE: scores,
+        _WEIGHT: reader.weights_in(extracts, len(scores)),
+    }
+    if job.with_labels:
+        arrays[_LABEL] = reader.labels_in(extracts, scores)
+    if job.exported:
+        arrays[_IS_WRONG] = _is_wrong(extracts, scores, reader, job.exported)
+    if job.baseline:
+        outputs = extracts[_BASELINE_OUTPUTS]
+        arrays[_BASELINE_SCORE] = reader.baseline_scores_in(outputs, job.baseline)
+    if reader.key_feature:
+        columns[_PERSON] = [_person_of(key) for key in columns[reader.key_feature]]
+    return columns | {name: array.tolist() for name, array in arrays.items()}
+
+
+def _as_lists(features: Mapping[str, np.ndarray]) -> Columns:
+    return {name: column.ravel().tolist() for name, column in features.items()}
+
+
+def _person_of(key: Any) -> str | None:
+    """Returns a key as text, even if its bytes are not; None for a row that has no key."""
+    return None if key == b"" or is_missing(key) else repr(key)
+
+
+def _is_wrong(
+    extracts: Extracts, scores: Floats, reader: RowReader, exported: ExportedModel
+) -> Bools:
+    """Says for each row whether any of the exported model's outputs departs from its policy."""
+    outputs = extracts[_EXPORTED_OUTPUTS]
+    if not isinstance(outputs, Mapping):
         # TFMA drops the name of a lone output.
-        answers = answers if isinstance(answers, Mapping) else {served.score.output: answers}
-        wrong = served.wrong_rows(scores, [sent[n] for n in groups], sent.get(key), answers)
-        yield TaggedOutput("wrong", int(np.any(list(wrong.values()), axis=0).sum()))
-
-
-def _merged(reservoirs: Iterable[Reservoir]) -> Reservoir:
-    merged = Reservoir()
-    for each in reservoirs:
-        merged.merge(each)
-    return merged
-
-
-def _of_output(value: Any, plot: PlotKey) -> Any:
-    return value.get(plot.output) if plot.output and isinstance(value, Mapping) else value
-
-
-def _people(
-    encoded: Groups, keys: list[Any], weights: Floats, labels: Floats
-) -> Iterator[TaggedOutput]:
-    """Yields (group, key) for each row, with its weight in all, for label 1 and for label 0."""
-    weights = np.column_stack([np.ones_like(labels), labels, 1 - labels]) * weights[:, None]
-    for code, key, own in zip(encoded.codes, keys, weights, strict=True):
-        if (group := encoded.levels[code]) is not None:
-            # A row with no key is a person of its own.
-            has_key = key != b"" and not is_missing(key)
-            person = parts_of(group), key if has_key else uuid.uuid4().bytes
-            yield TaggedOutput("people", (person, np.append(own, has_key)))
-
-
-def _squared(person: tuple[Any, Any], sums: Floats) -> tuple[Any, Floats]:
-    return person[0], np.stack([sums, sums**2])
-
-
-def _with_people(
-    sample: Sample, people: list[Any], options: Options, kept: Floats
-) -> tuple[Sample, bool]:
-    """Gives each group the size (Σ w)² / Σ w², where w is the weight of one person's rows.
-
-    Where only the share `kept` of its rows are in the sample, the variance of that draw is added.
-    """
-    by_group = {tuple(parts): sums for parts, sums in people}
-    if not by_group or not sample.groups:
-        return sample, False
-    sums, squares = np.stack([by_group[parts_of(group)] for group in sample.groups], axis=-1)
-    # A sketch takes the size for one label to be that label's share of the whole size. So where
-    # error rates are compared, the whole size must be small enough for each of the two labels.
-    rates = slice(3 if options.fairness.error_rates else 1)
-    with np.errstate(invalid="ignore"):
-        sizes = np.nanmin(sums[0] * sums[rates] / squares[rates], axis=0)
-    sizes = np.where(kept < 1, 1 / (1 / sizes + (1 - kept) / sample.effective_rows), sizes)
-    return dataclasses.replace(sample, effective_rows=sizes), bool(sums[3].any())
+        outputs = {exported.served.score.output: outputs}
+    sent = _as_lists(extracts[_SENT_FEATURES])
+    groups = [sent[name] for name in reader.group_features]
+    keys = sent[reader.key_feature] if reader.key_feature else None
+    by_output = exported.served.wrong_rows(scores, groups, keys, outputs)
+    return np.any(list(by_output.values()), axis=0)
 
 
 def _one_number_per_row(what: str, values: Any, rows: int) -> np.ndarray:
@@ -359,7 +407,136 @@ def _one_number_per_row(what: str, values: Any, rows: int) -> np.ndarray:
     return values.reshape(rows, -1)[:, -1].astype(np.float64)
 
 
-def save(value: Any, path: str) -> None:
-    """Writes rows, or values as JSON, for the executor to read once Beam is done."""
-    is_rows = isinstance(value, Sketch | Reservoir)
-    io_utils.write_bytes_file(path, value.to_bytes() if is_rows else json.dumps(value).encode())
+# From columns to totals.
+
+
+def _with_each_person_in_one_batch(batches: beam.PCollection) -> beam.PCollection:
+    """The accumulators count people rightly only if no person's rows are split between batches."""
+    return (
+        batches
+        | beam.FlatMap(_rows_by_person)
+        | beam.GroupByKey()
+        | beam.BatchElements(_PERSONS_PER_BATCH, _PERSONS_PER_BATCH)
+        | beam.Map(_as_columns)
+    )
+
+
+def _rows_by_person(columns: Columns) -> Iterator[tuple[str, dict[str, Any]]]:
+    for values in zip(*columns.values(), strict=True):
+        row = dict(zip(columns, values, strict=True))
+        # A row with no key is a person of its own.
+        yield row[_PERSON] or uuid.uuid4().hex, row
+
+
+def _as_columns(persons: Sequence[tuple[str, Iterable[dict[str, Any]]]]) -> Columns:
+    rows = [row for _, rows_of_person in persons for row in rows_of_person]
+    return {name: [row[name] for row in rows] for name in rows[0]}
+
+
+class _JobTotals:
+    """The accumulators of one job: add a batch, merge two, and take the result."""
+
+    def __init__(self, job: _ScoringJob) -> None:
+        self._reader = job.reader
+        self._points = FitAccumulator(job.reader.options)
+        self._rows_by_group = collections.Counter[Group]()
+        self._has_keys = False
+        self._wrong_rows = 0
+        self._compared = None
+        self._changes = None
+        if job.baseline and job.policy:
+            self._compared = (job.baseline.policy, job.policy)
+            self._changes = CompareAccumulator(*self._compared)
+
+    def add(self, columns: Columns) -> None:
+        options = self._reader.options
+        rows = Rows.read(
+            np.array(columns[_SCORE]),
+            read_groups(columns, self._reader.group_features, options.regrouping),
+            options.outcome,
+            labels=columns.get(_LABEL),
+            sample_weight=np.array(columns[_WEIGHT]),
+            keys=columns.get(_PERSON),
+            keys_may_lack=True,
+        )
+        if not self._rows_by_group:
+            # A lone batch would stay as rows, and the report would depend on how Beam cut them.
+            self._points.add(rows.take(slice(0)))
+        batch = self._points.add(rows)
+        self._rows_by_group.update(dict(zip(batch.groups, map(int, batch.rows), strict=True)))
+        if _PERSON in columns:
+            self._has_keys |= any(itertools.compress(columns[_PERSON], rows.in_sample))
+        self._wrong_rows += sum(columns.get(_IS_WRONG, ()))
+        if self._changes and self._compared:
+            old, new = self._compared
+            key = self._reader.key_feature
+            before, after = read_sides(
+                old,
+                new,
+                scores=np.array(columns[_BASELINE_SCORE]),
+                groups=groups_under(old, new, columns),
+                keys=columns[key] if key else None,
+                new_scores=rows.scores,
+                sample_weight=rows.weights,
+            )
+            self._changes.add(before, after)
+
+    def merge(self, other: "_JobTotals") -> None:
+        self._points.merge(other._points)
+        self._rows_by_group += other._rows_by_group
+        self._has_keys |= other._has_keys
+        self._wrong_rows += other._wrong_rows
+        if self._changes and other._changes:
+            self._changes.merge(other._changes)
+
+    def result(self) -> ScoredRows:
+        sample = self._points.result()
+        all_rows = np.array([self._rows_by_group[group] for group in sample.groups])
+        kept_shares = sample.rows / all_rows
+        if sample.people and sample.bucketing is None:
+            sample = _with_people_of_reservoir(sample, kept_shares)
+        return ScoredRows(
+            sample=sample,
+            is_whole=bool((kept_shares == 1).all()),
+            has_keys=self._has_keys,
+            wrong_rows=self._wrong_rows,
+            changes=self._changes.result() if self._changes and sample.groups else None,
+        )
+
+
+def _with_people_of_reservoir(sample: Sample, kept_shares: Floats) -> Sample:
+    """People are counted among all the rows. Where only a share is kept, that draw adds variance.
+
+    Each class has error rates of its own, for which no people were counted. Those take their
+    sizes from `effective_rows`, so that is set to the people too.
+    """
+    sizes = 1 / (1 / sample.sizes("rate") + (1 - kept_shares) / sample.effective_rows)
+    return dataclasses.replace(sample, people={"rate": sizes}, effective_rows=sizes)
+
+
+class _AddBatches(beam.CombineFn):
+    """Lets Beam drive `_JobTotals`."""
+
+    def __init__(self, job: _ScoringJob) -> None:
+        self._job = job
+
+    def create_accumulator(self) -> _JobTotals:
+        return _JobTotals(self._job)
+
+    def add_input(self, totals: _JobTotals, columns: Columns) -> _JobTotals:
+        totals.add(columns)
+        return totals
+
+    def merge_accumulators(self, parts: Iterable[_JobTotals]) -> _JobTotals:
+        merged = self.create_accumulator()
+        for part in parts:
+            merged.merge(part)
+        return merged
+
+    def extract_output(self, totals: _JobTotals) -> _JobTotals:
+        return totals
+
+
+def _save(totals: _JobTotals, path: str) -> None:
+    """The executor takes the result once Beam is done, so that its errors are not Beam's."""
+    io_utils.write_bytes_file(path, pickle.dumps(totals))

@@ -5,9 +5,10 @@ a flag goes as 0 or 1, and a seed goes as text, since Vertex AI would round it. 
 list goes as `cutoffs`.
 """
 
+import dataclasses
 import json
 import numbers
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,8 +18,10 @@ from tfx.types import ComponentSpec, standard_artifacts
 from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 
 from rto_tf.base.messages import InputError
-from rto_tf.policy.options import DECLARATIONS, Form, Options, options_stored
-from rto_tf.review.verdict import LIMITS
+from rto_tf.policy.options import DECLARATIONS, Form, Options, Solver, options_among, options_stored
+from rto_tf.policy.prefixes import DEFAULT_PREFIX
+from rto_tf.review.verdict import LIMITS, check_limits
+from rto_tf.serving.wrapper import Mode
 from tfx_components.artifacts import PolicyArtifact, ReportArtifact
 
 FIT_SPLIT = "eval"
@@ -86,6 +89,70 @@ class RandomizedThresholdOptimizerSpec(ComponentSpec):
     }
 
 
+@dataclasses.dataclass(frozen=True)
+class ExportOptions:
+    """The arguments of `rto_tf.append_to_saved_model` that the component takes."""
+
+    key_feature: str | None = None
+    feature_dtypes: Mapping[str, str] | None = None
+    score_output: str | Mapping[str, str] | None = None
+    score_column: int | None = None
+    prefix: str = DEFAULT_PREFIX
+    signatures: Sequence[str] | None = None
+    mode: Mode = "add"
+
+    @property
+    def score_outputs(self) -> list[str]:
+        """Each output that `score_output` names, for whichever signature."""
+        if isinstance(self.score_output, Mapping):
+            return list(self.score_output.values())
+        return [self.score_output] if self.score_output else []
+
+
+@dataclasses.dataclass(frozen=True)
+class Parameters:
+    """The component's arguments that are not artifacts, once the runner has filled them all in.
+
+    Attributes:
+        limits: The keywords for `judge`.
+        evaluated_splits, evaluator_has_module: What the pipeline shows of the Evaluator.
+        summary: The arguments that the policy does not record, in words for the report.
+    """
+
+    group_features: tuple[str, ...]
+    options: Options
+    solver: Solver
+    seed: int
+    export: ExportOptions
+    limits: Mapping[str, Any]
+    examples_split: str | None
+    fit_split: str
+    evaluated_splits: Sequence[str]
+    evaluator_has_module: bool
+    summary: str
+
+    @classmethod
+    def read(cls, properties: Mapping[str, Any]) -> "Parameters":
+        """Reads and checks the `exec_properties` that TFX gives an executor."""
+        given = from_properties(properties)
+        options = options_among(given)
+        limits = {name: given[name] for name in LIMIT_OPTIONS if name in given}
+        check_limits(options, **limits)
+        return cls(
+            group_features=tuple(given["group_features"]),
+            options=options,
+            solver=given.get("solver", "exact"),
+            seed=given.get("seed", 0),
+            export=ExportOptions(**{name: given[name] for name in EXPORT_OPTIONS if name in given}),
+            limits=limits,
+            examples_split=given.get("examples_split"),
+            fit_split=given.get("fit_split", FIT_SPLIT),
+            evaluated_splits=given.get("evaluated_splits", []),
+            evaluator_has_module=given.get("evaluator_has_module", False),
+            summary=", ".join(f"{name}={given[name]}" for name in given if name not in FIT_OPTIONS),
+        )
+
+
 def is_deferred(value: Any) -> bool:
     """Says whether a value, or an end of a range, is not known until the pipeline runs."""
     parts = value if isinstance(value, tuple | list) else [value]
@@ -95,7 +162,8 @@ def is_deferred(value: Any) -> bool:
 def to_properties(options: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the component's options as execution properties. None is left out."""
     values = dict(options)
-    if np.ndim(cutoff := values.get("cutoff", 0)) == 1:
+    cutoff = values.get("cutoff", 0)
+    if np.ndim(cutoff) == 1:
         if is_deferred(cutoff):
             raise InputError("A list for {@cutoff} cannot hold a runtime parameter. Give numbers.")
         values["cutoffs"] = list(map(float, values.pop("cutoff")))
@@ -146,4 +214,6 @@ def _decoded(name: str, value: Any) -> Any:
         return json.loads(value)
     if form == "seed" and str(value).removesuffix(".0").isdecimal():
         return int(value)
-    return bool(value) if form == "flag" and value in (0, 1) else value
+    if form == "flag" and value in (0, 1):
+        return bool(value)
+    return value

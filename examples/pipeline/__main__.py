@@ -34,7 +34,8 @@ def write_splits(data_dir: str | None, folder: Path) -> None:
     splits = adult_data.take(rows, ~is_eval), adult_data.take(rows, is_eval), test
     folder.mkdir(parents=True, exist_ok=True)
     for name, columns in zip(definition.SPLITS, splits, strict=True):
-        path, partial = folder / f"{name}.csv", folder / f"{name}.partial"
+        path = folder / f"{name}.csv"
+        partial = folder / f"{name}.partial"
         # A file that is written again looks like new data to the pipeline's cache.
         if not path.exists():
             with partial.open("w", newline="") as file:

@@ -6,6 +6,7 @@ import json
 from pathlib import Path
 from types import SimpleNamespace
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -90,9 +91,9 @@ def config(text):
     return text_format.Parse(text, tfma.EvalConfig())
 
 
-def run_executor(executor_class, inputs, outputs, properties, folder):
+def run_executor(executor_class, inputs, outputs, properties, folder, beam_args=()):
     context = executor_class.Context(
-        beam_pipeline_args=list(LOCAL_BEAM_ARGS), tmp_dir=str(folder / "tmp"), unique_id="1"
+        beam_pipeline_args=[*LOCAL_BEAM_ARGS, *beam_args], tmp_dir=f"{folder}/tmp", unique_id="1"
     )
     inputs = {name: [artifact] for name, artifact in inputs.items() if artifact is not None}
     outputs = {name: [artifact] for name, artifact in outputs.items()}
@@ -209,7 +210,9 @@ class Bench:
         inputs = {"examples": examples, "model": model, "baseline_model": baseline}
         properties = {name: value for name, value in evaluator.exec_properties.items() if value}
         properties.pop("fairness_indicator_thresholds")
-        run_executor(EvaluatorExecutor, inputs, outputs, properties, self.folder)
+        # These types are TFMA's, and checking them takes a fifth of the Evaluator's time.
+        unchecked = ["--no_pipeline_type_check"]
+        run_executor(EvaluatorExecutor, inputs, outputs, properties, self.folder, unchecked)
         return SimpleNamespace(model=model, examples=examples, evaluator=evaluator, **outputs)
 
     def outputs(self):
@@ -285,6 +288,26 @@ class Bench:
             eval_config = with_rto_histograms(eval_config, features)
         model, baseline = (self.model({"outputs": "probability"}, shift) for shift in (0.0, 2.0))
         return self.evaluate(model, eval_config, baseline=baseline)
+
+    @functools.cached_property
+    def of_tensors(self):
+        """A Keras model that takes `x` as a tensor. Some rows lack each feature, or the key."""
+        x = keras.Input([1], name="x")
+        model = self.artifact(standard_artifacts.Model)
+        keras.Model({"x": x}, keras.layers.Activation("sigmoid")(x)).export(
+            f"{model.uri}/Format-Serving", verbose=False
+        )
+        splits = {"eval": make_rows(600, seed=0), "test": make_rows(600, seed=1)}
+        for rows in splits.values():
+            rows["whole"] = rows["label"].astype("float32")
+            for start, name in enumerate(["band", "whole", "customer"]):
+                rows[name] = np.where(np.arange(600) % 99 == start, None, rows[name])
+        eval_config = config(LABELLED)
+        for features in (["band"], ["sex", "band", "whole"]):
+            eval_config = with_rto_histograms(eval_config, features)
+        run = self.evaluate(model, eval_config, examples=self.write_examples(splits))
+        run.rows = splits
+        return run
 
     @functools.cached_property
     def hand_written(self):

@@ -1,4 +1,7 @@
-"""An Evaluator's module that turns the label or the prediction of marked rows into 1 minus it."""
+"""An Evaluator's module that flips labels and predictions, to 1 minus what they were.
+
+It flips the labels of the output "labels", and the predictions of the output "predictions".
+"""
 
 import apache_beam as beam
 import numpy as np
@@ -8,8 +11,7 @@ import tensorflow_model_analysis as tfma
 def flip(extracts):
     extracts = dict(extracts)
     for key in (tfma.LABELS_KEY, tfma.PREDICTIONS_KEY):
-        if f"flip_{key}" in extracts[tfma.FEATURES_KEY]:
-            extracts[key] = 1 - np.asarray(extracts[key])
+        extracts[key] = {**extracts[key], key: 1 - np.asarray(extracts[key][key])}
     return extracts
 
 

@@ -1,29 +1,31 @@
 """Whether the rows are what they seem: the Evaluator's own, held out, and one to a person."""
 
-import functools
-
 import numpy as np
 import pytest
 import tensorflow as tf
+import tensorflow_model_analysis as tfma
 
 import rto_tf
 from tests.tfx_components.bench import LABELLED, assert_fails, config, make_rows, scores_of
-from tfx_components import with_rto_histograms
+from tfx_components import PolicyArtifact, with_rto_histograms
 
 pytestmark = pytest.mark.filterwarnings("ignore:The .* left out", "ignore:`groups` is missing")
 MODULE = "tests.tfx_components.evaluator_module"
 
 
-@functools.cache
-def with_module(bench, flipped):
-    """Returns an evaluation whose module flips "labels", "predictions" or "nothing"."""
-    rows = {split: make_rows(500, seed) for seed, split in enumerate(["eval", "test"])}
-    for split in rows.values():
-        split[f"flip_{flipped}"] = np.ones(500, int)
-        # After the flip, labels and predictions agree again.
-        split["label"] = split["label"] if flipped == "nothing" else 1 - split["label"]
-    eval_config = with_rto_histograms(config(LABELLED), ["sex"])
-    model, examples = bench.model({"outputs": "probability"}), bench.write_examples(rows)
+@pytest.fixture(scope="module")
+def with_module(bench):
+    """An evaluation of three outputs, each named for what the Evaluator's module flips."""
+    splits = {"eval": make_rows(500, seed=0), "test": make_rows(500, seed=1)}
+    for rows in splits.values():
+        rows["opposite"] = 1 - rows["label"]
+    # After the flip, labels and predictions agree again.
+    label_keys = {"labels": "opposite", "predictions": "opposite", "nothing": "label"}
+    eval_config = tfma.EvalConfig(model_specs=[tfma.ModelSpec(label_keys=label_keys)])
+    for output in label_keys:
+        eval_config = with_rto_histograms(eval_config, ["sex"], output_name=output)
+    model = bench.model(dict.fromkeys(label_keys, "probability"))
+    examples = bench.write_examples(splits)
     return bench.evaluate(model, eval_config, examples=examples, module_path=MODULE)
 
 
@@ -31,33 +33,56 @@ def with_module(bench, flipped):
     ("flipped", "in_pipeline", "held_out"),
     [("predictions", True, False), ("labels", True, True), ("labels", False, True)],
 )
-def test_a_module_that_changes_the_rows_is_an_error(bench, flipped, in_pipeline, held_out):
-    run = with_module(bench, flipped)
-    options = {"in_pipeline": in_pipeline, "examples": run.examples if held_out else None}
-    assert_fails(bench, f"Evaluator's {flipped} are not those .*`module_file`", run, **options)
+def test_a_module_that_changes_the_rows_is_an_error(
+    bench, with_module, flipped, in_pipeline, held_out
+):
+    message = f"Evaluator's {flipped} are not those .*`module_file`"
+    options = {"in_pipeline": in_pipeline, "examples": with_module.examples if held_out else None}
+    assert_fails(bench, message, with_module, score_output=flipped, **options)
 
 
-def test_a_module_may_make_the_labels_where_only_its_own_rows_are_judged(bench):
-    result = bench.optimize(with_module(bench, "labels"), in_pipeline=True)
+def test_a_module_may_make_the_labels_where_only_its_own_rows_are_judged(bench, with_module):
+    """Its people are counted without those labels, and bound the error rates all the same."""
+    options = {"criterion": "true_positive_rate_parity", "key_feature": "race"}
+    result = bench.optimize(with_module, score_output="labels", in_pipeline=True, **options)
     assert result.blessed
+    # The key has two values, so each group has two people.
+    assert result.audit["gap_bound"] > 0.9
 
 
-def test_a_module_that_changes_no_figure_is_accepted(bench):
-    run = with_module(bench, "nothing")
-    assert bench.optimize(run, in_pipeline=True, examples=run.examples).blessed
+def test_a_module_that_changes_no_figure_is_accepted(bench, with_module):
+    options = {"score_output": "nothing", "examples": with_module.examples}
+    assert bench.optimize(with_module, in_pipeline=True, **options).blessed
 
 
-def test_preprocessing_that_fills_in_blank_groups_is_an_error(bench):
+@pytest.fixture(scope="module")
+def preprocessed(bench):
+    """An evaluation whose preprocessing fills in a blank sex, and recodes race."""
+
     def transform(examples):
-        spec = {"sex": tf.io.FixedLenFeature([1], tf.string, default_value="Male")}
-        return tf.io.parse_example(examples, spec)
+        spec = {
+            "sex": tf.io.FixedLenFeature([1], tf.string, default_value="Male"),
+            "race": tf.io.FixedLenFeature([1], tf.string),
+        }
+        features = tf.io.parse_example(examples, spec)
+        return {"sex": features["sex"], "race": tf.strings.length(features["race"])}
 
-    users = config(LABELLED)
-    users.model_specs[0].preprocessing_function_names.append("transform_features")
+    eval_config = config(LABELLED)
+    eval_config.model_specs[0].preprocessing_function_names.append("transform_features")
+    for feature in ("sex", "race"):
+        eval_config = with_rto_histograms(eval_config, [feature])
     model = bench.model({"outputs": "probability"}, transform=transform)
-    run = bench.evaluate(model, with_rto_histograms(users, ["sex"]), "small")
-    assert_fails(bench, "groups or weights are not those .* raw feature", run, in_pipeline=True)
-    assert_fails(bench, "Group by a raw feature", run)
+    return bench.evaluate(model, eval_config, "small")
+
+
+def test_preprocessing_that_fills_in_blank_groups_is_an_error(bench, preprocessed):
+    message = "groups or weights are not those .* raw feature"
+    assert_fails(bench, message, preprocessed, in_pipeline=True)
+    assert_fails(bench, "Group by a raw feature", preprocessed)
+
+
+def test_a_group_feature_that_preprocessing_recodes_fails(bench, preprocessed):
+    assert_fails(bench, "reads groups from the raw examples", preprocessed, ["race"])
 
 
 def test_the_fit_rows_are_not_held_out_once_shuffled_repeated_and_labelled_anew(bench):
@@ -79,7 +104,8 @@ def repeated(bench):
 
     splits = {"eval": rows_of(0), "test": rows_of(1)}
     users = config('model_specs { label_key: "label" example_weight_key: "weight" }')
-    model, examples = bench.model({"outputs": "probability"}), bench.write_examples(splits)
+    model = bench.model({"outputs": "probability"})
+    examples = bench.write_examples(splits)
     return splits, bench.evaluate(model, with_rto_histograms(users, ["sex"]), examples=examples)
 
 
@@ -90,8 +116,10 @@ def repeated(bench):
 )
 def test_the_rows_of_one_key_count_as_one_person(bench, repeated, split, criterion):
     splits, run = repeated
-    given = {"examples": run.examples} if split == "test" else {"in_pipeline": True}
-    result = bench.optimize(run, key_feature="customer", criterion=criterion, **given)
+    given = {"examples": run.examples} if split == "test" else {}
+    result = bench.optimize(
+        run, key_feature="customer", criterion=criterion, in_pipeline=split == "eval", **given
+    )
     rows = splits[split]
     columns = result.fitted, scores_of(rows, "probability"), rows["sex"], rows["label"]
     keyed, unkeyed = (
@@ -99,10 +127,28 @@ def test_the_rows_of_one_key_count_as_one_person(bench, repeated, split, criteri
         for keys in (rows["customer"], None)
     )
     assert keyed.gap_bound > unkeyed.gap_bound + 0.05
-    # Under equalized odds one size stands for both labels, and is on the safe side.
-    slack = 0.05 if criterion == "equalized_odds" else 5e-3
-    assert -5e-3 < result.audit["gap_bound"] - keyed.gap_bound < slack
+    # The Evaluator's buckets are coarser than those of held-out rows.
+    tolerance = 5e-3 if split == "eval" else 1e-5
+    assert result.audit["gap_bound"] == pytest.approx(keyed.gap_bound, abs=tolerance)
     assert "counts as one person" not in result.reason
+
+
+@pytest.mark.filterwarnings("ignore:Groups with under")
+def test_the_rows_of_one_key_count_as_one_person_beside_a_baseline(bench, repeated):
+    splits, run = repeated
+    old = rto_tf.Policy(thresholds={"Female": 0.0, "Male": 0.0}, group_features=["sex"])
+    imported = bench.artifact(PolicyArtifact)
+    old.save(f"{imported.uri}/policy.json")
+    options = {"key_feature": "customer", "baseline": (run.model, imported), "in_pipeline": True}
+    result = bench.optimize(run, examples=run.examples, **options)
+    rows = splits["test"]
+    given = {"keys": rows["customer"], "sample_weight": rows["weight"]}
+    expected = rto_tf.compare(old, result.fitted, scores_of(rows, "probability"), rows, **given)
+    changes = result.audit["changes"]
+    assert changes["effective_rows"] < changes["rows"] / 4
+    assert changes["interval"] == pytest.approx(expected.interval, abs=1e-6)
+    sizes = [group["effective_rows"] for group in changes["groups"]]
+    assert sizes == pytest.approx([group.effective_rows for group in expected.groups.values()])
 
 
 @pytest.mark.filterwarnings("ignore:Groups with under")

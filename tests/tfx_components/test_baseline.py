@@ -50,7 +50,8 @@ def test_the_changes_are_those_of_compare_on_the_same_rows(bench, first):
 
 
 def test_an_imported_policy_is_applied_to_the_baselines_own_scores(bench, first):
-    imported, model = bench.artifact(PolicyArtifact), bench.model({"y": "logit"}, shift=0.5)
+    imported = bench.artifact(PolicyArtifact)
+    model = bench.model({"y": "logit"}, shift=0.5)
     old = first.fitted.replace(score_type="logit")
     old.save(f"{imported.uri}/policy.json")
     result = bench.optimize(bench.plain, baseline=(model, imported), in_pipeline=True)
@@ -64,7 +65,8 @@ def test_an_imported_policy_is_applied_to_the_baselines_own_scores(bench, first)
 
 
 def test_a_policy_and_a_model_that_do_not_belong_together_are_refused(bench, first):
-    other, imported = bench.model({"y": "probability"}), bench.artifact(PolicyArtifact)
+    other = bench.model({"y": "probability"})
+    imported = bench.artifact(PolicyArtifact)
     first.fitted.save(f"{imported.uri}/policy.json")
     for message, baseline in [
         ("is not the Trainer's model", (other, first.policy)),
@@ -76,7 +78,8 @@ def test_a_policy_and_a_model_that_do_not_belong_together_are_refused(bench, fir
 
 
 def test_half_a_baseline_or_one_with_no_rows_fails_when_the_pipeline_is_defined():
-    model, policy = Channel(type=standard_artifacts.Model), Channel(type=PolicyArtifact)
+    model = Channel(type=standard_artifacts.Model)
+    policy = Channel(type=PolicyArtifact)
     for options in ({"max_changed_share": 0.1}, {"baseline_policy": policy}):
         with pytest.raises(ValueError, match="go together"):
             component(**options)

@@ -14,7 +14,7 @@ from tfx.orchestration.kubeflow.v2.container import kubeflow_v2_run_executor
 from tfx.types import standard_artifacts
 
 from examples.pipeline.__main__ import LOCAL_BEAM_ARGS
-from tests.tfx_components.bench import LABELLED, component, config, make_rows
+from tests.tfx_components.bench import LABELLED, component, config, make_rows, serve
 from tfx_components import with_rto_histograms
 
 pytestmark = pytest.mark.filterwarnings("ignore:The .* left out")
@@ -52,7 +52,8 @@ def test_on_vertex_the_blessing_names_the_trainers_model_as_the_resolver_asks(be
             for kind in [type(each)]
         }
 
-    run, output_file = bench.plain, tmp_path / "task" / "output.json"
+    run = bench.plain
+    output_file = tmp_path / "task" / "output.json"
     inputs = {"base_model": run.model, "evaluation": run.evaluation, "model_blessing": run.blessing}
     values = {name: {"stringValue": text} for name, text in component().exec_properties.items()}
     invocation = {
@@ -135,12 +136,30 @@ def blanked(rows):
     return rows | {"sex": np.where(np.arange(len(rows["x"])) % 5 < 3, None, rows["sex"])}
 
 
+def coded(rows):
+    """Adds the feature "coded": the sex, with "Unknown" in a fifth of the rows."""
+    return rows | {"coded": np.where(np.arange(len(rows["x"])) < 160, "Unknown", rows["sex"])}
+
+
 @pytest.fixture(scope="module")
 def blank(bench):
     """An evaluation of rows of which three in five have no sex. Those of "test" have one."""
-    splits = {"eval": blanked(make_rows(800, seed=0)), "test": make_rows(500, seed=1)}
-    eval_config = with_rto_histograms(config(LABELLED), ["sex"])
+    splits = {"eval": blanked(coded(make_rows(800, seed=0))), "test": coded(make_rows(800, seed=1))}
+    eval_config = config(LABELLED)
+    for feature in ("sex", "coded"):
+        eval_config = with_rto_histograms(eval_config, [feature])
     return bench.evaluate(bench.plain.model, eval_config, examples=bench.write_examples(splits))
+
+
+@pytest.mark.parametrize(("options", "is_group"), [({}, False), ({"missing_values": []}, True)])
+def test_missing_values_hold_in_the_fit_the_held_out_rows_and_the_model(
+    bench, blank, options, is_group
+):
+    result = bench.optimize(blank, ["coded"], examples=blank.examples, **options)
+    assert ("Unknown" in result.fitted.groups) == result.blessed == is_group
+    assert result.audit["missing_share"] == pytest.approx(0.02 if is_group else 0.22, abs=0.015)
+    outputs = serve(result, coded(make_rows(160, seed=1)))
+    assert set(outputs["rto_known_group"]) == {is_group}
 
 
 @pytest.mark.parametrize(
@@ -155,9 +174,11 @@ def blank(bench):
 def test_blank_groups_leave_the_blessing_the_file_and_the_page_undecided(
     bench, blank, where, limits
 ):
-    run, examples = blank, blank.examples if where == "evaluated alone" else None
+    run = blank
+    examples = blank.examples if where == "evaluated alone" else None
     if where == "held out":
-        run, examples = bench.plain, bench.write_examples({"test": blanked(make_rows(800, 1))})
+        run = bench.plain
+        examples = bench.write_examples({"test": blanked(make_rows(800, 1))})
     result = bench.optimize(run, examples=examples, **limits)
     verdict = result.audit["verdict"]
     assert (result.blessed, result.status, verdict["status"]) == (0, "undecided", "undecided")

@@ -117,7 +117,8 @@ def compiled(tmp_path_factory):
 
 def test_the_pipeline_compiles_for_vertex(compiled):
     tasks = compiled["root"]["dag"]["tasks"]
-    ours, pusher = tasks["RandomizedThresholdOptimizer"]["inputs"], tasks["Pusher"]["inputs"]
+    ours = tasks["RandomizedThresholdOptimizer"]["inputs"]
+    pusher = tasks["Pusher"]["inputs"]
     assert ours["parameters"]["epsilon"] == {"componentInputParameter": "epsilon"}
     producers = {
         each["taskOutputArtifact"]["producerTask"] for each in pusher["artifacts"].values()
@@ -133,7 +134,8 @@ def test_the_recorded_class_paths_import_from_the_built_wheel_in_another_folder(
     schemas = (outputs[key]["artifactType"]["instanceSchema"] for key in ("policy", "report"))
     paths = [args[args.index("--executor_class_path") + 1], *(s.split()[1] for s in schemas)]
 
-    source, site = tmp_path / "source", tmp_path / "site"
+    source = tmp_path / "source"
+    site = tmp_path / "site"
     source.mkdir()
     names = ["setup.py", "pyproject.toml", "README.md", "LICENSE", "rto_tf", "tfx_components"]
     subprocess.run(["cp", "-r", *names, source], cwd=ROOT, check=True)

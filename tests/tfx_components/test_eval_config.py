@@ -21,10 +21,10 @@ def plots(eval_config):
 
 def guarded(eval_config):
     """Returns the slices of each threshold as TFMA reads them. None stands for all."""
-    found = tfma.metrics.metric_thresholds_from_metrics_specs(
+    by_metric = tfma.metrics.metric_thresholds_from_metrics_specs(
         eval_config.metrics_specs, eval_config
     )
-    return {key.name: [spec for spec, _ in thresholds] for key, thresholds in found.items()}
+    return {key.name: [spec for spec, _ in thresholds] for key, thresholds in by_metric.items()}
 
 
 def test_the_users_config_is_not_changed():

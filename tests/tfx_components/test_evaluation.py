@@ -10,12 +10,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
+import tensorflow_model_analysis as tfma
 from tensorflow_model_analysis.proto.metrics_for_slice_pb2 import MetricsForSlice, PlotsForSlice
 
 import rto_tf
 from rto_tf.policy.options import Options
 from tests.support import fuzz
-from tests.tfx_components.bench import AMOUNTS, LABELLED, config, make_rows, scores_of
+from tests.tfx_components.bench import AMOUNTS, assert_fails, config, make_rows, scores_of
 from tfx_components import with_rto_histograms
 from tfx_components.evaluation import read_evaluation
 
@@ -32,10 +33,10 @@ def read(run, features=("sex",), score_type="probability", output=None, folder=N
 def assert_matches_the_rows(sketch, scores, groups, weights=None, tolerance=1e-3, **options):
     exact = rto_tf.fit(scores, groups, sample_weight=weights, **options)
     ours = rto_tf.fit_sketch(sketch, **options)
-    found, wanted = (rto_tf.audit(p, scores, groups, sample_weight=weights) for p in (ours, exact))
+    audit, wanted = (rto_tf.audit(p, scores, groups, sample_weight=weights) for p in (ours, exact))
     assert set(ours.thresholds) == set(exact.thresholds)
     assert wanted.gap_before > 2 * options["epsilon"]
-    errors = [abs(found.groups[group].rate - each.rate) for group, each in wanted.groups.items()]
+    errors = [abs(audit.groups[group].rate - each.rate) for group, each in wanted.groups.items()]
     print(f"largest difference in a rate: {max(errors):.1e}")
     assert max(errors) < tolerance
 
@@ -43,7 +44,8 @@ def assert_matches_the_rows(sketch, scores, groups, weights=None, tolerance=1e-3
 @pytest.mark.parametrize("epsilon", [0.0, 0.05])
 @pytest.mark.parametrize("output", ["probability", "logit", "margin", "classes"])
 def test_rates_match_the_exact_solver_on_the_same_rows(bench, output, epsilon):
-    rows, score_type = bench.rows["eval"], output.replace("classes", "probability")
+    rows = bench.rows["eval"]
+    score_type = output.replace("classes", "probability")
     sketch = read(bench.many_outputs, ("sex",), score_type, output).sketch
     scores = scores_of(rows, output)
     assert_matches_the_rows(sketch, scores, rows["sex"], score_type=score_type, epsilon=epsilon)
@@ -67,19 +69,20 @@ def test_regression_means_match_to_a_thousandth_of_the_range(bench, output_range
 def test_weighted_rows_beside_a_baseline_give_the_candidates_audit(bench, features):
     """Also model-analysis 150: the order of a cross is ignored, and overall is no group."""
     rows = bench.rows["eval"]
-    scores, groups = scores_of(rows, "probability"), {name: rows[name] for name in features}
+    scores = scores_of(rows, "probability")
+    groups = {name: rows[name] for name in features}
     sketch = read(bench.weighted, features).sketch
     assert_matches_the_rows(sketch, scores, groups, rows["weight"], epsilon=0.02)
 
     policy = rto_tf.fit_sketch(sketch)
     assert policy.feature_dtypes == (("int64",) if features == ("band",) else ("string",) * 2)
-    found = rto_tf.audit_sketch(policy, sketch)
+    audit = rto_tf.audit_sketch(policy, sketch)
     wanted = rto_tf.audit(policy, scores, groups, rows["label"], sample_weight=rows["weight"])
     for name in ("gap_bound", "gap_before", "accuracy", "missing_share"):
-        assert getattr(found, name) == pytest.approx(getattr(wanted, name), abs=1e-3)
+        assert getattr(audit, name) == pytest.approx(getattr(wanted, name), abs=1e-3)
     for group, each in wanted.groups.items():
-        assert found.groups[group].rows == each.rows
-        assert found.groups[group].effective_rows == pytest.approx(each.effective_rows, rel=1e-4)
+        assert audit.groups[group].rows == each.rows
+        assert audit.groups[group].effective_rows == pytest.approx(each.effective_rows, rel=1e-4)
 
 
 def test_rows_with_no_group_are_counted(bench):
@@ -91,14 +94,22 @@ def test_rows_with_no_group_are_counted(bench):
 @pytest.fixture(scope="module")
 def blanks(bench):
     """Weighted rows that lack a group in every way. Slices under 10 rows are hidden."""
-    rows, row = make_rows(300, seed=6), np.arange(300)
-    rows["sex"][:40], rows["sex"][40:44], rows["sex"][44:47] = "", "?", "Unknown"
+    rows = make_rows(300, seed=6)
+    row = np.arange(300)
+    rows["sex"][:40] = ""
+    rows["sex"][40:44] = "?"
+    rows["sex"][44:47] = "Unknown"
     rows["whole"] = np.where(row % 7 == 0, np.nan, row % 2).astype("float32")
     rows["code"] = np.where(row % 5 == 0, None, np.where(row % 11 == 0, -1, row % 2))
+    rows["tags"] = np.array([("a", "b"), ()] * 150, dtype=object)
     eval_config = config("""
         model_specs { label_key: "label" example_weight_key: "weight" }
+        metrics_specs { metrics {
+          class_name: "MeanLabel"
+          threshold { value_threshold { lower_bound { value: 0.1 } } }
+        } }
         options { min_slice_size { value: 10 } }""")
-    for features in (["sex"], ["whole"], ["code"], ["sex", "whole"]):
+    for features in (["sex"], ["whole"], ["code"], ["sex", "whole"], ["tags"]):
         eval_config = with_rto_histograms(eval_config, features)
     examples = bench.write_examples({"eval": rows})
     return rows, bench.evaluate(bench.plain.model, eval_config, examples=examples)
@@ -125,18 +136,18 @@ def test_every_row_with_no_group_is_counted_with_its_weight(blanks, features, op
     assert sample.missing_weight == pytest.approx(rows["weight"][blank].sum())
 
 
-def test_a_hidden_slice_is_an_error_once_its_value_is_a_group(blanks):
-    with pytest.raises(ValueError, match=r"hid sex='\?', sex='Unknown'"):
-        read(blanks[1], missing_values=[])
+def test_a_hidden_slice_is_an_error_once_its_value_is_a_group(bench, blanks):
+    _, run = blanks
+    message = r"hid sex='\?', sex='Unknown' .*=10.*options.min_slice_size.value = 1"
+    assert_fails(bench, message, run, missing_values=[])
+    # As docs/tfx.md says, TFMA also fails a threshold there, though it is tied to other slices.
+    assert "Metric not found" in str(tfma.load_validation_result(run.evaluation.uri))
 
 
-def test_rows_in_two_groups_do_not_make_up_for_rows_in_none(bench):
-    rows = make_rows(100, seed=6)
-    rows["tags"] = np.array([("a", "b"), ()] * 50, dtype=object)
-    eval_config = with_rto_histograms(config(LABELLED), ["tags"])
-    examples = bench.write_examples({"eval": rows})
+def test_rows_in_two_groups_do_not_make_up_for_rows_in_none(blanks):
+    _, run = blanks
     with pytest.raises(ValueError, match="several values for 'tags'"):
-        read(bench.evaluate(bench.plain.model, eval_config, examples=examples), ("tags",))
+        read(run, ("tags",))
 
 
 def test_an_evaluation_with_no_overall_slice_is_refused(bench, tmp_path):
@@ -149,7 +160,8 @@ def test_an_evaluation_with_no_overall_slice_is_refused(bench, tmp_path):
 
 
 def test_a_hand_written_config_works(bench):
-    rows, sketch = bench.rows["small"], read(bench.hand_written, output="probability").sketch
+    rows = bench.rows["small"]
+    sketch = read(bench.hand_written, output="probability").sketch
     assert_matches_the_rows(sketch, scores_of(rows, "probability"), rows["sex"], epsilon=0.02)
     audit = rto_tf.audit_sketch(rto_tf.fit_sketch(sketch), sketch)
     assert audit.groups["Male"].rows == (rows["sex"] == "Male").sum()
@@ -344,7 +356,8 @@ def damage_config(folder, rng):
 )
 @fuzz.capped()
 def test_a_damaged_evaluation_gives_the_right_sketch_or_a_clear_error(bench, damage, tmp_path):
-    right, refusals = read(bench.plain).sketch.to_bytes(), []
+    right = read(bench.plain).sketch.to_bytes()
+    refusals = []
     for seed in range(30):
         folder = Path(shutil.copytree(bench.plain.evaluation.uri, tmp_path / str(seed)))
         for name in (PLOTS, METRICS):
@@ -354,10 +367,10 @@ def test_a_damaged_evaluation_gives_the_right_sketch_or_a_clear_error(bench, dam
             with warnings.catch_warnings():
                 warnings.simplefilter("error", UserWarning)
                 warnings.simplefilter("ignore", RuntimeWarning)
-                found = read(bench.plain, folder=folder).sketch.to_bytes()
+                content = read(bench.plain, folder=folder).sketch.to_bytes()
         except ValueError as error:
             refusals.append(str(error))
         else:
-            assert found == right, f"seed {seed}"
+            assert content == right, f"seed {seed}"
     assert refusals
     assert [text for text in refusals if not re.search("(?i)pass |give the Evaluator", text)] == []

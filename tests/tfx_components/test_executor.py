@@ -4,18 +4,13 @@ import logging
 import re
 from pathlib import Path
 
-import keras
 import numpy as np
 import pytest
-import tensorflow as tf
-import tensorflow_model_analysis as tfma
-from tfx.types import standard_artifacts
 
 import rto_tf
 from rto_tf.serving.append import append_policy
+from rto_tf.serving.session import Session
 from tests.tfx_components.bench import (
-    LABELLED,
-    ONE_THRESHOLD,
     assert_fails,
     config,
     make_rows,
@@ -37,7 +32,8 @@ def on_fit_rows(bench):
 
 
 def test_the_model_serves_the_policy_with_every_option(bench, on_fit_rows):
-    policy, rows = on_fit_rows.fitted, bench.rows["test"]
+    policy = on_fit_rows.fitted
+    rows = bench.rows["test"]
     assert (policy.epsilon, policy.gamma, policy.cutoff) == (0.02, 0.1, 0.4)
     assert (policy.rho, policy.decision_seed) == ("preserve", 2**62 + 1)
     outputs = serve(on_fit_rows, rows)
@@ -90,9 +86,9 @@ def test_sgd_on_the_buckets_comes_close_to_the_exact_solver(bench):
     scores = scores_of(rows, "probability")
     result = bench.optimize(bench.plain, solver="sgd", seed=3, epsilon=0.02)
     exact = rto_tf.audit(rto_tf.fit(scores, rows["sex"], epsilon=0.02), scores, rows["sex"])
-    found = rto_tf.audit(result.fitted, scores, rows["sex"])
+    audit = rto_tf.audit(result.fitted, scores, rows["sex"])
     for group, each in exact.groups.items():
-        assert found.groups[group].rate == pytest.approx(each.rate, abs=0.003)
+        assert audit.groups[group].rate == pytest.approx(each.rate, abs=0.003)
 
 
 def assert_judged_on(result, rows, output, label="label", weights=None):
@@ -134,7 +130,8 @@ def test_one_output_of_several_is_adjusted(bench, output, options):
 
 
 def test_regression_is_held_to_max_error_increase(bench):
-    run, rows = bench.many_outputs, bench.rows["test"]
+    run = bench.many_outputs
+    rows = bench.rows["test"]
     result = bench.optimize(
         run,
         score_type="regression",
@@ -168,36 +165,22 @@ def test_an_export_that_disagrees_with_the_policy_is_refused(bench, monkeypatch)
     assert re.match(r"Not blessed. The exported model disagrees .* on \d+ held-out", result.reason)
 
 
-def model_of_tensors(bench):
-    x = keras.Input([1], name="x")
-    model = bench.artifact(standard_artifacts.Model)
-    keras.Model({"x": x}, keras.layers.Activation("sigmoid")(x)).export(
-        f"{model.uri}/Format-Serving", verbose=False
-    )
-    return model
-
-
 def test_a_keras_model_that_takes_tensors_gets_its_group_as_a_new_input(bench):
-    eval_config = with_rto_histograms(config(LABELLED), ["band"])
-    run = bench.evaluate(model_of_tensors(bench), eval_config, "small")
-    result = bench.optimize(run, ["band"], examples=bench.examples)
+    options = {"examples": bench.examples, "key_feature": "account"}
+    result = bench.optimize(bench.of_tensors, ["band"], **options)
     assert_judged_on(result, bench.rows["test"], "probability")
+    # The key becomes a new input too, of the type that the examples show.
+    with Session(f"{result.model.uri}/Format-Serving") as session:
+        answer = session.run({"x": [[9.0]], "band": [1], "account": [10**12]})
+    assert answer["rto_decision"].item() == result.blessed == 1
 
 
 @pytest.mark.filterwarnings("ignore:Groups with under")
 def test_a_held_out_row_with_no_group_or_key_is_counted_where_the_model_takes_tensors(bench):
-    features, rows = ["sex", "band", "whole"], {}
-    for seed, split in enumerate(["eval", "test"]):
-        rows[split] = make_rows(600, seed)
-        rows[split]["whole"] = rows[split]["label"].astype("float32")
-        for start, name in enumerate(["band", "whole", "customer"]):
-            rows[split][name] = np.where(np.arange(600) % 99 == start, None, rows[split][name])
-    examples = bench.write_examples(rows)
-    eval_config = with_rto_histograms(config(LABELLED), features)
-    run = bench.evaluate(model_of_tensors(bench), eval_config, examples=examples)
+    run = bench.of_tensors
     options = {"key_feature": "customer", "regroup": {"band": [2]}}
-    result = bench.optimize(run, features, examples=examples, **options)
-    assert_judged_on(result, rows["test"], "probability")
+    result = bench.optimize(run, ["sex", "band", "whole"], examples=run.examples, **options)
+    assert_judged_on(result, run.rows["test"], "probability")
     assert result.audit["missing_share"] > 0.03
 
 
@@ -226,14 +209,6 @@ def test_a_missing_histogram_fails(bench):
     assert_fails(bench, "no histogram.*" + re.escape(line), bench.sliced_only)
 
 
-def test_a_slice_hidden_by_min_slice_size_fails(bench):
-    users = config(ONE_THRESHOLD + "options { min_slice_size { value: 150 } }")
-    run = bench.evaluate(bench.plain.model, with_rto_histograms(users, ["sex"]), "small")
-    assert_fails(bench, "hid sex='Female' .*=150.*options.min_slice_size.value = 1", run)
-    # As docs/tfx.md says, TFMA also fails a threshold there, though it is tied to other slices.
-    assert "Metric not found" in str(tfma.load_validation_result(run.evaluation.uri))
-
-
 def test_a_misspelt_group_feature_fails(bench):
     assert_fails(bench, r"\['Sex'\]; it is sliced on \['sex'\].*with_rto", bench.plain, ["Sex"])
     # Misspelt in the Evaluator's config too, it yields no slices and no error there.
@@ -257,25 +232,18 @@ def test_a_hand_written_plot_that_pools_two_columns_fails(bench):
     assert_fails(bench, "pools its columns", bench.hand_written, score_output="classes")
 
 
-def test_adjusting_an_output_that_was_not_evaluated_fails(bench):
-    users = config('model_specs { label_key: "label" prediction_key: "probability" }')
-    run = bench.evaluate(bench.many_outputs.model, with_rto_histograms(users, ["sex"]), "small")
-    message = "is 'margin', but the evaluation is of the output 'probability'"
-    assert_fails(bench, message, run, score_output="margin")
+@pytest.fixture(scope="module")
+def coarse_logits(bench):
+    """An evaluation of one output of several, by `prediction_key`, in buckets that are too wide."""
+    users = config('model_specs { label_key: "label" prediction_key: "logit" }')
+    eval_config = with_rto_histograms(users, ["sex"], score_type="logit", score_range=(-4e3, 4e3))
+    return bench.evaluate(bench.model({"logit": "logit", "margin": "margin"}), eval_config)
 
 
-def test_a_group_feature_that_preprocessing_recodes_fails(bench):
-    def transform(examples):
-        race = tf.io.parse_example(examples, {"race": tf.io.FixedLenFeature([1], tf.string)})[
-            "race"
-        ]
-        return {"race": tf.strings.length(race)}
-
-    model = bench.model({"outputs": "probability"}, transform=transform)
-    users = config(LABELLED)
-    users.model_specs[0].preprocessing_function_names.append("transform_features")
-    run = bench.evaluate(model, with_rto_histograms(users, ["race"]), "small")
-    assert_fails(bench, "reads groups from the raw examples", run, ["race"])
+@pytest.mark.filterwarnings("ignore:The sketch's buckets")
+def test_adjusting_an_output_that_was_not_evaluated_fails(bench, coarse_logits):
+    message = "is 'margin', but the evaluation is of the output 'logit'"
+    assert_fails(bench, message, coarse_logits, score_type="logit", score_output="margin")
 
 
 @pytest.mark.parametrize(
@@ -298,14 +266,9 @@ def test_held_out_examples_without_the_group_feature_fail(bench):
     assert_fails(bench, "No example in the split 'test' has", bench.plain, examples=examples)
 
 
-def test_coarse_histograms_get_a_warning_whose_remedy_suits_the_evaluator(bench):
-    eval_config = config(LABELLED)
-    eval_config = with_rto_histograms(
-        eval_config, ["sex"], score_type="logit", score_range=(-4e3, 4e3)
-    )
-    run = bench.evaluate(bench.model({"outputs": "logit"}), eval_config)
+def test_coarse_histograms_get_a_warning_whose_remedy_suits_the_evaluator(bench, coarse_logits):
     with pytest.warns(rto_tf.RTOWarning, match="left out|buckets") as caught:
-        bench.optimize(run, score_type="logit", epsilon=0.01)
+        bench.optimize(coarse_logits, score_type="logit", epsilon=0.01)
     (coarse,) = [str(each.message) for each in caught if "buckets could move" in str(each.message)]
     assert "`score_range` that fits the scores" in coarse
 
@@ -323,7 +286,8 @@ def test_the_execution_properties_that_version_0_1_recorded_still_run(bench):
         "mode": "add",
         "max_error_increase": 99.0,
     }
-    run, result = bench.many_outputs, bench.outputs()
+    run = bench.many_outputs
+    result = bench.outputs()
     inputs = {"base_model": run.model, "evaluation": run.evaluation}
     run_executor(Executor, inputs, vars(result), properties, bench.folder)
     policy = rto_tf.Policy.load(result.policy.uri)

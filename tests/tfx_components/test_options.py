@@ -45,36 +45,17 @@ def saved(bench, features, function):
     ],
 )
 def test_a_fit_on_the_histograms_is_that_on_the_rows(bench, options):
-    rows, output = bench.rows["eval"], "amount" if "score_type" in options else "probability"
+    rows = bench.rows["eval"]
+    output = "amount" if "score_type" in options else "probability"
     result = bench.optimize(bench.many_outputs, score_output=output, **options)
-    scores, groups = scores_of(rows, output), {"sex": rows["sex"]}
+    scores = scores_of(rows, output)
+    groups = {"sex": rows["sex"]}
     expected = rto_tf.fit(scores, groups, labels=rows["label"], **options)
     assert result.fitted.options == expected.options
     served = serve(result, rows)["rto_prediction"]
     assert abs(served - expected.predict(scores, groups)).mean() < 1e-3 * np.ptp(served)
     wanted = rto_tf.audit(result.fitted, scores, groups, rows["label"])
     assert result.audit["gap_before"] == pytest.approx(wanted.gap_before, abs=5e-3)
-
-
-@pytest.fixture(scope="module")
-def with_codes(bench):
-    splits = {split: make_rows(600, seed) for seed, split in enumerate(["eval", "test"])}
-    for rows in splits.values():
-        rows["sex"][:120] = "Unknown"
-    eval_config = with_rto_histograms(config(LABELLED), ["sex"])
-    model, examples = bench.model({"outputs": "probability"}), bench.write_examples(splits)
-    return splits["test"], bench.evaluate(model, eval_config, examples=examples)
-
-
-@pytest.mark.parametrize(("options", "is_group"), [({}, False), ({"missing_values": []}, True)])
-def test_missing_values_hold_in_the_fit_the_held_out_rows_and_the_model(
-    bench, with_codes, options, is_group
-):
-    rows, run = with_codes
-    result = bench.optimize(run, examples=run.examples, **options)
-    assert ("Unknown" in result.fitted.groups) == result.blessed == is_group
-    assert result.audit["missing_share"] == pytest.approx(0.02 if is_group else 0.22, abs=0.015)
-    assert set(serve(result, rows)["rto_known_group"][:120]) == {is_group}
 
 
 def test_under_a_budget_a_row_with_no_group_gets_a_plain_step_at_that_rate(bench):
@@ -87,7 +68,8 @@ def test_under_a_budget_a_row_with_no_group_gets_a_plain_step_at_that_rate(bench
 def test_gamma_zero_serves_a_plain_cutoff_for_each_group(bench):
     result = bench.optimize(bench.plain, gamma=0, epsilon=0.02, examples=bench.examples)
     rows = bench.rows["test"] | {"sex": np.array(["Female", "Male"] * 750)}
-    outputs, ends = serve(result, rows), result.fitted.to_frame()["ramp_end"].to_numpy()
+    outputs = serve(result, rows)
+    ends = result.fitted.to_frame()["ramp_end"].to_numpy()
     np.testing.assert_array_equal(outputs["rto_decision"], outputs["outputs"] > np.tile(ends, 750))
     assert set(outputs["rto_prediction"]) == {0, 1}
     assert result.blessed
@@ -115,10 +97,12 @@ def test_one_column_of_a_multi_label_model_is_adjusted(bench):
         labels = np.empty(1500, dtype=object)
         labels[:] = [(label, 1 - label, 0) for label in rows["label"].tolist()]
         splits[split] = rows | {"label": labels}
-    examples, eval_config = bench.write_examples(splits), config(LABELLED)
+    examples = bench.write_examples(splits)
+    eval_config = config(LABELLED)
     for column in (0, 1):
         eval_config = with_rto_histograms(eval_config, ["sex"], score_column=column)
-    run, rows = bench.evaluate(model, eval_config, examples=examples), bench.rows["test"]
+    run = bench.evaluate(model, eval_config, examples=examples)
+    rows = bench.rows["test"]
     for column, labels in enumerate((rows["label"], 1 - rows["label"])):
         result = bench.optimize(run, score_column=column, prefix="one", examples=examples)
         outputs = serve(result, rows)
@@ -138,12 +122,15 @@ def test_one_column_of_a_multi_label_model_is_adjusted(bench):
 def test_a_pipeline_equalizes_odds_across_bands_of_raw_age_on_points(bench, tmp_path):
     def aged(seed):
         rows = make_rows(6000, seed)
-        return rows | {"age": np.random.default_rng(seed).integers(20, 56, 6000)}
+        # The Evaluator writes a histogram for each age. These lie on both sides of each edge.
+        ages = [20, 29, 30, 44, 45, 55]
+        return rows | {"age": np.random.default_rng(seed).choice(ages, 6000)}
 
     def points(x, age):
         return 300 + 550 * tf.sigmoid(x + tf.cast(age - 38, tf.float32) / 15)
 
-    rows, model = aged(2), saved(bench, {"x": tf.float32, "age": tf.int64}, points)
+    rows = aged(2)
+    model = saved(bench, {"x": tf.float32, "age": tf.int64}, points)
     written = bench.write_examples({"eval": aged(1), "test": rows})
     examples = tfx.dsl.Importer(
         written.uri, Artifacts.Examples, properties={"split_names": written.split_names}
@@ -179,7 +166,8 @@ def test_a_pipeline_equalizes_odds_across_bands_of_raw_age_on_points(bench, tmp_
     (pushed,) = (tmp_path / "serving").iterdir()
     with Session(pushed) as session:
         outputs = {n: v[:, 0] for n, v in session.run({"examples": serialize(rows)}).items()}
-    policy, scores = rto_tf.Policy.load(pushed), outputs["outputs"]
+    policy = rto_tf.Policy.load(pushed)
+    scores = outputs["outputs"]
     assert {29, 30, 44, 45} < set(rows["age"])
     expected = policy.decide(scores, rows["age"], rows["customer"])
     np.testing.assert_array_equal(outputs["rto_decision"], expected)

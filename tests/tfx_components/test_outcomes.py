@@ -37,6 +37,8 @@ def graded_rows(seed):
     rows = make_rows(800, seed)
     grade = np.digitize(rows["target"], [40, 52])
     return rows | {
+        # A third of the people have two rows.
+        "customer": rows["customer"][np.arange(800) % 600],
         "grade": grade,
         "marks": np.fromiter(map(tuple, np.eye(3)[grade].tolist()), object),
     }
@@ -55,14 +57,17 @@ def scores_and_weights(kind, rows):
 @pytest.fixture(scope="module")
 def pushed(bench, tmp_path_factory):
     """Runs one pipeline, with an Evaluator, the component and a Pusher for each kind."""
-    folder, written = tmp_path_factory.mktemp("outcomes"), bench.write_examples(ROWS)
+    folder = tmp_path_factory.mktemp("outcomes")
+    written = bench.write_examples(ROWS)
     properties = {"split_names": written.split_names}
     steps = [tfx.dsl.Importer(written.uri, standard_artifacts.Examples, properties=properties)]
-    examples, models = steps[0].outputs["result"], {}
+    examples = steps[0].outputs["result"]
+    models = {}
     for kind, options in KINDS.items():
         models[kind] = bench.model({"y": softmax if kind == "Classes" else "probability"})
         importer = tfx.dsl.Importer(models[kind].uri, standard_artifacts.Model)
-        model, score_type = importer.outputs["result"], options.get("score_type", "probability")
+        model = importer.outputs["result"]
+        score_type = options.get("score_type", "probability")
         eval_config = with_rto_histograms(config(SPECS[kind]), ["sex"], score_type=score_type)
         evaluator = tfx.components.Evaluator(examples, model, eval_config=eval_config)
         rto = RandomizedThresholdOptimizer(
@@ -94,14 +99,18 @@ def pushed(bench, tmp_path_factory):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_pushed_model_decides_as_its_policy_in_a_session_and_in_c(pushed, kind, tmp_path):
-    (model,), rows = (pushed.folder / kind).iterdir(), ROWS["test"]
-    policy, inputs = rto_tf.Policy.load(model), {"examples": np.array(serialize(rows), object)}
+    (model,) = (pushed.folder / kind).iterdir()
+    rows = ROWS["test"]
+    policy = rto_tf.Policy.load(model)
+    inputs = {"examples": np.array(serialize(rows), object)}
     with Session(model) as session:
-        definition, here = session.signatures["serving_default"], session.run(inputs)
+        definition = session.signatures["serving_default"]
+        here = session.run(inputs)
 
     def check(answer):
         scores = answer["y"].reshape(800, -1)
-        h, decisions = answer["rto_prediction"].reshape(800, 3), answer["rto_decision"]
+        h = answer["rto_prediction"].reshape(800, 3)
+        decisions = answer["rto_decision"]
         assert_allclose(h, policy.predict(scores, rows), atol=1e-6, rtol=0)
         assert_array_equal(decisions, policy.decide(scores, rows, rows["customer"]))
         assert (decisions != h.argmax(axis=1)).any()
@@ -112,18 +121,22 @@ def test_the_pushed_model_decides_as_its_policy_in_a_session_and_in_c(pushed, ki
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_fit_and_the_held_out_figures_are_those_of_python(pushed, kind):
-    (report,), rows = outputs_of(pushed.folder, kind, "report"), ROWS["eval"]
+    (report,) = outputs_of(pushed.folder, kind, "report")
+    rows = ROWS["eval"]
     policy = rto_tf.Policy.load(outputs_of(pushed.folder, kind, "policy")[0].uri)
-    (scores, weights), options = scores_and_weights(kind, rows), SHARED | KINDS[kind]
+    scores, weights = scores_and_weights(kind, rows)
+    options = SHARED | KINDS[kind]
     expected = rto_tf.fit(scores, {"sex": rows["sex"]}, sample_weight=weights, **options)
     assert_allclose(policy.predict(scores, rows), expected.predict(scores, rows), atol=5e-3)
     assert list(policy.outcome_names) == NAMES
     rows = ROWS["test"]
-    (scores, weights), labels = scores_and_weights(kind, rows), "grade" if "C" in kind else "label"
-    audit = rto_tf.audit(policy, scores, rows, rows[labels], sample_weight=weights, held_out=True)
+    scores, weights = scores_and_weights(kind, rows)
+    labels = "grade" if "C" in kind else "label"
+    given = {"sample_weight": weights, "keys": rows["customer"], "held_out": True}
+    audit = rto_tf.audit(policy, scores, rows, rows[labels], **given)
     for name in ("gap", "gap_before", "gap_bound", "accuracy"):
-        found = report.custom_properties[name].double_value
-        assert found == pytest.approx(getattr(audit, name) or 0, abs=2e-3), name
+        recorded = report.custom_properties[name].double_value
+        assert recorded == pytest.approx(getattr(audit, name) or 0, abs=2e-3), name
     assert "review" in Path(report.uri, "report.html").read_text(encoding="utf-8")
 
 

@@ -71,7 +71,8 @@ def keras2_steps(bench, folder):
 
 def refused_steps(page, folder):
     """Two more of our components, each with a Pusher that must push nothing."""
-    model, examples = page["trainer"].outputs["model"], page["examples"]
+    model = page["trainer"].outputs["model"]
+    examples = page["examples"]
     strict_config = config("""
         model_specs {
           signature_name: "serving_default"
@@ -161,7 +162,8 @@ def served(model, rows):
 
 
 def test_a_keras_2_model_is_blessed_pushed_and_serves_its_policy(bench, page_run):
-    (pushed,), rows = (page_run / "serving").iterdir(), bench.rows["test"]
+    (pushed,) = (page_run / "serving").iterdir()
+    rows = bench.rows["test"]
     (policy,) = outputs_of(page_run, RTO, "policy")
     outputs = served(pushed, rows)
     with pytest.warns(UserWarning, match="missing or unknown"):
@@ -234,42 +236,40 @@ def test_the_pages_resolvers_take_the_trainers_model_though_ours_is_newer_and_bl
 ):
     (blessing,) = outputs_of(page_run, "FairEvaluator", "blessing")
     assert blessing.custom_properties["blessed"].int_value == 1
-    (baseline,), (trained,) = (
-        (page_run / resolver).iterdir(),
-        outputs_of(page_run, "Trainer", "model"),
-    )
+    (baseline,) = (page_run / resolver).iterdir()
+    (trained,) = outputs_of(page_run, "Trainer", "model")
     graph = Path(trained.uri, "Format-Serving", "saved_model.pb")
     assert (baseline / graph.name).read_bytes() == graph.read_bytes()
 
 
 def test_a_pipeline_with_blank_groups_is_not_pushed_and_one_with_a_few_is(bench, tmp_path):
-    rows, row = make_rows(600, seed=0), np.arange(600)
+    rows = make_rows(600, seed=0)
     sex = np.where(rows["sex"] == "Male", "Male", "Female")
-    splits = {f"Blank{n}": rows | {"sex": np.where(row % 100 < n, None, sex)} for n in (60, 1)}
-    written = bench.write_examples(splits)
+    features = {f"Blank{n}": np.where(np.arange(600) % 100 < n, None, sex) for n in (60, 1)}
+    written = bench.write_examples({"eval": rows | features})
     properties = {"split_names": written.split_names}
     steps = [
         tfx.dsl.Importer(written.uri, Artifacts.Examples, properties=properties).with_id("Rows"),
         tfx.dsl.Importer(bench.model({"y": "probability"}).uri, Artifacts.Model).with_id("Model"),
     ]
     examples, model = (step.outputs["result"] for step in steps)
-    eval_config = with_rto_histograms(config(LABELLED), ["sex"])
-    for name in splits:
-        evaluator = tfx.components.Evaluator(
-            examples, model, eval_config=eval_config, example_splits=[name]
-        )
+    eval_config = config(LABELLED)
+    for name in features:
+        eval_config = with_rto_histograms(eval_config, [name])
+    evaluator = tfx.components.Evaluator(examples, model, eval_config=eval_config)
+    steps.append(evaluator)
+    for name in features:
         rto = RandomizedThresholdOptimizer(
             model=model,
             evaluation=evaluator.outputs["evaluation"],
-            group_features=["sex"],
+            group_features=[name],
             max_gap=0.4,
         )
         destination = tfx.proto.PushDestination(filesystem={"base_directory": f"{tmp_path}/{name}"})
         pusher = tfx.components.Pusher(
             rto.outputs["model"], rto.outputs["blessing"], push_destination=destination
         )
-        steps += [evaluator.with_id(f"{name}Evaluator"), rto.with_id(name)]
-        steps.append(pusher.with_id(f"{name}Pusher"))
+        steps += [rto.with_id(name), pusher.with_id(f"{name}Pusher")]
     tfx.orchestration.LocalDagRunner().run(
         tfx.dsl.Pipeline(
             pipeline_name="blanks",
@@ -279,8 +279,8 @@ def test_a_pipeline_with_blank_groups_is_not_pushed_and_one_with_a_few_is(bench,
             beam_pipeline_args=example.LOCAL_BEAM_ARGS,
         )
     )
-    many, few = (outputs_of(tmp_path, name, "blessing")[0].custom_properties for name in splits)
-    assert [(tmp_path / name).exists() for name in splits] == [False, True]
+    many, few = (outputs_of(tmp_path, name, "blessing")[0].custom_properties for name in features)
+    assert [(tmp_path / name).exists() for name in features] == [False, True]
     assert [each["status"].string_value for each in (many, few)] == ["undecided", "met"]
     shares = [each["compared_share"].double_value for each in (many, few)]
     assert shares == pytest.approx([0.4, 0.99])
@@ -311,7 +311,8 @@ def example_run(adult, tmp_path_factory):
 
 def test_the_example_pushes_a_model_whose_gap_by_sex_is_near_epsilon(adult, example_run):
     folder, printed = example_run
-    pushed, (_, test) = min((folder / "serving").iterdir()), adult_data.load(adult)
+    pushed = min((folder / "serving").iterdir())
+    _, test = adult_data.load(adult)
     outputs = served(pushed, test)
 
     def gap(values):

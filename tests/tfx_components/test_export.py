@@ -3,15 +3,12 @@
 import shutil
 from pathlib import Path
 
-import keras
 import numpy as np
 import pytest
 from tfx.types import standard_artifacts
 
-from rto_tf.serving.session import Session
 from tests.serving import records
-from tests.tfx_components.bench import LABELLED, config, make_rows, serialize, serve
-from tfx_components import with_rto_histograms
+from tests.tfx_components.bench import make_rows, serialize, serve
 
 pytestmark = pytest.mark.filterwarnings(
     "error::rto_tf.RTOWarning", "ignore:The .* left out", "ignore:`groups` is missing"
@@ -77,15 +74,3 @@ def test_a_type_that_the_examples_contradict_fails(bench, wrong):
 def test_a_schema_with_no_file_is_named(bench):
     with pytest.raises(ValueError, match="`schema` must be a folder with one file"):
         bench.optimize(bench.plain, schema=bench.artifact(standard_artifacts.Schema))
-
-
-def test_a_key_that_becomes_a_new_input_has_the_examples_type(bench):
-    x, model = keras.Input([1], name="x"), bench.artifact(standard_artifacts.Model)
-    keras.Model({"x": x}, keras.layers.Activation("sigmoid")(x)).export(
-        f"{model.uri}/Format-Serving", verbose=False
-    )
-    run = bench.evaluate(model, with_rto_histograms(config(LABELLED), ["band"]))
-    result = bench.optimize(run, ["band"], examples=bench.examples, key_feature="account")
-    with Session(f"{result.model.uri}/Format-Serving") as session:
-        answer = session.run({"x": [[9.0]], "band": [1], "account": [10**12]})
-    assert answer["rto_decision"].item() == result.blessed == 1
