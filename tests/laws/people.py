@@ -110,12 +110,12 @@ def with_unknown_groups(rows, cutoff):
     return rows.but(chances=chances)
 
 
-def with_uneven_repeats(people, random):
-    """Gives the first ten people 300 rows each and the others one, in any order.
+def with_uneven_repeats(people, random, most):
+    """Gives the first ten people `most` rows each and the others one, in any order.
 
     Returns those rows, and a row for each person that has the weight of all of theirs.
     """
-    repeats = np.where(np.arange(len(people)) < 10, 300, 1)
+    repeats = np.where(np.arange(len(people)) < 10, most, 1)
     persons = random.permutation(np.repeat(np.arange(len(people)), repeats))
     rows = people[persons]
     if rows.weights is not None:

@@ -4,20 +4,21 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from tests.laws.people import with_uneven_repeats
 from tests.laws.surfaces import outputs_of, result_in_python
 from tests.laws.table import CLASSES, case_of, covering, each, without
 from tests.laws.test_agreement import assert_fits_alike
 from tests.laws.test_evidence import PLAIN, fair_rows_and_unfair_ones
-from tests.laws.test_people import assured, rows_and_people
+from tests.laws.test_people import assured
 from tests.tfx_components.bench import Bench, config, serve
 from tfx_components import with_rto_histograms
 
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture
-def bench(tmp_path):
-    return Bench(tmp_path)
+@pytest.fixture(scope="module")
+def bench(tmp_path_factory):
+    return Bench(tmp_path_factory.mktemp("bench"))
 
 
 def examples_of(rows):
@@ -57,19 +58,29 @@ def test_the_component_fits_measures_and_serves_as_python_does(bench, case):
         assert_allclose(1.0 * outputs[name], expected, atol=1e-6, err_msg=name)
 
 
-@pytest.mark.parametrize("split", ["fair", "unfair", "blanked"])
-def test_the_component_blesses_only_on_complete_evidence_of_fairness(bench, split):
+@pytest.fixture(scope="module")
+def evaluated_with_three_splits(bench):
     _, rows, unfair = fair_rows_and_unfair_ones(PLAIN, 1200)
-    test = {"fair": rows[~unfair], "unfair": rows, "blanked": rows.with_group(unfair, sex="")}
-    run, examples = evaluate(bench, PLAIN, PLAIN.rows(600, unfairness=0), test=test[split])
-    result = bench.optimize(run, ["sex"], examples=examples, epsilon=0.2, max_gap=0.3)
+    splits = {"fair": rows[~unfair], "unfair": rows, "blanked": rows.with_group(unfair, sex="")}
+    return evaluate(bench, PLAIN, PLAIN.rows(600, unfairness=0), **splits)
+
+
+@pytest.mark.parametrize("split", ["fair", "unfair", "blanked"])
+def test_the_component_blesses_only_on_complete_evidence_of_fairness(
+    bench, evaluated_with_three_splits, split
+):
+    run, examples = evaluated_with_three_splits
+    held_out = {"examples": examples, "examples_split": split}
+    result = bench.optimize(run, ["sex"], epsilon=0.2, max_gap=0.3, **held_out)
     assert result.blessed == (split == "fair"), result.reason
 
 
 @each([case_of("parity probability"), case_of("parity probability weights")])
 def test_the_component_counts_people_as_python_does(bench, case):
-    rows, _ = rows_and_people(case)
-    held_out, _ = rows_and_people(case, seed=3)
+    # The Evaluator is slow, so this has a tenth of the rows of test_people.py.
+    random = np.random.default_rng(0)
+    rows, _ = with_uneven_repeats(case.rows(710), random, most=30)
+    held_out, _ = with_uneven_repeats(case.rows(710, seed=1), random, most=30)
     run, examples = evaluate(bench, case, rows, test=held_out)
     options = {"in_pipeline": True, "key_feature": "id", **assured(case)}
 

@@ -37,9 +37,9 @@ DECIDING = without("regression", REPEATING)
 
 
 @functools.cache
-def rows_and_people(case, seed=2):
+def rows_and_people(case):
     """Returns the rows of 7,000 people who have one and 10 who have 300, and those people."""
-    return with_uneven_repeats(case.rows(7010, seed), np.random.default_rng(seed))
+    return with_uneven_repeats(case.rows(7010, seed=2), np.random.default_rng(2), most=300)
 
 
 def assured(case):
