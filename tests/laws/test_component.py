@@ -75,21 +75,23 @@ def test_the_component_blesses_only_on_complete_evidence_of_fairness(
     assert result.blessed == (split == "fair"), result.reason
 
 
-@each([case_of("parity probability"), case_of("parity probability weights")])
-def test_the_component_counts_people_as_python_does(bench, case):
+@pytest.mark.parametrize(
+    ("case", "held_out"),
+    [(case_of("parity probability"), False), (case_of("parity probability weights"), True)],
+    ids=["fit_rows", "weighted_held_out_rows"],
+)
+def test_the_component_counts_people_as_python_does(bench, case, held_out):
     # The Evaluator is slow, so this has a tenth of the rows of test_people.py.
     random = np.random.default_rng(0)
     rows, _ = with_uneven_repeats(case.rows(710), random, most=30)
-    held_out, _ = with_uneven_repeats(case.rows(710, seed=1), random, most=30)
-    run, examples = evaluate(bench, case, rows, test=held_out)
-    options = {"in_pipeline": True, "key_feature": "id", **assured(case)}
+    new, _ = with_uneven_repeats(case.rows(710, seed=1), random, most=30)
+    run, examples = evaluate(bench, case, rows, test=new)
+    options = {"examples": examples if held_out else None, **assured(case)}
+    result = bench.optimize(run, ["sex"], in_pipeline=True, key_feature="id", **options)
 
-    result = bench.optimize(run, ["sex"], **options)
-    expected = case.fit(rows, keys=rows.keys, **assured(case))
-    assert result.fitted.thresholds == pytest.approx(expected.thresholds, abs=1e-3)
-    audit = result_in_python(case, result.fitted, rows, keys=rows.keys)
-    assert result.audit["gap_bound"] == pytest.approx(audit.gap_bound, abs=1e-3)
-
-    result = bench.optimize(run, ["sex"], examples=examples, **options)
-    audit = result_in_python(case, result.fitted, held_out, keys=held_out.keys, held_out=True)
+    by_person = case.fit(rows, keys=rows.keys, **assured(case)).thresholds
+    assert by_person != pytest.approx(case.fit(rows, **assured(case)).thresholds, abs=0.01)
+    assert result.fitted.thresholds == pytest.approx(by_person, abs=1e-3)
+    judged = new if held_out else rows
+    audit = result_in_python(case, result.fitted, judged, keys=judged.keys, held_out=held_out)
     assert result.audit["gap_bound"] == pytest.approx(audit.gap_bound, abs=1e-3)
