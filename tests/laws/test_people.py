@@ -55,8 +55,8 @@ def readings(monkeypatch):
 
     def each_reading():
         yield "one batch"
-        monkeypatch.setattr("rto_tf.cli.scored.MAX_EXACT_ROWS", 3500)
-        monkeypatch.setattr("rto_tf.cli.tables.staged.BATCH_ROWS", 3500)
+        monkeypatch.setattr("rto_tf.cli.input_file.MAX_EXACT_ROWS", 3500)
+        monkeypatch.setattr("rto_tf.cli.tables.column_store.BATCH_ROWS", 3500)
         yield "several batches"
 
     return each_reading()
