@@ -437,22 +437,21 @@ class _JobTotals:
     """The accumulators of one job: add a batch, merge two, and take the result."""
 
     def __init__(self, job: _ScoringJob) -> None:
-        self._reader = job.reader
+        self._job = job
         self._points = FitAccumulator(job.reader.options)
         self._rows_by_group = collections.Counter[Group]()
         self._has_keys = False
         self._wrong_rows = 0
-        self._compared = None
         self._changes = None
         if job.baseline and job.policy:
-            self._compared = (job.baseline.policy, job.policy)
-            self._changes = CompareAccumulator(*self._compared)
+            self._changes = CompareAccumulator(job.baseline.policy, job.policy)
 
     def add(self, columns: Columns) -> None:
-        options = self._reader.options
+        reader = self._job.reader
+        options = reader.options
         rows = Rows.read(
             np.array(columns[_SCORE]),
-            read_groups(columns, self._reader.group_features, options.regrouping),
+            read_groups(columns, reader.group_features, options.regrouping),
             options.outcome,
             labels=columns.get(_LABEL),
             sample_weight=np.array(columns[_WEIGHT]),
@@ -467,19 +466,8 @@ class _JobTotals:
         if _PERSON in columns:
             self._has_keys |= any(itertools.compress(columns[_PERSON], rows.in_sample))
         self._wrong_rows += sum(columns.get(_IS_WRONG, ()))
-        if self._changes and self._compared:
-            old, new = self._compared
-            key = self._reader.key_feature
-            before, after = read_sides(
-                old,
-                new,
-                scores=np.array(columns[_BASELINE_SCORE]),
-                groups=groups_under(old, new, columns),
-                keys=columns[key] if key else None,
-                new_scores=rows.scores,
-                sample_weight=rows.weights,
-            )
-            self._changes.add(before, after)
+        if self._changes:
+            self._changes.add(*_before_and_after(columns, self._job))
 
     def merge(self, other: "_JobTotals") -> None:
         self._points.merge(other._points)
@@ -502,6 +490,22 @@ class _JobTotals:
             wrong_rows=self._wrong_rows,
             changes=self._changes.result() if self._changes and sample.groups else None,
         )
+
+
+def _before_and_after(columns: Columns, job: _ScoringJob) -> tuple[Rows, Rows]:
+    """Returns a batch as the baseline's policy reads it, and as the new one does."""
+    assert job.baseline
+    assert job.policy
+    key = job.reader.key_feature
+    return read_sides(
+        job.baseline.policy,
+        job.policy,
+        scores=np.array(columns[_BASELINE_SCORE]),
+        groups=groups_under(job.baseline.policy, job.policy, columns),
+        keys=columns[key] if key else None,
+        new_scores=np.array(columns[_SCORE]),
+        sample_weight=np.array(columns[_WEIGHT]),
+    )
 
 
 def _with_people_of_reservoir(sample: Sample, kept_shares: Floats) -> Sample:

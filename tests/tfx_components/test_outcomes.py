@@ -13,6 +13,7 @@ from tfx.types import Channel, standard_artifacts
 
 import rto_tf
 from examples.pipeline.__main__ import LOCAL_BEAM_ARGS
+from rto_tf.buckets import reservoir
 from rto_tf.serving.session import Session
 from tests.serving import c_api
 from tests.tfx_components.bench import component, config, make_rows, serialize
@@ -140,17 +141,32 @@ def test_the_fit_and_the_held_out_figures_are_those_of_python(pushed, kind):
     assert "review" in Path(report.uri, "report.html").read_text(encoding="utf-8")
 
 
-def test_classes_take_one_hot_labels_another_split_and_a_baseline(bench, pushed):
-    """The retrained model gives logits, and no split is left to hold out."""
+@pytest.fixture(scope="module")
+def retrained(bench, pushed):
+    """An evaluation, with one-hot labels, of a second model of classes. It gives logits."""
     model = bench.model({"y": lambda x: tf.math.log(softmax(x))}, shift=0.4)
-    run = bench.evaluate(
-        model, config('model_specs { label_key: "marks" }'), examples=pushed.examples
-    )
+    eval_config = config('model_specs { label_key: "marks" }')
+    return bench.evaluate(model, eval_config, examples=pushed.examples)
+
+
+def test_only_the_sampled_rows_of_classes_count_toward_a_bound(bench, retrained, monkeypatch):
+    # That leaves room for 200 rows of three classes.
+    monkeypatch.setattr(reservoir, "MOST_SCORES", 600)
+    options = {"score_type": "multiclass_logit", "key_feature": "customer"}
+    result = bench.optimize(retrained, in_pipeline=True, **options)
+    assert "a random sample of 200" in result.reason
+    for group in result.audit["groups"]:
+        # A row adds less than a person would, as some people have two.
+        assert 80 < group["effective_rows"] < group["rows"] == 100
+
+
+def test_classes_take_one_hot_labels_another_split_and_a_baseline(bench, pushed, retrained):
+    """No split is left to hold out."""
     old = bench.artifact(RandomizedThresholdOptimizer.SPEC_CLASS.OUTPUTS["policy"].type)
     rto_tf.Policy.load(next((pushed.folder / "Classes").iterdir())).save(f"{old.uri}/policy.json")
     options = SHARED | {"score_type": "multiclass_logit"}
     result = bench.optimize(
-        run,
+        retrained,
         examples=pushed.examples,
         fit_split="test",
         examples_split=None,
@@ -172,7 +188,7 @@ def test_classes_take_one_hot_labels_another_split_and_a_baseline(bench, pushed)
     assert share == pytest.approx(changes.changed_share, abs=1e-4)
     assert (result.blessed, result.status) == (0, "breached")
     with pytest.raises(ValueError, match="no examples in the split 'tune'"):
-        bench.optimize(run, fit_split="tune", in_pipeline=True, **options)
+        bench.optimize(retrained, fit_split="tune", in_pipeline=True, **options)
 
 
 def test_a_wrong_split_or_list_of_cutoffs_fails_when_the_pipeline_is_defined():
