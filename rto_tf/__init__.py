@@ -12,10 +12,10 @@ from rto_tf.version import VERSION
 __version__ = VERSION
 
 _HOMES = {
-    "Audit": "review.audit_result",
-    "Changes": "review.compare_result",
-    "Frontier": "review.frontier_result",
-    "Measurement": "review.measurement",
+    "Audit": "review.results",
+    "Changes": "review.results",
+    "Frontier": "review.results",
+    "Measurement": "review.results",
     "Policy": "policy.policy",
     "RTOLayer": "layers.layer",
     "RTOWarning": "base.messages",
@@ -45,13 +45,13 @@ if TYPE_CHECKING:
     from rto_tf.report.page import Report as Report
     from rto_tf.review.audit import audit as audit
     from rto_tf.review.audit import audit_sketch as audit_sketch
-    from rto_tf.review.audit_result import Audit as Audit
     from rto_tf.review.compare import compare as compare
-    from rto_tf.review.compare_result import Changes as Changes
     from rto_tf.review.frontier import frontier as frontier
-    from rto_tf.review.frontier_result import Frontier as Frontier
     from rto_tf.review.measure import measure as measure
-    from rto_tf.review.measurement import Measurement as Measurement
+    from rto_tf.review.results import Audit as Audit
+    from rto_tf.review.results import Changes as Changes
+    from rto_tf.review.results import Frontier as Frontier
+    from rto_tf.review.results import Measurement as Measurement
     from rto_tf.review.verdict import Verdict as Verdict
     from rto_tf.serving.append import append_to_saved_model as append_to_saved_model
 

@@ -17,7 +17,7 @@ from rto_tf.model.fair_model import FairModel
 from rto_tf.policy.explanation import Explanation
 from rto_tf.policy.options import OPTION_NAMES, Options
 from rto_tf.review.figures import GroupAudit, GroupMeasurement
-from rto_tf.review.frontier_result import FrontierPoint
+from rto_tf.review.results import FrontierPoint
 from rto_tf.sklearn import RTOClassifier, RTORegressor
 from tests.support import docs
 from tests.support.data import ROOT
@@ -125,10 +125,8 @@ INTERNAL = {
     "Policy": "check_features describe positions read_groups replace rule_for options rule "
     "input_dtypes of cuts",
     "Sketch": "as_sample implied_options with_histograms",
-    "RTOLayer": "adapt_to answers can_step checked finish forget frozen graph_policy prepare "
-    "require_fitted rule_for usable_rows as_constants count_classes is_fitted "
-    "name_features options slots",
-    "FairModel": "chain check_score",
+    "RTOLayer": "state",
+    "FairModel": "check_score",
 }
 
 

@@ -17,9 +17,9 @@ from rto_tf.data.regrouping import Regrouping
 from rto_tf.data.sample import Sample
 from rto_tf.policy.policy import Policy
 from rto_tf.review.audit import AuditAccumulator
-from rto_tf.review.audit_result import Audit
 from rto_tf.review.frontier import frontier_around
 from rto_tf.review.judge import judge
+from rto_tf.review.results import Audit
 from rto_tf.review.verdict import check_limits
 
 

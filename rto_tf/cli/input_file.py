@@ -28,7 +28,7 @@ from rto_tf.data.rows import Rows
 from rto_tf.data.scales import LARGEST, SUM_SLACK
 from rto_tf.policy.options import Options
 from rto_tf.review.audit import read_attributes
-from rto_tf.review.predicted import check_class_labels, class_names
+from rto_tf.review.measure_input import check_class_labels, class_names
 
 # A longer file is read in batches, more than once, so that memory does not grow with it.
 MAX_EXACT_ROWS = 2_000_000

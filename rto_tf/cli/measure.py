@@ -20,18 +20,18 @@ from rto_tf.data.rows import Rows
 from rto_tf.data.scales import LARGEST
 from rto_tf.policy.criteria import CRITERIA
 from rto_tf.policy.options import DECLARATIONS, Options
+from rto_tf.review.figures import Every
 from rto_tf.review.judge import judge
-from rto_tf.review.log import LogAccumulator
-from rto_tf.review.measure import (
-    MeasureAccumulator,
+from rto_tf.review.measure import MeasureAccumulator
+from rto_tf.review.measure_input import (
     MeasureJob,
     at_the_median,
     decisions_by,
+    in_order,
     settings_for,
 )
-from rto_tf.review.measurement import Measurement
-from rto_tf.review.periods import Every, Log
-from rto_tf.review.predicted import in_order
+from rto_tf.review.periods import Log, LogAccumulator
+from rto_tf.review.results import Measurement
 from rto_tf.review.verdict import check_limits
 
 # Until the median is known, any score is accepted.

@@ -17,11 +17,8 @@ from rto_tf.cli.flags import in_flags
 from rto_tf.cli.input_file import InputFile
 from rto_tf.cli.tables.columns import ColumnSpec
 from rto_tf.policy.options import Note, read_metadata
-from rto_tf.review.audit_result import Audit
-from rto_tf.review.compare_result import Changes
-from rto_tf.review.frontier_result import Frontier
-from rto_tf.review.measurement import Measurement
 from rto_tf.review.periods import Log
+from rto_tf.review.results import Audit, Changes, Frontier, Measurement
 from rto_tf.review.verdict import Verdict, verdict_text
 
 _ARGUMENTS = "rto_tf.arguments"

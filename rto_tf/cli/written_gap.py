@@ -116,7 +116,9 @@ class WrittenGap:
             value = gaps.gap_of(compared)
             lower = max(each.narrowest[0] for each in compared)
             upper = gaps.bound_of(compared)
-        names = (settings.rate_word if each.name == "rate" else each.name for each in compared)
+        names = (
+            settings.outcome.rate_word if each.name == "rate" else each.name for each in compared
+        )
         rates = " or ".join(f"{name.replace('_', ' ')}s" for name in dict.fromkeys(names))
         title = title.format(rates=rates)
         if settings.within:

@@ -8,12 +8,9 @@ from rto_tf.base import files
 from rto_tf.base.messages import InputError
 from rto_tf.policy.options import FRONTIER_VARIES, OPTION_NAMES, Note, read_metadata
 from rto_tf.report.pages import Cover, audit_page, changes_page, measurement_page
-from rto_tf.review.audit_result import Audit
-from rto_tf.review.compare_result import Changes
-from rto_tf.review.frontier_result import Frontier
 from rto_tf.review.judge import judge
-from rto_tf.review.measurement import Measurement
 from rto_tf.review.periods import Log
+from rto_tf.review.results import Audit, Changes, Frontier, Measurement
 from rto_tf.review.verdict import MIN_COMPARED_SHARE
 
 

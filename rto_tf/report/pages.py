@@ -16,12 +16,9 @@ from rto_tf.report import plots, units, words
 from rto_tf.report.summary import AuditSummary, Disparity, worse_alone
 from rto_tf.report.units import PageWording, Units
 from rto_tf.review import wording
-from rto_tf.review.audit_result import Audit
-from rto_tf.review.compare_result import Changes
 from rto_tf.review.figures import attribute_of, reference_of
-from rto_tf.review.frontier_result import Frontier
-from rto_tf.review.measurement import Measurement
 from rto_tf.review.periods import Log
+from rto_tf.review.results import Audit, Changes, Frontier, Measurement
 from rto_tf.review.sections import shown_on
 from rto_tf.review.verdict import LIMITS, Verdict
 from rto_tf.version import VERSION

@@ -18,10 +18,9 @@ from rto_tf.data.sample import FEW_ROWS
 from rto_tf.policy.wording import listing_order, ramp_ends
 from rto_tf.report import drawing
 from rto_tf.report.words import rate_title
-from rto_tf.review.audit_result import Audit
 from rto_tf.review.figures import FEWEST_SHOWN, MeasurementFigures
-from rto_tf.review.frontier_result import Frontier
 from rto_tf.review.periods import Log
+from rto_tf.review.results import Audit, Frontier
 from rto_tf.review.verdict import Limit
 from rto_tf.review.wording import (
     PeriodFigures,

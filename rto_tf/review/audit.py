@@ -18,8 +18,8 @@ from rto_tf.policy.accumulator import ReadAgain
 from rto_tf.policy.policy import Policy, check_policy, predictions
 from rto_tf.policy.sketch import Sketch, check_sketch
 from rto_tf.review.audit_findings import audit_sample
-from rto_tf.review.audit_result import Audit
 from rto_tf.review.changes import PairedSums, outcomes_under, paired_sums
+from rto_tf.review.results import Audit
 from rto_tf.stats.sums import Predictions, Sums, added
 
 

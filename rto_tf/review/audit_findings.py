@@ -13,7 +13,6 @@ from rto_tf.data.outcomes import Outcome
 from rto_tf.data.sample import Sample
 from rto_tf.policy.policy import Policy
 from rto_tf.policy.validation import validate_audit
-from rto_tf.review.audit_result import Audit
 from rto_tf.review.changes import (
     PairedSums,
     bounds_on_cost,
@@ -35,8 +34,8 @@ from rto_tf.review.findings import (
     measurement_of,
 )
 from rto_tf.review.kinds import review_of
-from rto_tf.review.measurement import Measurement
 from rto_tf.review.reference import with_reference
+from rto_tf.review.results import Audit, Measurement
 from rto_tf.stats.comparison import MeasureSettings
 from rto_tf.stats.errors import Calibration
 from rto_tf.stats.gaps import bound_of, gap_of

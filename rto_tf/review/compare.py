@@ -22,13 +22,15 @@ from rto_tf.data.rows import Rows
 from rto_tf.policy.options import OPTION_NAMES, options_stored
 from rto_tf.policy.policy import Policy, predictions
 from rto_tf.policy.wording import words_for
-from rto_tf.review.compare_result import Changes, GroupChanges, name_of
+from rto_tf.review.figures import GroupChanges
+from rto_tf.review.results import Changes
 from rto_tf.review.row_changes import (
     check_same_outcome,
     check_takes_keys,
     differing_in,
     row_changes,
 )
+from rto_tf.review.wording import name_of
 
 # {(the old group, the new group): a sum for each name in _SUMMED}. None is a missing group.
 ChangeSums: TypeAlias = dict[tuple[Group | None, Group | None], Floats]

@@ -9,17 +9,15 @@ import numpy as np
 
 from rto_tf.base.messages import Message, listing
 from rto_tf.base.types import Bools, Floats, Group
-from rto_tf.review.evidence import doubt_of_bounds, with_biased_labels, with_evidence
+from rto_tf.review.evidence import with_biased_labels, with_evidence
 from rto_tf.review.figures import GroupMeasurement, MeasurementEvidence, OutcomeMeasurements
 from rto_tf.review.kinds import review_of
-from rto_tf.review.measurement import Measurement
+from rto_tf.review.results import Measurement
 from rto_tf.stats.comparison import Comparison, MeasureSettings, Rates
 from rto_tf.stats.errors import Calibration, error_table
 from rto_tf.stats.gaps import Distances
 from rto_tf.stats.significance import against_reference
 from rto_tf.stats.sums import ERROR_RATES, GroupMeans, Predictions, Sums
-
-doubts_of_bounds = doubt_of_bounds
 
 T = TypeVar("T")
 

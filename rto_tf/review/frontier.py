@@ -19,10 +19,9 @@ from rto_tf.policy.options import Options, options_named
 from rto_tf.policy.policy import Policy, predictions
 from rto_tf.policy.validation import validate_audit, validate_fit
 from rto_tf.review.audit_findings import check_held_out
-from rto_tf.review.audit_result import Audit
 from rto_tf.review.changes import costs, outcomes_under
 from rto_tf.review.findings import fault_of_labels
-from rto_tf.review.frontier_result import Frontier, FrontierPoint
+from rto_tf.review.results import Audit, Frontier, FrontierPoint
 from rto_tf.solvers.problem import OutOfReachError
 from rto_tf.stats.comparison import Comparison, MeasureSettings
 from rto_tf.stats.gaps import bound_of, compare, compare_sums, gap_of

@@ -17,34 +17,21 @@ from rto_tf.policy.validation import (
     warn_of_lookalikes,
     warn_of_unused_merges,
 )
-from rto_tf.review.evidence import doubt_of_labels
+from rto_tf.review.evidence import doubt_of_bounds, doubt_of_labels
 from rto_tf.review.findings import (
     Tallies,
-    doubts_of_bounds,
     fault_of_labels,
     measurement_with_doubts,
 )
-from rto_tf.review.measurement import Measurement
-from rto_tf.review.predicted import (
+from rto_tf.review.measure_input import (
     MeasureJob,
-    at_the_median,
-    decisions_by,
     job_for,
     read_decisions,
-    settings_for,
 )
 from rto_tf.review.reference import with_reference
+from rto_tf.review.results import Measurement
 from rto_tf.stats.errors import Calibration
 from rto_tf.stats.sums import ERROR_RATES, Sums, added
-
-__all__ = [
-    "MeasureAccumulator",
-    "MeasureJob",
-    "at_the_median",
-    "decisions_by",
-    "measure",
-    "settings_for",
-]
 
 
 def measure(
@@ -140,7 +127,7 @@ class MeasureAccumulator:
         warn_of_lookalikes(sample.groups)
         warn_of_unused_merges(sample, job.options)
         predictions = job.predictions(sample)
-        doubts = doubts_of_bounds(predictions, job.settings, not job.options.gap_is_a_share)
+        doubts = doubt_of_bounds(predictions, job.settings, not job.options.gap_is_a_share)
         sums = self._tallies[None]
         self._check_meaning(sample, sums)
         by = {name: each for name, each in self._tallies.items() if name}

@@ -83,11 +83,6 @@ class MeasureSettings:
             self, outcome=outcome, subject=subject, part=part, shared_by=shared_by
         )
 
-    @property
-    def rate_word(self) -> str:
-        """See `Outcome.rate_word`."""
-        return self.outcome.rate_word
-
     def left_out(self, weights: Floats) -> Bools:
         """Says for each group whether it is under `min_share`."""
         return weights / (weights.sum() or 1) < self.min_share

@@ -10,7 +10,7 @@ from sklearn import metrics
 import rto_tf
 from rto_tf.policy.options import Options
 from rto_tf.review.measure import MeasureAccumulator
-from rto_tf.review.predicted import MeasureJob, settings_for
+from rto_tf.review.measure_input import MeasureJob, settings_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::rto_tf.RTOWarning")
 
