@@ -13,8 +13,7 @@ from rto_tf.base.messages import InputError, Message
 from rto_tf.base.types import Floats
 from rto_tf.data.sample import Sample
 from rto_tf.policy.options import Options
-from rto_tf.review.audit_result import Audit
-from rto_tf.review.compare_result import Changes
+from rto_tf.review.results import Audit, Changes
 from rto_tf.review.verdict import Limit
 from rto_tf.stats.sums import ERROR_RATES
 from tfx_components.evaluation import Evaluation

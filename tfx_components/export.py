@@ -14,11 +14,9 @@ from rto_tf.policy.policy import Policy
 from rto_tf.serving.append import Appended, append_policy
 from rto_tf.serving.features import Traffic, dtypes_in
 from rto_tf.serving.parsers import example_inputs
-from rto_tf.serving.scores import read_score_outputs
 from rto_tf.serving.session import Request
-from rto_tf.serving.signatures import read_signature_names
-from rto_tf.serving.source import Source
-from rto_tf.serving.wrapper import ServedPolicy
+from rto_tf.serving.source import Source, read_signature_names
+from rto_tf.serving.wrapper import ServedPolicy, read_score_outputs
 from tfx_components.inputs import ExampleSplits, Inputs
 from tfx_components.spec import ExportOptions
 

@@ -17,8 +17,8 @@ from rto_tf.policy.policy import Policy
 from rto_tf.policy.prefixes import POLICY_FILE
 from rto_tf.report.page import page_of
 from rto_tf.report.pages import Cover
-from rto_tf.review.audit_result import Audit
 from rto_tf.review.frontier import frontier_around
+from rto_tf.review.results import Audit
 from rto_tf.review.verdict import MIN_COMPARED_SHARE, Verdict
 from tfx_components.artifacts import AUDIT_FILE, BASE_MODEL_URI, PAGE_FILE, POLICY_ID
 from tfx_components.audits import ModelAudit

@@ -36,7 +36,7 @@ from rto_tf.policy.accumulator import FitAccumulator
 from rto_tf.policy.options import Options
 from rto_tf.policy.policy import Policy
 from rto_tf.review.compare import CompareAccumulator, check_comparable, groups_under, read_sides
-from rto_tf.review.compare_result import Changes
+from rto_tf.review.results import Changes
 from rto_tf.serving.session import dense_specs
 from rto_tf.serving.source import Source
 from tfx_components.evaluation import Evaluation
