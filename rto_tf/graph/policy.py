@@ -117,7 +117,7 @@ class GraphPolicy:
 
     def _group_text(self, scores: tf.Tensor, columns: Sequence[tf.Tensor]) -> tf.Tensor:
         rows = rules.one_per_row(scores, self.options.outcome)
-        columns = [groups.shaped_like("groups", column, rows) for column in columns]
+        columns = [rules.column_like("groups", column, rows) for column in columns]
         regrouping = self.options.regrouping
         return self.lookup.text(columns, regrouping.features_among(self.features), regrouping)
 

@@ -62,6 +62,13 @@ def one_per_row(scores: tf.Tensor, outcome: Outcome) -> tf.Tensor:
     return scores[:, 0] if outcome.scale.has_columns else scores
 
 
+def column_like(name: str, column: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+    """Returns a request's groups or keys in the shape of `rows`, which `one_per_row` gives."""
+    column = shaped_like(name, column, rows)
+    # A server checks no shapes, so an input that is declared as (n,) may arrive as (n, 1).
+    return tf.reshape(column, [-1]) if rows.shape.rank == 1 else column
+
+
 def is_valid(scores: tf.Tensor, outcome: Outcome) -> tf.Tensor:
     """Says for each row whether its scores are finite and within their type."""
     valid = tf.equal(clip(scores, *outcome.scale.accepted), scores)
@@ -227,7 +234,7 @@ def decisions(
     if not outcome.decides:
         return None
     if keys is not None:
-        keys = text_of(shaped_like("keys", keys, valid))
+        keys = text_of(column_like("keys", keys, valid))
     # A global seed would make every replica repeat the same draws, and op determinism refuses an
     # unseeded RandomUniform. A seed from the system's entropy is fresh under both.
     entropy = tf.raw_ops.NonDeterministicInts(shape=[2], dtype=tf.int64)

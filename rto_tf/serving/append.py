@@ -24,6 +24,7 @@ from rto_tf.serving.features import (
 )
 from rto_tf.serving.parsers import example_inputs
 from rto_tf.serving.publishing import publish, resolve
+from rto_tf.serving.request_features import RequestFeature, request_features
 from rto_tf.serving.session import Session
 from rto_tf.serving.source import Source, open_source, read_signature_names, root_attribute
 from rto_tf.serving.verification import verify_answers, verify_signatures
@@ -44,6 +45,11 @@ class Appended:
     signature: Signature
     served: ServedPolicy
     is_verified: bool
+
+    @property
+    def request_features(self) -> list[RequestFeature]:
+        """All that the export reads from a request, and which of it is new beside the source."""
+        return request_features(self.signature)
 
 
 def append_to_saved_model(
@@ -72,7 +78,8 @@ def append_to_saved_model(
         policy: The policy, fitted on this model's scores.
         group_features: The names that the group features have in requests; by default, the
             policy's. Each is an input of the signature if it has one by that name; or else is
-            read from its serialized tf.Examples; or else becomes a new input of shape (n,).
+            read from its serialized tf.Examples, or the context of its SequenceExamples; or else
+            becomes a new input of shape (n,).
         key_feature: The feature, such as a customer id, that fixes a row's draw. It is found as
             a group feature is. Without one, every draw is fresh.
         feature_dtypes: {feature: "string", "int64", "float32" or "bool"}, for features that the

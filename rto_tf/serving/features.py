@@ -26,7 +26,7 @@ from rto_tf.graph.groups import SEPARATOR, shape_of
 from rto_tf.policy.options import Options
 from rto_tf.policy.policy import Policy
 from rto_tf.rules.rule import Membership, Rule
-from rto_tf.serving.parsers import FeatureSpec, example_inputs
+from rto_tf.serving.parsers import FeatureSpec, RecordSpec, record_inputs
 from rto_tf.serving.session import Request, Tensors, dense_specs
 from rto_tf.serving.source import Source
 
@@ -109,12 +109,13 @@ class Feature:
         name = self.name
         dtype = self.dtype.as_numpy_dtype
         if self.parsed_from:
+            # The feature lists of a SequenceExample are kept, as a field that is not known.
             examples = [
                 tf.train.Example.FromString(record) for record in inputs[self.parsed_from].flat
             ]
             for example, value in zip(examples, values, strict=True):
                 held = value if isinstance(value, tuple) else [value]
-                set_values(example, self.name, self.dtype, held)
+                set_values(example.features.feature[self.name], self.dtype, held)
             name = self.parsed_from
             dtype = object
             values = [example.SerializeToString(deterministic=True) for example in examples]
@@ -122,24 +123,31 @@ class Feature:
         inputs[name] = np.array(values, dtype=dtype).reshape(shape)
 
 
-def _tensors_of(features: Sequence[Feature], inputs: Mapping[str, tf.Tensor]) -> list[tf.Tensor]:
+def _tensors_of(
+    features: Sequence[Feature], inputs: Mapping[str, tf.Tensor], specs: Mapping[str, RecordSpec]
+) -> list[tf.Tensor]:
     """Returns one value per row of each feature. It is the twin of `Feature.read`."""
     columns = {each.name: inputs[each.name] for each in features if not each.parsed_from}
     for holder in sorted({feature.parsed_from for feature in features if feature.parsed_from}):
         records = inputs[holder]
         if records.shape.rank != 1:
             records = tf.reshape(records, [-1])
-        columns |= _parse(records, [each for each in features if each.parsed_from == holder])
+        held = [each for each in features if each.parsed_from == holder]
+        columns |= _parse(records, held, specs[holder].is_sequence)
     return [columns[feature.name] for feature in features]
 
 
-def _parse(records: tf.Tensor, features: list[Feature]) -> dict[str, tf.Tensor]:
+def _parse(records: tf.Tensor, features: list[Feature], is_sequence: bool) -> dict[str, tf.Tensor]:
     """Returns one value per row of each feature. A row with none, or with several, gets no group.
 
     A fixed-length parse would fail the whole batch on either row.
     """
     specs = {feature.name: tf.io.VarLenFeature(feature.dtype) for feature in features}
-    parsed = tf.io.parse_example(records, specs)
+    if is_sequence:
+        # `parse_example` could read the context too, but its errors quote the record.
+        parsed, _, _ = tf.io.parse_sequence_example(records, context_features=specs)
+    else:
+        parsed = tf.io.parse_example(records, specs)
     rows = shape_of(records)[0]
     columns = {}
     for feature in features:
@@ -218,9 +226,9 @@ def as_the_graph_reads(values: Sequence[Any], are_keys: bool = False) -> np.ndar
     return np.array([read[value] for value in values], dtype=object)
 
 
-def set_values(example: Any, name: str, dtype: tf.DType, values: Sequence[Any]) -> None:
-    """Sets one feature of a tf.Example."""
-    getattr(example.features.feature[name], _LISTS[dtype]).value[:] = values
+def set_values(feature: Any, dtype: tf.DType, values: Sequence[Any]) -> None:
+    """Sets the values of a tf.train.Feature."""
+    getattr(feature, _LISTS[dtype]).value[:] = values
 
 
 def dtypes_in(records: Iterable[bytes]) -> dict[str, set[tf.DType]]:
@@ -321,7 +329,7 @@ class Signature:
     Attributes:
         name: Its key in the SavedModel.
         definition: The source's SignatureDef.
-        examples: For each input of serialized tf.Examples, the features that the model reads.
+        examples: For each input of serialized records, what the model reads of them.
         policy: The policy that it will apply.
         groups: The group features, in the policy's order; () if the rule reads vectors.
         key: The key feature, if there is one.
@@ -332,7 +340,7 @@ class Signature:
 
     name: str
     definition: Any
-    examples: Mapping[str, Mapping[str, FeatureSpec]]
+    examples: Mapping[str, RecordSpec]
     policy: Policy
     groups: tuple[Feature, ...]
     key: Feature | None
@@ -365,7 +373,7 @@ class Signature:
         self, inputs: Mapping[str, tf.Tensor], outputs: Mapping[str, tf.Tensor]
     ) -> tuple[list[tf.Tensor], tf.Tensor | None]:
         """Returns the columns of the rule's input and the keys, in a call of the source."""
-        columns = _tensors_of(self.features, inputs)
+        columns = _tensors_of(self.features, inputs, self.examples)
         keys = columns.pop() if self.key else None
         return [*columns, *self._vectors_in(inputs, outputs)], keys
 
@@ -407,7 +415,7 @@ def plan_signature(
     """Finds each feature in a signature: as an input, in its tf.Examples, or as new."""
     definition = source.signatures[name]
     inputs = dense_specs(definition.inputs)
-    examples = example_inputs(source.graph, definition)
+    examples = record_inputs(source.graph, definition)
 
     def locate(feature: str, fitted: str | None) -> Feature:
         declared = dtypes.get(feature)
@@ -415,11 +423,20 @@ def plan_signature(
             return _existing_input(name, feature, inputs[feature])
         if examples:
             holder = _examples_input(name, feature, examples)
-            if parsed := examples[holder].get(feature):
+            if parsed := examples[holder].features.get(feature):
                 return Feature(feature, _parsed_dtype(name, feature, parsed, declared), holder)
             shown = shown_dtype(feature, declared, traffic)
             if shown:
                 return Feature(feature, shown, holder)
+            if feature in examples[holder].feature_lists:
+                raise InputError(
+                    "Signature {signature!r} parses {feature!r} as a feature list, but a group or "
+                    "a key is one value, in the context of a SequenceExample. {rename}, or if the "
+                    "context holds it too, give its type in {@feature_dtypes}.",
+                    signature=name,
+                    feature=feature,
+                    rename=_RENAME,
+                )
             return Feature(feature, example_dtype(fitted or "string"), holder, is_assumed=True)
         _check_new_input(name, feature, list(inputs))
         dtype = declared or fitted or shown_dtype(feature, None, traffic) or "string"
@@ -488,11 +505,9 @@ def _with_bands(signature: str, feature: Feature, bands: Bands | None) -> Featur
     return dataclasses.replace(feature, bands=bands)
 
 
-def _examples_input(
-    signature: str, name: str, examples: Mapping[str, Mapping[str, FeatureSpec]]
-) -> str:
+def _examples_input(signature: str, name: str, examples: Mapping[str, RecordSpec]) -> str:
     """Returns the input whose tf.Examples hold a feature."""
-    holders = [holder for holder in examples if name in examples[holder]] or list(examples)
+    holders = [holder for holder in examples if name in examples[holder].features] or list(examples)
     if len(holders) > 1:
         raise InputError(
             "Signature {signature!r} takes tf.Examples in {holders!l}, so it is unclear which "

@@ -2,14 +2,14 @@
 
 import dataclasses
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from rto_tf.serving.features import Feature, Signature, set_values
-from rto_tf.serving.parsers import FeatureSpec
+from rto_tf.serving.parsers import RecordSpec
 from rto_tf.serving.session import Tensors, dense_specs, with_defaults
 
 # Nothing is known of a model's inputs, so several ranges are tried. Between them they spread the
@@ -17,6 +17,8 @@ from rto_tf.serving.session import Tensors, dense_specs, with_defaults
 _RANGES = ((0, 1), (-3, 3), (0, 100))
 _MOST_ROWS = 128
 _MOST_VALUES = 2**17
+# The length of each feature list of a SequenceExample.
+_STEPS = 2
 
 
 def synthetic_requests(signature: Signature, rows: int = _MOST_ROWS) -> Iterator[Tensors]:
@@ -35,8 +37,8 @@ def synthetic_requests(signature: Signature, rows: int = _MOST_ROWS) -> Iterator
             if shape and not shape[0]:
                 sizes[0] = rows
             if name in signature.examples:
-                features = signature.examples[name]
-                records = [_example(rng, span, features) for _ in range(math.prod(sizes))]
+                spec = signature.examples[name]
+                records = [_record(rng, span, spec) for _ in range(math.prod(sizes))]
                 inputs[name] = np.array(records, dtype=object).reshape(sizes)
             elif name not in signature.definition.defaults:
                 inputs[name] = _random(rng, span, specs[name].dtype, sizes)
@@ -117,8 +119,9 @@ def _rows_to_send(signature: Signature, shapes: Sequence[tuple[Any, ...]], most:
     if batch_sizes and all(batch_sizes):
         return batch_sizes[0]
     width = sum(math.prod(size or 1 for size in shape[1:]) for shape in shapes)
-    for features in signature.examples.values():
-        width += sum(feature.size for feature in features.values())
+    for spec in signature.examples.values():
+        width += sum(feature.size for feature in spec.features.values())
+        width += sum(_STEPS * feature.size for feature in spec.feature_lists.values())
     return max(min(most, _MOST_VALUES // max(width, 1)), 1)
 
 
@@ -139,14 +142,17 @@ def _synthetic_values(
     return values
 
 
-def _example(
-    rng: np.random.Generator, span: tuple[int, int], features: Mapping[str, FeatureSpec]
-) -> bytes:
-    example = tf.train.Example()
-    for name, feature in sorted(features.items()):
+def _record(rng: np.random.Generator, span: tuple[int, int], spec: RecordSpec) -> bytes:
+    # With no feature lists, this serializes as a tf.Example does.
+    record = tf.train.SequenceExample()
+    for name, feature in sorted(spec.features.items()):
         values = _random(rng, span, feature.dtype, [feature.size])
-        set_values(example, name, feature.dtype, values.tolist())
-    return example.SerializeToString(deterministic=True)
+        set_values(record.context.feature[name], feature.dtype, values.tolist())
+    for name, feature in sorted(spec.feature_lists.items()):
+        steps = record.feature_lists.feature_list[name].feature
+        for values in _random(rng, span, feature.dtype, [_STEPS, feature.size]):
+            set_values(steps.add(), feature.dtype, values.tolist())
+    return record.SerializeToString(deterministic=True)
 
 
 def _random(

@@ -10,11 +10,10 @@ import tensorflow as tf
 
 from rto_tf.base.files import is_url, write_bytes
 from rto_tf.base.messages import InputError, Message
-from rto_tf.policy.attachments import Attachment
+from rto_tf.policy.attachments import Attachment, attachments_in
 from rto_tf.policy.policy import Policy
 from rto_tf.policy.prefixes import attachment_in_saved_model, policy_in_saved_model
-
-GRAPH_FILE = "saved_model.pb"
+from rto_tf.serving.graph_file import GRAPH_FILE, show_policy_ids
 
 gfile = tf.io.gfile
 
@@ -25,7 +24,7 @@ def publish(
 ) -> Iterator[str]:
     """Yields an empty local folder to write a SavedModel into, then moves it to `destination`.
 
-    Each policy's files are added on the way. A local destination appears in one rename.
+    Each policy's files and its id are added on the way. A local destination appears in one rename.
     An object store has no such rename, so its files are copied with saved_model.pb last, and
     nothing loads before then. If the block or the move fails, nothing is left behind.
 
@@ -42,6 +41,9 @@ def publish(
             policy.save(os.path.join(staging, policy_in_saved_model(each.prefix)))
             record = os.path.join(staging, attachment_in_saved_model(each.prefix))
             write_bytes(record, each.to_json().encode())
+        show_policy_ids(
+            staging, {each.prefix: policy.id for each, policy in attachments_in(staging)}
+        )
         _refuse_if_taken(target)
         if can_rename:
             _rename(staging, target)

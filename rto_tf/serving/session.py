@@ -11,12 +11,15 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf.config_pb2 import CallableOptions
 
-from rto_tf.base.messages import InputError
+from rto_tf.base.messages import InputError, Message
 
 DEFAULT_SIGNATURE = tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY
 
 # What a session raises for a request that a server would refuse.
 REFUSALS = (tf.errors.OpError, DecodeError, KeyError, TypeError, ValueError)
+
+# It marks the SignatureDef that only shows a policy's id.
+POLICY_ID_METHOD = "rto_tf/policy_id"
 
 # The inputs or the outputs of one call, by name.
 Tensors = Mapping[str, np.ndarray]
@@ -120,12 +123,22 @@ class Session:
         return {name: dense[name] for name in output_filter or dense}
 
 
+def cause_of(refusal: Exception) -> Message:
+    """Describes one of REFUSALS. TensorFlow's own text is left out, as it may quote a row."""
+    if isinstance(refusal, InputError):
+        return refusal.message
+    return Message(
+        "{kind}, whose text is not shown because it may quote a request.",
+        kind=type(refusal).__name__,
+    )
+
+
 def callable_signatures(meta_graph: Any) -> dict[str, Any]:
-    """Returns a MetaGraphDef's SignatureDefs, less the entries that only the loader runs."""
+    """Returns a MetaGraphDef's SignatureDefs, less the loader's entries and the policies' ids."""
     return {
         name: definition
         for name, definition in meta_graph.signature_def.items()
-        if not name.startswith("__saved_model_")
+        if not name.startswith("__saved_model_") and definition.method_name != POLICY_ID_METHOD
     }
 
 

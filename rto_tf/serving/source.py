@@ -12,8 +12,9 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from rto_tf.base.messages import InputError, Message
 from rto_tf.policy.attachments import Attachment, attachments_in
 from rto_tf.policy.prefixes import output_names
+from rto_tf.serving.graph_file import GRAPH_FILE, policy_id_signature, rewrite_graph
 from rto_tf.serving.parsers import traced_functions
-from rto_tf.serving.publishing import GRAPH_FILE, files_in, versions
+from rto_tf.serving.publishing import files_in, versions
 from rto_tf.serving.session import DEFAULT_SIGNATURE, callable_signatures, dense_specs
 
 WARMUP_FILE = "assets.extra/tf_serving_warmup_requests"
@@ -78,7 +79,11 @@ class Source:
     def check_room_for(self, prefix: str) -> None:
         """Refuses a prefix that is taken."""
         outputs = {name for definition in self.signatures.values() for name in definition.outputs}
-        if outputs & set(output_names(prefix)) or root_attribute(prefix) in self.attributes:
+        if (
+            outputs & set(output_names(prefix))
+            or root_attribute(prefix) in self.attributes
+            or policy_id_signature(prefix) in self.signatures
+        ):
             raise InputError(
                 "{@source} {folder} already has a policy appended, or other outputs, under "
                 "{@prefix} {prefix!r}. A second policy on one score would undo the first one's "
@@ -113,7 +118,15 @@ class Source:
             # Saved as an attribute, they would stop the copy from being loaded with its aliases.
             delattr(model, _ALIASES)
         options = tf.saved_model.SaveOptions(function_aliases=aliases)
-        tf.saved_model.save(model, folder, signatures, options)
+        try:
+            tf.saved_model.save(model, folder, signatures, options)
+        except ValueError:
+            if not self.graph.library.registered_gradients:
+                raise
+            # In the process that exported them, as from Keras on JAX, custom gradients may still
+            # refer to the tensors of that export. No server uses them.
+            options.experimental_custom_gradients = False
+            tf.saved_model.save(model, folder, signatures, options)
         _restore_signature_details(self, folder)
         _copy_other_assets(self, folder)
 
@@ -203,11 +216,7 @@ def _restore_signature_details(source: Source, folder: str) -> None:
         for tensor, value in before.defaults.items():
             after.defaults[tensor].CopyFrom(value)
     if changed:
-        with gfile.GFile(gfile.join(folder, GRAPH_FILE), "wb") as file:
-            file.write(saved_model.SerializeToString(deterministic=True))
-        # The fingerprint is optional, and no longer matches.
-        if gfile.exists(fingerprint := gfile.join(folder, "fingerprint.pb")):
-            gfile.remove(fingerprint)
+        rewrite_graph(folder, saved_model)
 
 
 def read_signature_names(source: Source, signatures: Any) -> list[str]:

@@ -23,7 +23,7 @@ from rto_tf.serving.probes import (
     with_synthetic,
     with_unknown_groups,
 )
-from rto_tf.serving.session import REFUSALS, Session, Tensors, dense_specs
+from rto_tf.serving.session import REFUSALS, Session, Tensors, cause_of, dense_specs
 from rto_tf.serving.source import WARMUP_FILE, Source
 from rto_tf.serving.wrapper import Score, ServedPolicy, in_every_column, rerun_tolerance
 
@@ -68,8 +68,8 @@ def verify_answers(
         try:
             after = session.run_batch([inputs], signature.name)
         except REFUSALS as error:
-            fault = "it fails a request that the source takes: {error}"
-            raise _failure(signature.name, fault, error=error) from error
+            fault = "it fails a request that the source takes ({cause})"
+            raise _failure(signature.name, fault, cause=cause_of(error)) from None
         # An output that the source itself does not repeat, as with dropout, cannot be compared.
         again = run_source(model, signature, inputs) or {}
         for name, old in before.items():

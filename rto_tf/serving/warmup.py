@@ -18,7 +18,14 @@ from rto_tf.base.messages import InputError
 from rto_tf.policy.policy import Policy
 from rto_tf.serving import probes
 from rto_tf.serving.features import Signature, plan_signature
-from rto_tf.serving.session import DEFAULT_SIGNATURE, REFUSALS, Request, Session, dense_specs
+from rto_tf.serving.session import (
+    DEFAULT_SIGNATURE,
+    REFUSALS,
+    Request,
+    Session,
+    cause_of,
+    dense_specs,
+)
 from rto_tf.serving.source import WARMUP_FILE, open_source
 
 # TF Serving refuses a model that has more.
@@ -65,8 +72,9 @@ def read_warmup(folder: str) -> Warmup:
     except REFUSALS as error:
         raise InputError(
             "{path} is not a TFRecord file of PredictionLog messages, so no server would load the "
-            "model. Write it again, or delete it. Cause: {error}"
-        ) from error
+            "model. Write it again, or delete it. Cause: {cause}",
+            cause=cause_of(error),
+        ) from None
 
 
 def write_warmup(
@@ -90,10 +98,11 @@ def write_warmup(
         except REFUSALS as error:
             raise InputError(
                 "Record {number} in {warmup_file} of {@source} does not replay, so no server "
-                "would load the model. Correct that record, or delete the file. Cause: {error}",
+                "would load the model. Correct that record, or delete the file. Cause: {cause}",
                 number=number,
                 warmup_file=WARMUP_FILE,
-            ) from error
+                cause=cause_of(error),
+            ) from None
         called.update(request.signature for request in requests)
     for name, signature in signatures.items():
         if name not in called and (request := _synthetic_request(session, signature)):

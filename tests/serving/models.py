@@ -175,6 +175,32 @@ def export_function(folder, function, *specs, **other_signatures):
     return folder
 
 
+def export_sequences(folder):
+    """Exports a source of SequenceExamples. Its score is "income" plus the sum of "payments"."""
+
+    def score(records):
+        context, lists, _ = tf.io.parse_sequence_example(
+            records,
+            {"income": tf.io.FixedLenFeature([], tf.float32)},
+            {"payments": tf.io.FixedLenSequenceFeature([], tf.float32)},
+        )
+        return {"score": tf.sigmoid(context["income"] + tf.reduce_sum(lists["payments"], 1))}
+
+    return export_function(folder, score, EXAMPLES)
+
+
+def sequences(columns):
+    """Returns SequenceExamples with these columns as context. Row k has k % 3 payments of 0.1."""
+    records = []
+    for row, context in enumerate(serialized(columns)):
+        record = tf.train.SequenceExample(context=tf.train.Example.FromString(context).features)
+        steps = record.feature_lists.feature_list["payments"].feature
+        for _ in range(row % 3):
+            steps.add().float_list.value.append(0.1)
+        records.append(record.SerializeToString())
+    return np.array(records, dtype=object)
+
+
 def export_one_row(folder, takes_examples):
     """Exports a source that declares a batch of one row, and whose score is its "income"."""
     if takes_examples:

@@ -9,7 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import rto_tf
 from rto_tf.serving.append import append_to_saved_model
 from rto_tf.serving.session import Session
+from rto_tf.serving.source import open_source
 from tests.serving import c_api
+from tests.serving.cases import CASES
 from tests.serving.models import (
     BY_SEX,
     CROSSED,
@@ -137,3 +139,12 @@ def test_a_keras_softmax_model_decides_as_its_policy_in_a_session_and_in_c(run_i
         assert_allclose(h, policy.predict(scores, rows), atol=1e-6, rtol=0)
         assert_array_equal(answer["rto_decision"], policy.decide(scores, rows, rows["id"]))
         assert (answer["rto_decision"] != h.argmax(axis=1)).any()
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_each_case_in_c(run_in_c, tmp_path, case):
+    def load(folder):
+        definition = open_source(str(folder)).signatures["serving_default"]
+        return lambda inputs: run_in_c(folder, definition, inputs)
+
+    CASES[case](tmp_path, load)

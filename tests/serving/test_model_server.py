@@ -17,6 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import rto_tf
 from rto_tf.serving.append import append_to_saved_model
+from tests.serving.cases import CASES, check_policy_ids, export_two_policies
 from tests.serving.models import (
     BY_SEX,
     CROSSED,
@@ -64,12 +65,15 @@ def free_ports():
         return one.getsockname()[1], two.getsockname()[1]
 
 
+def as_base64(record):
+    return {"b64": base64.b64encode(record).decode()}
+
+
 def call(port, path, body=None):
     connection = http.client.HTTPConnection("127.0.0.1", port, timeout=30)
     try:
-        connection.request(
-            "POST" if body else "GET", f"/v1/models/{path}", body and json.dumps(body)
-        )
+        text = body and json.dumps(body, default=as_base64)
+        connection.request("POST" if body else "GET", f"/v1/models/{path}", text)
         return json.load(connection.getresponse())
     finally:
         connection.close()
@@ -83,7 +87,8 @@ def serve(tmp_path):
     def start(name, config, batching=None):
         grpc_port, rest_port = free_ports()
         (tmp_path / "models.config").write_text(config)
-        flags = [f"--port={grpc_port}", f"--rest_api_port={rest_port}"]
+        # On a small machine, the default is fewer REST threads than there are clients to join.
+        flags = [f"--port={grpc_port}", f"--rest_api_port={rest_port}", "--rest_api_num_threads=16"]
         if batching:
             (tmp_path / "batching.config").write_text(batching)
             flags += ["--enable_batching", f"--batching_parameters_file={tmp_path}/batching.config"]
@@ -140,7 +145,7 @@ def test_the_page_gets_its_answer_over_rest_and_grpc(page, serve):
 def test_tf_examples_get_the_policys_answers(appended, serve, kind):
     _, port = serve("fair", config_for(appended(kind, CROSSED)))
     rows = people(100)
-    records = [{"b64": base64.b64encode(record).decode()} for record in serialized(rows)]
+    records = serialized(rows).tolist()
     answer = call(port, "fair:predict", {"inputs": records})["outputs"]
     scores = answer["score"]
     assert_allclose(tf.squeeze(answer["rto_prediction"]), CROSSED.predict(scores, rows), atol=1e-5)
@@ -299,3 +304,19 @@ def test_a_keras_softmax_model_gets_the_policys_decisions(serve, fair):
     _, port = serve("fair", config_for(fair))
     answer = outputs_for(port, rows)
     assert_array_equal(answer["rto_decision"], policy.decide(answer["score"], rows, rows["id"]))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_each_case_in_the_server(serve, tmp_path, case):
+    def load(folder):
+        _, port = serve("fair", config_for(folder))
+        return lambda inputs: outputs_for(port, inputs)
+
+    CASES[case](tmp_path, load)
+
+
+@pytest.mark.parametrize("batching", [None, PADDING], ids=["alone", "batching"])
+def test_the_metadata_shows_the_id_of_each_policy(serve, tmp_path, batching):
+    folder, ids = export_two_policies(tmp_path)
+    _, port = serve("fair", config_for(folder), batching)
+    check_policy_ids(call(port, "fair/metadata")["metadata"]["signature_def"], ids)

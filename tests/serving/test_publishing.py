@@ -13,15 +13,20 @@ from rto_tf.policy.policy import Policy
 from rto_tf.serving.publishing import files_in, publish, versions
 
 POLICY = Policy(thresholds={"F": -0.1, "M": 0.1}, group_features=("sex",))
-FILES = ["saved_model.pb", "variables/variables.index", "assets/zones.txt"]
-PUBLISHED = sorted([*FILES, "assets.extra/rto_policy.json", "assets.extra/rto_score.json"])
+PUBLISHED = [
+    "assets.extra/rto_policy.json",
+    "assets.extra/rto_score.json",
+    "assets/zones.txt",
+    "fingerprint.pb",
+    "saved_model.pb",
+    "variables/variables.data-00000-of-00001",
+    "variables/variables.index",
+]
 
 
 def fill(staging, content="new"):
-    for name in FILES:
-        path = Path(staging, name)
-        path.parent.mkdir(exist_ok=True)
-        path.write_text(content)
+    tf.saved_model.save(tf.Module(), staging)
+    Path(staging, "assets/zones.txt").write_text(content)
 
 
 def export(destination, content="new", meanwhile=lambda: None):
@@ -77,7 +82,7 @@ def test_what_exists_is_kept_and_the_next_version_is_suggested(tmp_path):
     for taken, remedy in (("2", "/11"), ("", "/11"), ("file", "a new folder")):
         with pytest.raises(ValueError, match=rf"never overwritten\. Pass .*{remedy}\."):
             export(tmp_path / taken)
-    assert (tmp_path / "2" / "saved_model.pb").read_text() == "old"
+    assert (tmp_path / "2" / "assets/zones.txt").read_text() == "old"
     assert (tmp_path / "file").read_text() == "old"
 
 
@@ -99,7 +104,7 @@ def test_of_two_racing_exports_the_first_wins(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="already exists"):
         export(tmp_path / "1", "second")
     assert [path.name for path in tmp_path.iterdir()] == ["1"]
-    assert {(tmp_path / "1" / name).read_text() for name in FILES} == {"first"}
+    assert (tmp_path / "1" / "assets/zones.txt").read_text() == "first"
 
 
 def test_a_store_without_rename_gets_the_graph_last(store, monkeypatch):

@@ -5,7 +5,8 @@ import pytest
 import tensorflow as tf
 
 from rto_tf.serving.append import append_to_saved_model
-from tests.serving.models import BY_SEX
+from rto_tf.serving.session import Session
+from tests.serving.models import BY_SEX, export_function
 from tests.support.docs import run
 
 
@@ -72,3 +73,21 @@ except ValueError as error:
     print(error)
 """
     assert "needs the tf_keras package" in run([sys.executable, "-c", code], tmp_path)
+
+
+def test_custom_gradients_that_were_exported_in_this_process_do_not_stop_a_copy(tmp_path, fair):
+    """As in an export of Keras on JAX, the gradient has a custom gradient that holds a tensor."""
+
+    @tf.custom_gradient
+    def times(dy, x):
+        return dy * x, lambda ddy: (ddy * x, ddy * dy)
+
+    @tf.custom_gradient
+    def half_square(x):
+        return x * x / 2, lambda dy: times(dy, x)
+
+    base = export_function(tmp_path / "base", lambda x: tf.sigmoid(half_square(x)), "x")
+    append_to_saved_model(base, fair, BY_SEX)
+    with Session(fair) as session:
+        (h,) = session.run({"x": [0.0], "sex": ["F"]})["rto_prediction"]
+    assert h == pytest.approx(BY_SEX.predict([0.5], ["F"])[0])
