@@ -1,11 +1,13 @@
 """Imports run one way, options are the same everywhere, and the public surface only grows."""
 
 import ast
+import collections
 import dataclasses
 import functools
 import graphlib
 import importlib
 import inspect
+import re
 import sys
 
 import pytest
@@ -41,21 +43,29 @@ WITHOUT_TENSORFLOW = ["base", "data", "rules", "stats", "solvers", "buckets", "p
 
 
 @pytest.fixture(scope="module")
-def imports():
-    """The modules that each of ours imports, those for types alone and inside functions too."""
+def trees():
+    """The syntax tree of each of our modules."""
     files = [*ROOT.glob("rto_tf/**/*.py"), *ROOT.glob("tfx_components/**/*.py")]
-    paths = {".".join(f.relative_to(ROOT).with_suffix("").parts): f for f in files}
-    paths = {name.removesuffix(".__init__"): file for name, file in paths.items()}
-    found = {name: set() for name in paths}
-    for name, file in paths.items():
-        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+    names = (".".join(file.relative_to(ROOT).with_suffix("").parts) for file in files)
+    return {
+        name.removesuffix(".__init__"): ast.parse(file.read_text(encoding="utf-8"))
+        for name, file in zip(names, files, strict=True)
+    }
+
+
+@pytest.fixture(scope="module")
+def imports(trees):
+    """The modules that each of ours imports, those for types alone and inside functions too."""
+    imported = {name: set() for name in trees}
+    for name, tree in trees.items():
+        for node in ast.walk(tree):
             if isinstance(node, ast.Import):
-                found[name].update(alias.name for alias in node.names)
+                imported[name].update(alias.name for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
-                assert node.level == 0, f"{file} has a relative import"
+                assert node.level == 0, f"{name} has a relative import"
                 inner = (f"{node.module}.{alias.name}" for alias in node.names)
-                found[name].update(each if each in paths else node.module for each in inner)
-    return found
+                imported[name].update(each if each in trees else node.module for each in inner)
+    return imported
 
 
 def part_of(module):
@@ -79,6 +89,20 @@ def test_imports_run_one_way(imports):
     for part, used in by_part(imports).items():
         assert [name for name in used if levels.get(name, -1) >= levels[part]] == [], part
         assert not used & {":benchmarks", ":examples", ":tests"}
+
+
+def test_no_two_classes_share_a_name(trees):
+    classes = (node for tree in trees.values() for node in tree.body)
+    names = collections.Counter(node.name for node in classes if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_the_contributors_page_names_only_files_that_exist():
+    page = (ROOT / "docs/contributing.md").read_text(encoding="utf-8")
+    paths = re.findall(r"`([\w/]+(?:\.py|/))`", page)
+    folders = [ROOT, ROOT / "rto_tf", ROOT / "rto_tf/cli"]
+    assert len(paths) > 40
+    assert [path for path in paths if not any((at / path).exists() for at in folders)] == []
 
 
 def test_the_graph_needs_no_keras(imports):
