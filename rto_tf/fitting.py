@@ -16,11 +16,12 @@ from rto_tf.policy.fitter import policy_for, warn_if_coarse
 from rto_tf.policy.options import (
     Note,
     Options,
+    SmallGroups,
     Solver,
     UnknownGroup,
     check_solver,
-    option_values,
     options_among,
+    options_as_given,
     options_named,
 )
 from rto_tf.policy.policy import Policy
@@ -36,6 +37,7 @@ def fit(
     epsilon: float = Options.epsilon,
     gamma: float | None = Options.gamma,
     rho: RhoRule | float | None = Options.rho,
+    small_groups: SmallGroups = Options.small_groups,
     score_type: ScoreType = Options.score_type,
     cutoff: float | Sequence[float] | None = Options.cutoff,
     outcome_names: Sequence[str] | None = Options.outcome_names,
@@ -80,10 +82,13 @@ def fit(
             their means, in the target's units.
         gamma: The width of the ramp from no to yes. By default 0.05, or less for a cutoff near
             either end. 0 gives each group a plain cutoff. Not for regression.
-        rho: Which rule within ε to pick. "optimal" changes least; "preserve" does so while it
-            keeps the base model's overall rate; "labels" is the most accurate on `labels`; a
-            number fixes the common rate. By default it is "preserve" for points and for equalized
-            odds, and otherwise "optimal". Those two leave alone a model that is within its limits.
+        rho: Which rule within ε to pick. "preserve", the default, changes least while it keeps
+            the base model's overall rate; "optimal", the default with `level_up`, changes least
+            of all; "labels" is the most accurate on `labels`; a number fixes the common rate.
+            The first two leave alone a model that is within its limits.
+        small_groups: With "borrow", a group with under 100 rows behind an error rate is fitted
+            partly on everybody's rows, and a group of under 5 rows wholly. ε then holds on the
+            fit rows among the other groups. With "exact", each is fitted on its own rows alone.
         score_type: "probability", "logit", "margin" (in [-1, 1]), "points" or "regression"; or
             "multiclass" for the probabilities of C classes, "multiclass_logit" for their logits.
         cutoff: The probability above which the base model says yes, 0.5 by default. For
@@ -184,7 +189,7 @@ def fit_sample(sample: Sample, options: Options, solver: Solver = "exact", seed:
         from rto_tf.layers.layer import RTOLayer
         from rto_tf.layers.training import fit_by_sgd
 
-        layer = RTOLayer(**option_values(options))
+        layer = RTOLayer(**options_as_given(options))
         fit_by_sgd(layer.train_step, sample, seed)
         return layer.to_policy()
     validate_fit(sample, options)

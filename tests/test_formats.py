@@ -16,7 +16,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import rto_tf
 from rto_tf import Policy, Sketch
+from rto_tf.policy import policy_file
 from rto_tf.policy.attachments import attachments_in
+from rto_tf.policy.options import OPTION_NAMES
 from rto_tf.serving.session import Session
 from tests.support import fuzz
 from tests.support.golden import GOLDEN, assert_holds
@@ -113,6 +115,23 @@ def test_a_stored_policy_keeps_its_id_and_its_answers_also_when_saved_again(name
         assert_answers_as_recorded(copy, *RECORDED["files"][name])
 
 
+def test_the_current_version_stores_every_option():
+    assert set(OPTION_NAMES) < set(policy_file.FIELDS)
+
+
+@stored("policy*-v[123].json")
+def test_a_policy_from_before_borrowing_says_that_no_group_borrowed(name):
+    policy = Policy.load(GOLDEN / name)
+    assert policy.small_groups == "exact"
+    assert policy.fitted_on is None or policy.fitted_on.borrowed == ()
+
+
+def test_no_rho_in_an_edited_file_stands_for_the_default_of_its_version():
+    fields = json.loads((GOLDEN / "policy-cutoffs-v3.json").read_text(encoding="utf-8"))
+    edited = Policy.from_json(json.dumps({**fields, "rho": None, "sha256": None}))
+    assert edited == Policy.load(GOLDEN / "policy-cutoffs-v3.json")
+
+
 @stored("policy-v1.*")
 def test_a_stored_policy_that_refused_unknown_groups_still_does(name):
     path = GOLDEN / name
@@ -202,7 +221,9 @@ def test_the_json_of_an_audit_a_measurement_and_a_frontier_keeps_every_field():
     for name, result in {
         "audit-v2.json": rto_tf.audit(ODDS, *ROWS, held_out=True),
         "measurement-v1.json": rto_tf.measure(decisions, GROUPS["sex"], ROWS[2]),
-        "frontier-v1.json": rto_tf.frontier(*rows, epsilons=[0, 0.125], test=test),
+        "frontier-v1.json": rto_tf.frontier(
+            *rows, epsilons=[0, 0.125], test=test, rho="optimal", small_groups="exact"
+        ),
     }.items():
         fresh = result.to_dict()
         golden = json.loads((GOLDEN / name).read_text(encoding="utf-8"))

@@ -1,4 +1,8 @@
-"""What a policy remembers of its fit rows. None of it is anybody's own score."""
+"""What a policy remembers of its fit rows. None of it is anybody's own score.
+
+A figure over all rows gives one person away to whoever can subtract the others. So a tiny group
+that borrowed its rule is in none of the figures, and the record holds only its number of rows.
+"""
 
 import dataclasses
 import math
@@ -10,11 +14,20 @@ import numpy as np
 from rto_tf.base.checks import check_number, check_whole
 from rto_tf.base.messages import InputError, listing
 from rto_tf.base.types import FrozenMapping, Group
+from rto_tf.data.display import group_label
 from rto_tf.data.groups import check_group, group_of, group_order, parts_of
 from rto_tf.data.sample import MODULUS, Sample, checksum_of
+from rto_tf.data.scales import LARGEST
+from rto_tf.policy.borrowing import FEWEST_ROWS, without_groups
 
 # A rate or a mean; for tiers and classes, the share of each.
 Overall = float | tuple[float, ...]
+# The scores' mean, their standard deviation, and that of the groups' means.
+Fingerprint = tuple[float, float, float]
+
+# Fingerprints match if they are within this many standard errors. Rounding to 4 decimals moves a
+# probability's figures by far less, and new rows come this near in all three once in 10⁸ times.
+_SAME_ROWS = 0.003
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +46,9 @@ class FittedOn:
         rate_before, rate: The share of all those rows that get the decision 1, without and with
             the policy. For regression it is their mean, and for tiers and classes a tuple with the
             share of each. None if it is not known.
+        borrowed: The groups that were fitted partly or wholly on everybody's rows. Those with
+            under 5 rows count in `rows` alone. The gaps are the true ones over all other groups.
+        fingerprint: Three figures of the scores that rounding hardly moves, or None.
     """
 
     rows: Mapping[Group, int | None]
@@ -41,27 +57,59 @@ class FittedOn:
     checksum: int | None
     rate_before: Overall | None = None
     rate: Overall | None = None
+    borrowed: tuple[Group, ...] = ()
+    fingerprint: Fingerprint | None = None
 
     @classmethod
-    def of(cls, sample: Sample, gaps: Sequence[float], rates: Sequence[Any]) -> "FittedOn":
-        """Returns the record of a fit on this sample, given its figures before and after."""
-        rows = FrozenMapping(dict(zip(sample.groups, _counts(sample), strict=True)))
+    def of(
+        cls,
+        sample: Sample,
+        shown: Sample,
+        gaps: Sequence[float],
+        rates: Sequence[Any],
+        borrowed: Sequence[Group],
+    ) -> "FittedOn":
+        """Returns the record of a fit, given the figures before and after on the `shown` part."""
         # Rounding in the sums depends on the order of the rows, and a file should not.
-        before, after = (float(f"{gap:.9f}") for gap in gaps)
-        overall = (_overall(np.round(rate, 9).tolist()) for rate in rates)
-        return cls(rows, before, after, checksum_of(sample), *overall)
+        gap_before, gap = (float(f"{gap:.9f}") for gap in gaps)
+        rate_before, rate = (_overall(np.round(rate, 9).tolist()) for rate in rates)
+        return cls(
+            rows=FrozenMapping(dict(zip(sample.groups, _counts(sample), strict=True))),
+            gap_before=gap_before,
+            gap=gap,
+            checksum=checksum_of(shown),
+            rate_before=rate_before,
+            rate=rate,
+            borrowed=tuple(borrowed),
+            fingerprint=_fingerprint(shown),
+        )
 
     def matches(self, sample: Sample) -> bool:
-        """Says whether a sample is the fit rows, whatever their order and their groups' names."""
-        if self.checksum is None or len(sample.groups) != len(self.rows):
+        """Says whether a sample is the fit rows, whatever their order and their groups' names.
+
+        Their scores may have been rounded since.
+        """
+        if sorted(self.rows.values(), key=str) != sorted(_counts(sample), key=str):
             return False
-        ours, theirs = (sorted(each, key=str) for each in (self.rows.values(), _counts(sample)))
-        return ours == theirs and checksum_of(sample) == self.checksum
+        if self._hides_tiny_groups:
+            sample = without_groups(sample, sample.rows < FEWEST_ROWS)
+        if self.checksum is not None and checksum_of(sample) == self.checksum:
+            return True
+        if self.fingerprint is None:
+            return False
+        standard_error = self.fingerprint[1] / math.sqrt(sample.rows.sum())
+        differences = abs(np.subtract(_fingerprint(sample), self.fingerprint))
+        return bool(differences.max() < _SAME_ROWS * standard_error)
+
+    @property
+    def _hides_tiny_groups(self) -> bool:
+        return any((self.rows.get(group) or math.inf) < FEWEST_ROWS for group in self.borrowed)
 
     def stored(self) -> dict[str, Any]:
         """Returns the record as JSON holds it."""
         rows = [[list(parts_of(g)), self.rows[g]] for g in sorted(self.rows, key=group_order)]
-        return {**vars(self), "rows": rows}
+        borrowed = [list(parts_of(group)) for group in sorted(self.borrowed, key=group_order)]
+        return {**vars(self), "rows": rows, "borrowed": borrowed}
 
     @classmethod
     def restored(cls, stored: Any) -> "FittedOn | None":
@@ -74,9 +122,22 @@ class FittedOn:
         for parts, count in stored["rows"]:
             check_group("fitted_on", group_of(parts), len(parts))
             rows[group_of(parts)] = _whole_or_none(count, 2**63)
-        before, after = (check_number("fitted_on", stored[name]) for name in ("gap_before", "gap"))
-        rates = (_overall(stored[name]) for name in ("rate_before", "rate"))
-        return cls(FrozenMapping(rows), before, after, _whole_or_none(stored["checksum"]), *rates)
+        borrowed = tuple(map(group_of, stored["borrowed"]))
+        fingerprint = stored["fingerprint"]
+        if fingerprint is not None:
+            fingerprint = tuple(check_number("fitted_on", figure) for figure in fingerprint)
+        if not rows.keys() >= set(borrowed) or (fingerprint is not None and len(fingerprint) != 3):
+            raise InputError("{@fitted_on} is no record of a fit; got {stored!r}.")
+        return cls(
+            rows=FrozenMapping(rows),
+            gap_before=check_number("fitted_on", stored["gap_before"]),
+            gap=check_number("fitted_on", stored["gap"]),
+            checksum=_whole_or_none(stored["checksum"]),
+            rate_before=_overall(stored["rate_before"]),
+            rate=_overall(stored["rate"]),
+            borrowed=borrowed,
+            fingerprint=fingerprint,
+        )
 
     def in_words(self, overall: str = "rate") -> str:
         """Says what the fit did. `overall` is what to call a single overall figure."""
@@ -85,13 +146,38 @@ class FittedOn:
         change = "went from {} to {}.".format
         gaps = change(_figures(self.gap_before), _figures(self.gap))
         text = f"Fitted on {rows} rows, where the gap {gaps}"
-        if self.rate is None or self.rate_before is None:
-            return text
-        name = "shares" if isinstance(self.rate, tuple) else overall
-        return f"{text}\nThe overall {name} {change(*map(_figures, (self.rate_before, self.rate)))}"
+        if self.rate is not None and self.rate_before is not None:
+            name = "shares" if isinstance(self.rate, tuple) else overall
+            rates = change(_figures(self.rate_before), _figures(self.rate))
+            text += f"\nThe overall {name} {rates}"
+        if self.borrowed:
+            text += (
+                f"\nWith few rows of their own, {listing(self.borrowed, group_label)} borrowed "
+                "from everybody's. The limit holds among the other groups."
+            )
+        if self._hides_tiny_groups:
+            text += f" These figures leave out groups of under {FEWEST_ROWS} rows."
+        return text
 
     def __str__(self) -> str:
         return self.in_words()
+
+
+def _fingerprint(sample: Sample) -> Fingerprint:
+    scores = sample.scores if sample.scores.ndim == 1 else sample.scores.max(axis=1)
+    scores = scores.clip(-LARGEST, LARGEST)
+    means = sample.group_means(scores)
+    mean = float(sample.shares @ means)
+    scores -= mean
+    spread = math.sqrt(sample.mean(np.square(scores, out=scores)))
+    between_groups = math.sqrt(sample.shares @ (means - mean) ** 2)
+    # Further digits depend on the order of the rows.
+    digits = 8 - math.floor(math.log10(max(spread, 1e-6 * abs(mean), 1e-300)))
+    return (
+        round(mean, digits) + 0.0,
+        round(spread, digits),
+        round(between_groups, digits),
+    )
 
 
 def _overall(value: Any) -> Any:

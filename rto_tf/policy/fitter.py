@@ -3,19 +3,27 @@
 import contextlib
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, cast
 
 import numpy as np
 
-from rto_tf.base.messages import Message, RTOWarning, silenced, warn
+from rto_tf.base.messages import Message, RTOWarning, listing, shown, silenced, warn
 from rto_tf.base.types import Floats, Ints
 from rto_tf.buckets.accumulator import SampleAccumulator
 from rto_tf.buckets.bends import bucket_errors
 from rto_tf.buckets.row_buckets import BucketSolver, buckets_for, thinned
 from rto_tf.buckets.summary import RereadBuckets, Summary
 from rto_tf.data.sample import Sample, members_of
+from rto_tf.policy.borrowing import (
+    borrowers,
+    tiny_groups,
+    with_borrowed_rows,
+    without_groups,
+    without_tiny_groups,
+)
 from rto_tf.policy.criteria import Criterion
 from rto_tf.policy.fitted_on import FittedOn
 from rto_tf.policy.options import Options
@@ -41,6 +49,9 @@ from rto_tf.solvers.untouched import SkipIfMet
 from rto_tf.stats.gaps import compare, gap_of
 
 _MOST_LEFT_TO_CHANCE = 0.2
+# Where groups borrow, a fit is corrected until the overall rate is kept to this.
+_RATE_TOLERANCE = 1e-8
+_MOST_CORRECTIONS = 8
 
 
 class CoarseBucketsWarning(RTOWarning):
@@ -71,9 +82,10 @@ class Fitter:
         self._sample = sample
         self._options = options
         self._buckets = None
+        sample = with_borrowed_rows(sample, options)
         # Two classes have one gap between them.
         self._shared_by = options.outcome.count if options.outcome.count > 2 else shared_by
-        # The points behind the latest solution. On them its rates are those on the rows.
+        # The points behind the latest solution. Unless groups borrow, their rates are the rows'.
         self.points = sample
         needs_all_rows = options.outcome.scale.needs_all_rows or options.blank_rule.reads.is_vector
         if not options.fairness.rates:
@@ -92,6 +104,8 @@ class Fitter:
         solution = self._run(
             self._solver if leave_alone_by is None else self._solver_for(goal), epsilon
         )
+        if options.rho == "preserve" and borrowers(self._sample, options).any():
+            solution = self._keeping_real_rate(solution, goal, epsilon)
         if options.assurance:
             promise = Assurance(
                 self._sample, goal, options.fairness.rates, options.assurance, self._shared_by
@@ -108,13 +122,45 @@ class Fitter:
             promise.check(solution.rule, self.points, goal, epsilon)
         return dataclasses.replace(solution, rule=_completed(solution.rule, self.points, options))
 
+    def _keeping_real_rate(self, solution: Solution, goal: Goal, epsilon: float) -> Solution:
+        """Solves again until the overall rate is kept on the real rows, not on the borrowed."""
+        sample = self._sample
+        is_tiny = tiny_groups(sample, self._options)
+        lenders_only = ~borrowers(sample, self._options)
+        real = without_groups(sample, is_tiny | lenders_only)
+        numbers = _numbers_of(real, sample)
+        for _ in range(_MOST_CORRECTIONS):
+            offsets = _rate_changes(solution.rule, self.points)
+            offsets[lenders_only] = 0
+            if real.groups:
+                offsets[numbers] -= _rate_changes(solution.rule.take(numbers), real)
+            allowed_for = 0.0 if goal.rate_offsets is None else goal.rate_offsets
+            if np.max(sample.shares @ abs(offsets - allowed_for)) <= _RATE_TOLERANCE:
+                break
+            goal = dataclasses.replace(goal, rate_offsets=offsets)
+            try:
+                solution = self._run(self._solver_for(goal), epsilon, solution.search_end)
+            except OutOfReachError:
+                # Plain cutoffs move in whole rows, and these were already within the limit.
+                break
+        return solution
+
     def policy(self, options: Options) -> Policy:
         """Returns the policy for options that differ from the fitter's in ε at most."""
         return _policy(self.solve(options.epsilon).rule, self._sample, self.points, options)
 
     def refusal(self, error: OutOfReachError, epsilon: float) -> OutOfReachError:
-        """Returns the error for an ε that is out of reach, with the least one that is not."""
+        """Returns the error for a limit that is out of reach, with the nearest one that is not."""
         least = self._least_above(epsilon)
+        # A larger ε beside `min_ratio` would allow a lower ratio than it seems to.
+        if (highest_ratio := self._highest_ratio(epsilon)) is not None:
+            return OutOfReachError(
+                "{@min_ratio=}{ratio:g} is out of reach. {error} The highest ratio that works here "
+                "is {@min_ratio=}{highest_ratio:g}.",
+                ratio=self._options.min_ratio,
+                highest_ratio=highest_ratio,
+                least=least,
+            )
         remedy = Message("")
         if least is not None:
             remedy = Message(" The smallest limit that works here is {@epsilon=}{least:g}.")
@@ -122,9 +168,28 @@ class Fitter:
             "{@epsilon=}{epsilon:g} is out of reach. {error}{remedy}", least=least, remedy=remedy
         )
 
+    def _highest_ratio(self, epsilon: float) -> float | None:
+        """Returns the highest `min_ratio` that works, in thousandths; None if none was asked."""
+        if self._options.min_ratio == 1:
+            return None
+        works = 0
+        fails = math.ceil(1000 * self._options.min_ratio)
+        while fails - works > 1:
+            middle = (works + fails) // 2
+            options = dataclasses.replace(self._options, min_ratio=middle / 1000)
+            if fitter_for(self._sample, options)._reaches(epsilon):
+                works = middle
+            else:
+                fails = middle
+        return works / 1000 if works else None
+
     def _least_above(self, epsilon: float) -> float | None:
         options = self._options
-        most = 1.0 if options.gap_is_a_share else 100 * float(np.ptp(self._sample.scores))
+        most = (
+            1.0
+            if options.gap_is_a_share
+            else 100 * float(np.ptp(without_tiny_groups(self._sample, options).scores))
+        )
         if not self._reaches(most):
             return None
         step = 0.001
@@ -150,11 +215,18 @@ class Fitter:
             return solver_for(criterion, self.points, goal)
         return BucketSolver(self._buckets, lambda points: solver_for(criterion, points, goal))
 
-    def _run(self, solver: ExactSolver, epsilon: float) -> Solution:
-        solution = solver.solve(epsilon)
+    def _run(self, solver: ExactSolver, epsilon: float, search_end: Any = None) -> Solution:
+        solution = solver.solve(epsilon, search_end)
         if isinstance(solver, BucketSolver):
             self.points = solver.points
         return solution
+
+
+def _rate_changes(rule: Rule, points: Sample) -> Floats:
+    """Returns how far a rule moves each group's rate or, for classes, each of its shares."""
+    if rule.outcome.several:
+        return shares_under(rule, points)[0] - base_shares(points, rule.outcome)
+    return points.group_means(rule.predict_sample(points) - points.base(rule.outcome))
 
 
 class _TierFitter(Fitter):
@@ -225,7 +297,7 @@ def policy_for(sample: Sample, options: Options) -> Policy:
     fitter = fitter_for(sample, options)
     with _within_reach(fitter, options.epsilon):
         policy = fitter.policy(options)
-    _warn_of_chance(policy, fitter.points)
+    _warn_of_chance(policy, _real_points(sample, fitter.points, options))
     return policy
 
 
@@ -265,7 +337,7 @@ def refined(summary: Summary, read: Callable[[], Iterable[Sample]], options: Opt
 def left_alone(sample: Sample, options: Options) -> Rule | None:
     """Returns the rule for a model that is within its limits already, and else None. For SGD."""
     goal = options.with_count(sample.scores.shape[-1]).goal
-    solver = solver_for(options.fairness, sample, goal)
+    solver = solver_for(options.fairness, with_borrowed_rows(sample, options), goal)
     if not isinstance(solver, SkipIfMet | ClassSolver):
         return None
     solution = solver.untouched(options.epsilon)
@@ -273,9 +345,13 @@ def left_alone(sample: Sample, options: Options) -> Rule | None:
 
 
 def policy_from(rule: Rule, sample: Sample, options: Options) -> Policy:
-    """Returns the policy of a rule that SGD fitted. It numbers the groups as the sample does."""
-    policy = _policy(_completed(rule, sample, options), sample, sample, options)
-    _warn_of_chance(policy, sample)
+    """Returns the policy of a rule that SGD fitted, given the sample before any group borrowed.
+
+    The rule numbers the groups as the sample does.
+    """
+    points = with_borrowed_rows(sample, options)
+    policy = _policy(_completed(rule, points, options), sample, points, options)
+    _warn_of_chance(policy, _real_points(sample, points, options))
     return policy
 
 
@@ -287,20 +363,38 @@ def _completed(rule: Rule, points: Sample, options: Options) -> Rule:
     return rule.with_unknown(unknown)
 
 
+def _real_points(sample: Sample, points: Sample, options: Options) -> Sample:
+    """Returns points that give the true rates of the groups whose figures may be shown.
+
+    `points` are a solver's, which are fewer than the rows, and serve unless some are borrowed.
+    """
+    return without_tiny_groups(sample, options) if borrowers(sample, options).any() else points
+
+
 def _policy(rule: Rule, sample: Sample, points: Sample, options: Options) -> Policy:
+    points = _real_points(sample, points, options)
+    public = without_tiny_groups(sample, options)
+    public_rule = rule if public is sample else rule.take(_numbers_of(public, sample))
     if rule.outcome.several:
-        both = base_shares(points, rule.outcome), shares_under(rule, points)[0]
+        both = base_shares(points, rule.outcome), shares_under(public_rule, points)[0]
         gaps = [_gap_of_shares(shares, points, options) for shares in both]
         rates: list[Any] = [points.shares @ shares for shares in both]
     else:
-        both = points.base(options.outcome), rule.predict_sample(points)
+        both = points.base(options.outcome), public_rule.predict_sample(points)
         gaps = [_gap(h, points, options) for h in both]
         rates = [*map(points.mean, both)]
     if not options.fairness.rates:
         # These points are only some of the rows, whose own mean an outlier can move.
-        rates = [rate - rates[0] + sample.mean(sample.scores) for rate in rates]
-    record = FittedOn.of(sample, gaps, rates)
+        rates = [rate - rates[0] + public.mean(public.scores) for rate in rates]
+    borrowed = list(itertools.compress(sample.groups, borrowers(sample, options)))
+    record = FittedOn.of(sample, public, gaps, rates, borrowed)
     return Policy.of(options, sample.groups, rule, sample.features, sample.dtypes, record)
+
+
+def _numbers_of(part: Sample, sample: Sample) -> Ints:
+    """Returns the number in a sample of each group of a part of it."""
+    groups = set(part.groups)
+    return np.flatnonzero([group in groups for group in sample.groups])
 
 
 def gap_under(rule: Rule, sample: Sample, options: Options) -> float:
@@ -326,22 +420,29 @@ def _gap_of_shares(shares: Floats, sample: Sample, options: Options) -> float:
 def _warn_of_chance(policy: Policy, points: Sample) -> None:
     if not policy.options.outcome.decides:
         return
+    rule = policy.rule_for(points.groups)
     if policy.options.outcome.several:
-        share = shares_under(policy.rule, points)[1]
+        shares = shares_under(rule, points)[1]
     else:
-        h = policy.rule.predict_sample(points)
-        share = points.mean(policy.options.outcome.is_drawn(h).astype(np.float64))
+        is_drawn = policy.options.outcome.is_drawn(rule.predict_sample(points))
+        shares = points.group_means(is_drawn.astype(np.float64))
     # In a handful of rows, a share says nothing.
-    if share > _MOST_LEFT_TO_CHANCE and not share * points.rows.sum() < 5:
-        warn(
-            "The policy leaves {share:.0%} of the fit rows to chance. A larger {@epsilon}, {other} "
-            "leave fewer.",
-            other=Message(
-                "a smaller {@gamma}, or scores with fewer ties"
-                if policy.options.fairness.one_rate
-                else "or a {@criterion} with one rate, would"
-            ),
-        )
+    is_high = (shares > _MOST_LEFT_TO_CHANCE) & ~(shares * points.rows < 5)
+    if not is_high.any():
+        return
+    highest_first = np.argsort(-shares, kind="stable")
+    by_group = {points.groups[k]: float(shares[k]) for k in highest_first if is_high[k]}
+    warn(
+        "The policy leaves many fit rows to chance: {groups}. A larger {@epsilon}, {other} leave "
+        "fewer.",
+        groups=listing(list(by_group), lambda group: f"{by_group[group]:.0%} of {shown(group)}"),
+        shares=by_group,
+        other=Message(
+            "a smaller {@gamma}, or scores with fewer ties"
+            if policy.options.fairness.one_rate
+            else "or a {@criterion} with one rate, would"
+        ),
+    )
 
 
 def tolerance(sample: Sample, h: Floats, epsilon: float) -> float:
@@ -355,6 +456,7 @@ def tolerance(sample: Sample, h: Floats, epsilon: float) -> float:
 
 def warn_if_coarse(sample: Sample, policy: Policy, remedy: Message) -> None:
     """Warns if a policy that was fitted on buckets may miss ε on the rows behind them."""
+    sample = without_tiny_groups(sample, policy.options)
     for each in policy.cuts or [policy]:
         if _warned_of_buckets(sample, each, remedy):
             return

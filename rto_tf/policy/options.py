@@ -53,6 +53,7 @@ def _is_note(value: Any) -> bool:
 
 
 UnknownGroup = Literal["unadjusted", "error"]
+SmallGroups = Literal["borrow", "exact"]
 Solver = Literal["exact", "sgd"]
 Form = Literal["number", "seed", "flag", "word", "word or number", "range", "list", "mapping"]
 
@@ -126,10 +127,16 @@ class Options:
     rho: RhoRule | float | None = _option(
         None,
         "word or number",
-        "The common rate, or how to choose it. Unless given it is preserve for points and for "
-        "equalized odds, and otherwise optimal.",
-        lambda o: _rho(_usual_rho(o) if o.rho is None else o.rho, o.outcome),
+        "The common rate, or how to choose it. Unless given, the overall rate is preserved.",
+        lambda o: _rho(_default_rho(o) if o.rho is None else o.rho, o.outcome),
         words=get_args(RhoRule),
+    )
+    small_groups: SmallGroups = _option(
+        "borrow",
+        "word",
+        "Whether a group with few rows borrows from everybody's, or is fitted on its own alone.",
+        words=get_args(SmallGroups),
+        in_id=False,
     )
     gamma: float | None = _option(
         None,
@@ -206,8 +213,11 @@ class Options:
         affects_fit=False,
         in_id=False,
     )
+    # No option. It is a field so that a copy with other options still knows that no `rho` came.
+    filled_in_rho: RhoRule | None = dataclasses.field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
+        lacks_rho = self.rho is None
         for name, declared in DECLARATIONS.items():
             value = getattr(self, name)
             if declared.read:
@@ -217,9 +227,16 @@ class Options:
             else:
                 value = _CHECKS[declared.form](name, value)
             object.__setattr__(self, name, value)
+        if lacks_rho:
+            object.__setattr__(self, "filled_in_rho", self.rho)
         for clashes, refusal in _CLASHES:
             if clashes(self):
                 raise InputError(refusal, name=self.criterion, kind=self.score_type, rho=self.rho)
+
+    @property
+    def is_rho_given(self) -> bool:
+        """Whether the user chose `rho`. If not, a rate that cannot be kept is no error."""
+        return self.rho != self.filled_in_rho
 
     @functools.cached_property
     def outcome(self) -> Outcome:
@@ -295,7 +312,9 @@ class Options:
             ramp = dataclasses.replace(ramp, unknown=(0.0, 0.0))
         assert self.rho is not None
         within = tuple(self.within or ())
-        return Goal(ramp, neutral, self.rho, self.min_ratio, self.level_up, within)
+        return Goal(
+            ramp, neutral, self.rho, self.min_ratio, self.level_up, within, self.is_rho_given
+        )
 
     @property
     def blank_rule(self) -> Rule:
@@ -326,7 +345,9 @@ class Options:
         return is_plain and self.fairness.one_rate is not None
 
 
-DECLARATIONS: dict[str, Declaration] = {f.name: f.metadata[""] for f in dataclasses.fields(Options)}
+DECLARATIONS: dict[str, Declaration] = {
+    field.name: field.metadata[""] for field in dataclasses.fields(Options) if field.metadata
+}
 OPTION_NAMES = tuple(DECLARATIONS)
 SERVING_OPTIONS = tuple(name for name in DECLARATIONS if not DECLARATIONS[name].affects_fit)
 # What the policies on one frontier may differ in.
@@ -352,9 +373,9 @@ _CLASHES: tuple[tuple[Callable[[Options], object], str], ...] = (
         "Pass {@rho:optimal} or {@rho:preserve}.",
     ),
     (
-        lambda o: o.outcome.unordered and o.rho != "optimal",
-        "{@rho=}{rho} does not apply to classes, whose common rates are always those that change "
-        "least. Leave {@rho} out.",
+        lambda o: o.outcome.unordered and o.rho not in ("optimal", "preserve"),
+        "{@rho=}{rho} does not apply to classes, each of which has a rate. Pass {@rho:preserve} or "
+        "{@rho:optimal}.",
     ),
     (
         lambda o: (
@@ -422,9 +443,10 @@ _CLASHES: tuple[tuple[Callable[[Options], object], str], ...] = (
 
 def options_stored(options: Options) -> dict[str, Any]:
     """Returns the options that differ from their defaults, as values that JSON can hold."""
-    default = Options()
-    plain = json.loads(json.dumps(option_values(options), default=dict))
-    return {name: plain[name] for name in plain if getattr(options, name) != getattr(default, name)}
+    defaults = options_as_given(Options())
+    given = options_as_given(options)
+    plain = json.loads(json.dumps(given, default=dict))
+    return {name: plain[name] for name in plain if given[name] != defaults[name]}
 
 
 def check_solver(solver: Any, options: Options) -> None:
@@ -442,6 +464,11 @@ def check_solver(solver: Any, options: Options) -> None:
 def option_values(options: Options) -> dict[str, Any]:
     """Returns the options as keyword arguments."""
     return {name: getattr(options, name) for name in OPTION_NAMES}
+
+
+def options_as_given(options: Options) -> dict[str, Any]:
+    """Returns the keyword arguments that fit as these options do: `rho` is None if none came."""
+    return option_values(options) | {"rho": options.rho if options.is_rho_given else None}
 
 
 def options_among(arguments: Mapping[str, Any]) -> Options:
@@ -486,10 +513,10 @@ def _assurance(value: Any) -> float:
     return chance
 
 
-def _usual_rho(options: Options) -> RhoRule:
-    # Distances between points mean nothing, so there is no least change to look for.
-    keeps_rate = options.outcome.scale.ranged or len(options.fairness.error_rates) > 1
-    return "preserve" if keeps_rate and not options.level_up else "optimal"
+def _default_rho(options: Options) -> RhoRule:
+    # Levelling up must move the overall rate, and equal distributions have none to keep.
+    can_keep_rate = not options.level_up and options.fairness.rates
+    return "preserve" if can_keep_rate else "optimal"
 
 
 def _rho(value: Any, outcome: Outcome) -> RhoRule | float:

@@ -29,8 +29,9 @@ from rto_tf.data.values import FEATURE_DTYPES
 from rto_tf.policy import policy_file, wording
 from rto_tf.policy.explanation import Explanation, explained
 from rto_tf.policy.fitted_on import FittedOn
-from rto_tf.policy.options import OPTION_NAMES, Options, option_values, options_among
+from rto_tf.policy.options import OPTION_NAMES, Options, option_values, options_among, options_named
 from rto_tf.policy.prefixes import policy_file_at
+from rto_tf.rules.cutoffs import rule_at_cutoffs
 from rto_tf.rules.draws import decisions, draws
 from rto_tf.rules.rule import Rule
 
@@ -43,8 +44,9 @@ class UnknownGroupWarning(RTOWarning):
 class Policy:
     """A fitted rule. Get one from `rto_tf.fit`, `rto_tf.fit_sketch` or `Policy.load`.
 
-    To write one by hand, pass `thresholds` (with `widths` for equalized odds, or `curves` in their
-    place for equal distributions) and any options of `rto_tf.fit`. Each is an attribute too.
+    To write one by hand, call `Policy.from_cutoffs`, which takes the model's own units. Or pass
+    `thresholds` (with `widths` for equalized odds, or `curves` in their place for equal
+    distributions) and any options of `rto_tf.fit`. Each is an attribute too.
 
     >>> policy = rto_tf.Policy(thresholds={"F": -0.2, "M": 0.2}, gamma=0.1)
     >>> policy.predict([0.4, 0.5, 0.7], ["F", "M", "M"]).round(3).tolist()
@@ -76,6 +78,27 @@ class Policy:
         fitted_on: Any = None,
         **options_and_parameters: Any,
     ) -> None:
+        policy = self._from_keywords(
+            group_features=group_features,
+            feature_dtypes=feature_dtypes,
+            unknown_rule=unknown_rule,
+            fitted_on=fitted_on,
+            **options_and_parameters,
+        )
+        _refuse_points_as_thresholds(policy)
+        vars(self).update(vars(policy))
+
+    @classmethod
+    def _from_keywords(
+        cls,
+        *,
+        group_features: Sequence[str] = (),
+        feature_dtypes: Sequence[str] = (),
+        unknown_rule: Mapping[str, float] | None = None,
+        fitted_on: Any = None,
+        **options_and_parameters: Any,
+    ) -> "Policy":
+        """The constructor, for thresholds that a policy gave out, and so are in the right units."""
         options = options_among(options_and_parameters)
         features = options.regrouping.features_among(read_feature_names(group_features))
         given = {n: v for n, v in options_and_parameters.items() if n not in OPTION_NAMES}
@@ -83,8 +106,43 @@ class Policy:
         rule = options.blank_rule.with_parameters(parameters)
         if unknown_rule is not None:
             rule = rule.with_unknown(unknown_rule)
-        record = FittedOn.restored(fitted_on)
-        vars(self).update(vars(Policy.of(options, groups, rule, features, feature_dtypes, record)))
+        return cls.of(options, groups, rule, features, feature_dtypes, FittedOn.restored(fitted_on))
+
+    @classmethod
+    def from_cutoffs(
+        cls,
+        cutoffs: Mapping[Group, float | Sequence[float]],
+        *,
+        group_features: Sequence[str] = (),
+        feature_dtypes: Sequence[str] = (),
+        **options: Any,
+    ) -> "Policy":
+        """Returns the policy that says yes above each group's cutoff, in the model's own units.
+
+        It takes the options of `rto_tf.fit`. `cutoff` is the base model's, which a row with no
+        known group gets. If that is a list, each group has a list too. `gamma` is 0 unless given;
+        a ramp is centred on its group's cutoff.
+
+        >>> points = {"score_type": "points", "score_range": (300, 850), "cutoff": 640}
+        >>> policy = rto_tf.Policy.from_cutoffs({"A": 620, "B": 660}, **points)
+        >>> policy.decide([620, 621, 621], ["A", "A", "B"]).tolist()
+        [0, 1, 0]
+        """
+        settings = options_named(options)
+        if not settings.outcome.decides or settings.outcome.unordered:
+            raise InputError(
+                "{@cutoffs} do not apply to {@score_type:{kind}}, which has no cutoff. Pass "
+                "{@thresholds} to `rto_tf.Policy`.",
+                kind=settings.score_type,
+            )
+        if options.get("gamma") is None:
+            settings = dataclasses.replace(settings, gamma=0.0)
+        if not isinstance(cutoffs, Mapping) or not cutoffs:
+            raise InputError("{@cutoffs} must map each group to its cutoff; got {cutoffs!r}.")
+        features = settings.regrouping.features_among(read_feature_names(group_features))
+        groups, parameters = _by_group({"cutoffs": cutoffs}, len(features) or 1)
+        rule = rule_at_cutoffs(settings.blank_rule, parameters["cutoffs"])
+        return cls.of(settings, groups, rule, features, feature_dtypes)
 
     @classmethod
     def of(
@@ -160,7 +218,10 @@ class Policy:
 
     def replace(self, **changes: Any) -> "Policy":
         """Returns the same policy but for some of the arguments of its constructor."""
-        return Policy(**{**self._keywords, **changes})
+        keywords = {**self._keywords, **changes}
+        if "thresholds" in changes:
+            return Policy(**keywords)
+        return Policy._from_keywords(**keywords)
 
     def positions(self, groups: Sequence[Group | None]) -> Ints:
         """Returns the place of each group in `groups`, or -1 if it is missing or unseen."""
@@ -235,7 +296,7 @@ class Policy:
     @classmethod
     def from_json(cls, text: str | bytes) -> "Policy":
         """Returns the policy in the text of a policy file."""
-        return policy_file.loads(text, "The policy", cls, _keywords_of)
+        return policy_file.loads(text, "The policy", cls._from_keywords, _keywords_of)
 
     def save(self, path: files.PathLike) -> None:
         """Writes the policy file. If that fails, what was at `path` is still there."""
@@ -250,7 +311,7 @@ class Policy:
         """
         file = policy_file_at(path, prefix)
         content = files.read_bytes(file, policy_file.MAX_BYTES)
-        return policy_file.loads(content, file, cls, _keywords_of)
+        return policy_file.loads(content, file, cls._from_keywords, _keywords_of)
 
     def describe(self, most: int | None = MOST) -> str:
         """Returns the options, and the rule of the first `most` groups (None: of all)."""
@@ -278,7 +339,7 @@ class Policy:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Release 0.1.0 pickled a policy as its fields.
-        vars(self).update(vars(Policy(**policy_file.upgraded(state, 1))))
+        vars(self).update(vars(Policy._from_keywords(**policy_file.upgraded(state, 1))))
 
     @functools.cached_property
     def _keywords(self) -> policy_file.Keywords:
@@ -388,6 +449,23 @@ def _flag_unknown(policy: Policy, groups: Groups) -> None:
             "{fact} Correct those rows, or fit with {@unknown_group:unadjusted}.", fact=fact
         )
     warn(UnknownGroupWarning("{fact} Those rows are left unadjusted.", fact=fact))
+
+
+def _refuse_points_as_thresholds(policy: Policy) -> None:
+    """Refuses thresholds that may have been meant as cutoffs in points."""
+    if policy.score_range is None:
+        return
+    low, high = policy.score_range
+    thresholds = np.ravel(list(policy.thresholds.values()))
+    # In the rule's units all scores lie within 2 of the cutoff, and no ramp reaches further.
+    reach = 2 + np.max([policy.gamma, *np.ravel(list(policy.widths.values()))])
+    if abs(thresholds).max() > reach or ((low < thresholds) & (thresholds < high)).all():
+        raise InputError(
+            "{@thresholds} are in the rule's internal units, and {value:g} looks like a number of "
+            "points. Call `rto_tf.Policy.from_cutoffs({{group: cutoff}}, **options)`, which takes "
+            "cutoffs in points.",
+            value=thresholds[abs(thresholds).argmax()],
+        )
 
 
 def _by_group(given: Mapping[str, Any], arity: int) -> tuple[list[Group], dict[str, list[Any]]]:

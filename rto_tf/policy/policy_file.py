@@ -15,15 +15,14 @@ from rto_tf.data.groups import group_of, parts_of
 from rto_tf.policy.options import DECLARATIONS, OPTION_NAMES, Options, options_among
 
 FORMAT = "rto-tf policy"
-VERSION = 3
+VERSION = 4
 MAX_BYTES = 256 * 2**20
 
 # The keywords of `Policy`. Each of a rule's parameters maps groups to their values.
 Keywords: TypeAlias = dict[str, Any]
 T = TypeVar("T")
 
-_FIELDS = (*OPTION_NAMES, "group_features", "feature_dtypes", "unknown_rule", "fitted_on")
-# The released versions, in the order that their checksums cover.
+# Each version's fields, in the order that its checksum covers. A released list never changes.
 _VERSION_1 = (
     *("epsilon", "gamma", "rho", "score_type", "cutoff", "output_range"),
     *("unknown_group", "decision_seed", "group_features", "feature_dtypes"),
@@ -38,12 +37,25 @@ _ADDED_IN_2 = {
     "regroup": None,
     "metadata": {},
 }
+_VERSION_3 = (
+    *("epsilon", "criterion", "min_ratio", "assurance", "level_up", "within", "rho", "gamma"),
+    *("score_type", "score_range", "cutoff", "outcome_names", "favourable", "output_range"),
+    *("regroup", "missing_values", "unknown_group", "decision_seed", "metadata"),
+    *("group_features", "feature_dtypes", "unknown_rule", "fitted_on"),
+)
+_FITTED_ON_3 = ("rows", "gap_before", "gap", "checksum", "rate_before", "rate")
+# What an older policy has in place of each field.
+_ADDED_IN_4 = {"small_groups": "exact"}
+_ADDED_TO_FITTED_ON_IN_4: dict[str, Any] = {"borrowed": [], "fingerprint": None}
+_VERSION_4 = (*_VERSION_3, *_ADDED_IN_4)
 # Each version's fields, and the name of its list of groups.
 _VERSIONS = {
     1: (_VERSION_1, "thresholds"),
     2: ((*_VERSION_1, *_ADDED_IN_2), "groups"),
-    3: (_FIELDS, "groups"),
+    3: (_VERSION_3, "groups"),
+    4: (_VERSION_4, "groups"),
 }
+FIELDS = _VERSIONS[VERSION][0]
 
 
 def dumps(keywords: Keywords) -> str:
@@ -89,9 +101,22 @@ def upgraded(keywords: Keywords, version: int) -> Keywords:
     if version == 1 and keywords["gamma"] is None and keywords["score_type"] != "regression":
         # In an edited file, null stands for the default of the version that it declares.
         keywords["gamma"] = 0.05
+    if version < 4:
+        keywords = _ADDED_IN_4 | keywords
+        if keywords.get("rho") is None:
+            keywords["rho"] = _default_rho_before_4(keywords, version)
+        if isinstance(keywords.get("fitted_on"), Mapping):
+            keywords["fitted_on"] = {**keywords["fitted_on"], **_ADDED_TO_FITTED_ON_IN_4}
     if version < 3:
         keywords["unknown_rule"] = released_unknown_rule(options_among(keywords))
     return keywords
+
+
+def _default_rho_before_4(keywords: Keywords, version: int) -> str:
+    if version < 3 or keywords["level_up"]:
+        return "optimal"
+    keeps_rate = keywords["score_type"] == "points" or keywords["criterion"] == "equalized_odds"
+    return "preserve" if keeps_rate else "optimal"
 
 
 def released_unknown_rule(options: Options) -> dict[str, Any] | None:
@@ -123,8 +148,10 @@ def identity(keywords: Keywords, options: Options) -> str:
 
 def _content(keywords: Keywords, version: int) -> dict[str, Any]:
     names, entries = _VERSIONS[version]
+    if version == 3 and (record := keywords["fitted_on"]):
+        keywords = {**keywords, "fitted_on": {name: record[name] for name in _FITTED_ON_3}}
     columns = {
-        name.removesuffix("s"): values for name, values in keywords.items() if name not in _FIELDS
+        name.removesuffix("s"): values for name, values in keywords.items() if name not in FIELDS
     }
     return {
         "format": FORMAT,

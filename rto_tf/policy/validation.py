@@ -12,6 +12,7 @@ from rto_tf.data.groups import check_not_ids, parts_of
 from rto_tf.data.outcomes import Outcome
 from rto_tf.data.sample import FEW_ROWS, Sample, require_rows
 from rto_tf.data.values import appearance
+from rto_tf.policy.borrowing import without_tiny_groups
 from rto_tf.policy.options import Options
 from rto_tf.policy.policy import Policy, UnknownGroupWarning
 
@@ -29,11 +30,13 @@ def validate_fit(sample: Sample, options: Options) -> None:
         )
     if options.rho == "labels" and sample.labels is None:
         raise InputError(
-            "{@rho:labels} needs {@labels}, and none came. Pass them, or {@rho:optimal}."
+            "{@rho:labels} needs {@labels}, and none came. Pass them, or leave {@rho} out."
         )
     if sample.labelled is not None and options.fits_on_labels:
         raise InputError("These options need {@labels} in every row. Drop the rows that have none.")
-    options.fairness.validate(sample, options.goal)
+    # What is said of scores and labels must not give away the members of a tiny group.
+    public = without_tiny_groups(sample, options)
+    options.fairness.validate(public, options.goal)
     if sample.missing_rows or sample.missing_weight:
         warn(
             "The fit left out {amount} whose group is missing (None, NaN, empty text, or "
@@ -52,8 +55,8 @@ def validate_fit(sample: Sample, options: Options) -> None:
     warn_of_unused_merges(sample, options)
     if options.outcome.decides and not options.outcome.unordered:
         for cut in options.cuts or [options]:
-            warn_of_the_cutoff(sample, cut)
-    warn_of_misread_rows(sample, options.outcome, refuse=options.fits_on_labels)
+            warn_of_the_cutoff(public, cut)
+    warn_of_misread_rows(public, options.outcome, refuse=options.fits_on_labels)
 
 
 def validate_audit(sample: Sample, policy: Policy, labels_stated: bool = False) -> None:
@@ -133,7 +136,8 @@ def _warn_of_small_groups(sample: Sample, options: Options) -> None:
         return
     spread = 0.5
     if not options.outcome.decides:
-        spread = math.sqrt(sample.mean((sample.scores - sample.mean(sample.scores)) ** 2))
+        public = without_tiny_groups(sample, options)
+        spread = math.sqrt(public.mean((public.scores - public.mean(public.scores)) ** 2))
 
     def describe(k: int) -> str:
         rows = sample.effective_rows[k]

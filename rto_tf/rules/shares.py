@@ -16,11 +16,11 @@ def base_shares(sample: Sample, outcome: Outcome) -> Floats:
     return sums.reshape(-1, outcome.count) / sample.totals[:, None]
 
 
-def shares_under(rule: Rule, sample: Sample) -> tuple[Floats, float]:
-    """Returns the shares under a rule, and the share of all the weight that it leaves to chance."""
+def shares_under(rule: Rule, sample: Sample) -> tuple[Floats, Floats]:
+    """Returns the shares under a rule, and the share of each group that it leaves to chance."""
     count = rule.outcome.count
     sums = np.zeros(len(sample.groups) * count)
-    drawn = 0.0
+    drawn = np.zeros(len(sample.groups))
     for rows in chunks(len(sample.scores), count, len(sample.groups)):
         codes = sample.codes[rows]
         h = rule.predict(sample.scores[rows], codes)
@@ -29,5 +29,6 @@ def shares_under(rule: Rule, sample: Sample) -> tuple[Floats, float]:
         chances = h[points, outcomes]
         parts = chances * weights[points]
         sums += np.bincount(codes[points] * np.int64(count) + outcomes, parts, len(sums))
-        drawn += float(parts[(chances > 1e-9) & (chances < 1 - 1e-9)].sum())
-    return sums.reshape(-1, count) / sample.totals[:, None], drawn / float(sample.totals.sum())
+        is_drawn = (chances > 1e-9) & (chances < 1 - 1e-9)
+        drawn += np.bincount(codes[points[is_drawn]], parts[is_drawn], len(drawn))
+    return sums.reshape(-1, count) / sample.totals[:, None], drawn / sample.totals

@@ -5,6 +5,9 @@ every two groups to be z standard errors of their difference inside the limit, w
 the number of such pairs. With v′ the least v of any other group, a margin of z·v_k / √(v_k + v′) at
 each edge of the band does that: any two of those add up to at least z·√(v_j + v_k).
 
+Under weights, v_k depends on which answers the heavy rows get. Where the few who were declined
+weigh much, it is several times what the group's effective number of rows would say.
+
 A small group's two margins may not fit into the band. Then it is held at the middle, and the other
 groups make up what it lacks.
 """
@@ -45,11 +48,15 @@ class Assurance:
         each = ((r, groups[sample.has_rate(r)[groups]]) for r in rates for groups in members)
         self._compared = [(rate, groups) for rate, groups in each if len(groups) > 1]
         self._sizes = {rate: sample.sizes(rate) for rate in rates}
+        self._is_uneven = bool((sample.effective_rows < sample.rows * (1 - 1e-9)).any())
         pairs = sum(len(groups) * (len(groups) - 1) for _, groups in self._compared)
         self._z = statistics.NormalDist().inv_cdf(1 - (1 - assurance) / (max(pairs, 2) * shared_by))
 
     def margins(self, rules: Sequence[Rule], points: Sample, epsilon: float) -> dict[str, Floats]:
         """Returns `Goal.margins` that suit each of these trial rules."""
+        if self._is_uneven:
+            # Only the sample itself knows the squares of the weights.
+            points = self._sample
         predictions = [rule.predict_sample(points) for rule in rules]
         if not self._goal.ramp.outcome.scale.has_columns:
             return self._margins_for(predictions, points, epsilon)
@@ -62,7 +69,7 @@ class Assurance:
     ) -> dict[str, Floats]:
         by_rate: dict[str, Floats] = {r: np.zeros((2, len(points.groups))) for r in self._rates}
         rates = {r: np.array([points.rate_of(r, h) for h in predictions]) for r in self._rates}
-        spreads = {r: self._spreads(r, rates[r], predictions[-1], points) for r in self._rates}
+        spreads = {r: self._spreads(r, rates[r], predictions, points) for r in self._rates}
         shape = Band.of(self._goal, epsilon)
         ratio = self._goal.min_ratio
         for rate, groups in self._compared:
@@ -95,15 +102,36 @@ class Assurance:
                     assurance=self._assurance,
                 )
 
-    def _spreads(self, rate: RateName, rates: Floats, h: Floats, points: Sample) -> Floats:
-        """Returns the variance of one row's answer in each group."""
+    def _spreads(
+        self, rate: RateName, rates: Floats, predictions: Sequence[Floats], points: Sample
+    ) -> Floats:
+        """Returns each group's v times its effective size. `rates` has a row for each trial."""
         sizes = self._sizes[rate]
         if self._goal.ramp.outcome.decides:
+            factors = np.array([self._weight_factors(rate, h) for h in predictions])
+            informative = sizes / factors
             # Agresti and Coull's adjustment, without which a rate of 0 would seem certain.
-            chances = (rates * sizes + self._z**2 / 2) / (sizes + self._z**2)
-            return (chances * (1 - chances)).max(axis=0)
-        variances = points.group_means((h - rates[-1][points.codes]) ** 2)
+            chances = (rates * informative + self._z**2 / 2) / (informative + self._z**2)
+            return (chances * (1 - chances) * factors).max(axis=0)
+        deviations = (predictions[-1] - rates[-1][points.codes]) ** 2
+        variances = points.group_means(deviations)
+        if self._is_uneven and (squares := points.squares(rate)) is not None:
+            variances = np.fmax(variances, _group_means(points, deviations, squares))
         return variances * sizes / np.where(sizes > 1, sizes - 1, np.nan)
+
+    def _weight_factors(self, rate: RateName, h: Floats) -> Floats:
+        """Returns how many times r(1 - r) the variance of a rate r is, per effective row."""
+        sample = self._sample
+        if not self._is_uneven:
+            return np.ones(len(sample.groups))
+        rates = sample.rate_of(rate, h)
+        if (squares := sample.squares(rate)) is None:
+            yes_shares = _worst_yes_shares(rates, sample.rows / sample.effective_rows)
+        else:
+            yes_shares = _group_means(sample, h, squares)
+        variances = yes_shares * (1 - rates) ** 2 + (1 - yes_shares) * rates**2
+        plain = rates * (1 - rates)
+        return np.fmax(variances / np.where(plain > 1e-9, plain, np.nan), 1)
 
     def _too_few_rows(
         self, rate: RateName, groups: Ints, spreads: Floats, room: float
@@ -131,6 +159,27 @@ class Assurance:
             assurance=self._assurance,
             lack=lack,
         )
+
+
+def _group_means(sample: Sample, values: Floats, weights: Floats) -> Floats:
+    """Returns each group's mean under other weights than the sample's; NaN if it has none."""
+    totals = np.bincount(sample.codes, weights, len(sample.groups))
+    sums = np.bincount(sample.codes, values * weights, len(sample.groups))
+    return sums / np.where(totals > 0, totals, np.nan)
+
+
+def _worst_yes_shares(rates: Floats, unevenness: Floats) -> Floats:
+    """Returns the yeses' share of Σ weight² at which a rate is least certain.
+
+    A sketch knows only D, a group's rows over its effective rows. Say the commoner answer has the
+    share c of the weight, and a of the rows. Then it has at least c² / (aD) of the squares, and
+    c² / a + (1 - c)² / (1 - a) ≤ D gives the greatest a. The rarer answer may have all the rest.
+    """
+    common = np.maximum(rates, 1 - rates)
+    middle = unevenness + 2 * common - 1
+    root = np.sqrt(np.maximum(middle**2 - 4 * unevenness * common**2, 0))
+    least = 2 * common**2 / (middle + root)
+    return np.where(rates >= 0.5, least, 1 - least)
 
 
 def _margins(squares: Floats, ratio: float, room: float) -> Floats:

@@ -9,6 +9,9 @@ With π_k for a group's share of the weight, and φ(v) = max_h v · h - γ/(2C) 
 
     minimise Σ_k π_k (E_k φ(p - t_k) + Σ_c b_kc |t_kc|)  with Σ_k π_k t_kc = 0 for each class
 
+To keep the overall shares s as well, every threshold gains a free common part ν. Each φ is then
+taken at p - t_k - ν, and the dual gains the term s · ν.
+
 E_k φ is piecewise quadratic. Its gradient is minus the group's rates, and its curvature comes from
 the rows that are shared between classes. A proximal Newton method measures both in a pass over the
 rows, and minimises that quadratic with the penalty and the constraint. Where few rows are shared
@@ -52,11 +55,12 @@ def solve_classes(
     epsilon: float,
     margins: Floats | None = None,
     start: Floats | None = None,
+    overall: Floats | None = None,
 ) -> Floats:
     """Returns the thresholds (count, C) at which `simplex.chances` solves the problem.
 
     Each group's thresholds sum to 0. They are all exactly 0 if the chances at 0 are within the
-    bands, and so are those of a group with no weight.
+    bands and keep `overall`, and so are those of a group with no weight.
 
     Args:
         p: Probabilities, of shape (n, C).
@@ -67,6 +71,7 @@ def solve_classes(
         epsilon: The largest gap allowed in any class.
         margins: How much to narrow each band on each side, of shape (count, C); at most ε/2.
         start: The thresholds of a similar problem, to start from.
+        overall: Each class's share of all the weight, if that is to be kept.
 
     Raises:
         InputError: If the method does not converge.
@@ -75,31 +80,36 @@ def solve_classes(
     present = totals > 0
     thresholds = np.zeros((count, p.shape[1]))
     bands = np.maximum(epsilon / 2 - (thresholds if margins is None else margins), 0)
-    dual = _Dual(
-        _by_group(p, codes, weights, totals), totals[present] / totals.sum(), bands[present]
-    )
+    shares = totals[present] / totals.sum()
+    dual = _Dual(_by_group(p, codes, weights, totals), shares, bands[present], overall)
     t = thresholds[present]
+    nu = np.zeros(p.shape[1])
     widths = [gamma / p.shape[1]]
-    if dual.error(dual.at(t, widths[0])) <= TOLERANCE:
+    if dual.error(dual.at(t, nu, widths[0])) <= TOLERANCE:
         return thresholds
 
     if start is not None:
         # The median is the constant with the least penalty.
         t = start[present] - np.median(start[present], axis=1, keepdims=True)
-        t -= dual.shares @ t
+        if overall is not None:
+            nu = shares @ t
+        t -= shares @ t
     while start is None and 4 * widths[0] <= _WIDEST:
         widths.insert(0, 4 * widths[0])
     damping = np.ones(len(t))
     for width in widths:
-        t, damping, error = dual.minimise(
-            t, damping, width, TOLERANCE if width == widths[-1] else _ROUGH
-        )
+        tolerance = TOLERANCE if width == widths[-1] else _ROUGH
+        point, damping = dual.minimise(dual.at(t, nu, width), damping, width, tolerance)
+        t = point.t
+        nu = point.nu
+    error = dual.error(point)
     if not error <= TOLERANCE:
         raise InputError(
             "The fit did not converge with {@gamma=}{gamma:g}: after {passes:,} passes a rate was "
             "still {error:.2g} from its target. Use a larger {@gamma}, or merge small groups.",
             passes=MOST_PASSES,
         )
+    t = t + nu
     thresholds[present] = t - t.mean(axis=1, keepdims=True)
     return thresholds
 
@@ -120,9 +130,10 @@ def _by_group(p: Floats, codes: Ints, weights: Floats | None, totals: Floats) ->
 
 @dataclasses.dataclass(frozen=True)
 class _DualPoint:
-    """Thresholds, and for each group E φ, its rates and its Hessian there."""
+    """The two parts of the thresholds, and for each group E φ, its rates and its Hessian there."""
 
     t: Floats
+    nu: Floats
     values: Floats
     rates: Floats
     hessians: Floats
@@ -133,15 +144,17 @@ class _Dual:
     rows: _RowsByGroup
     shares: Floats
     bands: Floats
+    # With None, ν stays 0.
+    overall: Floats | None
 
-    def at(self, t: Floats, width: float) -> _DualPoint:
+    def at(self, t: Floats, nu: Floats, width: float) -> _DualPoint:
         """Makes one pass over the rows, for a ramp with γ/C = `width`."""
         values = np.zeros(len(t))
         rates = np.zeros(t.shape)
         hessians = np.zeros((*t.shape, t.shape[1]))
         for k, group in enumerate(self.rows):
             for p, w in group:
-                v = (p - t[k]) / width
+                v = (p - (t[k] + nu)) / width
                 h = project(v)
                 values[k] += width * (w @ (h * (v - h / 2))).sum()
                 rates[k] += w @ h
@@ -150,7 +163,7 @@ class _Dual:
                 hessians[k] -= (used.T * (w[shared] / used.sum(axis=1) / width)) @ used
         # A constant added to a group's thresholds changes no rate, so each row sums to 0.
         np.einsum("kcc->kc", hessians)[:] -= hessians.sum(axis=2)
-        return _DualPoint(t, values, rates, hessians)
+        return _DualPoint(t, nu, values, rates, hessians)
 
     def error(self, point: _DualPoint) -> float:
         """Returns how far the rates are from optimal. No band is missed by more than this.
@@ -159,38 +172,46 @@ class _Dual:
         """
         least = point.rates - np.where(point.t >= 0, self.bands, -self.bands)
         most = point.rates - np.where(point.t > 0, self.bands, -self.bands)
-        return float((least.max(axis=0) - most.min(axis=0)).max())
+        off_band = (least.max(axis=0) - most.min(axis=0)).max()
+        return float(max(off_band, abs(self.surplus(point.rates)).max()))
+
+    def surplus(self, rates: Floats) -> Floats:
+        """Returns how far each class's overall share is above the one to keep."""
+        if self.overall is None:
+            return np.zeros(rates.shape[1])
+        return self.shares @ rates - self.overall
 
     def minimise(
-        self, t: Floats, damping: Floats, width: float, tolerance: float
-    ) -> tuple[Floats, Floats, float]:
-        """Returns the thresholds, each group's damping and the error, after Newton's steps."""
-        point = self.at(t, width)
+        self, point: _DualPoint, damping: Floats, width: float, tolerance: float
+    ) -> tuple[_DualPoint, Floats]:
+        """Returns the point and each group's damping after Newton's steps."""
         for _ in range(MOST_PASSES):
             if not self.error(point) > tolerance:
                 break
-            t, rho = self.step(point, damping)
-            trial = self.at(t, width)
-            d = t - point.t
+            t, nu, rho = self.step(point, damping)
+            trial = self.at(t, nu, width)
+            d = t - point.t + (nu - point.nu)
             # The damping that would have made the forecast of the rates right along this step.
             surprise = point.rates - _times(point.hessians, d) - trial.rates
             needed = (surprise * d).sum(axis=1) / np.maximum((d * d).sum(axis=1), 1e-300)
-            change = self.shares @ (trial.values - point.values) + self.penalty(point.t, t, rho)
+            change = self.shares @ (trial.values - point.values)
+            change += self.penalty(point.t, t, nu - point.nu, rho)
             if change <= 1e-14:  # rounding
                 point = trial
                 least = damping / 3
             else:
                 least = damping * np.where(needed > damping, 2, 1.2)
             damping = np.maximum(np.clip(needed, least, 10 * damping), _LEAST_DAMPING)
-        return point.t, damping, self.error(point)
+        return point, damping
 
-    def penalty(self, old: Floats, new: Floats, rho: Floats) -> float:
-        """Returns the change in Σ π (b|t| + ρt). The ρ term cancels rounding in the constraint."""
+    def penalty(self, old: Floats, new: Floats, nu_move: Floats, rho: Floats) -> float:
+        """Returns the change in Σ π (b|t| + ρt) + s · ν. ρ cancels rounding in the constraint."""
         change = self.bands * (np.abs(new) - np.abs(old)) + rho * (new - old)
-        return float(self.shares @ change.sum(axis=1))
+        price = 0.0 if self.overall is None else self.overall @ nu_move
+        return float(self.shares @ change.sum(axis=1) + price)
 
-    def step(self, point: _DualPoint, damping: Floats) -> tuple[Floats, Floats]:
-        """Returns the t, and its ρ, that minimise the damped quadratic with the penalty.
+    def step(self, point: _DualPoint, damping: Floats) -> tuple[Floats, Floats, Floats]:
+        """Returns the t and ν, and their ρ, that minimise the damped quadratic with the penalty.
 
         A proximal gradient step tells the signs of t. With those fixed the minimum is the solution
         of a linear system, and the search goes as far toward it as does any good.
@@ -198,34 +219,54 @@ class _Dual:
         curvature = point.hessians + damping[:, None, None] * np.eye(point.t.shape[1])
         bound = 2 * np.einsum("kcc->kc", point.hessians) + damping[:, None]  # Gershgorin's
 
-        def rates(t: Floats) -> Floats:
-            return point.rates - _times(curvature, t - point.t)
+        def rates(t: Floats, nu: Floats) -> Floats:
+            return point.rates - _times(curvature, t - point.t + (nu - point.nu))
 
-        def descend(t: Floats) -> tuple[Floats, Floats]:
-            return self.balance(rates(t) + bound * t, bound)
+        def descend(t: Floats, nu: Floats) -> tuple[Floats, Floats]:
+            return self.balance(rates(t, nu) + bound * t, bound)
 
-        t, rho = descend(point.t)
+        nu = point.nu
+        t, rho = descend(point.t, nu)
         for _ in range(10):
-            before = rates(t)
+            before = rates(t, nu)
             edges = self.bands * np.sign(t)
-            move = self.newton(curvature, before - rho - edges, (t != 0) | (self.bands == 0))
+            free = (t != 0) | (self.bands == 0)
+            move, nu_move = self.newton(curvature, before - rho - edges, self.surplus(before), free)
             for length in 0.25 ** np.arange(16):
-                new, rho = descend(t + length * move)
+                new_nu = nu + length * nu_move
+                new, rho = descend(t + length * move, new_nu)
                 if length == 1 and np.array_equal(self.bands * np.sign(new), edges):
-                    return new, rho
-                gain = self.shares @ ((before + rates(new)) / 2 * (new - t)).sum(axis=1)
-                if self.penalty(t, new, rho) <= gain:
+                    return new, new_nu, rho
+                mean_rates = (before + rates(new, new_nu)) / 2
+                gain = self.shares @ (mean_rates * (new - t + (new_nu - nu))).sum(axis=1)
+                if self.penalty(t, new, new_nu - nu, rho) <= gain:
                     break
             t = new
-        return t, rho
+            nu = new_nu
+        return t, nu, rho
 
-    def newton(self, curvature: Floats, excess: Floats, free: Bools) -> Floats:
-        """Returns the balanced move of the free thresholds that evens out each class's excess."""
+    def newton(
+        self, curvature: Floats, excess: Floats, surplus: Floats, free: Bools
+    ) -> tuple[Floats, Floats]:
+        """Returns the balanced move of the free thresholds that evens out each class's excess.
+
+        It also returns the move of ν with which that leaves no surplus.
+        """
         pairs = free[:, :, None] & free[:, None, :]
         inverses = np.linalg.inv(np.where(pairs, curvature, np.eye(free.shape[1]))) * pairs
         total = np.tensordot(self.shares, inverses, 1) + np.diag(~free.any(axis=0))
-        rho = np.linalg.solve(total, self.shares @ _times(inverses, excess))
-        return _times(inverses, excess - rho)
+        moves = _times(inverses, excess)
+        if self.overall is None:
+            rho = np.linalg.solve(total, self.shares @ moves)
+            return _times(inverses, excess - rho), np.zeros(len(rho))
+        # The free thresholds undo this much of a move of ν, and the rest of it moves the rates.
+        undone = inverses @ curvature
+        mean_undone = np.tensordot(self.shares, undone, 1)
+        felt = np.tensordot(self.shares, curvature - curvature @ undone, 1)
+        system = np.block([[total, mean_undone], [-mean_undone.T, felt]])
+        targets = np.append(self.shares @ moves, surplus - self.shares @ _times(curvature, moves))
+        rho, nu_move = np.split(np.linalg.solve(system, targets), 2)
+        return _times(inverses, excess - rho) - undone @ nu_move, nu_move
 
     def balance(self, values: Floats, scales: Floats) -> tuple[Floats, Floats]:
         """Returns t = soft_threshold(values - ρ, b) / scales, and the ρ that makes Σ π t = 0."""
@@ -278,25 +319,37 @@ class ClassSolver:
         self._margins = goal.margins["rate"][0] if goal.margins else zeros
         self._base_rule = Simplex(goal.ramp.outcome, goal.ramp.gamma, zeros, zeros[:, 0])
         self._base = base_shares(sample, goal.ramp.outcome)
+        self._overall = None
+        if goal.rho == "preserve":
+            offsets = 0.0 if goal.rate_offsets is None else goal.rate_offsets
+            overall = (sample.shares @ (self._base + offsets)).clip(0)
+            self._overall = overall / overall.sum()
 
     def solve(self, epsilon: float, search_end: Any = None) -> Solution:
         """Returns the rule that changes least."""
-        if alone := self.untouched(epsilon):
-            return alone
+        return self.untouched(epsilon) or Solution(self._rule_within(epsilon))
+
+    def _rule_within(self, epsilon: float) -> Simplex:
         sample = self._sample
         rule = self._base_rule
-        p = rule.outcome.scale.x(sample.scores)
-        count = len(sample.groups)
         thresholds = solve_classes(
-            p, sample.codes, sample.weights, count, rule.gamma, epsilon, self._margins
+            rule.outcome.scale.x(sample.scores),
+            sample.codes,
+            sample.weights,
+            len(sample.groups),
+            rule.gamma,
+            epsilon,
+            self._margins,
+            overall=self._overall,
         )
-        return Solution(rule.at(thresholds))
+        return rule.at(thresholds)
 
     def untouched(self, epsilon: float) -> Solution | None:
         """Returns the rule that leaves the model alone, as `SkipIfMet.untouched` does."""
         if not self._is_within(self._base, epsilon):
             return None
-        common = self._base_rule.at(self._base_rule.thresholds)
+        # No band of this width binds, whatever its margins, so all groups get one rule.
+        common = self._rule_within(2.0)
         shares = shares_under(common, self._sample)[0]
         is_still = (abs(shares - self._base).max(axis=1) <= unnoticed(self._sample)).all()
         return Solution(

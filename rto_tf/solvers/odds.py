@@ -26,7 +26,7 @@ from rto_tf.data.sample import FEW_ROWS, RateName, Sample
 from rto_tf.rules.ramp import Ramp
 from rto_tf.solvers import band
 from rto_tf.solvers.problem import Goal, Solution
-from rto_tf.solvers.rate import base_rate
+from rto_tf.solvers.rate import rate_to_keep
 from rto_tf.solvers.rate_curves import WIDENING, RateCurves, curves_of, rows_that_count
 from rto_tf.solvers.search import SCAN, bracket_root, falling_roots, highest_point, in_parts
 
@@ -65,7 +65,7 @@ class OddsSolver:
     def __init__(self, sample: Sample, goal: Goal):
         self._ramp = goal.ramp
         outcome = goal.ramp.outcome
-        budget = None if goal.rho == "labels" else base_rate(sample, outcome)
+        budget = None if goal.rho == "labels" else rate_to_keep(sample, goal)
         if outcome.favourable == "low":
             assert sample.labels is not None
             scores = -outcome.scale.x(sample.scores)

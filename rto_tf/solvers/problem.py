@@ -35,9 +35,12 @@ class Goal:
     Attributes:
         ramp: It has no thresholds yet.
         neutral: The threshold of a group that has no reason to move.
+        is_rho_given: If not, a fit comes as near as it can to an overall rate that it cannot keep.
         margins: For a rate, how far each group (columns) must stay above the band's floor, and
             below its ceiling. For classes there is a last axis, with an entry for each.
         leave_alone_by: Each group's way, which is the same throughout a stratum; None for EITHER.
+        rate_offsets: How much further each group's rate moves on these points than on its real
+            rows, where it has borrowed some. For classes there is a column for each.
     """
 
     ramp: Ramp
@@ -46,14 +49,19 @@ class Goal:
     min_ratio: float = 1.0
     level_up: bool = False
     within: tuple[str, ...] = ()
+    is_rho_given: bool = True
     margins: Mapping[str, Floats] = dataclasses.field(default_factory=dict)
     leave_alone_by: Ints | None = None
+    rate_offsets: Floats | None = None
 
     def of_groups(self, groups: Ints) -> "Goal":
         """Returns the goal for some of the groups."""
         margins = {rate: each[:, groups] for rate, each in self.margins.items()}
         leave_alone_by = None if self.leave_alone_by is None else self.leave_alone_by[groups]
-        return dataclasses.replace(self, margins=margins, leave_alone_by=leave_alone_by)
+        rate_offsets = None if self.rate_offsets is None else self.rate_offsets[groups]
+        return dataclasses.replace(
+            self, margins=margins, leave_alone_by=leave_alone_by, rate_offsets=rate_offsets
+        )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -49,7 +49,7 @@ class RateSolver:
         elif goal.rho == "optimal":
             placed = band.at_best_rho(curves, shape, goal.neutral)
         elif goal.rho == "preserve":
-            budget = base_rate(self._sample, goal.ramp.outcome)
+            budget = rate_to_keep(self._sample, goal)
             placed = band.at_overall_rate(curves, shape, budget, goal.neutral)
         else:
             placed = band.at_fixed_rho(curves, shape, goal.rho, goal.neutral)
@@ -77,8 +77,24 @@ def label_gain(sample: Sample, ramp: Ramp, plain: RateCurves) -> band.Gain:
     return gain
 
 
+def rate_to_keep(sample: Sample, goal: Goal) -> float:
+    """Returns the overall rate that `rho="preserve"` asks of these points."""
+    outcome = goal.ramp.outcome
+    if goal.is_rho_given:
+        rate = base_rate(sample, outcome)
+    else:
+        base = sample.base(outcome)
+        rate = sample.mean(base)
+        if not outcome.low < rate < outcome.high:
+            # Only one value for everybody could come near that mean, so the range goes first.
+            rate = sample.mean(base.clip(outcome.low, outcome.high))
+    if goal.rate_offsets is None:
+        return rate
+    return float(np.clip(rate + sample.shares @ goal.rate_offsets, outcome.low, outcome.high))
+
+
 def base_rate(sample: Sample, outcome: Outcome) -> float:
-    """Returns the overall rate that `rho="preserve"` keeps, if a rule can reach it."""
+    """Returns the base model's overall rate, and refuses one that no rule can reach."""
     rate = sample.mean(sample.base(outcome))
     rounding = 1e-12 * abs(rate)
     if not outcome.low - rounding <= rate <= outcome.high + rounding:
@@ -212,7 +228,7 @@ class ErrorRateSolver:
 
     @functools.cached_property
     def _budget(self) -> float:
-        return base_rate(self._sample, self._goal.ramp.outcome)
+        return rate_to_keep(self._sample, self._goal)
 
     def _for_all(self, thresholds: Floats, others: float) -> Floats:
         """Adds the groups that have no such rate."""

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from rto_tf.base.types import Floats, Ints
+from rto_tf.base.types import Bools, Floats, Ints
 from rto_tf.data.sample import RateName, Sample, members_of
+from rto_tf.data.scales import Scale
 from rto_tf.rules.ramp import Ramp
 from rto_tf.rules.rule import Rule
 from rto_tf.solvers.band import Band
@@ -18,12 +19,17 @@ from rto_tf.solvers.problem import ExactSolver, Goal, OutOfReachError, Solution
 from rto_tf.solvers.search import in_parts
 from rto_tf.solvers.untouched import SkipIfMet
 
-# Under `rho="preserve"`, ties may move the overall rate by this much, besides a row per group.
+# Ties may move a rate that a user asked to preserve by this much, besides a row per group.
 _MOST_MOVED = 0.01
 # A sketch cannot tell rows of one bucket apart, so its gap may be this much over ε.
 _BUCKET_SLACK = 0.0005
 # A step past all of a group's scores lies on this grid, so that it gives away nobody's score.
 _GRID = 0.01
+# A served score can differ by a few float32 steps with the batch that it is in. So scores that lie
+# within this many steps of each other are one tie.
+_TIE_STEPS = 8
+# A chain of such scores that is over this many times as long is no tie, but a crowd of rows.
+_LONGEST_TIE = 16
 
 
 def narrow_ramp(ramp: Ramp) -> Ramp:
@@ -91,8 +97,11 @@ class StepSolver:
             first, second = (
                 ramp.predict(sample.scores[points], np.full_like(points, k)) for k in (0, 1)
             )
-            between = _counted(sample, self._rate, points)[first != second]
-            one_row = max(one_row, between.max(initial=0) / sample.totals_of(self._rate)[group])
+            between = points[first != second]
+            # Rows that are one tie only because their scores are close still count singly.
+            most = len(np.unique(sample.scores[between]))
+            weights = np.sort(_counted(sample, self._rate, between))[::-1][:most]
+            one_row = max(one_row, weights.sum() / sample.totals_of(self._rate)[group])
         rates = self._steps[group][1][1]
         return np.array([thresholds[places], rates[places], plains[places], [one_row, one_row]])
 
@@ -102,26 +111,60 @@ class StepSolver:
         is_free = np.isnan(rates)
         keeps_rate = self._goal.rho == "preserve"
         columns = np.arange(len(sample.groups))
+        shifts = moves * sample.shares
 
-        def picks(floors: Floats) -> tuple[Ints, Floats]:
+        def costs_at(floors: Floats) -> Floats:
             low, high = shape.edges(floors[:, None, None])
             fits = ((low - 1e-12 <= rates) & (rates <= high)) | is_free
-            costs = np.where(fits, np.nan_to_num(distances), np.inf)
-            chosen = costs.argmin(axis=1)
-            moved = abs(moves[chosen, columns] @ sample.shares)
-            allowed = _MOST_MOVED + len(columns) / np.nan_to_num(sample.rows.sum(), nan=np.inf)
-            cost = costs.min(axis=1) @ sample.shares + keeps_rate * moved
-            return chosen, np.where(keeps_rate & (moved > allowed), np.inf, cost)
+            return np.where(fits, np.nan_to_num(distances), np.inf)
+
+        def totals_at(floors: Floats) -> Floats:
+            costs = costs_at(floors)
+            totals = costs.min(axis=1) @ sample.shares
+            if keeps_rate:
+                totals += abs(shifts[costs.argmin(axis=1), columns].sum(axis=1))
+            return totals
 
         floors = np.append(np.unique((rates - shape.lift)[~is_free]), 0.0)
-        costs = in_parts(lambda floors: picks(floors)[1], floors, rates.size)
-        if np.isinf(costs.min()):
-            raise OutOfReachError(
-                "With {@gamma=}0 tied scores get one answer, so no cutoffs near the model's own "
-                "are within the limit{budget}. A {@gamma} above 0 would split the ties by chance.",
-                budget=" and keep its overall rate" if keeps_rate else "",
-            )
-        return picks(floors[[costs.round(12).argmin()]])[0][0]
+        totals = in_parts(totals_at, floors, rates.size).round(12)
+        if np.isinf(totals.min()):
+            raise _ties_in_the_way("")
+        allowed = _MOST_MOVED + len(columns) / np.nan_to_num(sample.rows.sum(), nan=np.inf)
+        tried = []
+        for place in np.argsort(totals, kind="stable")[: np.isfinite(totals).sum()]:
+            (costs,) = costs_at(floors[[place]])
+            picks = costs.argmin(axis=0)
+            if not keeps_rate or abs(shifts[picks, columns].sum()) <= allowed:
+                return picks
+            picks = _nearer_overall_rate(picks, shifts, np.isfinite(costs).all(axis=0))
+            tried.append((round(abs(shifts[picks, columns].sum()), 12), picks))
+        moved, picks = min(tried, key=lambda each: each[0])
+        if self._goal.is_rho_given and moved > allowed:
+            raise _ties_in_the_way(" and keep its overall rate")
+        return picks
+
+
+def _ties_in_the_way(budget: str) -> OutOfReachError:
+    return OutOfReachError(
+        "With {@gamma=}0 tied scores get one answer, so no cutoffs near the model's own are within "
+        "the limit{budget}. A {@gamma} above 0 would split the ties by chance."
+    )
+
+
+def _nearer_overall_rate(picks: Ints, shifts: Floats, may_switch: Bools) -> Ints:
+    """Switches groups to their other step for as long as that moves the overall rate less.
+
+    `shifts` holds what each of the two steps (rows) of each group adds to that rate.
+    """
+    picks = picks.copy()
+    columns = np.arange(len(picks))
+    while True:
+        moved = shifts[picks, columns].sum()
+        switched = abs(moved + shifts[1 - picks, columns] - shifts[picks, columns])
+        group = np.where(may_switch, switched, np.inf).argmin()
+        if not may_switch[group] or switched[group] >= abs(moved) - 1e-12:
+            return picks
+        picks[group] = 1 - picks[group]
 
 
 def _slack(rows: Floats) -> Floats:
@@ -161,7 +204,8 @@ def steps_among(
             outcome.scale.x(e[points] - buckets.rounding) for e in (buckets.least, buckets.most)
         )
     # A step can lie beyond either end, or between scores that differ by more than rounding.
-    places = np.flatnonzero(np.diff(x, prepend=-np.inf, append=np.inf) > 1e-11 * width)
+    is_apart = (np.diff(x) > 1e-11 * width) & ~_are_tied(sample.scores[points], outcome.scale)
+    places = np.flatnonzero(np.concatenate([[True], is_apart, [True]]))
     grid = _GRID * width
     lowest = grid * np.floor((least[0] - outcome.cutoff) / grid - 1e-3)
     highest = grid * np.ceil((most[-1] - outcome.cutoff) / grid + 1e-3)
@@ -178,6 +222,18 @@ def steps_among(
     is_harmless = thresholds <= 0 if outcome.favourable == "high" else thresholds >= 0
     kept = is_harmless if goal.level_up else slice(None)
     return thresholds[kept], rates[:, kept]
+
+
+def _are_tied(scores: Floats, scale: Scale) -> Bools:
+    """Says for each two neighbours among rising scores whether float32 noise could swap them."""
+    # A logit or a margin near 0 is a sum of larger terms, and has their rounding error.
+    least_size = 1.0 if scale.domain[0] < 0 and not scale.ranged else 0.0
+    reach = _TIE_STEPS * 2.0**-23 * np.maximum(abs(scores), least_size)
+    is_close = scores[1:] - reach[1:] <= scores[:-1]
+    is_first = np.append(True, ~is_close)
+    is_last = np.append(~is_close, True)
+    is_short = scores[is_last] - scores[is_first] <= _LONGEST_TIE * reach[is_first]
+    return is_close & is_short[is_first.cumsum()[1:] - 1]
 
 
 def _counted(sample: Sample, name: RateName, points: Ints) -> Floats:

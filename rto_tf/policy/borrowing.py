@@ -1,0 +1,229 @@
+"""Small groups borrow rows from everybody. This is one step from a sample to a sample.
+
+A threshold that is fitted on eight positives is noise. So where a group has n < 100 rows behind an
+error rate, they keep the share B of their weight, and everybody's rows with that label get the
+rest. That is as if the group gained n · (1 - B) / B rows, but it weighs no more than before.
+
+B is the posterior mean of τ² / (τ² + v). Here v = m(1 - m) / n for the base model's pooled rate m,
+and τ is the spread of the groups' true base rates, with a flat prior from 0 to 0.3. So the more
+the groups are seen to differ, the less they borrow.
+
+A tiny group, of under 5 rows, uses none of its own under any criterion, and lends none. So nothing
+that a fit gives out depends on its members' scores or labels.
+"""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from rto_tf.base.types import Bools, Floats, Ints
+from rto_tf.data.sample import FEW_ROWS, RateName, Sample
+from rto_tf.policy.options import Options
+
+FEWEST_ROWS = 5
+# The values of τ over which the posterior is summed.
+_SPREADS = (np.arange(120) + 0.5) * 0.3 / 120
+# Everybody's rows are lent as about this many points to each group, and fewer where many borrow.
+_POINTS_PER_GROUP = 1000
+_POINTS_IN_ALL = 200_000
+_FEWEST_POINTS = 32
+
+
+class _Points(NamedTuple):
+    scores: Floats
+    codes: Ints
+    weights: Floats
+    labels: Floats
+
+
+def with_borrowed_rows(sample: Sample, options: Options) -> Sample:
+    """Returns the points that a solver fits on: the validated sample itself, if no group borrows.
+
+    The groups, their numbers of rows and their weights stay as they are.
+    """
+    count = np.count_nonzero(borrowers(sample, options))
+    if not count:
+        return sample
+    size = int(np.clip(_POINTS_IN_ALL // count, _FEWEST_POINTS, _POINTS_PER_GROUP))
+    is_tiny = tiny_groups(sample, options)
+    loans = list(_loans_to_tiny_groups(sample, options, is_tiny, size))
+    # What each point keeps of its weight with the label 0, and with the label 1.
+    kept_shares = np.tile(np.where(is_tiny, 0.0, 1.0), (2, 1))
+    for rate, label in options.fairness.error_rates.items():
+        for groups, lenders in _short_of_rows(sample, options, rate):
+            shares = _kept_shares(sample, options, rate, lenders)[groups]
+            kept_shares[label, groups] = shares
+            weights = sample.counted(rate) * lenders[sample.codes]
+            scores, parts = _pooled(sample, options, weights, size)
+            amounts = (1 - shares) * sample.totals_of(rate)[groups]
+            loans.append(_lent(scores, parts, label, groups, amounts))
+    return _joined(sample, kept_shares, loans, options.fits_on_labels)
+
+
+def borrowers(sample: Sample, options: Options) -> Bools:
+    """Says for each group whether it is fitted partly or wholly on everybody's rows."""
+    borrows = tiny_groups(sample, options)
+    for rate in options.fairness.error_rates:
+        for groups, _ in _short_of_rows(sample, options, rate):
+            borrows[groups] = True
+    return borrows
+
+
+def tiny_groups(sample: Sample, options: Options) -> Bools:
+    """Says for each group whether a fit uses none of its rows."""
+    return (sample.rows < FEWEST_ROWS) & _may_borrow(sample, options)
+
+
+def without_tiny_groups(sample: Sample, options: Options) -> Sample:
+    """Returns the part of a sample of which a fit may give out figures."""
+    return without_groups(sample, tiny_groups(sample, options))
+
+
+def without_groups(sample: Sample, is_dropped: Bools) -> Sample:
+    """Returns the sample of the other groups, or the sample itself if none is dropped."""
+    if not is_dropped.any():
+        return sample
+    points = np.flatnonzero(~is_dropped[sample.codes])
+    part = sample.part(np.flatnonzero(~is_dropped), points)
+    return dataclasses.replace(
+        part,
+        persons=None if sample.persons is None else sample.persons[points],
+        counts=None if sample.counts is None else sample.counts[points],
+        # The checksum of buckets covers the dropped rows too.
+        bucketing=part.bucketing and dataclasses.replace(part.bucketing, checksum=None),
+    )
+
+
+def _may_borrow(sample: Sample, options: Options) -> bool:
+    # A promise is about each group's own rows, and a rule that reads vectors has no part per group.
+    if options.small_groups == "exact" or options.assurance or sample.membership is not None:
+        return False
+    return not (sample.rows < FEW_ROWS).all()
+
+
+def _short_of_rows(
+    sample: Sample, options: Options, rate: RateName
+) -> Iterator[tuple[Ints, Bools]]:
+    """Yields, by stratum, the groups that borrow for an error rate, and which groups lend."""
+    if not _may_borrow(sample, options):
+        return
+    has_rate = sample.has_rate(rate) & ~tiny_groups(sample, options)
+    # The factor allows for rounding in (Σw)²/Σw².
+    enough = FEW_ROWS * (1 - 1e-9)
+    sizes = sample.sizes(rate)
+    is_short = has_rate & (sizes < enough)
+    strata = sample.strata(options.goal.within)
+    for stratum in np.intersect1d(strata[is_short], strata[has_rate & (sizes >= enough)]):
+        is_inside = strata == stratum
+        yield np.flatnonzero(is_short & is_inside), has_rate & is_inside
+
+
+def _kept_shares(sample: Sample, options: Options, rate: RateName, lenders: Bools) -> Floats:
+    """Returns B for each of the lenders, and 1 for any other group."""
+    is_known = lenders & np.isfinite(sample.sizes(rate))
+    rates = sample.rate_of(rate, sample.base(options.outcome))[is_known]
+    pooled = np.average(rates, weights=sample.totals_of(rate)[is_known])
+    variances = _SPREADS[:, None] ** 2 + pooled * (1 - pooled) / sample.sizes(rate)[is_known]
+    log_likelihoods = -(np.log(variances) + (rates - pooled) ** 2 / variances).sum(axis=1) / 2
+    posterior = np.exp(log_likelihoods - log_likelihoods.max())
+    shares = np.ones(len(lenders))
+    shares[is_known] = np.average(_SPREADS[:, None] ** 2 / variances, 0, posterior)
+    return shares
+
+
+def _loans_to_tiny_groups(
+    sample: Sample, options: Options, is_tiny: Bools, size: int
+) -> Iterator[_Points]:
+    """Yields the rows of each tiny group's stratum or, if all of that is tiny, of every stratum."""
+    strata = sample.strata(options.goal.within)
+    sources = np.where(np.isin(strata, strata[~is_tiny]), strata, -1)
+    by_label: dict[int, RateName] = {0: "rate"}
+    if options.fits_on_labels:
+        by_label = {0: "false_positive_rate", 1: "true_positive_rate"}
+    for source in np.unique(sources[is_tiny]):
+        groups = np.flatnonzero(is_tiny & (sources == source))
+        lenders = ~is_tiny & ((strata == source) | (source < 0))
+        for label, rate in by_label.items():
+            weights = sample.counted(rate) * lenders[sample.codes]
+            if share := weights.sum() / sample.totals[lenders].sum():
+                scores, parts = _pooled(sample, options, weights, size)
+                yield _lent(scores, parts, label, groups, share * sample.totals[groups])
+
+
+def _pooled(sample: Sample, options: Options, weights: Floats, size: int) -> tuple[Floats, Floats]:
+    """Returns about `size` scores that stand for the points at these weights, and their shares."""
+    points = np.flatnonzero(weights)
+    shares = weights[points] / weights[points].sum()
+    answers = sample.base(options.outcome)[points]
+    if options.outcome.unordered:
+        return _evenly_spaced(sample.scores[points], shares, answers, size)
+    scores, first, places = np.unique(sample.scores[points], True, True)
+    shares = np.bincount(places, shares)
+    # Slices of equal weight. A heavy tie is one by itself, and none reaches across a cutoff.
+    slices = np.floor((shares.cumsum() - shares) * size + 1e-6)
+    is_first = (np.diff(slices, prepend=-1) > 0) | (shares * size >= 1)
+    if options.outcome.decides:
+        is_first[1:] |= np.diff(answers[first]) != 0
+    starts = np.flatnonzero(is_first)
+    totals = np.add.reduceat(shares, starts)
+    # Sums from a slice's first score keep a tie at exactly its value.
+    offsets = scores - scores[starts][is_first.cumsum() - 1]
+    return scores[starts] + np.add.reduceat(offsets * shares, starts) / totals, totals
+
+
+def _evenly_spaced(
+    scores: Floats, shares: Floats, answers: Floats, size: int
+) -> tuple[Floats, Floats]:
+    """`_pooled` for classes, whose scores have no order: some rows of each likeliest class."""
+    order = np.lexsort((scores[:, 0], scores.max(axis=1), answers))
+    levels = (np.arange(size) + 0.5) / size
+    chosen, counts = np.unique(shares[order].cumsum().searchsorted(levels), return_counts=True)
+    return scores[order[chosen]], counts / size
+
+
+def _lent(scores: Floats, shares: Floats, label: int, groups: Ints, amounts: Floats) -> _Points:
+    """Returns a copy of some points for each group, which weighs that group's amount."""
+    return _Points(
+        scores=np.concatenate([scores for _ in groups]),
+        codes=groups.repeat(len(shares)),
+        weights=np.outer(amounts, shares).ravel(),
+        labels=np.full(len(groups) * len(shares), float(label)),
+    )
+
+
+def _joined(sample: Sample, kept_shares: Floats, loans: list[_Points], has_labels: bool) -> Sample:
+    """Returns what the sample's points keep of their weight, and then the borrowed ones."""
+    labels = sample.labels if has_labels and sample.labels is not None else 0.0
+    ones = labels * kept_shares[1, sample.codes]
+    shares = ones + (1 - labels) * kept_shares[0, sample.codes]
+    remaining = _Points(
+        scores=sample.scores,
+        codes=sample.codes,
+        weights=shares * sample.counted("rate"),
+        labels=ones / np.where(shares > 0, shares, 1),
+    )
+    points = _Points._make(map(np.concatenate, zip(remaining, *loans, strict=True)))
+    has_weight = points.weights > 0
+    bucketing = sample.bucketing
+    if bucketing is not None:
+        lent_scores = points.scores[len(sample.scores) :]
+        bucketing = dataclasses.replace(
+            bucketing,
+            least=np.append(bucketing.least, lent_scores)[has_weight],
+            most=np.append(bucketing.most, lent_scores)[has_weight],
+            squares=None,
+            checksum=None,
+        )
+    return dataclasses.replace(
+        sample,
+        scores=points.scores[has_weight],
+        codes=points.codes[has_weight],
+        weights=points.weights[has_weight],
+        labels=points.labels[has_weight] if has_labels else None,
+        labelled=None,
+        persons=None,
+        counts=None,
+        bucketing=bucketing,
+    )
