@@ -13,8 +13,8 @@ from rto_tf.cli import flags, reporting
 from rto_tf.cli.input_file import InputFile, open_input
 from rto_tf.cli.input_spec import ColumnFlags, InputSpec
 from rto_tf.cli.reporting import RepeatableCommand, ReportFlags
+from rto_tf.cli.shared_rows import check_no_shared_rows
 from rto_tf.data.regrouping import Regrouping
-from rto_tf.data.sample import Sample
 from rto_tf.policy.policy import Policy
 from rto_tf.review.audit import AuditAccumulator
 from rto_tf.review.frontier import frontier_around
@@ -56,7 +56,8 @@ from rto_tf.review.verdict import check_limits
 @click.option(
     "--fit-rows",
     type=flags.FILE,
-    help="The file that the policy was fitted on, to make the report's frontier a held-out one.",
+    help="The file that the policy was fitted on. FILE must share no rows with it, and the "
+    "report's frontier becomes a held-out one.",
 )
 @flags.prefix
 @flags.of_files
@@ -90,8 +91,8 @@ def audit(
     by_regrouping = _regrouping_by(column_flags.by, bands, merge, policy)
     check_limits(policy.options, **limits)
     check_confidence(confidence)
-    if fit_rows and not (report_flags.html and held_out and not fit_rows.samefile(file)):
-        raise InputError("{@fit_rows} needs {@html} and {@held_out}, and a file other than FILE.")
+    if fit_rows and not (held_out and not fit_rows.samefile(file)):
+        raise InputError("{@fit_rows} needs {@held_out}, and a file other than FILE.")
     spec = InputSpec.of(
         column_flags, policy.options, policy, labels_may_lack=True, by_regrouping=by_regrouping
     )
@@ -100,6 +101,13 @@ def audit(
     with open_input(file, spec) as source:
         accumulator = source.feed(AuditAccumulator(policy, source.rows))
         reporting.print_answers(source)
+        fit_sample = None
+        if fit_rows:
+            with open_input(fit_rows, _spec_of_fit_rows(column_flags, policy)) as fitted:
+                fitted.require_rows()
+                check_no_shared_rows(policy, source, fitted)
+                if report_flags.html:
+                    fit_sample = fitted.feed(AuditAccumulator(policy, fitted.rows)).sample()
         result = accumulator.result(
             confidence=confidence,
             held_out=held_out,
@@ -112,9 +120,9 @@ def audit(
         sample = accumulator.sample() if report_flags.html else None
 
     frontier = None
-    if fit_rows:
+    if fit_rows and fit_sample is not None:
         facts["File of the fit rows"] = reporting.file_in_words(fit_rows)
-        frontier = frontier_around(result, _fit_sample(fit_rows, column_flags, policy), sample)
+        frontier = frontier_around(result, fit_sample, sample)
     elif sample is not None:
         frontier = frontier_around(result, sample, None)
     reporting.finish(
@@ -128,12 +136,10 @@ def audit(
     )
 
 
-def _fit_sample(path: Path, column_flags: ColumnFlags, policy: Policy) -> Sample:
-    """Returns the points of --fit-rows, which need not have the other attributes, or any ids."""
-    column_flags = dataclasses.replace(column_flags, by=(), person=None)
-    spec = InputSpec.of(column_flags, policy.options, policy, labels_may_lack=True)
-    with open_input(path, spec) as source:
-        return source.feed(AuditAccumulator(policy, source.rows)).sample()
+def _spec_of_fit_rows(column_flags: ColumnFlags, policy: Policy) -> InputSpec:
+    """Returns the columns of --fit-rows, which need no other attributes, ids or decisions."""
+    column_flags = dataclasses.replace(column_flags, by=(), person=None, decision=None)
+    return InputSpec.of(column_flags, policy.options, policy, labels_may_lack=True)
 
 
 def _regrouping_by(

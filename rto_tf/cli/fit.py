@@ -51,6 +51,7 @@ def fit(
     Example:
       rto-tf fit scores.csv --score score --group sex --epsilon 0.02 -o policy.json
     """
+    column_flags = column_flags.with_strata(option_flags["within"])
     options = flags.options_of(option_flags)
     spec = InputSpec.of(column_flags, options, labels_may_lack=not options.fits_on_labels)
     check_solver(solver, spec.options)

@@ -10,6 +10,7 @@ from rto_tf.base.messages import InputError
 from rto_tf.cli import flags
 from rto_tf.cli.input_file import open_input
 from rto_tf.cli.input_spec import ColumnFlags, InputSpec
+from rto_tf.cli.shared_rows import check_no_shared_rows
 from rto_tf.data.sample import Sample
 from rto_tf.policy.accumulator import FitAccumulator
 from rto_tf.policy.options import FRONTIER_VARIES
@@ -59,25 +60,29 @@ def frontier(
     Example:
       rto-tf frontier scores.csv --score score --group sex --label y --folds 5
     """
+    column_flags = column_flags.with_strata(option_flags["within"])
     spec = InputSpec.of(column_flags, flags.options_of(option_flags))
     if test and test.samefile(file):
         raise InputError("{@test} is FILE itself, so it is not held out. Use {@folds} instead.")
 
     def read_test(policy: Policy) -> Sample:
         assert test is not None
-        with open_input(test, InputSpec.of(column_flags, spec.options, policy)) as held_out:
+        for_policy = InputSpec.of(column_flags, spec.options, policy)
+        with open_input(test, for_policy) as held_out:
+            held_out.require_rows()
+            check_no_shared_rows(policy, held_out, source)
             return held_out.feed(AuditAccumulator(policy, held_out.rows)).sample()
 
     with open_input(file, spec) as source:
         sample = source.feed(FitAccumulator(spec.options, source.rows)).result()
-    result = frontier_of(
-        sample,
-        spec.options,
-        epsilons or None,
-        read_test if test else None,
-        folds=folds,
-        confidence=confidence,
-        seed=seed,
-        labels_stated=bool(column_flags.positive_label),
-    )
+        result = frontier_of(
+            sample,
+            spec.options,
+            epsilons or None,
+            read_test if test else None,
+            folds=folds,
+            confidence=confidence,
+            seed=seed,
+            labels_stated=bool(column_flags.positive_label),
+        )
     click.echo(json.dumps(result.to_dict(), indent=2) if as_json else result)

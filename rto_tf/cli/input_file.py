@@ -49,7 +49,7 @@ class FileBatch:
 
     Attributes:
         start: The index of the first row, if the rows come in order.
-        outcomes: The scores, or else the decisions.
+        outcomes: The scores, or else the decisions, or else each row's number of yeses.
         days: They count from 1970-01-01.
     """
 
@@ -182,7 +182,7 @@ class InputFile:
         if len(spec.scores) > 1:
             outcomes = np.column_stack([values(column) for column in spec.scores])
         else:
-            outcomes = values(spec.decision or spec.scores[0])
+            outcomes = values(spec.decision or spec.yeses or spec.scores[0])
         return FileBatch(
             start=start,
             outcomes=outcomes,
@@ -196,16 +196,26 @@ class InputFile:
         )
 
     def _check_counts(self, batch: FileBatch) -> None:
-        if self.spec.count is None or batch.counts is None:
+        spec = self.spec
+        if spec.count is None or batch.counts is None:
             return
-        is_count = are_counts(batch.counts)
-        if not is_count.all():
-            row = int(is_count.argmin())
+        for column, values in ((spec.count, batch.counts), (spec.yeses, batch.outcomes)):
+            if column and not (is_count := are_counts(values)).all():
+                row = int(is_count.argmin())
+                raise InputError(
+                    "{at}: the count is {value:.9g}. A count is a whole number of people, 0 or "
+                    "more, and no rate. For weights, pass {@sample_weight}.",
+                    at=self.store.at(batch.start + row, column),
+                    value=values[row],
+                )
+        if spec.yeses and (is_over := batch.outcomes > batch.counts).any():
+            row = int(is_over.argmax())
             raise InputError(
-                "{at}: the count is {value:.9g}. A count is a whole number of people, 0 or more. "
-                "For weights, pass {@sample_weight}.",
-                at=self.store.at(batch.start + row, self.spec.count),
-                value=batch.counts[row],
+                "{at}: there are {yeses:,.0f} yeses among {count:,.0f} people. Correct the row, or "
+                "check that {@counts} and {@yeses} name the right columns.",
+                at=self.store.at(batch.start + row, spec.yeses),
+                yeses=batch.outcomes[row],
+                count=batch.counts[row],
             )
 
     def _read_groups(self) -> None:
@@ -229,7 +239,7 @@ class InputFile:
         cells = columns_of(outcome).labels
         if cells == "class":
             if self.spec.decision:
-                check_class_labels(self.store.values_of(column), outcome.names)
+                check_class_labels(self.store.answers_of(column), outcome.names)
             self._texts[column] = spellings.class_values(self.store, column, outcome.names)
         elif cells == "yes or no":
             answers = spellings.yes_or_no(self.store, column, self.spec.flags.positive_label)
@@ -275,8 +285,8 @@ def _with_class_names(store: ColumnStore, spec: InputSpec) -> Options:
         return options
     labels = None
     if spec.label:
-        labels = [label for label in store.values_of(spec.label) if label not in MISSING_MARKS]
-    names = class_names(store.values_of(spec.decision), labels)
+        labels = [label for label in store.answers_of(spec.label) if label not in MISSING_MARKS]
+    names = class_names(store.answers_of(spec.decision), labels)
     return dataclasses.replace(options, outcome_names=names)
 
 
@@ -321,6 +331,8 @@ def _advice_on_scores(
             "This column runs from {extent[0]:g} to {extent[1]:g}, so check first that {@scores} "
             "names the right one."
         )
+    if spec.count and store.is_whole(column):
+        sentences.append("{table}")
     # A range that the user stated is likelier to be right than a column that is far from it.
     if not (is_suspect and scale.ranged):
         sentences.append("{advice}")
@@ -332,6 +344,7 @@ def _advice_on_scores(
         ends=scale.domain,
         extent=extent,
         advice=scale.advice(*extent),
+        table=spellings.table_advice(column),
     )
 
 

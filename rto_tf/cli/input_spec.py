@@ -31,6 +31,7 @@ class ColumnFlags:
     positive_label: Sequence[str] = ()
     weight: str | None = None
     count: str | None = None
+    yeses: str | None = None
     key: str | None = None
     person: str | None = None
     time: str | None = None
@@ -40,6 +41,12 @@ class ColumnFlags:
     encoding: str | None = None
     sheet: str | None = None
     case_sensitive: bool = False
+
+    def with_strata(self, within: Sequence[str]) -> "ColumnFlags":
+        """Returns the flags with the columns of --within among the groups."""
+        named = set(map(fold, self.groups))
+        added = [name for name in dict.fromkeys(within) if fold(name) not in named]
+        return dataclasses.replace(self, groups=(*self.groups, *added))
 
     def name_of(self, file: Path) -> str:
         """Returns what a report calls the rows."""
@@ -52,7 +59,7 @@ class InputSpec:
 
     Attributes:
         policy: The policy that the rows are for, if any. It supplies the groups' spellings.
-        scores, decision: A file has one or the other.
+        scores, decision, yeses: A file has one of these. A server's log has the first two.
         groups, by: Each feature's column.
         by_regrouping: How the columns of `by` become groups.
     """
@@ -70,6 +77,7 @@ class InputSpec:
     key: ColumnSpec | None
     day: ColumnSpec | None
     count: ColumnSpec | None
+    yeses: ColumnSpec | None
 
     @classmethod
     def of(
@@ -83,7 +91,7 @@ class InputSpec:
     ) -> "InputSpec":
         """Checks that the flags go together, and returns the columns that they name."""
         outcome_columns = columns_of(options.outcome)
-        if flags.decision is None:
+        if flags.score:
             outcome_columns.check_scores(flags.score, is_fitted=policy is not None)
             options = options.with_count(len(flags.score))
         if flags.positive_label and not (flags.label and outcome_columns.labels == "yes or no"):
@@ -109,6 +117,7 @@ class InputSpec:
             key=_column(flags.key or flags.person, "--key", "key"),
             day=_column(flags.time, "--time", "day", time_format=flags.time_format),
             count=_column(flags.count, "--count", "number"),
+            yeses=_column(flags.yeses, "--yeses", "number"),
         )
 
     @property
@@ -124,6 +133,7 @@ class InputSpec:
             self.key,
             self.day,
             self.count,
+            self.yeses,
         ]
         return [column for column in every if column is not None]
 

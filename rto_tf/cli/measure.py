@@ -11,7 +11,7 @@ import numpy as np
 
 from rto_tf.base.checks import check_confidence, check_min_share
 from rto_tf.base.messages import InputError, warn
-from rto_tf.base.types import Floats
+from rto_tf.base.types import Floats, Ints
 from rto_tf.cli import flags, reporting
 from rto_tf.cli.input_file import MAX_EXACT_ROWS, FileBatch, InputFile, open_input
 from rto_tf.cli.input_spec import ColumnFlags, InputSpec
@@ -69,6 +69,11 @@ def _cutoff(value: str) -> float | str:
 @flags.positive_label
 @flags.weight
 @click.option("--count", metavar="COLUMN", help="How many people each row stands for.")
+@click.option(
+    "--yeses",
+    metavar="COLUMN",
+    help="How many of a row's --count got a yes, in place of --decision.",
+)
 @flags.person
 @click.option(
     "--cutoff",
@@ -144,6 +149,7 @@ def measure(
     """
     report_flags.check(file)
     _check_columns(column_flags, option_flags, ordered)
+    column_flags = column_flags.with_strata(option_flags["within"])
     if criterion != Options.criterion and max_gap is None:
         warn("{@criterion} says what {@max_gap} limits, and there is no such limit.")
     last_day = as_of.date() if as_of else None
@@ -194,9 +200,19 @@ def _check_columns(
     column_flags: ColumnFlags, option_flags: Mapping[str, Any], ordered: bool
 ) -> None:
     """Refuses flags for scores beside decisions, and those for decisions beside scores."""
-    if (column_flags.decision is None) == (not column_flags.score):
-        raise InputError("Name the column to measure with either {@decision} or {@scores}.")
-    if column_flags.decision:
+    if sum(map(bool, (column_flags.decision, column_flags.score, column_flags.yeses))) != 1:
+        raise InputError(
+            "Name what to measure with one of {@decision}, {@scores} and {@yeses}. A table with a "
+            "row for each group takes the last, as in {@counts:applicants} {@yeses:selected}."
+        )
+    if column_flags.yeses and not column_flags.count:
+        raise InputError("{@yeses} needs {@counts}, the column that says out of how many people.")
+    if column_flags.yeses:
+        source = "yeses"
+        for_others = ("score_type", "score_range", "cutoff", "outcome_names")
+        out_of_place = {name: option_flags[name] for name in for_others}
+        out_of_place |= {"positive_decision": column_flags.positive_decision, "ordered": ordered}
+    elif column_flags.decision:
         source = "decision"
         out_of_place = {name: option_flags[name] for name in ("score_range", "cutoff")}
         is_multiclass = option_flags["score_type"] == "multiclass"
@@ -269,7 +285,7 @@ def _job(
     reference: Any,
 ) -> MeasureJob:
     column_flags = source.spec.flags
-    are_scores = column_flags.decision is None
+    are_scores = bool(column_flags.score)
     settings = settings_for(options, are_scores, confidence, min_share, is_median)
     if source.spec.decision in source.answers:
         yeses = " or ".join(dict.fromkeys(column_flags.positive_decision)) or "1"
@@ -289,25 +305,37 @@ def _job(
 
 def _measurement(source: InputFile, job: MeasureJob) -> Measurement:
     accumulator = MeasureAccumulator(job)
-    for batch in source.batches("Measuring"):
-        accumulator.add(_rows_of(batch, job))
+    for rows, _ in _rows_and_days(source, job):
+        accumulator.add(rows)
     return accumulator.result()
 
 
 def _log(source: InputFile, job: MeasureJob, every: Every, last_day: datetime.date | None) -> Log:
     accumulator = LogAccumulator(job, every, last_day)
-    for batch in source.batches("Measuring"):
-        assert batch.days is not None
-        accumulator.add(_rows_of(batch, job), batch.days)
+    for rows, days in _rows_and_days(source, job):
+        assert days is not None
+        accumulator.add(rows, days)
     return accumulator.result()
 
 
-def _rows_of(batch: FileBatch, job: MeasureJob) -> Rows:
-    return job.read(
-        batch.outcomes,
-        batch.groups,
-        labels=batch.labels,
-        sample_weight=batch.weights,
-        keys=None if batch.keys is None else batch.keys[:],
-        counts=batch.counts,
-    )
+def _rows_and_days(source: InputFile, job: MeasureJob) -> Iterator[tuple[Rows, Ints | None]]:
+    for whole in source.batches("Measuring"):
+        for batch in _yeses_and_noes(whole) if source.spec.yeses else [whole]:
+            rows = job.read(
+                batch.outcomes,
+                batch.groups,
+                labels=batch.labels,
+                sample_weight=batch.weights,
+                keys=None if batch.keys is None else batch.keys[:],
+                counts=batch.counts,
+            )
+            yield rows, batch.days
+
+
+def _yeses_and_noes(batch: FileBatch) -> list[FileBatch]:
+    """Returns the rows of a published table as counts of each decision."""
+    yeses = batch.outcomes
+    return [
+        dataclasses.replace(batch, outcomes=np.ones(len(yeses)), counts=yeses),
+        dataclasses.replace(batch, outcomes=np.zeros(len(yeses)), counts=batch.counts - yeses),
+    ]

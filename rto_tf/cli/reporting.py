@@ -140,7 +140,7 @@ def _answers_in_words(source: InputFile, column: ColumnSpec) -> str:
     """Says which values of a column count as 1, and which as 0."""
 
     def counted_as(wanted: int) -> str:
-        pairs = zip(source.store.values_of(column), source.answers[column], strict=True)
+        pairs = zip(source.store.answers_of(column), source.answers[column], strict=True)
         values = sorted({value for value, answer in pairs if answer == wanted})
         return listing(values, most=20) if values else "nothing"
 

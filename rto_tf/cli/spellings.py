@@ -1,6 +1,7 @@
 """Gives the spellings in a file their meaning as groups, labels, decisions or keys."""
 
 import re
+import shlex
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
@@ -18,6 +19,7 @@ _BOOLEANS = {"true": "1", "false": "0", "": ""}
 # So few keys, over so many rows each, are a category and no id.
 _FEW_KEYS = 10
 _MANY_ROWS = 100
+_LARGEST_CODE = 9
 
 
 def group_values(
@@ -74,7 +76,8 @@ def feature_dtype(store: ColumnStore, column: ColumnSpec) -> str:
     if _are_booleans(store, column):
         return "bool"
     if declared is None:
-        whole = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}|", v) for v in store.values_of(column))
+        names = store.spellings[column]
+        whole = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}|", name.value) for name in names)
         return "int64" if whole else "string"
     if is_real(declared):
         return "float32"
@@ -87,8 +90,8 @@ def yes_or_no(store: ColumnStore, column: ColumnSpec, positives: Sequence[str]) 
     Beside several `positives`, every other value is a no. Beside one, only one other may be.
     """
     noun = column.flag.removeprefix("--")
-    values = store.values_of(column)
-    yeses = [Spelling(positive).value for positive in positives] or ["1"]
+    values = store.answers_of(column)
+    yeses = [Spelling(positive).answer for positive in positives] or ["1"]
     # Beside a yes alone, a mark such as NA is the name of the other value.
     if column.may_lack and (not positives or set(values) - {*yeses, "", *MISSING_MARKS}):
         values = [
@@ -156,9 +159,9 @@ def _third_answer(
     return InputError(
         "{at}: the {noun} is {value!r}. {rule}; the column holds {values!l}.{remedy}",
         at=store.at(name.first_row, column),
-        value=name.value,
+        value=name.answer,
         rule=rule,
-        remedy=_remedy(len(set(values) - {""}), column),
+        remedy=_remedy(set(values) - {""}, column),
     )
 
 
@@ -167,7 +170,7 @@ def class_values(store: ColumnStore, column: ColumnSpec, classes: Sequence[str])
     numbers = classes_of((), classes)
     values = []
     for name in store.spellings[column]:
-        number = numbers.get(name.cell, numbers.get(name.value))
+        number = numbers.get(name.cell, numbers.get(name.answer))
         if number is None and not (column.may_lack and name.value in ("", *MISSING_MARKS)):
             raise InputError(
                 "{at}: {what}, and the classes are {classes!l}. Correct the row, or name the "
@@ -181,8 +184,13 @@ def class_values(store: ColumnStore, column: ColumnSpec, classes: Sequence[str])
     return values
 
 
-def _remedy(distinct: int, column: ColumnSpec) -> str:
-    if distinct > 10 and column.flag == "--decision":
+def _remedy(values: Collection[str], column: ColumnSpec) -> Message | str:
+    distinct = len(values)
+    are_whole = all(map(str.isdecimal, values))
+    # Small numbers are likelier to be codes for kinds of decision.
+    if column.flag == "--decision" and are_whole and max(map(int, values)) > _LARGEST_CODE:
+        return Message(" {advice}", advice=table_advice(column))
+    if column.flag == "--decision" and distinct > 10:
         return " If these are scores, pass the column as --score."
     if distinct > 2:
         flag = column.flag.replace("--", "--positive-")
@@ -191,6 +199,15 @@ def _remedy(distinct: int, column: ColumnSpec) -> str:
             f"values are a no, repeat {flag} for each yes, or twice for the only one."
         )
     return ""
+
+
+def table_advice(column: ColumnSpec) -> Message:
+    """Says how to read a column of whole numbers that may come from a published table."""
+    return Message(
+        "If each row stands for many people, and this column says how many of them got a yes, "
+        "pass it as {@yeses:{name}}, with the column of people as {@counts}.",
+        name=shlex.quote(column.name),
+    )
 
 
 def _bare(name: Spelling) -> str:

@@ -257,7 +257,7 @@ def test_a_date_with_two_readings_gets_the_formats_that_settle_it(run):
         ("4/3/25,F,Hired", "", "'4/3/25' is not a date"),
         ("2025-03-04,F,Hired", "--time-format %Q", "--time-format '%Q' is no format"),
         ("2025-03-04,F,Hired", "--cutoff 0.4", "--cutoff does not go with --decision"),
-        ("2025-03-04,F,Hired", "--score at", "either --decision or --score"),
+        ("2025-03-04,F,Hired", "--score at", "one of --decision, --score and --yeses"),
         ("2025-03-04,F,Hired", "--min-ratio 80", "pass 0.8"),
         ("2025-03-04,F,Hired", "--as-of soon", "--as-of"),
         ("2025-03-04,F,Hired", "--title Q1", "pass --html too"),

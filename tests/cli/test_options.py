@@ -134,3 +134,10 @@ def test_apply_explains_each_decision(run, output):
     np.testing.assert_array_equal(actual.loan_decision[1:], expected.decision[1:])
     assert actual.loan_group[0] == "'" * (output == "out.csv") + "=1+1"
     assert pd.isna(actual.loan_group[1])
+
+
+@pytest.mark.parametrize("command", ["fit -o policy.json", "frontier", "measure --cutoff 0.5"])
+def test_a_column_of_strata_need_not_be_named_as_a_group_too(run, command):
+    scored(groups=tuple("abc")).assign(state=["N", "S"] * 300).to_csv("rows.csv", index=False)
+    command += " rows.csv --score score --group group --within state"
+    assert run(command).stdout == run(f"{command} --group state").stdout

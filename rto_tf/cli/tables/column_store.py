@@ -27,7 +27,7 @@ from rto_tf.cli.tables.columns import (
     plain_number_sql,
 )
 from rto_tf.cli.tables.spool import KeySpool, NameSpool, Spool, view
-from rto_tf.cli.tables.table import Table
+from rto_tf.cli.tables.table import InputTable
 from rto_tf.cli.tables.workspace import BLANK, progress, reason, text, trimmed
 
 BATCH_ROWS = 2**18
@@ -55,7 +55,7 @@ class ColumnStore:
 
     def __init__(
         self,
-        table: Table,
+        table: InputTable,
         columns: Sequence[ColumnSpec],
         decimal: str | None = None,
         check_size: Callable[[int], None] = lambda rows: None,
@@ -108,9 +108,9 @@ class ColumnStore:
         """Returns a range of the rows of a column of numbers."""
         return self._spools[column].read(start, stop)
 
-    def values_of(self, column: ColumnSpec) -> list[str]:
-        """Returns the value of each spelling in a column of names."""
-        return [spelling.value for spelling in self.spellings[column]]
+    def answers_of(self, column: ColumnSpec) -> list[str]:
+        """Returns the answer that each spelling gives, in a column of decisions or labels."""
+        return [spelling.answer for spelling in self.spellings[column]]
 
     def extent(self, column: ColumnSpec) -> tuple[float, float]:
         """Returns the least and the greatest number in a column that no row lacks."""

@@ -10,7 +10,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from rto_tf.cli.tables.table import Table
+from rto_tf.cli.tables.table import InputTable
 from rto_tf.cli.tables.workspace import text, trimmed
 from rto_tf.data.regrouping import NO_REGROUPING, Regrouping
 
@@ -21,6 +21,8 @@ MISSING_MARKS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null
 
 #: A whole number as a data frame writes it. 1.000 is left alone, since it may be a thousand.
 WHOLE = r"^(0|-?[1-9][0-9]*)[.,](?:00?|00000*)$"
+#: One value in a list, as a REST server writes it. A comma may separate two, so it rules that out.
+IN_BRACKETS = r'^\[\s*"?([^,\[\]"]*?)"?\s*\]$'
 #: The formats of a date that is all numbers, with its year last.
 DAY_ORDERS = ("%d/%m/%Y", "%m/%d/%Y")
 
@@ -66,13 +68,18 @@ class Spelling:
         """The cell without spaces around it, and 1 for 1.0. It is "" where the cell is empty."""
         return re.sub(WHOLE, r"\1", self.cell.strip())
 
+    @property
+    def answer(self) -> str:
+        """The value as a decision or a label, where [1] is 1."""
+        return Spelling(re.sub(IN_BRACKETS, r"\1", self.cell.strip())).value
+
 
 def is_real(sql_type: str | None) -> bool:
     """Says whether a declared type holds numbers that may have a fraction."""
     return re.fullmatch(r"FLOAT|DOUBLE|DECIMAL\([\d, ]+\)", sql_type or "") is not None
 
 
-def plain_number_sql(table: Table, column: int, cell: str, field: str) -> tuple[str, str]:
+def plain_number_sql(table: InputTable, column: int, cell: str, field: str) -> tuple[str, str]:
     """Selects `field`, and then beside it `field_text`: the cell, unless it is a plain number."""
     if is_real(table.sql_type(column)):
         value = f"{table.value(column)}::DOUBLE"
@@ -103,8 +110,9 @@ def odd_number_sql(field: str, decimal: str | None) -> list[str]:
     comma = f"{field}_comma"
     by_comma = {",": "true", ".": "false", None: f"contains({cell}, ',')"}[decimal]
     number = f"if({by_comma}, coalesce({comma}, {point}), coalesce({point}, {comma}))"
+    unwrapped = rf"regexp_replace(coalesce({trimmed(cell)}, ''), {text(IN_BRACKETS)}, '\1')"
     return [
-        f"* REPLACE (if({cell} IS NULL, NULL, coalesce({trimmed(cell)}, '')) AS {cell})",
+        f"* REPLACE (if({cell} IS NULL, NULL, {unwrapped}) AS {cell})",
         # 3.2e-2 is the float nearest to 0.032, which 3.2 / 100 need not be.
         rf"*, regexp_replace(replace({cell}, '−', '-'), '\pZ*%$', 'e-2') AS {bare}",
         f"*, coalesce({field}, {_cast(bare, '.', ',')}) AS {point}, "

@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from rto_tf.base.messages import InputError, warn
-from rto_tf.cli.tables.table import Table, TextFile, fold
+from rto_tf.cli.tables.table import InputTable, TextFile, fold
 from rto_tf.cli.tables.workspace import BLANK, Workspace, source, text
 
 #: The start of a text that a spreadsheet would run as a formula.
@@ -50,7 +50,7 @@ def warn_of_skipped(
         warn(template, file=name, unit=unit, count=len(empty), line=empty[0])
 
 
-class Delimited(Table):
+class Delimited(InputTable):
     """A text table, whose header is the first line that holds the `wanted` columns."""
 
     delimiter: str

@@ -7,13 +7,13 @@ from itertools import islice
 from pathlib import Path
 
 from rto_tf.base.messages import InputError
-from rto_tf.cli.tables.table import Table, TextFile, fold
+from rto_tf.cli.tables.table import InputTable, TextFile, fold
 from rto_tf.cli.tables.workspace import Workspace, source, text
 
 _LONGEST_OBJECT = 16 * 2**20  # DuckDB's limit, in bytes.
 
 
-class JsonLines(Table):
+class JsonLines(InputTable):
     """A table of objects. Its columns are the keys of all of them, in order of appearance."""
 
     is_tidy = False

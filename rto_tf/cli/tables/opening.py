@@ -13,7 +13,7 @@ from rto_tf.base.messages import InputError, warn
 from rto_tf.cli.tables.delimited import Delimited
 from rto_tf.cli.tables.json_lines import JsonLines
 from rto_tf.cli.tables.parquet import Parquet
-from rto_tf.cli.tables.table import Table, TextFile
+from rto_tf.cli.tables.table import InputTable, TextFile
 from rto_tf.cli.tables.workspace import Workspace
 
 # A zip archive, which .xlsx and .ods are, and the container of .xls.
@@ -28,7 +28,7 @@ def open_table(
     space: Workspace,
     encoding: str | None = None,
     sheet: str | None = None,
-) -> Table:
+) -> InputTable:
     """Returns the table in a file. The `wanted` columns show which row is its header."""
     path = _unpacked(name, space.folder)
     head = _head(path)

@@ -10,13 +10,13 @@ import duckdb
 import pyarrow as pa
 
 from rto_tf.base.messages import InputError
-from rto_tf.cli.tables.table import Table
+from rto_tf.cli.tables.table import InputTable
 from rto_tf.cli.tables.workspace import Workspace, reason, source, text
 
 _MOST_DIGITS = 38
 
 
-class Parquet(Table):
+class Parquet(InputTable):
     """One Parquet file."""
 
     def __init__(self, name: Path, path: Path, space: Workspace) -> None:

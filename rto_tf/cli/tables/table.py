@@ -56,7 +56,7 @@ class TextFile:
         )
 
 
-class Table(ABC):
+class InputTable(ABC):
     """A file of rows. Users' column names never enter a query as names, only by position."""
 
     columns: list[str]

@@ -24,7 +24,7 @@ from openpyxl.utils import escape, range_boundaries
 
 from rto_tf.base.messages import InputError, listing, shown
 from rto_tf.cli.tables.delimited import HEADER_WITHIN, header_rank, read_csv, warn_of_skipped
-from rto_tf.cli.tables.table import Table, fold
+from rto_tf.cli.tables.table import InputTable, fold
 from rto_tf.cli.tables.workspace import Workspace
 from rto_tf.data.values import LARGEST_WHOLE_FLOAT
 
@@ -54,7 +54,7 @@ class _Candidate(NamedTuple):
     rows: Iterator[Row]
 
 
-class Worksheet(Table):
+class Worksheet(InputTable):
     """The sheet called `sheet` or, if none is named, the one that has the `wanted` columns."""
 
     from_spreadsheet = True

@@ -21,7 +21,7 @@ from rto_tf.cli.tables.column_store import ColumnStore
 from rto_tf.cli.tables.delimited import FORMULA
 from rto_tf.cli.tables.json_lines import JsonLines
 from rto_tf.cli.tables.parquet import Parquet
-from rto_tf.cli.tables.table import Table
+from rto_tf.cli.tables.table import InputTable
 from rto_tf.cli.tables.workspace import Workspace, progress, source, text
 from rto_tf.data.columns import Coded
 
@@ -190,7 +190,7 @@ def _guarded(cell: str) -> str:
     )
 
 
-def _json_lines(table: Table, added: Mapping[str, str]) -> tuple[str, str]:
+def _json_lines(table: InputTable, added: Mapping[str, str]) -> tuple[str, str]:
     members = [f"{text(name)}, {field}" for name, field in zip(added, _fields(added), strict=True)]
     if isinstance(table, JsonLines):
         # Each object keeps its text, so no number is rounded and no key is moved.
@@ -214,7 +214,7 @@ def _type_sql(cell: str) -> str:
     return f"CASE {tests} ELSE 'VARCHAR' END"
 
 
-def _typed(table: Table) -> dict[str, str]:
+def _typed(table: InputTable) -> dict[str, str]:
     """Returns SQL for each column, as numbers or booleans only where every cell is plainly one.
 
     A name that is empty or repeated gets the column's number.
