@@ -7,10 +7,13 @@ from rto_tf.base.checks import check_seed
 from rto_tf.base.messages import Message
 from rto_tf.base.types import ArrayLike
 from rto_tf.data.groups import read_feature_names, read_groups
+from rto_tf.data.missing_values import MissingValuesOption
 from rto_tf.data.outcomes import Favourable
 from rto_tf.data.rows import Rows
 from rto_tf.data.sample import Sample
 from rto_tf.data.scales import ScoreType
+from rto_tf.data.spelling import GroupSpelling
+from rto_tf.data.values import NoKey
 from rto_tf.policy.accumulator import FitAccumulator
 from rto_tf.policy.fitter import policy_for, warn_if_coarse
 from rto_tf.policy.options import (
@@ -50,7 +53,8 @@ def fit(
     score_range: tuple[float, float] | None = Options.score_range,
     favourable: Favourable = Options.favourable,
     regroup: Mapping[str, Any] | None = Options.regroup,
-    missing_values: Sequence[Any] = Options.missing_values,
+    missing_values: MissingValuesOption = Options.missing_values,
+    group_spelling: GroupSpelling = Options.group_spelling,
     metadata: Mapping[str, Note] | None = Options.metadata,
     labels: ArrayLike | None = None,
     positive_label: Any = None,
@@ -58,6 +62,7 @@ def fit(
     keys: ArrayLike | None = None,
     unknown_group: UnknownGroup = Options.unknown_group,
     decision_seed: int = Options.decision_seed,
+    no_key: NoKey = Options.no_key,
     group_features: Sequence[str] | None = None,
     solver: Solver = "exact",
     seed: int = 0,
@@ -109,7 +114,12 @@ def fit(
         favourable: "high", or "low" for a risk score. The decision 1 still means a high score.
         regroup: {feature: band edges, or {value: new name}}. It is stored in the policy, and
             applied to raw values wherever the policy is.
-        missing_values: The group values that mean "not known", in any case. [] keeps them all.
+        missing_values: The group values that mean "not known", in any case: a list, or a list for
+            each feature, as in {"sex": [3]}. A feature with no list has the usual ones, such as
+            "Unknown" and "Decline to state", and a value such as "NA" is then an error, as it may
+            be a group. [] keeps every value.
+        group_spelling: With "tidy", " F" is the group "F", "1.0" and "true" are "1", and "é" is
+            the same as one character or two, wherever the policy is. "exact" matches as written.
         metadata: Your own notes, such as {"model": "v7"}. The policy and its reports carry them.
         labels: 0 or 1, where 1 is what a high score predicts. The criteria that compare error
             rates need them in every row, and so does `rho="labels"`. For classes, their indices
@@ -121,6 +131,8 @@ def fit(
             cutoff, and reported as unknown) or "error".
         decision_seed: The hash key for keyed decisions. Give each model its own, or they will
             all be unlucky for the same people.
+        no_key: The key that stands for none. Each such row is a person of its own, and gets a
+            fresh draw. With None, only a missing or empty key does.
         group_features: The names of the group features. They pick columns from a table, or
             name a single column.
         solver: "exact", or "sgd" to train an `RTOLayer`, which loads TensorFlow.
@@ -137,6 +149,7 @@ def fit(
         labels=labels,
         sample_weight=sample_weight,
         keys=keys,
+        no_key=options.no_key,
         positive_label=positive_label,
         labels_may_lack=not options.fits_on_labels,
     )

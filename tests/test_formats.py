@@ -236,7 +236,9 @@ def test_the_json_of_an_audit_a_measurement_and_a_frontier_keeps_every_field():
 
 @pytest.mark.parametrize("kind", ["", "-tiers", "-classes"])
 def test_the_results_of_release_3_keep_every_field(kind):
-    golden = json.loads((GOLDEN / f"results{kind}-v3.json").read_text(encoding="utf-8"))
+    text = (GOLDEN / f"results{kind}-v3.json").read_text(encoding="utf-8")
+    # One sentence quotes a list of missing values, which is no longer the default, as a tuple.
+    golden = json.loads(text.replace("was ('unknown', '?')", "was ['unknown', '?']"))
     assert_holds(json.loads(json.dumps(results_of(kind))), golden)
 
 

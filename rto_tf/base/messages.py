@@ -15,11 +15,12 @@ markup, and code can read `error.fields["value"]`. Besides the usual syntax, a t
     {@rho:labels}        an argument with a word for its value: rho="labels", or --rho labels
     {name!a}, {name!A}   as {@epsilon} and {@epsilon=}, for the argument that a field names
 
-A field may itself be a message, or an error that holds one.
+A field may itself be a message, an error that holds one, or a `Setting`.
 """
 
 import contextlib
 import contextvars
+import dataclasses
 import functools
 import inspect
 import re
@@ -45,6 +46,14 @@ _SHORT = reprlib.Repr()
 _SHORT.maxstring = _SHORT.maxother = 80
 
 
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    """An argument with a whole value, such as a list or a dict, for a user to copy."""
+
+    name: str
+    value: Any
+
+
 class Wording(string.Formatter):
     """Words messages for a Python user. Another surface overrides how an argument is written."""
 
@@ -55,6 +64,10 @@ class Wording(string.Formatter):
     def setting(self, name: str, word: str = "") -> str:
         """Returns an argument set to a word; with no word, what goes before its value."""
         return f'{name}="{word}"' if word else f"{name}="
+
+    def assignment(self, name: str, value: Any) -> str:
+        """Returns a `Setting`."""
+        return f"{self.setting(name)}{value!r}"
 
     def get_value(self, key: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         return _Argument(key[1:]) if key.startswith("@") else kwargs[key]
@@ -67,6 +80,8 @@ class Wording(string.Formatter):
         return shown(value) if conversion == "r" else value
 
     def format_field(self, value: Any, format_spec: str) -> str:
+        if isinstance(value, Setting):
+            return self.assignment(value.name, value.value)
         if not isinstance(value, _Argument):
             return format(self.text_of(value) if _has_message(value) else value, format_spec)
         if format_spec or value.endswith("="):

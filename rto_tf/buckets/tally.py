@@ -13,7 +13,7 @@ from rto_tf.buckets.groups_seen import effective_rows
 from rto_tf.buckets.summary import squared_errors
 from rto_tf.data.groups import MAX_GROUPS, check_group_count, group_of, group_order, parts_of
 from rto_tf.data.outcomes import Outcome, reading_outcome
-from rto_tf.data.regrouping import NO_REGROUPING, Bands, Regrouping
+from rto_tf.data.regrouping import NO_REGROUPING, NOTHING_NOTED, Bands, Noted, Regrouping
 from rto_tf.data.sample import MODULUS, Bucketing, Sample, checksums_by_group
 from rto_tf.data.scales import LARGEST_LOGIT, ScoreType
 from rto_tf.data.values import common_dtypes
@@ -116,6 +116,8 @@ class Tally:
     cell_sums: Floats = dataclasses.field(default_factory=lambda: np.zeros((3, 0)))
     missing_rows: float = 0.0
     missing_weight: float = 0.0
+    # What became of the values that `groups` no longer hold.
+    noted: Noted = NOTHING_NOTED
 
 
 def tally_of(sample: Sample, layout: Layout, regrouping: Regrouping) -> Tally:
@@ -144,6 +146,7 @@ def tally_of(sample: Sample, layout: Layout, regrouping: Regrouping) -> Tally:
         cell_sums,
         sample.missing_rows,
         sample.missing_weight,
+        Noted(sample.merged, sample.taken_as_missing, sample.in_doubt),
     )
 
 
@@ -163,6 +166,7 @@ def add(*tallies: Tally) -> Tally:
         total,
         missing_rows=sum(tally.missing_rows for tally in tallies),
         missing_weight=sum(tally.missing_weight for tally in tallies),
+        noted=NOTHING_NOTED.union(*(tally.noted for tally in tallies)),
     )
 
 
@@ -214,8 +218,8 @@ def with_features(tally: Tally, features: tuple[str, ...]) -> Tally:
     return _add_groups(dataclasses.replace(tally, features=features, dtypes=dtypes, groups=groups))
 
 
-def regrouped(tally: Tally, regrouping: Regrouping) -> tuple[Tally, frozenset[tuple[str, str]]]:
-    """Returns the tally with the groups that `regrouping` makes, and the values that it renamed."""
+def regrouped(tally: Tally, regrouping: Regrouping) -> Tally:
+    """Returns the tally with the groups that `regrouping` makes."""
     for feature, bands in tally.regrouping.bands.items():
         if regrouping.bands.get(feature) != bands:
             raise InputError(
@@ -225,27 +229,31 @@ def regrouped(tally: Tally, regrouping: Regrouping) -> tuple[Tally, frozenset[tu
                 edges=list(bands.edges),
             )
     if not tally.groups:
-        return tally, frozenset()
+        return tally
     features = regrouping.features_among(tally.features)
     columns: list[Sequence[Any]] = list(zip(*map(parts_of, tally.groups), strict=True))
-    merged: set[tuple[str, str]] = set()
+    noted = tally.noted
     for k, (feature, values) in enumerate(zip(features or ("",), columns, strict=True)):
-        merged.update((feature, v) for v in regrouping.merges.get(feature, {}).keys() & set(values))
-        columns[k] = values = regrouping.renamed(feature, values)
+        renamed, noted_in_names = regrouping.read(feature, values)
+        columns[k] = renamed
+        noted = noted.union(noted_in_names)
         if feature in regrouping.bands and feature not in tally.regrouping.bands:
             bands = regrouping.bands[feature]
-            numbers = [_number(value, bands) for value in values]
+            numbers = np.array([_number(value, bands) for value in renamed])
+            noted = noted.union(bands.noted(numbers))
             names = [*bands.names, None]
-            columns[k] = [names[band] for band in bands.numbered(np.array(numbers))]
+            columns[k] = [names[band] for band in bands.numbered(numbers)]
     groups = [None if None in parts else group_of(parts) for parts in zip(*columns, strict=True)]
-    tally = dataclasses.replace(tally, features=features)
-    return tally if groups == list(tally.groups) else _renamed(tally, groups), frozenset(merged)
+    tally = dataclasses.replace(tally, features=features, noted=noted)
+    return tally if groups == list(tally.groups) else _renamed(tally, groups)
 
 
 def _number(value: str | None, bands: Bands) -> float:
-    if value is not None and not value.removeprefix("-").isdecimal():
+    if value is None or bands.is_missing_text(value):
+        return np.nan
+    if not value.removeprefix("-").isdecimal():
         bands.refuse(value)
-    return np.nan if value is None else float(value)
+    return float(value)
 
 
 def _renamed(tally: Tally, groups: Sequence[Group | None]) -> Tally:
@@ -286,6 +294,7 @@ def bucket_points(tally: Tally) -> Sample:
         dtypes=tally.dtypes,
         missing_rows=tally.missing_rows,
         missing_weight=tally.missing_weight,
+        **tally.noted._asdict(),
         bucketing=Bucketing(
             least=least,
             most=most,

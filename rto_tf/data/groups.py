@@ -9,7 +9,7 @@ import numpy as np
 from rto_tf.base.messages import InputError, listing
 from rto_tf.base.types import ArrayLike, Bools, Group, Ints
 from rto_tf.data.columns import SMALL_SPAN, Coded, compact, factorize, named_columns
-from rto_tf.data.regrouping import NO_REGROUPING, Bands, Regrouping
+from rto_tf.data.regrouping import NO_REGROUPING, NOTHING_NOTED, Bands, Noted, Regrouping
 from rto_tf.data.values import dtype_of, is_name, text_of
 
 MAX_GROUPS = 1_000_000
@@ -25,8 +25,12 @@ class Groups:
     dtypes: tuple[str, ...]
     # Each feature's column as it was given.
     columns: Sequence[Any] = ()
-    # Each (feature, value) that some row has, and that was renamed.
-    merged: frozenset[tuple[str, str]] = frozenset()
+    noted: Noted = NOTHING_NOTED
+
+    @property
+    def taken_as_missing(self) -> frozenset[tuple[str, str]]:
+        """Each (feature, value) that some row has, and that means "not known"."""
+        return self.noted.taken_as_missing
 
     @property
     def are_missing(self) -> Bools:
@@ -135,7 +139,8 @@ def read_groups(
     features, raw = named_columns(groups, features)
     features = regrouping.features_among(features)
     names = features or ("",)
-    columns, dtypes = zip(*map(_coded, raw, map(regrouping.bands.get, names)), strict=True)
+    coded = map(_coded, raw, map(regrouping.bands.get, names))
+    columns, dtypes, in_bands = zip(*coded, strict=True)
     lengths = [len(column.codes) for column in columns]
     if len(set(lengths)) > 1:
         raise InputError(
@@ -153,24 +158,26 @@ def read_groups(
         levels = columns[0].levels
         check_not_ids(len(levels) - sum(v != v for v in levels if type(v) is float), lengths[0])
     texts = [[text_of("groups", level) for level in column.levels] for column in columns]
-    merged: set[tuple[str, str]] = set()
+    noted = NOTHING_NOTED.union(*in_bands) if regrouping.bands else NOTHING_NOTED
     for feature, column, text in zip(names, columns, texts, strict=True):
-        if merge := regrouping.merges.get(feature):
-            present = (text[code] for code in np.flatnonzero(np.bincount(column.codes)).tolist())
-            merged.update((feature, value) for value in merge.keys() & set(present))
-        text[:] = regrouping.renamed(feature, text)
+        renamed, noted_in_levels = regrouping.read(feature, text)
+        # A level may have no row. Finding out takes a pass, which few columns need.
+        if any(noted_in_levels):
+            present = [text[code] for code in np.flatnonzero(np.bincount(column.codes)).tolist()]
+            noted = noted.union(regrouping.read(feature, present)[1])
+        text[:] = renamed
     spelled: list[Any] = texts[0]
     if len(columns) > 1:
         parts = ([text[i] for i in pick.tolist()] for text, pick in zip(texts, picks, strict=True))
         spelled = [None if None in cross else cross for cross in zip(*parts, strict=True)]
-    return Groups(codes, spelled, features, dtypes, raw, frozenset(merged))
+    return Groups(codes, spelled, features, dtypes, raw, noted)
 
 
-def _coded(values: ArrayLike, bands: Bands | None) -> tuple[Coded, str]:
+def _coded(values: ArrayLike, bands: Bands | None) -> tuple[Coded, str, Noted]:
     if bands is not None:
         return bands.coded(values)
     column = factorize("groups", values)
-    return column, dtype_of(column.levels)
+    return column, dtype_of(column.levels), NOTHING_NOTED
 
 
 def check_not_ids(groups: int, rows: float) -> None:

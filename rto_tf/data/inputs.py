@@ -10,6 +10,7 @@ import numpy as np
 from rto_tf.base.messages import InputError, Message, listing, offenders
 from rto_tf.base.types import ArrayLike, Bools, Floats
 from rto_tf.data.columns import factorize
+from rto_tf.data.not_known import is_no_answer
 from rto_tf.data.outcomes import MOST_OUTCOMES, Outcome, check_order, classes_of, numbered
 from rto_tf.data.scales import LARGEST, SUM_SLACK
 from rto_tf.data.values import LARGEST_WHOLE_FLOAT, appearance, text_of
@@ -161,6 +162,8 @@ def _named_labels(labels: ArrayLike, rows: int, outcome: Outcome, positive_label
     column = factorize("labels", labels).used()
     check_length("labels", len(column.codes), rows)
     texts = [text_of("labels", level) for level in column.levels]
+    answers = outcome.names if outcome.unordered else [text_of("positive_label", positive_label)]
+    texts = [None if text and is_no_answer(text, answers) else text for text in texts]
     seen = sorted({text for text in texts if text is not None})
     if outcome.scale.has_columns:
         known = classes_of(seen, outcome.names or numbered(MOST_OUTCOMES))
@@ -244,7 +247,7 @@ def read_answers(name: str, column: ArrayLike, argument: str, positive: Any) -> 
     is_list = are_several(positive)
     texts = [text_of(name, level) for level in coded.levels]
     yeses = [text_of(argument, value) for value in (positive if is_list else [positive])]
-    texts = [None if is_list and text and is_not_known(text, yeses) else text for text in texts]
+    texts = [None if text and is_no_answer(text, yeses) else text for text in texts]
     seen = list(dict.fromkeys(filter(None, texts)))
     if is_list:
         check_positives(Message("{name!a}"), seen, argument, yeses)
@@ -258,9 +261,7 @@ def read_answers(name: str, column: ArrayLike, argument: str, positive: Any) -> 
     return np.array(answers, dtype=np.float64)[coded.codes]
 
 
-def is_not_known(text: str, yeses: Collection[Any]) -> bool:
-    """Says whether a value beside a list of yeses means that there is no answer, and not a no."""
-    return text.casefold() in ("unknown", "?") and text not in yeses
+is_not_known = is_no_answer
 
 
 def check_positives(

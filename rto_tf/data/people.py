@@ -13,21 +13,23 @@ import numpy as np
 from rto_tf.base.messages import InputError
 from rto_tf.base.types import ArrayLike, Floats, Group, Ints
 from rto_tf.data.columns import factorize
-from rto_tf.data.values import text_of
+from rto_tf.data.values import NoKey, text_of
 
 
-def number_persons(keys: ArrayLike, may_lack: bool = False) -> Ints:
-    """Numbers each row's person. A row with no key is a person of its own.
+def number_persons(keys: ArrayLike, may_lack: bool = False, no_key: NoKey = None) -> Ints:
+    """Numbers each row's person. A row with no key, or with `no_key`, is a person of its own.
 
     Unless they `may_lack`, keys that are missing in every row are refused.
     """
     column = factorize("keys", keys)
-    numbers: dict[str | None, int] = {None: -1}
+    numbers: dict[str | None, int] = {None: -1, text_of("no_key", no_key): -1}
     texts = (text_of("keys", level) for level in column.levels)
     by_level = np.array([numbers.setdefault(text, len(numbers)) for text in texts], dtype=np.int64)
     persons = by_level[column.codes]
     if len(persons) and persons.max() < 0 and not may_lack:
-        raise InputError("{@keys} is missing in every row. Pass an id for each person.")
+        raise InputError(
+            "{@keys} is missing in every row, or is {@no_key}. Pass an id for each person."
+        )
     return np.where(persons < 0, len(numbers) + np.arange(len(persons)), persons)
 
 
@@ -61,6 +63,11 @@ def effective_sizes(
         persons: Numbers each point's person, `within_groups`.
         counts: The effective number of people that each point stands for; by default 1.
     """
+    if persons is None and counts is None:
+        sums = np.bincount(codes, weights**2, len(totals))
+        # This is the quick way, for weights whose squares neither vanish nor overflow.
+        if ((sums > 1e-200) & (sums < 1e200)).all():
+            return totals * (totals / sums)
     # As shares, even the tiniest weights have squares that a float can hold.
     shares = weights / np.where(totals > 0, totals, np.inf)[codes]
     if persons is not None:

@@ -6,7 +6,7 @@ import math
 import numbers
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,10 +14,40 @@ from rto_tf.base.checks import check_number
 from rto_tf.base.messages import InputError
 from rto_tf.base.types import ArrayLike, Floats, Ints
 from rto_tf.data.columns import Coded, as_column
+from rto_tf.data.missing_values import MissingValues
+from rto_tf.data.spelling import GroupSpelling, tidied
 from rto_tf.data.values import dtype_of, is_missing, is_name, text_of
 
-MISSING_VALUES = ("unknown", "?")
 _NUMBER = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]+)?|nan", re.IGNORECASE)
+# Numbers that surveys and regulators use for "not known", such as 999, 8888, 9998 and -9.
+_USUAL_CODES = [
+    *(int(digit * length) for digit in "789" for length in range(2, 10)),
+    *(10**length - less for length in range(2, 10) for less in (2, 3)),
+    *(-1, -7, -8, -9, -77, -88, -99, -999, -9999),
+]
+
+
+class Noted(NamedTuple):
+    """What became of the values that some row has. Each entry is (feature, value).
+
+    The feature of one unnamed column is "".
+
+    Attributes:
+        merged: Those that `regroup` renamed.
+        taken_as_missing: Those that mean "not known". None, NaN and blank text are not listed.
+        in_doubt: Those that count as a group or in a band, and may mean "not known" all the same.
+    """
+
+    merged: frozenset[tuple[str, str]] = frozenset()
+    taken_as_missing: frozenset[tuple[str, str]] = frozenset()
+    in_doubt: frozenset[tuple[str, str]] = frozenset()
+
+    def union(self, *others: "Noted") -> "Noted":
+        """Returns what any of them holds."""
+        return Noted(*(frozenset().union(*sets) for sets in zip(self, *others, strict=True)))
+
+
+NOTHING_NOTED = Noted()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,13 +56,13 @@ class Bands:
 
     Attributes:
         missing: The numbers among `missing_values`, such as -1. They are in no band.
-        missing_text: All of `missing_values`, folded. A column of numbers may hold them.
+        missing_values: The whole option. A column of numbers may hold its words.
     """
 
     feature: str
     edges: tuple[float, ...]
     missing: tuple[float, ...] = ()
-    missing_text: frozenset[str] = dataclasses.field(default=frozenset(), compare=False)
+    missing_values: MissingValues = dataclasses.field(default=MissingValues(()), compare=False)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -64,18 +94,44 @@ class Bands:
         low, high = ends[self.names.index(name) :][:2]
         return [low, math.ceil(low), (low + min(high, low + 2 * abs(low) + 2)) / 2]
 
-    def coded(self, column: ArrayLike) -> tuple[Coded, str]:
-        """Returns a user's column as bands, and the type that it had."""
-        values, dtype = self.numbers(column)
-        return Coded(self.numbered(values), [*self.names, None]), dtype
+    def noted(self, values: Floats) -> Noted:
+        """Returns the codes among these numbers: the missing ones, and those that look it."""
+        reach = 3 * max(map(abs, self.edges))
+        far = [code for code in _USUAL_CODES if abs(code) > reach]
+        if self.edges[0] > 0:
+            far += [code for code in _USUAL_CODES if code < 0]
+        present = set(values[np.isin(values, [*self.missing, *far])].tolist())
+        pairs = {code: (self.feature, f"{code:.0f}") for code in present}
+        return Noted(
+            taken_as_missing=frozenset(pairs[code] for code in present if code in self.missing),
+            in_doubt=frozenset(pairs[code] for code in present if code not in self.missing),
+        )
+
+    def is_missing_text(self, text: str) -> bool:
+        """Says whether text among the numbers means "not known". Here NA can be no group."""
+        return not text.strip() or any(self.missing_values.among(self.feature, [text]))
+
+    def coded(self, column: ArrayLike) -> tuple[Coded, str, Noted]:
+        """Returns a user's column as bands, the type that it had, and the codes in it."""
+        values, dtype, words = self._read(column)
+        noted = Noted(taken_as_missing=frozenset((self.feature, word) for word in words))
+        bands = Coded(self.numbered(values), [*self.names, None])
+        return bands, dtype, noted.union(self.noted(values))
 
     def numbers(self, column: ArrayLike) -> tuple[Floats, str]:
         """Returns a user's column with NaN for a missing value, and the type that it had."""
+        return self._read(column)[:2]
+
+    def _read(self, column: ArrayLike) -> tuple[Floats, str, set[str]]:
+        """Returns `numbers`, and the texts that were taken as missing."""
         values = as_column("groups", column)
+        words: set[str] = set()
         if not isinstance(values, np.ndarray) or values.dtype.kind not in "iuf":
             given = values.tolist() if isinstance(values, np.ndarray) else values
             if str in set(map(type, given)):
-                given = [self._number_in(v) if isinstance(v, str) else v for v in given]
+                read = {v: self._number_in(v) for v in given if isinstance(v, str)}
+                words = {text.strip() for text, number in read.items() if number is None} - {""}
+                given = [read[v] if isinstance(v, str) else v for v in given]
             for value in {type(value): value for value in given}.values():
                 if not is_missing(value) and not _is_number(value):
                     self.refuse(value)
@@ -83,10 +139,10 @@ class Bands:
             values = np.array([math.nan if is_missing(v) else v for v in given], np.float64)
         else:
             dtype = "float32" if values.dtype.kind == "f" else "int64"
-        return values.astype(np.float64), dtype
+        return values.astype(np.float64), dtype, words
 
     def _number_in(self, text: str) -> float | None:
-        if not text.strip() or _folded(text) in self.missing_text:
+        if self.is_missing_text(text):
             return None
         if not _NUMBER.fullmatch(text.strip()):
             self.refuse(text)
@@ -104,19 +160,22 @@ class Bands:
 class Regrouping(Mapping[str, Any]):
     """The option `regroup`, checked and read-only: {feature: edges, or {value: new name}}.
 
-    It also knows `missing_values`, which apply to what the merges leave.
+    It also knows `group_spelling`, which applies before the merges, and `missing_values`, which
+    apply to what they leave.
 
     Attributes:
         bands: The features that are put into bands.
-        merges: The features whose values are renamed, each with its {value: new name}.
+        merges: The features whose values are renamed, each with its {value: new name}, both
+            as `spelled`.
     """
 
-    def __init__(self, regroup: Any = None, missing_values: Any = ()) -> None:
-        self.missing_values = read_missing_values(missing_values)
-        # Text that is only spaces folds to "". It is a group only where every value is one.
-        blank = [""] if self.missing_values else []
-        self._missing = frozenset([*map(_folded, self.missing_values), *blank])
-        codes = tuple(sorted(float(text) for text in self._missing if _is_whole(text)))
+    def __init__(
+        self, regroup: Any = None, missing_values: Any = (), spelling: GroupSpelling = "exact"
+    ) -> None:
+        self.missing_values = MissingValues(missing_values)
+        self.spelling = spelling
+        # A list names values as the rows hold them, so "3.0" must match once the rows' is "3".
+        self._missing = self.missing_values.respelled(self.spelled)
         given = {} if regroup is None else regroup
         if not isinstance(given, Mapping) or not all(map(is_name, given)):
             raise InputError(
@@ -125,13 +184,16 @@ class Regrouping(Mapping[str, Any]):
             )
         self.bands: dict[str, Bands] = {}
         self.merges: dict[str, dict[str, str]] = {}
+        self._given_merges: dict[str, dict[str, str]] = {}
         for feature, rule in sorted(given.items()):
             if isinstance(rule, Mapping):
-                self.merges[feature] = _checked_merge(feature, rule)
+                merge = self._given_merges[feature] = _checked_merge(feature, rule.items())
+                pairs = [(self.spelled(old), self.spelled(new)) for old, new in merge.items()]
+                self.merges[feature] = _checked_merge(feature, pairs)
             else:
-                self.bands[feature] = Bands(
-                    feature, _checked_edges(feature, rule), codes, self._missing
-                )
+                edges = _checked_edges(feature, rule)
+                codes = self.missing_values.codes(feature)
+                self.bands[feature] = Bands(feature, edges, codes, self.missing_values)
 
     def stored(self) -> dict[str, Any] | None:
         """Returns the option as JSON holds it."""
@@ -147,32 +209,47 @@ class Regrouping(Mapping[str, Any]):
     def of(self, feature: str) -> "Regrouping":
         """Returns the part that concerns one feature."""
         regroup = {feature: self[feature]} if feature in self else None
-        return Regrouping(regroup, self.missing_values)
+        return Regrouping(regroup, self.missing_values.listed(feature), self.spelling)
+
+    def spelled(self, text: str) -> str:
+        """Returns the spelling by which a value is matched."""
+        return tidied(text) if self.spelling == "tidy" else text
 
     def renamed(self, feature: str, values: Sequence[str | None]) -> list[str | None]:
         """Returns the group that each value stands for; None for one that is missing."""
-        if merge := self.merges.get(feature):
-            values = [value and merge.get(value, value) for value in values]
-        if not self._missing:
-            return list(values)
-        return [None if _is_among(value, self._missing) else value for value in values]
+        return self.read(feature, values)[0]
 
-    def missing_values_but(self, kept: Iterable[str]) -> tuple[str, ...]:
-        """Returns `missing_values` without those that are groups all the same."""
-        groups = self._missing.intersection(map(_folded, kept)) if self._missing else ()
-        listed = () if "" in groups else self.missing_values
-        return tuple(value for value in listed if _folded(value) not in groups)
+    def read(self, feature: str, values: Sequence[str | None]) -> tuple[list[str | None], Noted]:
+        """Returns the values `renamed`, and what became of them."""
+        if self.spelling == "tidy":
+            values = [value and (tidied(value) or None) for value in values]
+        merge = self.merges.get(feature, {})
+        merged = frozenset((feature, value) for value in merge.keys() & values)
+        if merge:
+            values = [value and merge.get(value, value) for value in values]
+        missing, either = self._missing.among(feature, filter(None, values))
+        noted = Noted(
+            merged,
+            frozenset((feature, value) for value in missing if value.strip()),
+            # A name that the user gave to a group is one.
+            frozenset((feature, value) for value in either.difference(merge.values())),
+        )
+        return [None if value in missing else value for value in values], noted
 
     def features_among(self, features: tuple[str, ...]) -> tuple[str, ...]:
         """Returns the group features, which must include ours. One with no name takes ours."""
-        if not features and len(self) == 1:
-            return tuple(self)
-        if absent := [feature for feature in self if feature not in features]:
-            raise InputError(
-                "{@regroup} names {absent!l}, but the group features are {features!l}. Name only "
-                "features of {@groups}.",
-                absent=absent,
-            )
+        named = {"regroup": tuple(self), "missing_values": self.missing_values.features}
+        ours = {*named["regroup"], *named["missing_values"]}
+        if not features and len(ours) == 1:
+            return tuple(ours)
+        for argument, names in named.items():
+            if absent := [feature for feature in names if feature not in features]:
+                raise InputError(
+                    "{argument!a} names {absent!l}, but the group features are {features!l}. Name "
+                    "only features of {@groups}.",
+                    argument=argument,
+                    absent=absent,
+                )
         return features
 
     def input_dtype(self, feature: str, fitted: str, groups: Iterable[str]) -> str:
@@ -185,7 +262,9 @@ class Regrouping(Mapping[str, Any]):
         return "float64" if is_long else fitted
 
     def __getitem__(self, feature: str) -> Any:
-        return self.bands[feature].edges if feature in self.bands else dict(self.merges[feature])
+        if feature in self.bands:
+            return self.bands[feature].edges
+        return dict(self._given_merges[feature])
 
     def __iter__(self) -> Iterator[str]:
         return iter(sorted([*self.bands, *self.merges]))
@@ -198,30 +277,6 @@ class Regrouping(Mapping[str, Any]):
 
     def __repr__(self) -> str:
         return repr(self.stored() or {})
-
-
-def read_missing_values(given: Any) -> tuple[str, ...]:
-    """Returns the option `missing_values` as text. Empty text is always missing, and is dropped."""
-    values = [given] if isinstance(given, str | bytes | numbers.Number) else given
-    if not isinstance(values, Iterable) or isinstance(values, Mapping):
-        raise InputError(
-            '{@missing_values} must be a list of group values, such as ["unknown", "?"], or [] to '
-            "keep every value as a group; got {given!r}."
-        )
-    texts = (text_of("missing_values", value) for value in values)
-    return tuple(dict.fromkeys(filter(None, texts)))
-
-
-def _folded(text: str) -> str:
-    return text.strip().casefold()
-
-
-def _is_among(value: Any, folded: frozenset[str]) -> bool:
-    return isinstance(value, str) and _folded(value) in folded
-
-
-def _is_whole(text: str) -> bool:
-    return text.isascii() and text.removeprefix("-").isdecimal()
 
 
 def _is_number(value: Any) -> bool:
@@ -242,9 +297,9 @@ def _checked_edges(feature: str, given: Any) -> tuple[float, ...]:
     )
 
 
-def _checked_merge(feature: str, given: Mapping[Any, Any]) -> dict[str, str]:
+def _checked_merge(feature: str, given: Iterable[tuple[Any, Any]]) -> dict[str, str]:
     merge: dict[str, str] = {}
-    for old, new in given.items():
+    for old, new in given:
         old_name = text_of("regroup", old)
         new_name = text_of("regroup", new)
         if not old_name or not new_name or merge.setdefault(old_name, new_name) != new_name:

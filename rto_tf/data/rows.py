@@ -14,6 +14,7 @@ from rto_tf.data.groups import Groups, group_order
 from rto_tf.data.outcomes import Outcome
 from rto_tf.data.people import effective_sizes, number_persons, within_groups
 from rto_tf.data.sample import Sample
+from rto_tf.data.values import NoKey
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -56,6 +57,7 @@ class Rows:
         positive_label: Any = None,
         labels_may_lack: bool = False,
         keys_may_lack: bool = False,
+        no_key: NoKey = None,
     ) -> "Rows":
         """Checks a user's columns. The groups and any membership have been read already."""
         values = inputs.read_scores(scores, outcome)
@@ -85,7 +87,7 @@ class Rows:
             labels = inputs.read_labels(labels, length, outcome, positive_label, labels_may_lack)
         persons = None
         if keys is not None:
-            persons = number_persons(keys, keys_may_lack)
+            persons = number_persons(keys, keys_may_lack, no_key)
             inputs.check_length("keys", len(persons), length)
         return cls(
             scores=values,
@@ -117,6 +119,11 @@ class Rows:
     def by(self, attribute: str) -> "Rows":
         """Returns the same rows, with one of the other attributes as their groups."""
         return dataclasses.replace(self, groups=self.attributes[attribute], attributes={})
+
+    @property
+    def taken_as_missing(self) -> frozenset[tuple[str, str]]:
+        """Each (feature, value) of the batch's groups that means "not known"."""
+        return self.groups.taken_as_missing
 
     @property
     def in_sample(self) -> Bools:
@@ -154,7 +161,7 @@ class Rows:
             groups=groups,
             features=self.groups.features,
             dtypes=self.groups.dtypes,
-            merged=self.groups.merged,
+            **self.groups.noted._asdict(),
             ungrouped=self._ungrouped_sample() if has_ungrouped else None,
             missing_rows=float(present[is_missing].sum()),
             missing_weight=float(totals[is_missing].sum()),

@@ -77,8 +77,10 @@ class Sample:
     weightless: tuple[Group, ...] = ()
     # The rows with no group, as one group that no policy has. Buckets and fits go without them.
     ungrouped: "Sample | None" = None
-    # Each (feature, value) that some row has, and that `regroup` renamed.
+    # The fields of `Noted`: what became of the (feature, value) pairs that some row has.
     merged: frozenset[tuple[str, str]] = frozenset()
+    taken_as_missing: frozenset[tuple[str, str]] = frozenset()
+    in_doubt: frozenset[tuple[str, str]] = frozenset()
     # None where the points are rows.
     bucketing: Bucketing | None = None
     _counting: dict[MeanName, "_Counting"] = dataclasses.field(default_factory=dict, init=False)

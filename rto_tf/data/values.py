@@ -1,9 +1,10 @@
 """The one spelling of a group value or a key. graph/groups.py has its twin."""
 
 import numbers
+import re
 import unicodedata
 from collections.abc import Iterable
-from typing import Any, TypeGuard
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from rto_tf.base.messages import InputError, Message
 LARGEST_WHOLE_FLOAT = 2.0**53
 
 FEATURE_DTYPES = ("string", "int64", "float32", "bool")
+
+# The option `no_key`: the key that stands for none, besides None, NaN and empty text.
+NoKey: TypeAlias = int | str | None
 
 
 def text_of(name: str, value: Any) -> str | None:
@@ -45,6 +49,14 @@ def text_of(name: str, value: Any) -> str | None:
     raise InputError(
         "{name!a} must hold text, whole numbers or booleans; got {value!r}. {remedy}", remedy=remedy
     )
+
+
+def read_no_key(given: Any) -> NoKey:
+    """Returns the option `no_key`: an int if a column of integers can hold it, and else text."""
+    text = text_of("no_key", given)
+    if text is not None and re.fullmatch(r"0|-?[1-9][0-9]{0,19}", text):
+        return int(text)
+    return text
 
 
 def is_name(value: Any) -> TypeGuard[str]:

@@ -1,4 +1,4 @@
-"""Each row's group and key in TensorFlow ops: the twin of data/values.py and data/groups.py."""
+"""Each row's group and key in TensorFlow ops: the twin of data/{values,spelling,groups}.py."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,7 +9,8 @@ from rto_tf.base.messages import InputError
 from rto_tf.base.types import Group
 from rto_tf.data.groups import group_of, parts_of
 from rto_tf.data.regrouping import Bands, Regrouping
-from rto_tf.data.values import LARGEST_WHOLE_FLOAT
+from rto_tf.data.spelling import WHOLE_WITH_ZEROS, is_whole, other_spellings
+from rto_tf.data.values import LARGEST_WHOLE_FLOAT, NoKey
 
 # No UTF-8 text holds this byte, so two different crosses never join to the same string.
 SEPARATOR = b"\xff"
@@ -20,10 +21,28 @@ def text_of(values: tf.Tensor) -> tf.Tensor:
     if values.dtype == tf.string:
         return values
     if not values.dtype.is_floating:
-        return tf.as_string(values if values.dtype == tf.uint64 else tf.cast(values, tf.int64))
+        return tf.as_string(_widened(values))
     values = tf.cast(values, tf.float64)
-    is_whole = tf.equal(values, tf.floor(values)) & (tf.abs(values) <= LARGEST_WHOLE_FLOAT)
-    return tf.where(is_whole, tf.as_string(tf.cast(values, tf.int64)), "")
+    are_whole = tf.equal(values, tf.floor(values)) & (tf.abs(values) <= LARGEST_WHOLE_FLOAT)
+    return tf.where(are_whole, tf.as_string(tf.cast(values, tf.int64)), "")
+
+
+def key_text(keys: tf.Tensor, no_key: NoKey) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns each key's text, and whether it stands for no key. The second takes one op."""
+    if keys.dtype.is_integer or keys.dtype.is_bool:
+        keys = _widened(keys)
+        if isinstance(no_key, int) and keys.dtype.min <= no_key <= keys.dtype.max:
+            return text_of(keys), tf.equal(keys, tf.constant(no_key, keys.dtype))
+        no_key = None
+    text = text_of(keys)
+    if no_key is None:
+        return text, tf.equal(text, "")
+    literal = "".join(f"\\x{{{ord(character):x}}}" for character in str(no_key))
+    return text, tf.strings.regex_full_match(text, f"(?:{literal})?")
+
+
+def _widened(integers: tf.Tensor) -> tf.Tensor:
+    return integers if integers.dtype == tf.uint64 else tf.cast(integers, tf.int64)
 
 
 def shape_of(values: tf.Tensor) -> tf.Tensor:
@@ -82,15 +101,25 @@ class GroupLookup(tf.Module):
 
     def __init__(self, groups: Sequence[Group], regrouping: Regrouping) -> None:
         super().__init__()
+        self._tidies = regrouping.spelling == "tidy"
+        values = _values_to_match(groups, regrouping) if self._tidies else []
+        spellings = [
+            {s: value for value in each for s in other_spellings(value)} for each in values
+        ]
+        # A feature pays only for the steps of `tidied` that can lead to one of its values.
+        self._has_numbers = tuple(any(map(is_whole, each)) for each in values)
+        self._has_spellings = tuple(map(bool, spellings))
+        respellings = {other: value for each in spellings for other, value in each.items()}
         with tf.init_scope():
             numbers = {joined_text(group): number for number, group in enumerate(groups)}
             self._numbers = _table(numbers, len(groups))
             self._renames = [_table(merge, "") for merge in regrouping.merges.values()]
+            self._respellings = [_table(respellings, "")] if respellings else []
 
     @property
     def tables(self) -> list[tf.lookup.StaticHashTable]:
         """Every table."""
-        return [self._numbers, *self._renames]
+        return [self._numbers, *self._renames, *self._respellings]
 
     def text(
         self, columns: Sequence[tf.Tensor], features: tuple[str, ...], regrouping: Regrouping
@@ -98,18 +127,37 @@ class GroupLookup(tf.Module):
         """Returns each row's group as one string, given a column of raw values for each feature."""
         renames = dict(zip(regrouping.merges, self._renames, strict=True))
         texts = []
-        for feature, column in zip(features or ["" for _ in columns], columns, strict=True):
-            bands = regrouping.bands.get(feature)
-            text = text_of(column) if bands is None else _band_names(column, bands)
-            if feature in renames:
-                renamed = renames[feature].lookup(text)
-                text = tf.where(tf.equal(renamed, ""), text, renamed)
-            texts.append(text)
+        names = features or ["" for _ in columns]
+        for place, (feature, column) in enumerate(zip(names, columns, strict=True)):
+            if feature in regrouping.bands:
+                text = _band_names(column, regrouping.bands[feature])
+            elif column.dtype == tf.string and self._tidies:
+                text = self._tidied(column, place)
+            else:
+                text = text_of(column)
+            texts.append(_renamed(text, renames[feature]) if feature in renames else text)
         return joined(texts)
+
+    def _tidied(self, text: tf.Tensor, place: int) -> tf.Tensor:
+        text = tf.strings.strip(text)
+        if self._has_numbers[place]:
+            text = tf.strings.regex_replace(text, WHOLE_WITH_ZEROS, r"\1")
+        return _renamed(text, self._respellings[0]) if self._has_spellings[place] else text
 
     def codes(self, text: tf.Tensor) -> tf.Tensor:
         """Returns each row's place among the groups; for any other group, one past them."""
         return self._numbers.lookup(text)
+
+
+def _values_to_match(groups: Sequence[Group], regrouping: Regrouping) -> list[set[str]]:
+    """Returns each feature's values. The features' order is not known, so all get every merge's."""
+    merged = {value for merge in regrouping.merges.values() for value in merge}
+    return [{*column, *merged} for column in zip(*map(parts_of, groups), strict=True)]
+
+
+def _renamed(text: tf.Tensor, table: tf.lookup.StaticHashTable) -> tf.Tensor:
+    renamed = table.lookup(text)
+    return tf.where(tf.equal(renamed, ""), text, renamed)
 
 
 def _table(entries: Mapping[Any, Any], default: Any) -> tf.lookup.StaticHashTable:

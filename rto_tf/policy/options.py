@@ -18,10 +18,12 @@ from rto_tf.base.messages import InputError, listing
 from rto_tf.base.types import ArrayLike, FrozenMapping, Group
 from rto_tf.data.groups import parts_of, read_feature_names
 from rto_tf.data.inputs import read_numbers, score_columns
+from rto_tf.data.missing_values import MissingValuesOption, read_missing_values
 from rto_tf.data.outcomes import Favourable, Outcome, numbered, outcome_for
-from rto_tf.data.regrouping import MISSING_VALUES, Regrouping, read_missing_values
+from rto_tf.data.regrouping import Regrouping
 from rto_tf.data.scales import ScoreType
-from rto_tf.data.values import is_name
+from rto_tf.data.spelling import GroupSpelling, tidied
+from rto_tf.data.values import NoKey, is_name, read_no_key
 from rto_tf.policy.criteria import CRITERIA, Criterion
 from rto_tf.rules.ramp import Ramp
 from rto_tf.rules.rule import Rule
@@ -185,14 +187,21 @@ class Options:
     regroup: Mapping[str, Any] | None = _option(
         None, "mapping", "How raw values become groups.", lambda o: Regrouping(o.regroup) or None
     )
-    missing_values: Sequence[Any] = _option(
-        MISSING_VALUES,
+    missing_values: MissingValuesOption = _option(
+        None,
         "list",
-        'A group value that means "not known", in place of unknown and ?. Pass "" for none.',
+        'A group value that means "not known", in place of the usual words; sex=3 for one column. '
+        'Pass "" for none.',
         lambda o: read_missing_values(o.missing_values),
         metavar="VALUE",
         flag="missing_value",
         in_id=False,
+    )
+    group_spelling: GroupSpelling = _option(
+        "tidy",
+        "word",
+        'Whether " F" is the group F and 1.0 the group 1, or groups are matched as written.',
+        words=get_args(GroupSpelling),
     )
     unknown_group: UnknownGroup = _option(
         "unadjusted",
@@ -203,6 +212,14 @@ class Options:
     )
     decision_seed: int = _option(
         0, "seed", "Seeds the decisions of rows with a key.", affects_fit=False
+    )
+    no_key: NoKey = _option(
+        -1,
+        "word or number",
+        'The key that stands for none, as an empty one does. Pass "" if every key is a person.',
+        lambda o: read_no_key(o.no_key),
+        words=("TEXT",),
+        affects_fit=False,
     )
     metadata: Mapping[str, Note] | None = _option(
         None,
@@ -279,13 +296,21 @@ class Options:
         both_draw = self.outcome.decides and other.outcome.decides
         return both_draw and self.decision_seed == other.decision_seed
 
-    def keeping(self, groups: Iterable[Group]) -> "Options":
-        """Returns the options under which none of these groups counts as missing."""
-        values = {value for group in groups for value in parts_of(group)}
-        missing = self.regrouping.missing_values_but(values)
-        if missing == self.missing_values:
+    def keeping(self, groups: Iterable[Group], features: tuple[str, ...] = ()) -> "Options":
+        """Returns the options under which each of these groups is read as itself.
+
+        Then none of them counts as missing, or as another spelling of a group.
+        """
+        values: dict[str, set[str]] = {}
+        for place, column in enumerate(zip(*map(parts_of, groups), strict=True)):
+            values.setdefault(features[place] if features else "", set()).update(column)
+        missing = self.regrouping.missing_values.keeping(values)
+        spelling = self.group_spelling
+        if spelling == "tidy" and any(tidied(v) != v for each in values.values() for v in each):
+            spelling = "exact"
+        if missing == self.missing_values and spelling == self.group_spelling:
             return self
-        return dataclasses.replace(self, missing_values=missing)
+        return dataclasses.replace(self, missing_values=missing, group_spelling=spelling)
 
     def for_scores(self, scores: ArrayLike) -> "Options":
         """Returns `with_count` of the columns of these scores."""
@@ -296,7 +321,7 @@ class Options:
     @functools.cached_property
     def regrouping(self) -> Regrouping:
         """How raw values become groups."""
-        return Regrouping(self.regroup, self.missing_values)
+        return Regrouping(self.regroup, self.missing_values, self.group_spelling)
 
     @property
     def fairness(self) -> Criterion:

@@ -159,7 +159,7 @@ class Policy:
         features = options.regrouping.features_among(features)
         check_within(options.goal.within, features)
         # A value that the policy has a rule for is a group, whatever it looks like.
-        options = options.keeping(groups)
+        options = options.keeping(groups, features)
         policy = object.__new__(cls)
         vars(policy).update(
             options=options,
@@ -259,18 +259,18 @@ class Policy:
         """Returns a decision, 0 or 1, that is 1 with probability h; or a tier's or class's index.
 
         A row with a key, such as a customer id, gets the same draw every time, here and in an
-        exported model. Without one, its draw is fresh.
+        exported model. Without one, or with `no_key`, its draw is fresh.
         """
         self.options.require_decisions()
         h = predictions(self, read_inputs(self, scores, keys, groups=groups))
-        return decisions(h, keys, self.decision_seed, self.options.outcome)
+        return decisions(h, keys, self.decision_seed, self.options.outcome, self.no_key)
 
     def explain(
         self, scores: ArrayLike, groups: ArrayLike, keys: ArrayLike | None = None
     ) -> Explanation:
         """Returns each row's group, base answer, ramp, h, draw and decision."""
         rows = read_inputs(self, scores, keys, groups=groups)
-        u = draws(len(rows), keys, self.decision_seed, fresh=False)
+        u = draws(len(rows), keys, self.decision_seed, fresh=False, no_key=self.no_key)
         positions = self.positions(rows.groups.levels)
         return explained(self.rule, positions, rows, predictions(self, rows), u)
 

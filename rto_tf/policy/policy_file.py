@@ -12,6 +12,7 @@ from rto_tf.base.files import parsing, read_header
 from rto_tf.base.messages import InputError
 from rto_tf.base.types import Group
 from rto_tf.data.groups import group_of, parts_of
+from rto_tf.data.missing_values import PLAIN_MISSING_VALUES
 from rto_tf.policy.options import DECLARATIONS, OPTION_NAMES, Options, options_among
 
 FORMAT = "rto-tf policy"
@@ -45,7 +46,7 @@ _VERSION_3 = (
 )
 _FITTED_ON_3 = ("rows", "gap_before", "gap", "checksum", "rate_before", "rate")
 # What an older policy has in place of each field.
-_ADDED_IN_4 = {"small_groups": "exact"}
+_ADDED_IN_4 = {"small_groups": "exact", "group_spelling": "exact", "no_key": None}
 _ADDED_TO_FITTED_ON_IN_4: dict[str, Any] = {"borrowed": [], "fingerprint": None}
 _VERSION_4 = (*_VERSION_3, *_ADDED_IN_4)
 # Each version's fields, and the name of its list of groups.
@@ -102,7 +103,7 @@ def upgraded(keywords: Keywords, version: int) -> Keywords:
         # In an edited file, null stands for the default of the version that it declares.
         keywords["gamma"] = 0.05
     if version < 4:
-        keywords = _ADDED_IN_4 | keywords
+        keywords = {"missing_values": PLAIN_MISSING_VALUES} | _ADDED_IN_4 | keywords
         if keywords.get("rho") is None:
             keywords["rho"] = _default_rho_before_4(keywords, version)
         if isinstance(keywords.get("fitted_on"), Mapping):
@@ -138,10 +139,13 @@ def identity(keywords: Keywords, options: Options) -> str:
     is_plain = all(keywords[name] == value for name, value in _ADDED_IN_2.items())
     content = _content(keywords, 1 if is_plain else 2)
     usual = {name: getattr(Options, name) for name in OPTION_NAMES if DECLARATIONS[name].in_id}
+    usual |= {name: value for name, value in _ADDED_IN_4.items() if name in usual}
     usual["unknown_rule"] = released_unknown_rule(options)
     # Only in a band does a value that is missing get another answer than one that is unseen.
-    if codes := next((bands.missing for bands in options.regrouping.bands.values()), ()):
-        content["missing_values"] = codes
+    codes = {feature: bands.missing for feature, bands in options.regrouping.bands.items()}
+    if any(codes.values()):
+        distinct = set(codes.values())
+        content["missing_values"] = distinct.pop() if len(distinct) == 1 else codes
     later = (name for name in usual if name not in _VERSIONS[2][0])
     return _checksum(content | {n: keywords[n] for n in later if keywords[n] != usual[n]})[:12]
 

@@ -1,19 +1,14 @@
-"""The sketch: a summary of scored rows that is small, adds up, and is enough to fit and audit.
-
-Its file is a line of JSON, three little-endian arrays, and a SHA-256 of all before it.
-"""
+"""The sketch: a summary of scored rows that is small, adds up, and is enough to fit and audit."""
 
 import dataclasses
-import hashlib
-import json
 import math
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from rto_tf.base import files
-from rto_tf.base.checks import check_number
 from rto_tf.base.messages import InputError
 from rto_tf.base.types import ArrayLike, Floats, Group
 from rto_tf.buckets.groups_seen import effective_rows
@@ -28,25 +23,17 @@ from rto_tf.buckets.tally import (
     with_features,
 )
 from rto_tf.data.groups import (
-    check_group,
-    group_of,
     group_order,
-    parts_of,
-    read_feature_names,
     read_groups,
 )
+from rto_tf.data.missing_values import PLAIN_MISSING_VALUES, MissingValuesOption
 from rto_tf.data.outcomes import Outcome
-from rto_tf.data.regrouping import MISSING_VALUES, Regrouping
+from rto_tf.data.regrouping import NOTHING_NOTED, Noted, Regrouping
 from rto_tf.data.rows import Rows
 from rto_tf.data.sample import Bucketing, Sample
 from rto_tf.data.scales import ScoreType
-from rto_tf.data.values import FEATURE_DTYPES
+from rto_tf.policy import sketch_file
 from rto_tf.policy.options import Options
-
-FORMAT = "rto-tf sketch"
-VERSION = 3
-MAX_BYTES = 4 * 2**30
-_DIGEST = hashlib.sha256().digest_size
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,7 +50,9 @@ class Histogram:
 class Sketch:
     """Per group and score bucket: Σ weight, Σ weight·score and Σ weight·label.
 
-    Its size depends on the groups and on the buckets in use, not on the number of rows.
+    Its size depends on the groups and on the buckets in use, not on the number of rows. A bucket
+    with one row holds that row's score and label, so guard a sketch as you would the rows. Several
+    threads may update one sketch.
 
     >>> sketch = rto_tf.Sketch()
     >>> sketch.update([0.2, 0.4], ["a", "a"])
@@ -89,16 +78,21 @@ class Sketch:
         buckets: int = 10_000,
         *,
         regroup: Mapping[str, Any] | None = None,
-        missing_values: Sequence[Any] = Options.missing_values,
+        missing_values: MissingValuesOption = Options.missing_values,
     ) -> None:
         layout = layout_for(score_type, score_range, buckets)
-        regrouping = Regrouping(regroup, missing_values)
-        self._sums = RunningTally(Tally(layout, regrouping=regrouping))
+        self._hold(Tally(layout, regrouping=Regrouping(regroup, missing_values)))
+
+    def _hold(self, tally: Tally) -> None:
+        self._sums = RunningTally(tally)
+        # Held from reading `_sums` to replacing it, or one thread would undo another's update.
+        self._lock = threading.Lock()
 
     @property
     def _tally(self) -> Tally:
-        self._sums = self._sums.flushed()
-        return self._sums.first
+        with self._lock:
+            self._sums = self._sums.flushed()
+            return self._sums.first
 
     @property
     def score_type(self) -> ScoreType:
@@ -121,9 +115,9 @@ class Sketch:
         return self._tally.regrouping or None
 
     @property
-    def missing_values(self) -> tuple[str, ...]:
-        """The group values that mean "not known"."""
-        return self._tally.regrouping.missing_values
+    def missing_values(self) -> MissingValuesOption:
+        """The group values that mean "not known"; None for the usual ones."""
+        return self._tally.regrouping.missing_values.option
 
     def implied_options(self) -> dict[str, Any]:
         """Returns the options of a fit that follow from the sketch."""
@@ -150,22 +144,30 @@ class Sketch:
         rows = Rows.read(
             scores, encoded, layout.outcome, labels=labels, sample_weight=sample_weight
         )
-        sample = rows.sample()
-        self._sums = self._sums.plus(tally_of(sample, layout, regrouping))
+        tally = tally_of(rows.sample(), layout, regrouping)
+        with self._lock:
+            self._sums = self._sums.plus(tally)
 
     def merge(self, other: "Sketch") -> "Sketch":
         """Returns a new sketch of the rows of both."""
         check_sketch(other, "other")
-        if (
-            other._tally.layout != self._tally.layout
-            or other.implied_options() != self.implied_options()
-        ):
+        tallies = [self._tally, other._tally]
+        if {self.missing_values, other.missing_values} == {None, PLAIN_MISSING_VALUES}:
+            # A stored sketch that was given no list has this one, and adds to a new one given none.
+            regroupings = (Regrouping(each.regrouping, PLAIN_MISSING_VALUES) for each in tallies)
+            pairs = zip(tallies, regroupings, strict=True)
+            tallies = [dataclasses.replace(tally, regrouping=listed) for tally, listed in pairs]
+        ours, theirs = (
+            (each.layout, each.regrouping, each.regrouping.missing_values.option)
+            for each in tallies
+        )
+        if ours != theirs:
             raise InputError(
                 "`other` is {other!r}, which does not add to {sketch!r}. Make both with the same "
                 "score_type, score_range, buckets, regroup and missing_values.",
                 sketch=self,
             )
-        return Sketch._holding(add(self._tally, other._tally))
+        return Sketch._holding(add(*tallies))
 
     def as_sample(
         self, outcome: Outcome, features: tuple[str, ...] = (), regrouping: Regrouping | None = None
@@ -189,11 +191,10 @@ class Sketch:
                 held=self.score_range,
                 wanted=outcome.scale.domain,
             )
-        sums, merged = regrouped(
-            with_features(self._tally, features),
-            self._tally.regrouping if regrouping is None else regrouping,
+        tally = with_features(self._tally, features)
+        return bucket_points(
+            regrouped(tally, tally.regrouping if regrouping is None else regrouping)
         )
-        return dataclasses.replace(bucket_points(sums), merged=merged)
 
     def with_histograms(
         self,
@@ -202,8 +203,12 @@ class Sketch:
         dtypes: tuple[str, ...],
         missing_rows: float = 0.0,
         missing_weight: float = 0.0,
+        noted: Noted = NOTHING_NOTED,
     ) -> "Sketch":
-        """Returns a sketch of this layout that holds another tool's checked histograms alone."""
+        """Returns a sketch of this layout that holds another tool's checked histograms alone.
+
+        `noted` is from reading that tool's values into bands.
+        """
         groups = tuple(sorted(histograms, key=group_order))
         parts = [histograms[group] for group in groups]
         totals = np.array([part.weights.sum() for part in parts])
@@ -223,17 +228,18 @@ class Sketch:
             missing_rows=missing_rows,
             missing_weight=missing_weight,
             bucketing=Bucketing(least=scores, most=scores),
+            **noted._asdict(),
         )
         return Sketch._holding(tally_of(sample, self._tally.layout, self._tally.regrouping))
 
     def to_bytes(self) -> bytes:
         """Returns the content of the sketch file."""
-        return _dumps(self._tally)
+        return sketch_file.dumps(self._tally)
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "Sketch":
         """Returns the sketch in the content of a sketch file."""
-        return Sketch._holding(_loads(content, "The sketch"))
+        return Sketch._holding(sketch_file.loads(content, "The sketch"))
 
     def save(self, path: files.PathLike) -> None:
         """Writes the sketch file. If that fails, what was at `path` is still there."""
@@ -242,13 +248,13 @@ class Sketch:
     @classmethod
     def load(cls, path: files.PathLike) -> "Sketch":
         """Reads a sketch file."""
-        content = files.read_bytes(path, MAX_BYTES)
-        return Sketch._holding(_loads(content, str(path)))
+        content = files.read_bytes(path, sketch_file.MAX_BYTES)
+        return Sketch._holding(sketch_file.loads(content, str(path)))
 
     @staticmethod
     def _holding(sums: Tally) -> "Sketch":
         sketch = Sketch.__new__(Sketch)
-        sketch._sums = RunningTally(sums)
+        sketch._hold(sums)
         return sketch
 
     def __reduce__(self) -> tuple[object, tuple[bytes]]:
@@ -271,104 +277,3 @@ def check_sketch(sketch: Any, name: str = "sketch") -> None:
     """Refuses what is not a sketch, such as the path of one."""
     if not isinstance(sketch, Sketch):
         raise InputError("{name!a} must be an rto_tf.Sketch; got {sketch!r}.")
-
-
-def _dumps(tally: Tally) -> bytes:
-    """Returns the file's content."""
-    layout = tally.layout
-    header = {
-        "format": FORMAT,
-        "format_version": VERSION,
-        "score_type": layout.score_type,
-        "score_range": [layout.low, layout.high],
-        "buckets": layout.buckets,
-        "group_features": tally.features,
-        "feature_dtypes": tally.dtypes,
-        "labelled": tally.labelled,
-        "missing_rows": None if math.isnan(tally.missing_rows) else tally.missing_rows,
-        "missing_weight": tally.missing_weight,
-        "groups": [parts_of(group) for group in tally.groups],
-        "cells": len(tally.cells),
-        "regroup": tally.regrouping.stored(),
-        "missing_values": tally.regrouping.missing_values,
-    }
-    arrays = (
-        tally.group_sums.astype("<f8"),
-        tally.cells.astype("<i8"),
-        tally.cell_sums.astype("<f8"),
-    )
-    body = b"".join([json.dumps(header).encode(), b"\n", *(array.tobytes() for array in arrays)])
-    return body + hashlib.sha256(body).digest()
-
-
-def _loads(content: bytes, source: str) -> Tally:
-    """Returns the sums in a file's content. `source` names the file in errors."""
-    with files.parsing(source, "sketch file", "Restore it from a copy, or sketch the rows again."):
-        line, _, rest = bytes(memoryview(content)).partition(b"\n")
-        header = files.read_header(line, FORMAT, VERSION)
-        if hashlib.sha256(content[:-_DIGEST]).digest() != content[-_DIGEST:]:
-            raise InputError("its content does not match its checksum")
-        tally = _parse(*_upgraded(header, rest[:-_DIGEST]))
-        _check(tally)
-        return tally
-
-
-def _upgraded(header: dict[str, Any], arrays: bytes) -> tuple[dict[str, Any], bytes]:
-    """Brings a stored sketch up to date."""
-    if header["format_version"] < 2:
-        header = {**header, "regroup": None}
-    if header["format_version"] < 3:
-        header = {**header, "missing_values": MISSING_VALUES}
-        count = len(header["groups"])
-        checksums = np.full(count, np.nan, "<f8").tobytes()
-        arrays = arrays[: 24 * count] + checksums + arrays[24 * count :]
-    return header, arrays
-
-
-def _parse(header: dict[str, Any], arrays: bytes) -> Tally:
-    groups = tuple(group_of(parts) for parts in header["groups"])
-    first = 4 * len(groups)
-    second = 4 * len(groups) + header["cells"]
-    if len(arrays) != 8 * (second + 3 * header["cells"]):
-        raise InputError("its arrays do not have the length that it declares")
-    floats = np.frombuffer(arrays, "<f8")
-    missing_rows = header["missing_rows"]
-    return Tally(
-        layout_for(header["score_type"], header["score_range"], header["buckets"]),
-        read_feature_names(header["group_features"]),
-        tuple(header["feature_dtypes"]),
-        Regrouping(header["regroup"], header["missing_values"]),
-        header["labelled"] is True,
-        groups,
-        floats[:first].reshape(4, len(groups)),
-        floats[first:second].view("<i8"),
-        floats[second:].reshape(3, header["cells"]),
-        math.nan if missing_rows is None else check_number("missing_rows", missing_rows),
-        check_number("missing_weight", header["missing_weight"]),
-    )
-
-
-def _check(tally: Tally) -> None:
-    """Refuses what no sketch can hold, which a checksum alone would let another writer store."""
-    arity = len(tally.features) or 1
-    for group in tally.groups:
-        check_group("groups", group, arity)
-    if list(tally.groups) != sorted({*tally.groups}, key=group_order):
-        raise InputError("its groups are out of order")
-    if tally.groups and (len(tally.dtypes) != arity or {*tally.dtypes} - {*FEATURE_DTYPES}):
-        raise InputError("its feature types are wrong")
-    if tally.groups and {*tally.regrouping} - {*tally.features}:
-        raise InputError("its regrouping names another feature")
-    if (tally.cells[1:] <= tally.cells[:-1]).any():
-        raise InputError("its buckets are out of order")
-    if np.unique(tally.cells // tally.layout.slots).tolist() != list(range(len(tally.groups))):
-        raise InputError("its buckets do not match its groups")
-    if not np.isfinite(tally.cell_sums).all():
-        raise InputError("a sum is not finite")
-    if (
-        (tally.cell_sums[0] <= 0).any()
-        or (tally.group_sums < 0).any()
-        or np.isinf(tally.group_sums[[0, 3]]).any()
-        or min(tally.missing_weight, tally.missing_rows) < 0
-    ):
-        raise InputError("a weight or a count is out of range")

@@ -11,7 +11,7 @@ from rto_tf.base.types import CHUNK, ArrayLike, Floats, Ints
 from rto_tf.data.columns import as_column
 from rto_tf.data.inputs import check_length
 from rto_tf.data.outcomes import Outcome
-from rto_tf.data.values import text_of
+from rto_tf.data.values import NoKey, text_of
 
 # A keyed draw is a multiple of 1 / STEPS: every such number is exact in float64.
 STEPS = 2**53
@@ -25,7 +25,9 @@ def before_the_draw(h: Floats) -> tuple[Ints, Ints]:
     return h.astype(np.int64), np.flatnonzero((h > 0) & (h < 1))
 
 
-def decisions(h: Floats, keys: ArrayLike | None, seed: int, outcome: Outcome) -> Ints:
+def decisions(
+    h: Floats, keys: ArrayLike | None, seed: int, outcome: Outcome, no_key: NoKey = None
+) -> Ints:
     """Returns `u < h` as 0 or 1; for tiers and classes, the index of the one that u selects."""
     decided, ramp = before_the_draw(h)
     if keys is not None:
@@ -35,13 +37,15 @@ def decisions(h: Floats, keys: ArrayLike | None, seed: int, outcome: Outcome) ->
         if not _is_plain(column):
             _encode(column)
         keys = [column[row] for row in ramp.tolist()] if isinstance(column, list) else column[ramp]
-    u = draws(len(ramp), keys, seed)
+    u = draws(len(ramp), keys, seed, no_key=no_key)
     decided[ramp] = outcome.pick(h[ramp], u)
     return decided
 
 
-def draws(rows: int, keys: ArrayLike | None, seed: int, fresh: bool = True) -> Floats:
-    """Returns u in [0, 1) for each row. One whose key is missing or empty gets a fresh draw or NaN.
+def draws(
+    rows: int, keys: ArrayLike | None, seed: int, fresh: bool = True, no_key: NoKey = None
+) -> Floats:
+    """Returns u in [0, 1) for each row. One with no key, or `no_key`, gets a fresh draw or NaN.
 
     A key's draw is its SipHash-2-4 under the hash key (seed, 0), which TensorFlow computes too.
     """
@@ -51,9 +55,10 @@ def draws(rows: int, keys: ArrayLike | None, seed: int, fresh: bool = True) -> F
     column = as_column("keys", keys)
     check_length("keys", len(column), rows)
     hash_key = struct.pack("<QQ", seed, 0)
+    is_absent = {b"", *_encode([no_key])}.__contains__
     for start in range(0, rows, CHUNK):
         encoded = _encode(column[start : start + CHUNK])
-        keyed = np.fromiter(map(bool, encoded), bool, len(encoded))
+        keyed = ~np.fromiter(map(is_absent, encoded), bool, len(encoded))
         hashes = np.fromiter(map(siphash, repeat(hash_key), encoded), np.uint64, len(encoded))
         np.copyto(u[start : start + CHUNK], hashes % np.uint64(STEPS) / STEPS, where=keyed)
     return u

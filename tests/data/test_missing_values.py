@@ -20,8 +20,8 @@ def from_rows_and_a_sketch(groups, **options):
     ("options", "groups"),
     [
         ({}, {"Female", "Male"}),
-        ({"missing_values": []}, {"Female", "Male", "Unknown", " ?", "UNKNOWN"}),
-        ({"missing_values": "unknown"}, {"Female", "Male", " ?"}),
+        ({"missing_values": []}, {"Female", "Male", "Unknown", "?", "UNKNOWN"}),
+        ({"missing_values": "unknown"}, {"Female", "Male", "?"}),
         ({"regroup": {"sex": {"Unknown": "Other"}}}, {"Female", "Male", "Other"}),
     ],
 )
@@ -32,11 +32,12 @@ def test_values_that_mean_not_known_are_no_groups(options, groups):
 
 
 def test_they_count_as_rows_with_no_group():
-    policy, sketch = rto_tf.fit(SCORES[900:], SEXES[900:]), rto_tf.Sketch()
+    policy = rto_tf.fit(SCORES[900:], SEXES[900:])
+    sketch = rto_tf.Sketch()
     sketch.update(SCORES, GROUPS)
     assert rto_tf.fit(SCORES, GROUPS) == policy
-    for found in (rto_tf.audit(policy, SCORES, GROUPS), rto_tf.audit_sketch(policy, sketch)):
-        assert (found.after.missing_rows, found.missing_share) == (900, pytest.approx(0.15))
+    for audit in (rto_tf.audit(policy, SCORES, GROUPS), rto_tf.audit_sketch(policy, sketch)):
+        assert (audit.after.missing_rows, audit.missing_share) == (900, pytest.approx(0.15))
 
 
 def test_a_policy_that_has_such_a_group_keeps_it():
@@ -51,7 +52,7 @@ def test_text_that_is_only_spaces_is_missing(options):
     for policy in from_rows_and_a_sketch(groups, **options):
         assert set(policy.groups) == {"Female", "Male"}
         assert rto_tf.audit(policy, SCORES, groups).after.missing_rows == 900
-    assert " " in rto_tf.fit(SCORES, groups, missing_values=[]).groups
+    assert " " in rto_tf.fit(SCORES, groups, missing_values=[], group_spelling="exact").groups
     assert rto_tf.Policy(thresholds={" ": -0.5, "a": 0.0}).predict([0.4], [" "]).tolist() == [1]
 
 
@@ -63,8 +64,8 @@ def test_a_warning_names_the_missing_group_once():
 @pytest.mark.parametrize("options", [{}, {"missing_values": []}])
 def test_bands_read_numbers_that_come_as_text(options):
     policy = rto_tf.fit(SCORES, np.resize([20, 50], 6000), regroup={"age": [38]}, **options)
-    found = policy.explain([0.5] * 6, ["38.0", " 37 ", "3.9e1", "", " ", "NaN"]).group.tolist()
-    assert found == ["38 and over", "under 38", "38 and over", None, None, None]
+    groups = policy.explain([0.5] * 6, ["38.0", " 37 ", "3.9e1", "", " ", "NaN"]).group.tolist()
+    assert groups == ["38 and over", "under 38", "38 and over", None, None, None]
     with pytest.raises(ValueError, match="must hold numbers; got '38,5'"):
         policy.predict([0.5], ["38,5"])
 
@@ -78,7 +79,7 @@ def test_a_code_or_a_mark_among_numbers_is_in_no_band():
         assert policy.id != policy.replace(missing_values=[]).id
 
 
-@pytest.mark.parametrize("value", [None, {"sex": "?"}, [0.5]])
+@pytest.mark.parametrize("value", [{"sex": None}, {1: "?"}, [0.5]])
 def test_other_values_are_refused(value):
     with pytest.raises(ValueError, match="`missing_values` must"):
         rto_tf.fit(SCORES, GROUPS, missing_values=value)

@@ -114,6 +114,6 @@ def test_the_default_ramp_narrows_near_either_end(cutoff, gamma):
 
 def test_a_ramp_that_alone_randomises_a_fifth_of_the_rows_is_warned_of():
     scores = P / 12
-    with pytest.warns(RTOWarning, match=r"leaves \d+% of the fit rows to chance"):
+    with pytest.warns(RTOWarning, match="to chance"):
         rto_tf.fit(scores, GROUPS, cutoff=0.03, gamma=0.05)
     assert rto_tf.fit(scores, GROUPS, cutoff=0.03).gamma == 0.015

@@ -1,3 +1,4 @@
+import concurrent.futures
 import functools
 import hashlib
 import json
@@ -231,3 +232,24 @@ def test_small_updates_that_wait_to_be_added_all_count_and_are_checked_at_once()
     with pytest.raises(ValueError, match="some without"):
         pieces.update([0.5], ["a"], [1])
     assert pieces.to_bytes() == whole.to_bytes()
+
+
+def test_four_threads_that_update_and_read_one_sketch_lose_no_row():
+    scores, groups, _ = biased_rows(2000)
+    sketch = Sketch()
+
+    def work(turn):
+        sketch.update(scores, groups)
+        if turn % 5 == 0:
+            sketch.to_bytes()
+
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(200)))
+    assert sum(rto_tf.fit_sketch(sketch).fitted_on.rows.values()) == 400_000
+
+
+def test_a_stored_sketch_keeps_its_missing_values_and_adds_to_a_new_one():
+    stored = Sketch.load(GOLDEN)
+    new = Sketch(stored.score_type, stored.score_range, stored.buckets)
+    assert (stored.missing_values, new.missing_values) == (("unknown", "?"), None)
+    assert new.merge(stored).to_bytes() == stored.merge(new).to_bytes() == stored.to_bytes()

@@ -2,7 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import rto_tf
 from rto_tf.rules.draws import draws
+from tests.support.problems import biased_rows
 
 
 @pytest.mark.parametrize(
@@ -46,3 +48,32 @@ def test_rows_without_a_key_get_fresh_uniform_draws(keys):
 def test_bad_keys_are_refused(keys, message):
     with pytest.raises(ValueError, match=message):
         draws(1, keys, 0)
+
+
+@pytest.mark.parametrize(
+    ("options", "key", "is_fresh"),
+    [
+        ({}, -1, True),
+        ({}, "-1", True),
+        ({}, -1.0, True),
+        ({}, 0, False),
+        ({"no_key": 0}, 0, True),
+        ({"no_key": 0}, -1, False),
+        ({"no_key": "guest"}, b"guest", True),
+        ({"no_key": None}, -1, False),
+        ({"no_key": ""}, -1, False),
+    ],
+)
+def test_rows_with_the_key_for_none_share_no_draw(options, key, is_fresh):
+    policy = rto_tf.Policy.from_json(rto_tf.Policy(thresholds={"a": 0.0}, **options).to_json())
+    rows = np.full(200, 0.5), ["a"] * 200, [key] * 200
+    assert len(set(policy.decide(*rows))) == (2 if is_fresh else 1)
+    assert np.isnan(policy.explain(*rows).draw).all() == is_fresh
+
+
+def test_each_row_with_the_key_for_none_is_a_person():
+    scores, groups, _ = biased_rows(4000)
+    keys = np.where(np.arange(4000) % 2, np.arange(4000), -1)
+    options = {"epsilon": 0.1, "assurance": 0.95}
+    expected = rto_tf.fit(scores, groups, keys=np.arange(4000), **options).thresholds
+    assert rto_tf.fit(scores, groups, keys=keys, **options).thresholds == pytest.approx(expected)
