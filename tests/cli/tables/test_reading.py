@@ -179,7 +179,7 @@ def test_an_encoding_that_is_assumed_or_wrong_names_the_flag(run):
         (b"PK\x03\x04\x14", "Excel workbook"),
         (ROWS.to_parquet()[:-50], "could not be read as Parquet"),
         (ROWS.assign(group=0.5).to_parquet(), "row 1, column 'group': --group takes text"),
-        (ROWS.assign(score=[[0.1]] * len(ROWS)).to_parquet(), "'[0.1]' is not a number"),
+        (ROWS.assign(score=[[0.1, 0.9]] * len(ROWS)).to_parquet(), "'[0.1, 0.9]' is not a number"),
         ('{"score": 0.1, "group": "a"}\n\n{"score": 0.2,\n', "line 3: '{\"score\": 0.2,' is not"),
         ('{"score": 0.1, "group": "a"}\n[1]\n', "line 2: '[1]' is not a JSON object"),
         ('{"score": 0.1, "group": "a"}\n{"group": "b"}\n', "line 2, column 'score': the cell is"),
