@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from rto_tf import Policy, fit
+from rto_tf import Policy, append_to_saved_model, fit
 from rto_tf.graph.groups import key_text
 from rto_tf.graph.policy import GraphPolicy
 from rto_tf.rules.draws import draws
+from rto_tf.serving.session import Session
 
 
 @pytest.mark.slow
@@ -105,3 +106,21 @@ def test_the_graph_and_numpy_agree_on_which_rows_have_no_key(no_key):
 def test_the_key_for_none_costs_no_op(dtype):
     with_one = ops_of(lambda keys: key_text(keys, -1), dtype)
     assert len(with_one) == len(ops_of(lambda keys: key_text(keys, None), dtype))
+
+
+@pytest.mark.slow
+def test_an_export_adjusts_the_rows_that_it_was_fitted_on_however_they_are_spelled(tmp_path):
+    scores = np.linspace(0, 1, 1200, dtype=np.float32)
+    groups = {
+        "name": np.resize([" Zo\xeb", "Zoe\u0308", " Al"], 1200).astype(object),
+        "flag": np.resize(["1.0", "false", "True ", " 0"], 1200).astype(object),
+    }
+    policy = fit(scores, groups)
+    assert policy.groups == (("Al", "0"), ("Al", "1"), ("Zo\xeb", "0"), ("Zo\xeb", "1"))
+    serve = tf.function(lambda x: {"score": x}, input_signature=[tf.TensorSpec([None], name="x")])
+    tf.saved_model.save(tf.Module(), str(tmp_path / "base"), serve)
+    append_to_saved_model(tmp_path / "base", tmp_path / "fair", policy)
+    with Session(tmp_path / "fair") as session:
+        outputs = session.run({"x": scores, **groups})
+    assert outputs["rto_known_group"].all()
+    np.testing.assert_allclose(outputs["rto_prediction"], policy.predict(scores, groups), atol=1e-9)
