@@ -15,7 +15,7 @@ from rto_tf.data.inputs import read_numbers
 from rto_tf.data.outcomes import Favourable, check_order, outcome_for
 from rto_tf.data.scales import ScoreType
 from rto_tf.fitting import fit
-from rto_tf.policy.options import Note, Options, UnknownGroup
+from rto_tf.policy.options import Note, Options, SmallGroups, UnknownGroup
 from rto_tf.policy.policy import Policy
 from rto_tf.sklearn import classifiers
 from rto_tf.sklearn.base import Adjusted
@@ -80,6 +80,7 @@ class RTOClassifier(ClassifierMixin, Adjusted):
         level_up: bool = Options.level_up,
         within: Sequence[str] | None = Options.within,
         rho: RhoRule | float | None = Options.rho,
+        small_groups: SmallGroups = Options.small_groups,
         gamma: float | None = Options.gamma,
         cutoff: float | Sequence[float] | None = Options.cutoff,
         outcome_names: Sequence[str] | None = Options.outcome_names,
@@ -262,6 +263,7 @@ class RTORegressor(RegressorMixin, Adjusted):
         level_up: bool = Options.level_up,
         within: Sequence[str] | None = Options.within,
         rho: RhoRule | float | None = Options.rho,
+        small_groups: SmallGroups = Options.small_groups,
         output_range: tuple[float | None, float | None] | None = Options.output_range,
         favourable: Favourable = Options.favourable,
         regroup: Mapping[str, Any] | None = Options.regroup,
