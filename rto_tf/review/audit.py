@@ -8,7 +8,7 @@ from rto_tf.base.messages import InputError
 from rto_tf.base.types import ArrayLike, Ints
 from rto_tf.buckets.accumulator import SampleAccumulator
 from rto_tf.buckets.bends import pieces
-from rto_tf.data.columns import is_table, named_columns
+from rto_tf.data.columns import check_aligned, is_table, named_columns
 from rto_tf.data.groups import Groups, check_not_ids, read_groups
 from rto_tf.data.inputs import check_length
 from rto_tf.data.regrouping import Regrouping
@@ -19,6 +19,7 @@ from rto_tf.policy.policy import Policy, check_policy, predictions
 from rto_tf.policy.sketch import Sketch, check_sketch
 from rto_tf.review.audit_findings import audit_sample
 from rto_tf.review.changes import PairedSums, outcomes_under, paired_sums
+from rto_tf.review.logged import UNSCORED, LoggedSums, read_logged, with_unscored_filled
 from rto_tf.review.results import Audit
 from rto_tf.stats.sums import Predictions, Sums, added
 
@@ -37,6 +38,7 @@ def audit(
     min_share: float = 0.0,
     keys: ArrayLike | None = None,
     reference: Any = None,
+    decisions: ArrayLike | None = None,
 ) -> Audit:
     """Returns each group's rate before and after, the gap with an upper bound, and the cost.
 
@@ -48,15 +50,17 @@ def audit(
         labels: 0 or 1, classes, or numbers for regression. They add accuracy or error, and a
             criterion that compares error rates needs them. A row may have none, as for
             `rto_tf.measure`.
-        confidence: The chance that all intervals, and so the bound, hold at once.
+        confidence: The chance that a bound holds, and that all the intervals do at once.
         held_out: True if the fit did not see these rows, which allows a tighter bound. On the
             very rows of the fit, that is an error.
         positive_label: The label or labels that mean yes, for labels other than 0 and 1.
         by: Other attributes to measure the policy by, as a dict of named columns or a DataFrame.
             `audit.after.by["race"]` is then what the policy did by race.
-        min_share: Groups with less of the rows than this are listed, but left out of gaps, ratios
-            and bounds.
-        keys, reference: As for `rto_tf.measure`. A reference may name an attribute of `by` too.
+        min_share, keys, reference: As for `rto_tf.measure`. A reference may name an attribute of
+            `by` too.
+        decisions: Those that a server logged, with -1 for a row that it could not score. A verdict
+            is then breached unless they are the policy's, and its limits apply to them. `keys`
+            must be those that the server got.
 
     >>> scores, sex = np.random.default_rng(0).random(8000), ["F", "M"] * 4000
     >>> policy = rto_tf.fit(scores[:4000], sex[:4000])
@@ -66,6 +70,10 @@ def audit(
     check_policy(policy)
     encoded = policy.read_groups(groups)
     attributes = {} if by is None else read_attributes(by, policy.options.regrouping, encoded)
+    logged = None if decisions is None else read_logged(decisions, policy)
+    if logged is not None:
+        check_aligned(*encoded.columns, scores=scores, decisions=decisions)
+        scores = with_unscored_filled(scores, logged)
     rows = Rows.read(
         scores,
         encoded,
@@ -78,7 +86,7 @@ def audit(
         labels_may_lack=True,
     )
     accumulator = AuditAccumulator(policy, lambda: [rows])
-    accumulator.add(rows)
+    accumulator.add(rows, logged)
     return accumulator.result(
         confidence=confidence,
         held_out=held_out,
@@ -139,7 +147,8 @@ class AuditAccumulator:
     """Add `Rows`, merge two, and take the audit. A person's rows must share a batch.
 
     Several batches become buckets, which lose keys, blank labels and the rows with no group. Only
-    if there are any of those is `read_again` called, for exact sums.
+    if there are any of those is `read_again` called, for exact sums. It leaves out the rows that
+    a server could not score.
     """
 
     def __init__(self, policy: Policy, read_again: ReadAgain) -> None:
@@ -149,9 +158,15 @@ class AuditAccumulator:
         self._points = SampleAccumulator(outcome, self._pieces, lean=outcome.decides)
         self._sums_by: PairedSums = {}
         self._has_detail = False
+        self._has_keys = False
+        self._logged: LoggedSums | None = None
 
-    def add(self, rows: Rows) -> None:
-        """Adds a batch."""
+    def add(self, rows: Rows, decisions: Ints | None = None) -> None:
+        """Adds a batch, with any decisions from `read_logged`. Unscored rows are only counted."""
+        if decisions is not None:
+            self._add_logged(LoggedSums.of(self._policy, rows, decisions))
+            rows = rows.take(decisions != UNSCORED)
+        self._has_keys |= rows.persons is not None
         batch = rows.sample(with_ungrouped=True)
         self._points.add(batch)
         details = batch.persons, batch.labelled, batch.ungrouped
@@ -163,6 +178,9 @@ class AuditAccumulator:
         """Adds the rows that another has seen."""
         self._points.merge(other._points)
         self._has_detail |= other._has_detail
+        self._has_keys |= other._has_keys
+        if other._logged is not None:
+            self._add_logged(other._logged)
         self._sums_by = added(self._sums_by, other._sums_by)
 
     def sample(self) -> Sample:
@@ -179,7 +197,17 @@ class AuditAccumulator:
                 before = Predictions.of_base(batch, self._policy.options.outcome)
                 after = outcomes_under(self._policy, batch)
                 exact = added(exact, paired_sums(before, after, is_batch=True))
-        return audit_sample(self._policy, sample, others={**self._sums_by, **exact}, **settings)
+        return audit_sample(
+            self._policy,
+            sample,
+            others={**self._sums_by, **exact},
+            logged=self._logged,
+            has_keys=self._has_keys,
+            **settings,
+        )
+
+    def _add_logged(self, logged: LoggedSums) -> None:
+        self._logged = logged if self._logged is None else self._logged + logged
 
     def _pieces(self, batch: Sample) -> Ints:
         return pieces(self._policy.rule_for(batch.groups), batch.scores, batch.codes)
@@ -194,7 +222,10 @@ class AuditAccumulator:
             with _blaming(name):
                 check_not_ids(len(sample.groups), sample.rows.sum())
             before = Predictions.of_base(sample, outcome)
-            after = Predictions(sample, outcome, h[regrouped.in_sample])
+            ungrouped = None
+            if sample.ungrouped:
+                ungrouped = Predictions(sample.ungrouped, outcome, h[regrouped.ungrouped])
+            after = Predictions(sample, outcome, h[regrouped.in_sample], ungrouped=ungrouped)
             sums |= paired_sums(before, after, name, is_batch=True)
         return sums
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from rto_tf.base.messages import InputError, warn
 from rto_tf.base.types import Floats, Group
 from rto_tf.data.outcomes import Outcome
 from rto_tf.data.sample import Sample
-from rto_tf.policy.policy import Policy
+from rto_tf.policy.policy import Policy, predictions
 from rto_tf.policy.validation import validate_audit
 from rto_tf.review.changes import (
     PairedSums,
@@ -23,10 +24,11 @@ from rto_tf.review.changes import (
 from rto_tf.review.evidence import (
     doubt_of_bounds,
     doubt_of_labels,
+    labels_follow,
     with_biased_labels,
     with_evidence,
 )
-from rto_tf.review.figures import AuditEvidence, GroupAudit
+from rto_tf.review.figures import AuditEvidence, GroupAudit, LoggedDecisions
 from rto_tf.review.findings import (
     by_group,
     fault_of_labels,
@@ -34,14 +36,19 @@ from rto_tf.review.findings import (
     measurement_of,
 )
 from rto_tf.review.kinds import review_of
+from rto_tf.review.logged import LoggedSums
 from rto_tf.review.reference import with_reference
 from rto_tf.review.results import Audit, Measurement
 from rto_tf.stats.comparison import MeasureSettings
 from rto_tf.stats.errors import Calibration
-from rto_tf.stats.gaps import bound_of, gap_of
+from rto_tf.stats.gaps import bound_of, compare, gap_of
 from rto_tf.stats.sums import ERROR_RATES, Predictions, Sums
 
 _BINS = 40
+# Other rows move a rate by about 0.7 / √n, so they hardly ever leave four figures within this / √n.
+_ALIKE = 0.01
+# Fewer rows can give the same figures by chance.
+_FEWEST_TO_RECOGNISE = 500
 
 
 def audit_sample(
@@ -54,11 +61,13 @@ def audit_sample(
     others: PairedSums | None = None,
     labels_stated: bool = False,
     reference: Any = None,
+    logged: LoggedSums | None = None,
+    has_keys: bool = False,
 ) -> Audit:
     """Returns the audit of checked rows or buckets, whose features are in the policy's order.
 
     `others` may hold the sums for the policy's own groups too, if buckets have lost some detail.
-    `labels_stated` is as for `validate_audit`.
+    `labels_stated` is as for `validate_audit`. `has_keys` is for keys that the buckets have lost.
     """
     if held_out not in (None, True, False):
         raise InputError("{@held_out} must be True, False or None; got {given!r}.", given=held_out)
@@ -71,15 +80,16 @@ def audit_sample(
         confidence=check_confidence(confidence),
         within=options.goal.within,
         min_share=check_min_share(min_share),
+        has_keys=has_keys or sample.persons is not None or bool(sample.people),
     )
     validate_audit(sample, policy, labels_stated)
-    _check_groups_remain(sample, settings.min_share)
+    _check_groups_remain(sample, settings)
     old = Predictions.of_base(sample, outcome)
     new = outcomes_under(policy, sample)
     if held_out:
         check_held_out(policy, sample)
     bounds_doubt = doubt_of_bounds(new, settings, in_units=not options.gap_is_a_share)
-    label_doubt = doubt_of_labels(old, new, settings.left_out(sample.totals))
+    label_doubt = doubt_of_labels(old, new, settings.left_out(sample.totals, sample.missing_weight))
     compares = options.fairness.compares
     sums = dict(others or {})
     if (None, True) not in sums:
@@ -87,30 +97,48 @@ def audit_sample(
     sums_before = sums[None, False]
     sums_after = sums[None, True]
 
-    def measured(is_after: bool, settings: MeasureSettings) -> Measurement:
-        distributed = None
-        if "distribution" in compares:
-            distributed = new if is_after else old
-        by = _by_attribute(sums, is_after)
-        measurement = measurement_of(sums[None, is_after], settings, by, distributed)
+    def measured(
+        tallies: Mapping[str | None, Sums],
+        settings: MeasureSettings,
+        outcomes: Predictions | None = None,
+        beside: Measurement | None = None,
+    ) -> Measurement:
+        distributed = outcomes if "distribution" in compares else None
+        by = _by_attribute(tallies)
+        measurement = measurement_of(tallies[None], settings, by, distributed, beside)
         measurement = with_biased_labels(measurement, label_doubt)
         return with_evidence(measurement, unreliable_bounds=bounds_doubt)
 
-    settings = with_reference(settings, reference, sums_before, _by_attribute(sums, False))
+    tallies_before = {name: each for (name, is_after), each in sums.items() if not is_after}
+    tallies_after = {name: each for (name, is_after), each in sums.items() if is_after}
+    settings = with_reference(settings, reference, sums_before, _by_attribute(tallies_before))
     # The base model was fixed before any rows were drawn, so for it all are held out.
-    before = measured(False, settings)
+    before = measured(tallies_before, settings, old)
     before = with_evidence(before, calibration=Calibration.of(sample, outcome, sums_before))
     fitted = dataclasses.replace(
         settings, subject="the policy", held_out=bool(held_out), fitted_here=True
     )
-    after = measured(True, fitted)
+    after = measured(tallies_after, fitted, new, before)
     one_answer = sample.has_one_answer(outcome)
-    after = with_evidence(
-        after,
-        absent_groups=tuple(group for group in policy.groups if group not in after.groups),
-        base_has_one_answer=one_answer,
-        emptied_answer=None if one_answer else review.emptied_answer(before, after),
-    )
+    noted = {
+        "absent_groups": tuple(group for group in policy.groups if group not in after.groups),
+        "base_has_one_answer": one_answer,
+        "emptied_answer": None if one_answer else review.emptied_answer(before, after),
+        "labels_follow_policy": bool(options.fairness.error_rates) and labels_follow(new),
+    }
+    after = with_evidence(after, **noted)
+    decided = None
+    if logged is not None:
+        of_log = dataclasses.replace(fitted, subject="the logged decisions")
+        measurement = with_evidence(measured(logged.tallies, of_log, beside=before), **noted)
+        decided = LoggedDecisions(
+            rows=measurement.all_rows or 0,
+            unscored_rows=logged.unscored.total(),
+            unscored_by_group=dict(logged.unscored),
+            differing_rows=logged.differing,
+            uneven_draws=tuple(logged.uneven_groups()),
+            measurement=measurement,
+        )
     fault = fault_of_labels(sums_after, settings)
     if fault and sample.labels is not None:
         _report_fault(policy, after, fault)
@@ -137,34 +165,60 @@ def audit_sample(
         groups=_group_audits(policy, before, after, review.effects(old, new, sums_after)),
         before=before,
         after=after,
+        logged=decided,
         evidence=evidence,
         **({} if fault else costs(old, sums_before, sums_after)),
     )
 
 
-def _by_attribute(sums: PairedSums, is_after: bool) -> dict[str, Sums]:
-    """Returns one side's sums by each feature of a cross, and by each other attribute."""
-    whole = sums[None, is_after]
+def _by_attribute(tallies: Mapping[str | None, Sums]) -> dict[str, Sums]:
+    """Returns the sums by each feature of a cross, and by each other attribute."""
+    whole = tallies[None]
     by = {name: whole.by(name) for name in whole.features if len(whole.features) > 1}
-    return by | {name: each for (name, side), each in sums.items() if name and side == is_after}
+    return by | {name: each for name, each in tallies.items() if name}
 
 
 def check_held_out(policy: Policy, sample: Sample) -> None:
     """Refuses rows that are said to be held out, and are those that the policy was fitted on."""
-    if policy.fitted_on is not None and policy.fitted_on.matches(sample):
+    fitted_on = policy.fitted_on
+    if fitted_on is not None and (fitted_on.matches(sample) or _repeats_the_fit(policy, sample)):
         raise InputError(
             "These are the rows that the policy was fitted on, so they are not held out, and the "
             "bound for {@held_out} rows would be too tight. Pass other rows, or leave that out."
         )
 
 
-def _check_groups_remain(sample: Sample, min_share: float) -> None:
-    if len(sample.groups) > 1 and np.count_nonzero(sample.shares >= min_share) < 2:
+def _repeats_the_fit(policy: Policy, sample: Sample) -> bool:
+    """Says whether rows have the fit's sizes, rates and gaps, as its own do after rounding."""
+    fitted_on = policy.fitted_on
+    rows = sample.rows.sum()
+    if fitted_on is None or fitted_on.rate is None or not rows >= _FEWEST_TO_RECOGNISE:
+        return False
+    if sorted(count or 0 for count in fitted_on.rows.values()) != sorted(sample.rows.tolist()):
+        return False
+    options = policy.options
+    outcome = options.outcome
+    old = outcome.certain(sample.base(outcome))
+    spread = 1.0 if outcome.decides else float(old.std())
+    new = predictions(policy, sample)
+    sides = (old, fitted_on.rate_before, fitted_on.gap_before), (new, fitted_on.rate, fitted_on.gap)
+    for values, rate, gap in sides:
+        compared = compare(sample, outcome, values, options.fairness.compares, options.goal.within)
+        overall = np.average(values, axis=0, weights=sample.weights)
+        apart = max(abs(gap_of(compared) - gap), np.max(abs(overall - np.array(rate, np.float64))))
+        if not apart <= _ALIKE * spread / math.sqrt(rows):
+            return False
+    return True
+
+
+def _check_groups_remain(sample: Sample, settings: MeasureSettings) -> None:
+    left_out = settings.left_out(sample.totals, sample.missing_weight)
+    if len(sample.groups) > 1 and np.count_nonzero(~left_out) < 2:
         raise InputError(
             "{@min_share=}{share:g} leaves fewer than two groups to compare: the second largest "
             "has {second:.2%} of the rows. Pass a smaller share.",
-            share=min_share,
-            second=np.sort(sample.shares)[-2],
+            share=settings.min_share,
+            second=np.sort(sample.totals)[-2] / (sample.totals.sum() + sample.missing_weight),
         )
 
 

@@ -6,23 +6,27 @@ Those are looked for as it is made, and noted in its `evidence`.
 
 import dataclasses
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from rto_tf.base.messages import Message, warn
 from rto_tf.base.types import Bools, Floats, Group
+from rto_tf.data.outcomes import YesOrNo
 from rto_tf.data.sample import FEW_ROWS, Sample
 from rto_tf.review.figures import (
+    FEWEST_SHOWN,
     ChangeFigures,
     LogFigures,
+    LoggedDecisions,
     MeasurementFigures,
     OutcomeMeasurements,
     features_judged_alone,
+    tiny_groups,
 )
 from rto_tf.review.kinds import review_of
-from rto_tf.review.verdict import MIN_COMPARED_SHARE, RATIO_LIMITS, Limit
+from rto_tf.review.verdict import MIN_COMPARED_SHARE, RATIO_LIMITS, Limit, Unit, amount
 from rto_tf.stats.comparison import Comparison, MeasureSettings, Rates
 from rto_tf.stats.sums import ERROR_RATES, Predictions, cells_of
 
@@ -39,6 +43,14 @@ _CHECK_THE_LOG = "Check that the log is complete, or judge another period with {
 
 
 @dataclasses.dataclass(frozen=True)
+class AcceptedRisks:
+    """How incomplete the user allows the evidence to be. The fields are as for `check`."""
+
+    min_compared_share: float = MIN_COMPARED_SHARE
+    missing_at_random: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
 class Claim:
     """One limit, and the figures that are to show that it is met.
 
@@ -50,8 +62,8 @@ class Claim:
 
     name: str
     checked: Limit
-    figures: Sequence[LogFigures | MeasurementFigures | ChangeFigures]
-    min_compared_share: float
+    figures: Sequence[LogFigures | MeasurementFigures | ChangeFigures | LoggedDecisions]
+    accepted: AcceptedRisks
     compares: Sequence[str] = ()
     base: MeasurementFigures | None = None
 
@@ -128,6 +140,20 @@ def doubt_of_labels(base: Predictions, new: Predictions, left_out: Bools) -> Mes
     )
 
 
+def labels_follow(outcomes: Predictions) -> bool:
+    """Says whether the many rows that are sure of a yes, or those sure of a no, have one label."""
+    sample = outcomes.sample
+    if sample.labels is None or not isinstance(outcomes.outcome, YesOrNo):
+        return False
+    weights = sample.counted("labelled")
+    for answer in (0, 1):
+        is_sure = (outcomes.values == answer) & (weights > 0)
+        rows = weights[is_sure].sum() / sample.totals.sum() * sample.effective_rows.sum()
+        if rows >= FEW_ROWS and np.ptp(sample.labels[is_sure]) == 0:
+            return True
+    return False
+
+
 def doubt_of_bounds(
     outcomes: Predictions, settings: MeasureSettings, in_units: bool
 ) -> Message | None:
@@ -140,7 +166,7 @@ def doubt_of_bounds(
     if in_units:
         causes |= _faults_of_means(outcomes)
     for cause, applies in causes.items():
-        places = np.flatnonzero(applies & ~settings.left_out(sample.totals))
+        places = np.flatnonzero(applies & ~settings.left_out(sample.totals, sample.missing_weight))
         if len(places):
             doubt = Message(
                 "The bound on the gap is unreliable here: in {groups!l}, {cause}, so the true gap "
@@ -213,7 +239,7 @@ def _share_has_halved(log: LogFigures, claim: Claim) -> Message | None:
     for group, figures in judged.groups.items():
         shares = [each.groups[group].share if group in each.groups else 0 for each in earlier]
         usual = min(statistics.median(shares), shares[-1])
-        is_compared = usual >= judged.settings.min_share
+        is_compared = usual * (1 - judged.missing_share) >= judged.settings.min_share
         # Chance alone can halve a share of few rows.
         if is_compared and figures.share < usual / 2 and usual * rows >= FEW_ROWS:
             halved.append(group)
@@ -269,11 +295,11 @@ def _answer_is_emptied(measurement: MeasurementFigures, claim: Claim) -> Message
 
 
 def _bounds_are_unreliable(measurement: MeasurementFigures, claim: Claim) -> Message | None:
-    return measurement.evidence.unreliable_bounds
+    return None if measurement.settings.observed_alone else measurement.evidence.unreliable_bounds
 
 
 def _too_few_are_compared(measurement: MeasurementFigures, claim: Claim) -> Message | None:
-    if measurement.compared_share >= claim.min_compared_share:
+    if measurement.compared_share >= claim.accepted.min_compared_share:
         return None
     missing = measurement.missing_share
     small = sum(measurement.groups[group].share for group in measurement.left_out) * (1 - missing)
@@ -283,18 +309,20 @@ def _too_few_are_compared(measurement: MeasurementFigures, claim: Claim) -> Mess
         "have no other group to compare with": 1 - measurement.compared_share - (missing + small),
     }
     return Message(
-        "Only a share of {share:.4g} of the rows is compared, which is under "
-        "{@min_compared_share=}{least:g}: {parts}. Fill in or merge those groups, or lower "
-        "{@min_compared_share} if you accept the risk.",
+        "Of the rows, {parts}. At most {most:g}% may be left out. Fill in or merge those groups, "
+        "or lower {@min_compared_share}.",
         share=measurement.compared_share,
-        least=claim.min_compared_share,
-        parts=", and ".join(f"{v:.3g} {why}" for why, v in shares.items() if not v < 1e-9),
+        most=round(100 * (1 - claim.accepted.min_compared_share), 6),
+        parts=", and ".join(
+            f"{amount(share, 'share')} {why}" for why, share in shares.items() if not share < 1e-9
+        ),
     )
 
 
 def _stratum_lacks_reference(measurement: MeasurementFigures, claim: Claim) -> Message | None:
     rates = measurement.evidence.comparisons["rate"]
-    if not measurement.settings.within or rates.chosen is None or _accepts_risk(claim):
+    accepts_fewer = claim.accepted.min_compared_share < MIN_COMPARED_SHARE
+    if not measurement.settings.within or rates.chosen is None or accepts_fewer:
         return None
     groups = tuple(measurement.groups)
     left_out = np.array([each.left_out for each in measurement.groups.values()])
@@ -325,77 +353,172 @@ def _labels_are_biased(measurement: MeasurementFigures, claim: Claim) -> Message
     return measurement.evidence.biased_labels if set(claim.compares) & set(ERROR_RATES) else None
 
 
+def _labels_follow_decisions(measurement: MeasurementFigures, claim: Claim) -> Message | None:
+    """Says so if all the rows of one decision have one label, which fixes an error rate."""
+    if not set(claim.compares) & set(ERROR_RATES):
+        return None
+    error_rates = (
+        rates
+        for each in (measurement, claim.base or measurement)
+        for name, rates in each.evidence.comparisons.items()
+        if name in ERROR_RATES and isinstance(rates, Rates)
+    )
+    if not measurement.evidence.labels_follow_policy and not any(map(_is_fixed, error_rates)):
+        return None
+    return Message(
+        "The labels follow the decisions: all the rows with one of the decisions have the same "
+        'label, as when "repaid" is 0 for everyone declined. So the error rates say nothing. '
+        "Leave the label blank where the outcome is not known."
+    )
+
+
+def _is_fixed(rates: Rates) -> bool:
+    is_known = np.isfinite(rates.values)
+    # A bucket across the cutoff may hide that it is.
+    misses = np.array([rates.values, 1 - rates.values])[:, is_known] - rates.slack[is_known]
+    return bool(is_known.any() and (misses.max(axis=1) < 1e-12).any())
+
+
 def _ungrouped_could_breach(measurement: MeasurementFigures, claim: Claim) -> Message | None:
-    """Says so if the rows with no group are unlike every group, and could break a limit in one."""
-    if not claim.compares or claim.checked.status != "met" or _accepts_risk(claim):
+    """Says so if the rows with no group may be unlike every group, and could hide a breach."""
+    if not claim.compares or claim.accepted.missing_at_random:
+        return None
+    if claim.checked.status != "met" and not claim.checked.met_for:
         return None
     # A policy does not adjust those rows, so it is the base model that shows if they are unlike.
     base = claim.base or measurement
     features = features_judged_alone(measurement, claim.compares)
     for new, old in [(measurement, base), *((measurement.by[n], base.by[n]) for n in features)]:
+        if not new.missing_share or not new.evidence.has_gaps(claim.compares):
+            continue
+        # Where it is met for only some groups, that is all that those rows could undo.
+        kept = np.isin(np.arange(len(new.groups)), _places_met(new, claim.checked))
         compared = new.evidence.compared(claim.compares)
-        for rates, unadjusted in zip(compared, old.evidence.compared(claim.compares), strict=True):
-            if _ungrouped_are_unlike(unadjusted) and (
-                doubt := _breach_by_ungrouped(rates, list(new.groups), claim)
+        for each, unadjusted in zip(compared, old.evidence.compared(claim.compares), strict=True):
+            if not isinstance(unadjusted, Rates):
+                unadjusted = old.evidence.comparisons["rate"]
+            if _ungrouped_may_be_unlike(unadjusted) and (
+                doubt := _breach_by_ungrouped(new, each.among(kept), claim)
             ):
                 return doubt
     return None
 
 
-def _ungrouped_are_unlike(rates: Comparison) -> bool:
-    if not isinstance(rates, Rates) or rates.ungrouped is None or not rates.has_gap:
+def _places_met(measurement: MeasurementFigures, checked: Limit) -> list[int]:
+    met_for = set(checked.met_for)
+    is_met = checked.status == "met"
+    return [k for k, group in enumerate(measurement.groups) if is_met or group in met_for]
+
+
+def _ungrouped_may_be_unlike(rates: Comparison) -> bool:
+    if not isinstance(rates, Rates) or not rates.has_gap:
         return False
+    if rates.ungrouped is None:
+        return True
     settings = dataclasses.replace(rates.settings, confidence=_SURE, held_out=True)
-    low, high = Rates.of(rates.name, rates.ungrouped, np.zeros(1, np.int64), settings).interval
+    interval = Rates.of(rates.name, rates.ungrouped, np.zeros(1, np.int64), settings).interval
+    # Where their number is not known, no difference can be put down to chance.
+    low, high = np.where(np.isnan(rates.ungrouped.sizes), rates.ungrouped.values, interval)
     values = rates.values[np.concatenate(rates.comparable(np.isfinite(rates.values)))]
     return bool(high[0] < values.min() or low[0] > values.max())
 
 
-def _breach_by_ungrouped(rates: Comparison, groups: list[Group], claim: Claim) -> Message | None:
-    if not isinstance(rates, Rates) or rates.ungrouped is None:
+def _breach_by_ungrouped(
+    measurement: MeasurementFigures, compared: Comparison, claim: Claim
+) -> Message | None:
+    """Says so if the limit is breached once all the rows with no group join one group."""
+    if not compared.has_gap:
         return None
     limit = claim.checked.limit or 0
     is_ratio = claim.name in RATIO_LIMITS
-    weight = rates.ungrouped.weights[0]
-    value = rates.ungrouped.values[0]
-    joined = (rates.weights * rates.values + weight * value) / (rates.weights + weight)
-    places = np.concatenate(rates.comparable(np.isfinite(joined)))
-    moves = abs(joined - rates.values)[places]
-    for k in places[[moves.argmax(), joined[places].argmin(), joined[places].argmax()]]:
-        values = np.where(np.arange(len(joined)) == k, joined, rates.values)
-        then = dataclasses.replace(rates, values=values)
-        figure = (then.ratio or 0) if is_ratio else then.gap
-        is_breach = figure < limit if is_ratio else figure > limit
-        if is_breach:
-            title = rates.settings.outcome.rate_word if rates.name == "rate" else rates.title
+    weights = measurement.evidence.comparisons["rate"].weights  # type: ignore[attr-defined]
+    missing = weights.sum() * measurement.missing_share / (1 - measurement.missing_share)
+    remedy = Message(
+        "Fill in their groups, or pass {@missing_at_random} if their being blank has nothing to "
+        "do with the outcome."
+    )
+    unknown = Message(
+        "The rows with no group, {share} of all, could hide a breach. {remedy}",
+        share=amount(measurement.missing_share, "share"),
+    )
+    if not isinstance(compared, Rates):
+        fewest = weights[np.concatenate(compared.comparable())].min()
+        return unknown if compared.gap + missing / (missing + fewest) > limit else None
+    ungrouped = compared.ungrouped
+    if ungrouped is None and compared.variances is not None:
+        return unknown
+    # A sketch keeps no scores of those rows, so they may all have either answer.
+    values = [0.0, 1.0] if ungrouped is None else [ungrouped.values[0]]
+    weight = missing if ungrouped is None else ungrouped.weights[0]
+    for value in values:
+        for k, then in _joined_to_a_group(compared, weight, value):
+            figure = (then.ratio or 0) if is_ratio else then.gap
+            is_breach = figure < limit if is_ratio else figure > limit
+            if not is_breach:
+                continue
+            if ungrouped is None or ungrouped.rows[0] < FEWEST_SHOWN or tiny_groups(measurement):
+                return unknown
+            title = compared.settings.outcome.rate_word if then.name == "rate" else then.title
+            unit: Unit = "share" if compared.variances is None else "value"
             return Message(
-                "The rows with no group are unlike every group: their {title} is {value:.4g}. "
-                "If they belong to {group!r}, the {what} is {figure:.4g}. Fill in their "
-                "groups, or lower {@min_compared_share} if you accept the risk.",
-                title=f"{title} {rates.settings.part}".rstrip(),
-                group=groups[k],
+                "The rows with no group are unlike every group: their {title} is {rate}. If they "
+                "belong to {group!r}, the {what} is {figure}. {remedy}",
+                title=f"{title} {compared.settings.part}".rstrip(),
+                rate=amount(value, unit),
+                group=list(measurement.groups)[k],
                 what="ratio" if is_ratio else "gap",
+                figure=amount(figure, claim.checked.unit),
+                remedy=remedy,
             )
     return None
 
 
-def _accepts_risk(claim: Claim) -> bool:
-    """Says whether the user accepts that rows which are not compared could hide a breach."""
-    return claim.min_compared_share < MIN_COMPARED_SHARE
+def _joined_to_a_group(rates: Rates, weight: float, value: float) -> Iterator[tuple[int, Rates]]:
+    """Yields the groups that more rows of one rate would move most, each with the rates then."""
+    joined = (rates.weights * rates.values + weight * value) / (rates.weights + weight)
+    for places in rates.comparable(np.isfinite(joined)):
+        moves = abs(joined - rates.values)[places]
+        ends = [moves.argmax(), joined[places].argmin(), joined[places].argmax()]
+        chosen = [] if rates.chosen is None else places[rates.chosen[places]].tolist()
+        # Only this stratum changes, so the others need not be compared again.
+        for k in dict.fromkeys([*places[ends].tolist(), *chosen]):
+            yield (
+                k,
+                rates.of_stratum(places, np.where(places == k, joined[k], rates.values[places])),
+            )
+
+
+def _too_many_are_unscored(logged: LoggedDecisions, claim: Claim) -> Message | None:
+    most = 1 - claim.accepted.min_compared_share
+    groups = logged.measurement.groups
+    short: list[Group | None] = []
+    for group, unscored in logged.unscored_by_group.items():
+        figures = None if group is None else groups.get(group)
+        scored = (figures.rows or 0) if figures else 0
+        if group is not None and unscored >= FEWEST_SHOWN and unscored > most * (unscored + scored):
+            short.append(group)
+    if not short and logged.unscored_rows <= most * (logged.unscored_rows + logged.rows) + 1e-9:
+        return None
+    return Message(
+        "The server could not score over {most:g}% of {whose}. Find out why, or lower "
+        "{@min_compared_share}.",
+        most=round(100 * most, 6),
+        whose=Message("the rows of {short!l}", short=short) if short else "the rows",
+    )
 
 
 # Doubts on the changes from one policy to another.
 
 
 def _too_few_are_known(changes: ChangeFigures, claim: Claim) -> Message | None:
-    if not changes.compared_share < claim.min_compared_share:
+    if not changes.compared_share < claim.accepted.min_compared_share:
         return None
     return Message(
         "Only {share:.1%} of the rows have a group that the new policy knows, which is under "
         "{@min_compared_share=}{least:g}. Fill the groups in, check that both policies spell and "
         "merge them alike, or lower {@min_compared_share}.",
         share=changes.compared_share,
-        least=claim.min_compared_share,
+        least=claim.accepted.min_compared_share,
     )
 
 
@@ -437,7 +560,9 @@ DOUBTS = (
     Doubt(MeasurementFigures, _stratum_lacks_reference, needs_no_limit=True),
     Doubt(MeasurementFigures, _all_have_one_answer, needs_no_limit=True),
     Doubt(MeasurementFigures, _labels_are_biased),
+    Doubt(MeasurementFigures, _labels_follow_decisions),
     Doubt(MeasurementFigures, _ungrouped_could_breach),
+    Doubt(LoggedDecisions, _too_many_are_unscored),
     Doubt(ChangeFigures, _too_few_are_known),
     Doubt(ChangeFigures, _new_group_is_absent),
 )

@@ -33,12 +33,15 @@ class GroupMeasurement:
         yeses: The rows with the decision 1: their weight if rows have weights, and the expected
             number if the outcomes are chances.
         interval: Holds the true rate, for all groups at once, with the stated confidence.
-        ratio: The group's favourable rate over the reference's: its impact ratio.
-        is_reference: Whether the groups of its stratum are compared with it.
+        ratio: The group's favourable rate over that of the chosen reference, or else of the group
+            that is best off: its impact ratio.
+        is_reference: Whether the groups of its stratum are tested against it. In an audit it is
+            the same group before and after.
         difference: Its rate less the reference's.
-        z, p_value: The test of that difference; `z` is above 0 if the group is worse off. The
-            test is Fisher's for whole counts, Welch's for regression, and else the normal one.
-            Neither figure is adjusted for the number of groups.
+        z, p_value: The test of that difference; `z` is above 0 if the group is worse off. Neither
+            figure is adjusted for the number of groups.
+        test: That test's name: "Fisher's exact test" for whole counts, "Welch's t-test" for
+            regression, and else "two-proportion z-test".
         shortfall: How many more would have had the favourable decision at the two groups' pooled
             rate. It is under 0 for a group that is better off.
         standardised_difference: For regression, `difference` over the pooled standard deviation.
@@ -69,6 +72,7 @@ class GroupMeasurement:
     difference: float | None = None
     z: float | None = None
     p_value: float | None = None
+    test: str | None = None
     shortfall: float | None = None
     standardised_difference: float | None = None
     false_negative_rate: float | None = None
@@ -112,6 +116,7 @@ class MeasurementEvidence:
         emptied_answer: An answer of which the policy leaves next to nothing.
         unreliable_bounds: Why the approximation behind the bounds does not hold.
         biased_labels: Why the labels are not missing at random.
+        labels_follow_policy: Whether all the rows that are sure of one answer have one label.
     """
 
     comparisons: Mapping[str, Comparison]
@@ -122,6 +127,7 @@ class MeasurementEvidence:
     emptied_answer: str | None = None
     unreliable_bounds: Message | None = None
     biased_labels: Message | None = None
+    labels_follow_policy: bool = False
 
     def compared(self, names: Iterable[str] = ("rate",)) -> tuple[Comparison, ...]:
         """Returns what a criterion compares, with intervals that all hold at once."""
@@ -169,6 +175,15 @@ class MeasurementFigures:
     def all_rows(self) -> int | None:
         """The rows that have a group, and those that have none."""
         return self.rows and self.rows + (self.missing_rows or 0)
+
+
+def tiny_groups(measurement: MeasurementFigures) -> list[Group]:
+    """Returns the compared groups whose members a gap, a ratio or a bound could give away."""
+    return [
+        group
+        for group, figures in measurement.groups.items()
+        if figures.rows is not None and figures.rows < FEWEST_SHOWN and not figures.left_out
+    ]
 
 
 def attribute_of(measurement: MeasurementFigures) -> str:
@@ -277,6 +292,26 @@ class AuditEvidence:
     shares: Floats
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LoggedDecisions:
+    """The decisions that were really made, beside the policy's: `audit.logged`.
+
+    Attributes:
+        rows, unscored_rows: The rows that have a decision, and those that have -1.
+        unscored_by_group: {group: its rows that have -1}. None stands for no group.
+        differing_rows: The rows whose decision the policy cannot have given.
+        uneven_draws: The groups whose drawn decisions are clearly off the policy's chances.
+        measurement: The `Measurement` of the decisions.
+    """
+
+    rows: int
+    unscored_rows: int
+    unscored_by_group: Mapping[Group | None, int]
+    differing_rows: int
+    uneven_draws: tuple[Group | None, ...]
+    measurement: MeasurementFigures = dataclasses.field(repr=False)
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
 class AuditFigures:
     """The fields of an `Audit`."""
@@ -298,6 +333,7 @@ class AuditFigures:
     groups: Mapping[Group, GroupAudit]
     before: MeasurementFigures
     after: MeasurementFigures
+    logged: LoggedDecisions | None = None
     evidence: AuditEvidence = dataclasses.field(compare=False)
 
 

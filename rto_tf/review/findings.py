@@ -10,7 +10,12 @@ import numpy as np
 from rto_tf.base.messages import Message, listing
 from rto_tf.base.types import Bools, Floats, Group
 from rto_tf.review.evidence import with_biased_labels, with_evidence
-from rto_tf.review.figures import GroupMeasurement, MeasurementEvidence, OutcomeMeasurements
+from rto_tf.review.figures import (
+    FEWEST_SHOWN,
+    GroupMeasurement,
+    MeasurementEvidence,
+    OutcomeMeasurements,
+)
 from rto_tf.review.kinds import review_of
 from rto_tf.review.results import Measurement
 from rto_tf.stats.comparison import Comparison, MeasureSettings, Rates
@@ -34,16 +39,18 @@ def measurement_of(
     settings: MeasureSettings,
     by: Mapping[str, Sums] = {},
     distributed: Predictions | None = None,
+    beside: Measurement | None = None,
 ) -> Measurement:
     """Returns the measurement of some sums, and of those `by` other attributes.
 
-    Given `distributed`, the outcomes behind the sums, whole distributions are compared too.
+    Given `distributed`, the outcomes behind the sums, whole distributions are compared too. Given
+    `beside`, another measurement of the same rows, the tests are against its references.
     """
     if sums.classes:
-        return _of_several(sums, settings, by)
+        return _of_several(sums, settings, by, beside)
     plain = sums.means["rate"]
     total = float(plain.weights.sum())
-    is_left_out = settings.left_out(plain.weights)
+    is_left_out = settings.left_out(plain.weights, sums.missing_weight)
     means = dict(sums.corrected)
     labelled = float(sums.means["quality"].weights.sum()) if "quality" in means else 0.0
     if not labelled or sums.hides_error:
@@ -56,6 +63,8 @@ def measurement_of(
         for name in ("rate", *ERROR_RATES)
         if name in means
     }
+    if beside and isinstance(earlier := beside.evidence.comparisons["rate"], Rates):
+        rates["rate"] = dataclasses.replace(rates["rate"], fixed_references=earlier.references)
     comparisons: dict[str, Comparison] = dict(rates)
     if distributed:
         distances = Distances.of(distributed, strata, settings, chosen)
@@ -81,7 +90,7 @@ def measurement_of(
         groups=groups,
         reference=references[0] if len(references) == 1 and not settings.within else None,
         left_out=[group for group, each in groups.items() if each.left_out],
-        by=_by_feature(by, settings),
+        by=_by_feature(by, settings, beside),
         reasons={name: why for name, why in answers.items() if why and isinstance(why, str)},
         classes=OutcomeMeasurements(),
         cuts=(),
@@ -109,18 +118,28 @@ def _figures_or_reasons(
     return answers
 
 
-def _by_feature(by: Mapping[str, Sums], settings: MeasureSettings) -> dict[str, Measurement]:
+def _by_feature(
+    by: Mapping[str, Sums], settings: MeasureSettings, beside: Measurement | None
+) -> dict[str, Measurement]:
     """Measures each feature of a cross alone. Strata and the fit belong to the cross."""
     alone = dataclasses.replace(settings, within=(), fitted_here=False)
-    return {name: measurement_of(each, alone) for name, each in by.items()}
+    earlier = beside.by if beside else {}
+    return {n: measurement_of(each, alone, beside=earlier.get(n)) for n, each in by.items()}
 
 
-def _of_several(sums: Sums, settings: MeasureSettings, by: Mapping[str, Sums]) -> Measurement:
+def _of_several(
+    sums: Sums, settings: MeasureSettings, by: Mapping[str, Sums], beside: Measurement | None
+) -> Measurement:
     """Measures each tier, class and cutoff as a yes or no, and takes the worst of their figures."""
-    others = _by_feature(by, settings)
+    others = _by_feature(by, settings, beside)
 
     def parts(kind: str) -> list[Measurement]:
-        measured = map(measurement_of, getattr(sums, kind), getattr(settings, kind))
+        measured = (
+            measurement_of(part, of_part, beside=beside and getattr(beside, kind)[c])
+            for c, (part, of_part) in enumerate(
+                zip(getattr(sums, kind), getattr(settings, kind), strict=True)
+            )
+        )
         return [
             dataclasses.replace(each, by={n: getattr(o, kind)[c] for n, o in others.items()})
             for c, each in enumerate(measured)
@@ -180,9 +199,16 @@ def fault_of_labels(sums: Sums, settings: MeasureSettings) -> str | None:
         return "the rows have no labels"
     if not sums.means["quality"].weights.any():
         return "no row has a label"
-    cells = sums.unlabelled & ~settings.left_out(sums.means["rate"].weights)[:, None]
+    plain = sums.means["rate"]
+    cells = sums.unlabelled & ~settings.left_out(plain.weights, sums.missing_weight)[:, None]
     if not cells.any():
         return None
+    # To name the answer of a tiny group's unlabelled row would give it away.
+    is_tiny = plain.rows < FEWEST_SHOWN
+    if not cells[~is_tiny].any():
+        tiny = listing([sums.groups[k] for k in np.flatnonzero(cells.any(axis=1))])
+        return f"in {tiny} too few rows have a label"
+    cells[is_tiny] = False
     cell = int(cells.any(axis=0).argmax())
     groups = listing([sums.groups[k] for k in np.flatnonzero(cells[:, cell])])
     answer, is_changed = divmod(cell, 2)
@@ -254,7 +280,8 @@ def _groups(
         "left_out": left_out.tolist(),
         "is_reference": (rates.references == np.arange(len(left_out))).tolist(),
     }
-    columns |= {name: listed(values) for name, values in against_reference(plain, rates).items()}
+    tested, columns["test"] = against_reference(plain, rates)
+    columns |= {name: listed(values) for name, values in tested.items()}
     estimates = {"rate": (plain.values, *rates.interval)}
     ends = {}
     if ERROR_RATES[0] in means:

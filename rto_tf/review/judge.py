@@ -7,26 +7,44 @@ from typing import Any
 from rto_tf.base.messages import InputError, Message, listing
 from rto_tf.data.display import group_label
 from rto_tf.policy.options import Options
-from rto_tf.review.evidence import Claim, doubts_on, with_biased_labels, with_evidence
+from rto_tf.review.evidence import (
+    AcceptedRisks,
+    Claim,
+    doubts_on,
+    with_biased_labels,
+    with_evidence,
+)
 from rto_tf.review.figures import (
     AuditFigures,
     ChangeFigures,
     LogFigures,
     MeasurementFigures,
     Period,
+    attribute_of,
     features_judged_alone,
-    unseen_groups,
+    reference_of,
+    tiny_groups,
 )
 from rto_tf.review.kinds import review_of
-from rto_tf.review.limits import check_changed_share, check_cost, check_disparity, check_drift
+from rto_tf.review.limits import (
+    Disparity,
+    check_changed_share,
+    check_cost,
+    check_disparity,
+    check_drift,
+    check_logged,
+)
 from rto_tf.review.verdict import (
     COST_LIMITS,
     MIN_COMPARED_SHARE,
+    WORST_FIRST,
     Limit,
+    Status,
     Verdict,
     check_limits,
     worst,
 )
+from rto_tf.stats.bounds import OBSERVED_ALONE
 
 
 def judge(
@@ -37,6 +55,7 @@ def judge(
     faults: Mapping[str, Message | Limit] | None = None,
     check_rows: bool = False,
     min_compared_share: float = MIN_COMPARED_SHARE,
+    missing_at_random: bool = False,
     **limits: Any,
 ) -> Verdict:
     """Returns the verdict on some limits, as `result.check` does. There need be no limit.
@@ -49,38 +68,48 @@ def judge(
         faults: Checks that have already failed. A message is a breach; a `Limit` keeps its status.
         check_rows: Whether too few compared rows, or one answer for all, stop the verdict on an
             audit with no limit too. The entries are "fit_rows" and "held_out_rows".
-        min_compared_share, limits: As for `check`. A measurement or a log takes `criterion` too.
+        min_compared_share, missing_at_random, limits: As for `check`. A measurement or a log takes
+            `criterion` too.
     """
+    check_limits(Options(), min_compared_share, missing_at_random)
+    accepted = AcceptedRisks(float(min_compared_share), bool(missing_at_random))
     max_changed_share = limits.pop("max_changed_share", None)
     if isinstance(result, ChangeFigures):
-        verdict = _on_changes(result, max_changed_share, min_compared_share)
+        verdict = _on_changes(result, max_changed_share, accepted)
     elif isinstance(result, AuditFigures):
-        verdict = _on_audit(result, fit_audit, min_compared_share, limits)
+        verdict = _on_audit(result, fit_audit, accepted, limits)
         if check_rows:
-            verdict = _with_rows_checked(verdict, result, fit_audit)
+            verdict = _with_rows_checked(verdict, result, fit_audit, accepted)
     elif isinstance(result, LogFigures):
-        verdict = _on_log(result, min_compared_share, limits)
+        verdict = _on_log(result, accepted, limits)
     else:
-        verdict = _on_measurement(result, min_compared_share, limits)
+        verdict = _on_measurement(result, accepted, limits)
     checks = {
         name: fault if isinstance(fault, Limit) else Limit(status="breached", message=fault)
         for name, fault in (faults or {}).items()
     }
     checks.update(verdict.limits)
     if changes is not None:
-        checks.update(_on_changes(changes, max_changed_share, min_compared_share).limits)
+        checks.update(_on_changes(changes, max_changed_share, accepted).limits)
     return dataclasses.replace(verdict, limits=checks)
 
 
 def _decide(claim: Claim) -> Limit:
     """Returns the verdict on one limit. Incomplete evidence can breach it, and cannot meet it."""
     checked = claim.checked
-    if checked.status == "breached" or not (doubts := doubts_on(claim)):
+    if (checked.status == "breached" and not checked.met_for) or not (doubts := doubts_on(claim)):
         return checked
-    message = Message("Apart from that: {message}", message=checked.message)
-    for doubt in reversed(doubts):
-        message = Message("{doubt} {rest}", doubt=doubt, rest=message)
-    return dataclasses.replace(checked, status="undecided", message=message, to_settle=None)
+    checked = dataclasses.replace(checked, met_for=(), met_share=0.0)
+    if checked.status == "breached":
+        return checked
+    return checked.with_parts(
+        status="undecided",
+        doubts=tuple(doubts),
+        finding=Message("Apart from that: {finding}", finding=checked.finding or checked.message),
+        known=tuple(each for each in checked.known if "met_for" not in each.fields),
+        next_step=None if checked.to_settle else checked.next_step,
+        to_settle=None,
+    )
 
 
 def _compared_by(name: str, options: Options) -> Sequence[str]:
@@ -90,7 +119,7 @@ def _compared_by(name: str, options: Options) -> Sequence[str]:
 
 def _on_measurement(
     measurement: MeasurementFigures,
-    min_compared_share: float,
+    accepted: AcceptedRisks,
     limits: Mapping[str, Any],
     log: LogFigures | None = None,
 ) -> Verdict:
@@ -98,7 +127,7 @@ def _on_measurement(
     limits = dict(limits)
     criterion = limits.pop("criterion", Options.criterion)
     options = review_of(measurement.settings.outcome).options(criterion)
-    given = check_limits(options, min_compared_share, **limits)
+    given = check_limits(options, **limits)
     if costs := sorted(given.keys() & COST_LIMITS):
         raise InputError(
             "{name!a} limits what a policy costs, and a measurement has none. Leave it out.",
@@ -115,20 +144,21 @@ def _on_measurement(
     decided = {}
     for name, limit in given.items():
         compares = _compared_by(name, options)
-        checked = check_disparity(measurement, name, limit, compares)
-        decided[name] = _decide(Claim(name, checked, figures, min_compared_share, compares))
+        disparity = Disparity(name, limit, compares)
+        checked = check_disparity(measurement, disparity, accepted.min_compared_share)
+        decided[name] = _decide(Claim(name, checked, figures, accepted, compares))
     uses_labels = bool(options.fairness.error_rates)
-    return _verdict(measurement, decided, min_compared_share, uses_labels)
+    return _verdict(measurement, decided, accepted, uses_labels)
 
 
-def _on_log(log: LogFigures, min_compared_share: float, limits: Mapping[str, Any]) -> Verdict:
+def _on_log(log: LogFigures, accepted: AcceptedRisks, limits: Mapping[str, Any]) -> Verdict:
     """Judges the last period that ended. The one after it can only breach a limit."""
     if log.judged.measurement is None:
         # The whole log stands in only for what the verdict covers.
-        verdict = _on_measurement(log.whole, min_compared_share, limits)
+        verdict = _on_measurement(log.whole, accepted, limits)
         empty = {}
         for name, checked in verdict.limits.items():
-            (why,) = doubts_on(Claim(name, checked, [log], min_compared_share))
+            (why,) = doubts_on(Claim(name, checked, [log], accepted))
             empty[name] = Limit(status="undecided", limit=checked.limit, message=why)
         verdict = dataclasses.replace(verdict, limits=empty, compared_share=0.0)
     else:
@@ -136,52 +166,86 @@ def _on_log(log: LogFigures, min_compared_share: float, limits: Mapping[str, Any
         whole = log.whole.evidence
         judged = with_evidence(log.judged.measurement, unreliable_bounds=whole.unreliable_bounds)
         judged = with_biased_labels(judged, whole.biased_labels)
-        verdict = _on_measurement(judged, min_compared_share, limits, log)
+        verdict = _on_measurement(judged, accepted, limits, log)
     dated = _dated(verdict, log.judged, f"last {log.every} that ended")
     if log.in_progress and log.in_progress.measurement:
-        current = _on_measurement(log.in_progress.measurement, min_compared_share, limits)
+        current = _on_measurement(log.in_progress.measurement, accepted, limits)
         for name, limit in _dated(current, log.in_progress, f"current {log.every}").items():
             if limit.status == "breached":
                 dated[name] = worst([dated[name], limit])
-    return dataclasses.replace(verdict, limits=dated)
+    options = review_of(log.whole.settings.outcome).options(
+        limits.get("criterion", Options.criterion)
+    )
+    disparities = [Disparity(n, x.limit or 0, _compared_by(n, options)) for n, x in dated.items()]
+    periods = {
+        each.start: _status_of_period(each.measurement, each.full, disparities, accepted)
+        for each in log.periods
+        if each.measurement and disparities
+    }
+    if log.judged.start in periods:
+        periods[log.judged.start] = verdict.status
+    remarks = verdict.remarks
+    breached = [day for day, x in periods.items() if x == "breached" and day < log.judged.start]
+    if breached:
+        starts = listing(breached[::-1], str)
+        remarks += (f"A limit was breached earlier, in each {log.every} that began on {starts}.",)
+    return dataclasses.replace(verdict, limits=dated, periods=periods, remarks=remarks)
+
+
+def _status_of_period(
+    measurement: MeasurementFigures,
+    is_full: bool,
+    disparities: Sequence[Disparity],
+    accepted: AcceptedRisks,
+) -> Status:
+    """Returns the status of one period by itself. It words no reason, as there may be thousands."""
+    statuses: list[Status] = ["met" if is_full else "undecided"]
+    for each in disparities:
+        status = each.status_on(measurement)
+        checked = Limit(status=status, limit=each.limit, message=Message("The bounds meet it."))
+        claim = Claim(each.name, checked, [measurement], accepted, each.compares)
+        statuses.append("undecided" if status == "met" and doubts_on(claim) else status)
+    return min(statuses, key=WORST_FIRST.index)
 
 
 def _dated(verdict: Verdict, period: Period, which: str) -> dict[str, Limit]:
-    template = "In the {which}, {period.start} to {period.end}: {message}"
-    return {
-        name: dataclasses.replace(
-            limit, message=Message(template, which=which, period=period, message=limit.message)
-        )
-        for name, limit in verdict.limits.items()
-    }
+    words = f"the {which}, {period.start} to {period.end}"
+    return {name: limit.with_parts(period=words) for name, limit in verdict.limits.items()}
 
 
 def _on_audit(
     audit: AuditFigures,
     fit_audit: AuditFigures | None,
-    min_compared_share: float,
+    accepted: AcceptedRisks,
     limits: Mapping[str, Any],
 ) -> Verdict:
     options = audit.policy.options
-    given = check_limits(options, min_compared_share, **limits)
-    decided = {}
+    given = check_limits(options, **limits)
+    logged = audit.logged
+    # What was really decided counts, where it is known.
+    judged = logged.measurement if logged else audit.after
+    figures = (logged, judged) if logged else (judged,)
+    decided = {"decisions": check_logged(logged)} if logged else {}
     for name, limit in given.items():
         compares: Sequence[str] = ()
         if name in COST_LIMITS:
             checked = check_cost(audit, name, limit)
         else:
             compares = _compared_by(name, options)
-            checked = check_disparity(audit.after, name, limit, compares, unseen_groups(audit))
-        claim = Claim(name, checked, [audit.after], min_compared_share, compares, audit.before)
+            disparity = Disparity(name, limit, compares)
+            checked = check_disparity(judged, disparity, accepted.min_compared_share, audit)
+            if checked.status == "breached" and logged and decided["decisions"].next_step:
+                checked = checked.with_parts(next_step=decided["decisions"].next_step)
+        claim = Claim(name, checked, figures, accepted, compares, audit.before)
         decided[name] = _decide(claim)
     if fit_audit is not None and (drift := check_drift(audit, fit_audit)):
         decided["held_out"] = drift
     uses_labels = bool(options.fairness.error_rates or given.keys() & COST_LIMITS)
-    return _verdict(audit.after, decided, min_compared_share, uses_labels)
+    return _verdict(judged, decided, accepted, uses_labels, audit)
 
 
 def _with_rows_checked(
-    verdict: Verdict, audit: AuditFigures, fit_audit: AuditFigures | None
+    verdict: Verdict, audit: AuditFigures, fit_audit: AuditFigures | None, accepted: AcceptedRisks
 ) -> Verdict:
     """Adds an entry for each audit whose rows are incomplete, and that no limit answers for."""
     audits = [] if fit_audit is None else [fit_audit]
@@ -197,28 +261,27 @@ def _with_rows_checked(
         else:
             rows = "the rows that the Evaluator read"
         met = Limit(status="met", message=Message("This is about {rows}.", rows=rows))
-        decided = _decide(Claim(name, met, [each.after], verdict.min_compared_share))
+        decided = _decide(Claim(name, met, [each.after], accepted))
         if decided.status != "met":
             limits[name] = decided
     share = min([verdict.compared_share, *(each.compared_share for each in audits)])
     return dataclasses.replace(verdict, limits=limits, compared_share=share)
 
 
-def _on_changes(changes: ChangeFigures, limit: float | None, min_compared_share: float) -> Verdict:
-    given = check_limits(Options(), min_compared_share, max_changed_share=limit)
+def _on_changes(changes: ChangeFigures, limit: float | None, accepted: AcceptedRisks) -> Verdict:
+    given = check_limits(Options(), max_changed_share=limit)
     decided = {
-        name: _decide(
-            Claim(name, check_changed_share(changes, most), [changes], min_compared_share)
-        )
+        name: _decide(Claim(name, check_changed_share(changes, most), [changes], accepted))
         for name, most in given.items()
     }
     features = dict.fromkeys(changes.new.group_features + changes.old.group_features)
     return Verdict(
         limits=decided,
         compared_share=changes.compared_share,
-        min_compared_share=float(min_compared_share),
+        **vars(accepted),
         covers=tuple(features) or ("group",),
         not_covered={},
+        assumptions=tuple(_of_sampling(changes.confidence, changes.unkeyed_rows is not None)),
         label_correction=None,
     )
 
@@ -226,24 +289,54 @@ def _on_changes(changes: ChangeFigures, limit: float | None, min_compared_share:
 def _verdict(
     measurement: MeasurementFigures,
     limits: Mapping[str, Limit],
-    min_compared_share: float,
+    accepted: AcceptedRisks,
     uses_labels: bool,
+    audit: AuditFigures | None = None,
 ) -> Verdict:
     """Returns the verdict on some limits, with what a measurement covers and what it does not."""
     features = measurement.group_features or ("group",)
     return Verdict(
         limits=limits,
         remarks=tuple(_remarks_on(measurement)),
+        assumptions=tuple(_assumptions_of(measurement, accepted, audit)),
         compared_share=measurement.compared_share,
-        min_compared_share=float(min_compared_share),
+        **vars(accepted),
         covers=tuple(name for name in features if name not in measurement.settings.within),
         label_correction=measurement.label_correction if uses_labels else None,
         not_covered={
-            name: {"gap": each.gap, "ratio": each.ratio}
+            name: {"gap": None, "ratio": None}
+            if tiny_groups(each)
+            else {"gap": each.gap, "ratio": each.ratio}
             for name, each in measurement.by.items()
             if name not in measurement.group_features
         },
     )
+
+
+def _assumptions_of(
+    measurement: MeasurementFigures, accepted: AcceptedRisks, audit: AuditFigures | None
+) -> Iterator[str]:
+    """Yields what the verdict takes for granted, and the rows cannot show."""
+    settings = measurement.settings
+    yield from _of_sampling(settings.confidence, settings.has_keys)
+    if not settings.observed_alone and audit is None:
+        yield "No model behind these outcomes was trained on these rows."
+    elif not settings.observed_alone and settings.held_out:
+        yield "Neither the base model nor the policy was fitted on these rows."
+    elif not settings.observed_alone:
+        yield "The base model was not trained on these rows."
+    if audit is not None and audit.logged is None and settings.outcome.decides:
+        yield "The decisions that are served are the policy's."
+    if accepted.missing_at_random and measurement.missing_share:
+        yield "Whether a row has a group has nothing to do with its outcome."
+
+
+def _of_sampling(confidence: float, has_keys: bool) -> Iterator[str]:
+    if confidence <= OBSERVED_ALONE:
+        yield "The observed figures are the true ones: no allowance is made for chance."
+        return
+    yield "Every key is a different person." if has_keys else "Every row is a different person."
+    yield "The people to come are like those in these rows."
 
 
 def _remarks_on(measurement: MeasurementFigures) -> Iterator[str]:
@@ -259,15 +352,19 @@ def _remarks_on(measurement: MeasurementFigures) -> Iterator[str]:
     if measurement.approximate and approximation:
         yield approximation
     features = [measurement.by[name] for name in features_judged_alone(measurement, ["rate"])]
-    lower_ratios = []
-    for each in [measurement, *features]:
+    judged = [measurement, *features]
+    every_pair = [attribute_of(each) for each in judged if not reference_of(each)]
+    if 0 < len(every_pair) < len(judged):
+        yield f"The reference does not apply by {' or by '.join(every_pair)}: every pair counts."
+    for each in judged:
+        lower_ratios = []
         for rates in each.evidence.compared():
-            if rates.chosen is not None:
+            if rates.chosen is not None and not tiny_groups(each):
                 against_best = dataclasses.replace(rates, chosen=None).ratio
                 if against_best is not None and against_best < (rates.ratio or 0) - 1e-9:
                     lower_ratios.append(against_best)
-    if lower_ratios:
-        yield (
-            "It is against the reference, which is not the best-off group. Against that group, "
-            f"the lowest ratio is {min(lower_ratios):.4g}."
-        )
+        if lower_ratios:
+            yield (
+                f"By {attribute_of(each)}, the reference is not the best-off group. Against that "
+                f"group, the lowest ratio is {min(lower_ratios):.4g}."
+            )

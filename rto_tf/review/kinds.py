@@ -84,13 +84,6 @@ class _ValueReview(OutcomeReview):
     def options(self, criterion: str) -> Options:
         return Options(criterion=criterion, score_type="regression")
 
-    def check_ratio_limit(self, name: str) -> None:
-        raise InputError(
-            "{name!a} is a ratio between rates of decisions, and {@score_type:{kind}} makes none. "
-            "Leave it out, and use {@max_gap}.",
-            kind=self.outcome.scale.name,
-        )
-
     def why_no_ratio(self, has_reference: bool) -> str:
         return "a mean is 0 or less"
 

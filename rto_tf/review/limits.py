@@ -1,34 +1,48 @@
 """What the bounds alone say of each limit, and which groups or how many rows would decide it."""
 
+import bisect
 import dataclasses
 import functools
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from rto_tf.base.messages import Message, shown
-from rto_tf.base.types import Group
+from rto_tf.base.types import Bools, Group
 from rto_tf.data.display import figure
 from rto_tf.review.figures import (
     FEWEST_SHOWN,
     AuditFigures,
     ChangeFigures,
+    LoggedDecisions,
     MeasurementFigures,
     attribute_of,
     features_judged_alone,
     reference_of,
+    tiny_groups,
     unseen_groups,
 )
 from rto_tf.review.kinds import review_of
-from rto_tf.review.verdict import RATIO_LIMITS, Limit, RowsToSettle, Status, worst
-from rto_tf.stats.bounds import farthest_rates
+from rto_tf.review.verdict import (
+    RATIO_LIMITS,
+    WORST_FIRST,
+    Limit,
+    RowsToSettle,
+    Status,
+    Unit,
+    amount,
+)
+from rto_tf.stats.bounds import OBSERVED_ALONE, farthest_rates
 from rto_tf.stats.comparison import Comparison, Rates
 from rto_tf.stats.gaps import bound_of, gap_of
 from rto_tf.stats.sums import ERROR_RATES
 
-_TOO_FEW = "There are too few rows to tell. Add rows, or merge small groups."
-_REFIT = "Fit a policy to a tight enough limit, on recent rows."
+_ADD_ROWS = "Add rows, or merge small groups."
+_REFIT = "Fit the policy again, on recent rows and to a tight enough limit."
+_FIND_THE_CAUSE = (
+    "Find out which step of the decision makes the difference, and if it is justified."
+)
 # A bound that passes a limit by no more than this does so by rounding alone.
 _ROUNDING = 1e-12
 # Only so many tiers or classes, of the largest gaps and bounds, count toward the rows needed.
@@ -37,89 +51,343 @@ _DECIDING_PARTS = 5
 
 @dataclasses.dataclass(frozen=True)
 class _Estimate:
-    """A figure, as the subject of a sentence, with its value and the bounds on the true one."""
+    """A figure, and the bounds on the true one."""
 
-    what: str
     value: float | None = None
     lower: float | None = None
     upper: float | None = None
 
 
+def _is_allowed(name: str, limit: float, value: float) -> bool:
+    return (limit - value if name in RATIO_LIMITS else value - limit) <= _ROUNDING
+
+
+def _status_of(name: str, limit: float, estimate: _Estimate) -> Status:
+    worst_case = estimate.lower if name in RATIO_LIMITS else estimate.upper
+    best_case = estimate.upper if name in RATIO_LIMITS else estimate.lower
+    if worst_case is not None and _is_allowed(name, limit, worst_case):
+        return "met"
+    if best_case is not None and not _is_allowed(name, limit, best_case):
+        return "breached"
+    return "undecided"
+
+
 def _check_bounds(
-    name: str, limit: float, estimate: _Estimate, advice: Mapping[Status, Message | str]
+    name: str,
+    limit: float,
+    estimate: _Estimate,
+    measured: str,
+    unit: Unit,
+    next_steps: Mapping[Status, Message],
 ) -> Limit:
-    """Holds an estimate's two bounds to a limit. `advice` says what to do if it is not met."""
-    lower = estimate.lower
-    upper = estimate.upper
-    if name in RATIO_LIMITS:
-        has_bound = lower is not None
-        is_met = lower is not None and limit - lower <= _ROUNDING
-        is_breached = upper is not None and limit - upper > _ROUNDING
-        sides = {"met": "not under", "breached": "under"}
-    else:
-        has_bound = upper is not None
-        is_met = upper is not None and upper - limit <= _ROUNDING
-        is_breached = lower is not None and lower - limit > _ROUNDING
-        sides = {"met": "within", "breached": "over"}
-    status: Status = "undecided"
-    if is_met:
-        status = "met"
-    elif is_breached:
-        status = "breached"
-    template = "{what} cannot be shown to meet {name!A}{limit:g}."
-    if has_bound or is_breached:
-        template = (
-            "{what} is {estimate:.4g}, with bounds of {bounds}. That is {side} {name!A}{limit:g}."
+    """Holds an estimate's two bounds to a limit."""
+    status = _status_of(name, limit, estimate)
+    finding = Message("{measured} cannot be shown to meet {name!A}{limit:g}.")
+    if estimate.value is not None:
+        if _is_allowed(name, limit, estimate.value):
+            side = "not under" if name in RATIO_LIMITS else "within"
+        else:
+            side = "under" if name in RATIO_LIMITS else "over"
+        finding = Message(
+            "{measured} is {value}, which is {side} {name!A}{limit:g}.{true_range}",
+            side=side,
+            value=amount(estimate.value, unit),
+            true_range=_range_in_words(estimate, unit, status),
         )
-    if status in advice:
-        template += " {advice}"
-    message = Message(
-        template,
-        what=estimate.what,
-        estimate=estimate.value,
-        bounds=f"{figure(lower)} and {figure(upper)}",
-        side=sides.get(status, "on either side of"),
-        name=name,
-        limit=limit,
-        advice=advice.get(status),
-    )
-    return Limit(
+    checked = Limit(
         status=status,
         limit=limit,
         estimate=estimate.value,
-        lower=lower,
-        upper=upper,
-        message=message,
+        lower=estimate.lower,
+        upper=estimate.upper,
+        measured=measured,
+        unit=unit,
+        message=finding,
     )
+    return checked.with_parts(next_step=next_steps.get(status))
+
+
+def _range_in_words(estimate: _Estimate, unit: Unit, status: Status) -> str:
+    if estimate.lower is None or estimate.upper is None or estimate.lower == estimate.upper:
+        return ""
+    ends = (
+        f"{amount(estimate.lower, unit).removesuffix(' points')} to {amount(estimate.upper, unit)}"
+    )
+    if status == "undecided":
+        return f" But the true figure could be anywhere from {ends}."
+    return f" The true figure is from {ends}."
 
 
 def _with_rows_needed(checked: Limit, to_settle: RowsToSettle) -> Limit:
-    message = Message("{message} {to_settle}", message=checked.message, to_settle=to_settle)
-    return dataclasses.replace(checked, message=message, to_settle=to_settle)
+    next_step = Message("{step} {to_settle}", step=checked.next_step)
+    return checked.with_parts(next_step=next_step, to_settle=to_settle)
 
 
 # The gap and the ratio.
 
 
+@dataclasses.dataclass(frozen=True)
+class Disparity:
+    """A limit on the gap in `compares`, or on the ratio."""
+
+    name: str
+    limit: float
+    compares: Sequence[str]
+
+    def status_on(self, measurement: MeasurementFigures) -> Status:
+        """Returns what the bounds say, for the groups as given and each feature of their cross."""
+        return self._status_alone(self.deciding(measurement))
+
+    def deciding(self, measurement: MeasurementFigures) -> MeasurementFigures:
+        """Returns the measurement or, if it does worse, that by one feature of its cross."""
+        features = (measurement.by[n] for n in features_judged_alone(measurement, self.compares))
+        candidates = [measurement, *features]
+        if len(candidates) == 1:
+            return measurement
+        return min(candidates, key=lambda each: WORST_FIRST.index(self._status_alone(each)))
+
+    def estimate(self, compared: Sequence[Comparison]) -> _Estimate:
+        """Returns the largest of some gaps, or the lowest of some ratios."""
+        if self.name not in RATIO_LIMITS:
+            lower = max(each.narrowest[0] for each in compared)
+            return _Estimate(gap_of(compared), lower, bound_of(compared))
+        known = _with_ratios(compared)
+        bounds = [bound for each in known if (bound := each.ratio_bound) is not None]
+        return _Estimate(
+            min((each.ratio or 0.0 for each in known), default=None),
+            min(bounds) if len(bounds) == len(compared) else None,
+            min((each.ratio_at_most for each in known), default=None),
+        )
+
+    def is_met_among(self, compared: Sequence[Comparison], kept: Bools) -> bool:
+        """Says whether it is met where only some of the groups are compared."""
+        among = [each.among(kept) for each in compared]
+        if not among[0].comparable():
+            return True
+        if self.name not in RATIO_LIMITS:
+            bounds = [bound_of(among)]
+        else:
+            bounds = [each.ratio_bound for each in among if isinstance(each, Rates)]
+        return all(b is not None and _is_allowed(self.name, self.limit, b) for b in bounds)
+
+    def _status_alone(self, measurement: MeasurementFigures) -> Status:
+        if _why_unbounded(measurement, self.compares):
+            return "undecided"
+        estimate = self.estimate(measurement.evidence.compared(self.compares))
+        return _status_of(self.name, self.limit, estimate)
+
+
+def _with_ratios(compared: Sequence[Comparison]) -> list[Rates]:
+    return [each for each in compared if isinstance(each, Rates) and each.ratio is not None]
+
+
 def check_disparity(
     measurement: MeasurementFigures,
-    name: str,
-    limit: float,
-    compares: Sequence[str],
-    unseen: Collection[Group] = (),
+    disparity: Disparity,
+    min_compared_share: float,
+    audit: AuditFigures | None = None,
 ) -> Limit:
-    """Checks a limit on the gap in `compares`, or on the ratio. `unseen` groups have no rule."""
-    checked = _check_with_features(measurement, name, limit, compares, unseen)
+    """Checks a limit on the gap or on the ratio. The measurement may be part of an `audit`."""
+    deciding = disparity.deciding(measurement)
+    unseen = unseen_groups(audit) if audit and deciding is measurement else []
+    mend = Message("{step}", step=_REFIT if audit else _FIND_THE_CAUSE)
+    checked = _check_alone(deciding, disparity, mend, unseen)
+    if checked.estimate is not None:
+        checked = _with_met_for(checked, deciding, disparity, min_compared_share)
     rows = measurement.all_rows
     if checked.status != "undecided" or None in (checked.lower, checked.upper) or not rows:
         return checked
-    compared = measurement.evidence.compared(compares)
+    compared = measurement.evidence.compared(disparity.compares)
     groups = list(measurement.groups)
     fewest = np.min([each.sizes for each in compared], axis=0)
     sizes = {groups[k]: float(fewest[k]) for stratum in compared[0].comparable() for k in stratum}
-    deciding = _deciding_parts(measurement) if name == "max_gap" else measurement
-    settles = functools.partial(_disparity_settles, deciding, name, limit, compares)
-    return _with_rows_needed(checked, RowsToSettle(rows, settles, sizes))
+    parts = _deciding_parts(measurement) if disparity.name == "max_gap" else measurement
+    to_settle = RowsToSettle(rows, functools.partial(_disparity_settles, parts, disparity), sizes)
+    if checked.withheld:
+        return dataclasses.replace(checked, to_settle=to_settle)
+    return _with_rows_needed(checked, to_settle)
+
+
+def _check_alone(
+    measurement: MeasurementFigures, disparity: Disparity, mend: Message, unseen: Collection[Group]
+) -> Limit:
+    """Checks the groups as given. `mend` is the step after a breach."""
+    name = disparity.name
+    limit = disparity.limit
+    is_ratio = name in RATIO_LIMITS
+    groups = list(measurement.groups)
+    by = attribute_of(measurement)
+    if reference := reference_of(measurement):
+        by += f", against {reference},"
+    plain_name = f"The {'ratio' if is_ratio else 'gap'} by {by}"
+    tiny = tiny_groups(measurement)
+    if cause := _why_unbounded(measurement, disparity.compares):
+        why = Message("That is because {cause}.", cause=cause)
+        checked = _check_bounds(name, limit, _Estimate(), plain_name, "value", {})
+        if tiny and "gap" not in measurement.reasons:
+            return _withheld(checked, name, tiny)
+        return checked.with_parts(known=(why,))
+    compared = measurement.evidence.compared(disparity.compares)
+    estimate = disparity.estimate(compared)
+    has_bound = (estimate.lower if is_ratio else estimate.upper) is not None
+    next_steps: dict[Status, Message] = {
+        "breached": mend,
+        "undecided": Message(_ADD_ROWS) if has_bound else _no_bound(compared, groups, is_ratio),
+    }
+    if is_ratio and estimate.value is None:
+        checked = _check_bounds(name, limit, estimate, plain_name, "ratio", next_steps)
+        return _withheld(checked, name, tiny) if tiny else checked
+    unit: Unit = "ratio"
+    if is_ratio:
+        farthest_apart = min(_with_ratios(compared), key=lambda each: each.ratio or 0)
+        clearest = min(_with_ratios(compared), key=lambda each: each.ratio_at_most)
+        worst = _GroupPair(farthest_apart, *farthest_apart.ratio_pair)
+        surest = _GroupPair(clearest, *clearest.surest_ratio[1:])
+        measured = f"The ratio by {_with_part(by, 'lowest', farthest_apart, compared)}"
+        has_difference = (estimate.value or 0) < 1 - _ROUNDING
+    else:
+        widest = max(compared, key=lambda each: each.gap)
+        firmest = max(compared, key=lambda each: each.narrowest)
+        worst = _GroupPair(widest, *widest.worse_first(*widest.pair))
+        surest = _GroupPair(firmest, *firmest.worse_first(*firmest.narrowest[1:]))
+        measured = _name_of_gap(by, widest, compared)
+        unit = "value" if _is_a_mean(widest) else "points"
+        has_difference = widest.gap > _ROUNDING
+    checked = _check_bounds(name, limit, estimate, measured, unit, next_steps)
+    known = []
+    if has_difference:
+        checked = dataclasses.replace(checked, worst=(groups[worst.worse], groups[worst.better]))
+        known.append(worst.in_words("{worse} is worse off than {better}{part}.", groups, unseen))
+    pair = {groups[surest.worse], groups[surest.better]}
+    if checked.status == "breached" and pair.isdisjoint(tiny) and (tiny or surest != worst):
+        clear = surest.in_words("{worse} is clearly worse off than {better}{part}.", groups, unseen)
+        known = [clear] if tiny else [*known, clear]
+    elif tiny:
+        known = []
+    if tiny:
+        checked = _withheld(dataclasses.replace(checked, measured=plain_name), name, tiny)
+    return checked.with_parts(known=tuple(known))
+
+
+def _withheld(checked: Limit, name: str, tiny: Sequence[Group]) -> Limit:
+    """Returns the limit with a reason that does not depend on the rows of tiny groups."""
+    verbs = {"met": "meets", "breached": "breaches", "undecided": "cannot be shown to meet"}
+    finding = Message(
+        "{measured} {verb} {name!A}{limit:g}. No figure is given, as there are under {fewest} "
+        "rows of {tiny!l}.",
+        measured=checked.measured,
+        verb=verbs[checked.status],
+        name=name,
+        limit=checked.limit,
+        fewest=FEWEST_SHOWN,
+        tiny=tiny,
+    )
+    next_step = Message(_ADD_ROWS) if checked.status == "undecided" else checked.next_step
+    return checked.with_parts(finding=finding, next_step=next_step, withheld=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class _GroupPair:
+    """The numbers of a worse-off and a better-off group in one comparison."""
+
+    compared: Comparison
+    worse: int
+    better: int
+
+    def in_words(
+        self, template: str, groups: Sequence[Group], unseen: Collection[Group]
+    ) -> Message:
+        """Fills in `worse`, `better`, and the tier or class that they are compared on."""
+        worse, better = (self._named(k, groups[k], unseen) for k in (self.worse, self.better))
+        part = f" {self.compared.settings.part}".rstrip()
+        return Message(template, worse=worse, better=better, part=part)
+
+    def _named(self, place: int, group: Group, unseen: Collection[Group]) -> str:
+        compared = self.compared
+        size = compared.sizes[place]
+        facts = []
+        if size > FEWEST_SHOWN - 0.5:
+            value = float(compared.typical[place])
+            if _is_a_mean(compared):
+                facts.append(f"mean {figure(value)} of {size:,.0f} rows")
+            elif compared.name != "rate":
+                is_share = compared.name in ERROR_RATES
+                typical = amount(value, "share" if is_share else "value")
+                facts.append(f"{compared.title} {typical} of {size:,.0f} rows")
+            elif compared.settings.outcome.flags:
+                facts.append(f"{amount(value, 'share')} of {size:,.0f} rows flagged")
+            else:
+                facts.append(f"{amount(value, 'share')} of {size:,.0f} rows")
+        if group in unseen:
+            facts.append("unseen by the policy")
+        return f"{shown(group)} ({', '.join(facts)})" if facts else shown(group)
+
+
+def _is_a_mean(compared: Comparison) -> bool:
+    return isinstance(compared, Rates) and compared.variances is not None
+
+
+def _name_of_gap(by: str, widest: Comparison, compared: Sequence[Comparison]) -> str:
+    kinds = " or ".join(f"{each.name.replace('_', ' ')}s" for each in compared)
+    if widest.settings.part and (len(compared) > 2 or widest.name == "rate"):
+        kinds = "rates"
+    by = _with_part(by, "largest", widest, compared)
+    return f"The gap by {by}" if kinds == "rates" else f"The gap in {kinds} by {by}"
+
+
+def _with_met_for(
+    checked: Limit, measurement: MeasurementFigures, disparity: Disparity, min_compared_share: float
+) -> Limit:
+    """Adds the groups among which the limit is met, and the `min_share` that leaves only those."""
+    compared = measurement.evidence.compared(disparity.compares)
+    first = compared[0]
+    groups = list(measurement.groups)
+    shares = np.array([each.share for each in measurement.groups.values()])
+    shares *= 1 - measurement.missing_share
+    candidates = np.concatenate(first.comparable())
+    order = candidates[np.argsort(-shares[candidates], kind="stable")]
+
+    def largest(count: int) -> Bools:
+        kept = np.zeros(len(groups), bool) if first.chosen is None else first.chosen.copy()
+        kept[order[:count]] = True
+        return kept
+
+    count = len(order)
+    if checked.status != "met":
+        # Which side of a limit a tiny group is on could give away its members.
+        tiny = set(tiny_groups(measurement))
+        most = next((n for n, k in enumerate(order.tolist()) if groups[k] in tiny), count)
+        count = bisect.bisect_left(
+            range(1, most + 1), True, key=lambda n: not disparity.is_met_among(compared, largest(n))
+        )
+    strata = first.among(largest(count)).comparable()
+    if not strata:
+        return checked
+    met = order[np.isin(order, np.concatenate(strata))]
+    met_share = round(float(shares[met].sum()), 12)
+    met_for = tuple(groups[k] for k in met.tolist())
+    checked = dataclasses.replace(checked, met_for=met_for, met_share=met_share)
+    if checked.status != "undecided":
+        return checked
+    known = Message("It is met among {met_for!l}, which hold {met_share:.1%} of the rows.")
+    next_step = checked.next_step
+    rest = shares[np.setdiff1d(order, met)]
+    if len(rest) and (min_share := _round_number(rest.max(), shares[met].min())):
+        template = "To judge only those, pass {@min_share=}{min_share:g}"
+        if met_share < min_compared_share:
+            template += " and {@min_compared_share=}{least:g}"
+        least = math.floor(100 * met_share) / 100
+        next_step = Message(template + ". {step}", min_share=min_share, least=least, step=next_step)
+    return checked.with_parts(known=(*checked.known, known), next_step=next_step)
+
+
+def _round_number(above: float, most: float) -> float | None:
+    """Returns a number of few digits that is above one share and under another, if there is one."""
+    for digits in range(2, 10):
+        number = (math.floor(above * 10**digits + 1e-6) + 1) / 10**digits
+        if number < most * (1 - 1e-9):
+            return number
+    return None
 
 
 def _deciding_parts(measurement: MeasurementFigures) -> MeasurementFigures:
@@ -135,15 +403,9 @@ def _deciding_parts(measurement: MeasurementFigures) -> MeasurementFigures:
 
 
 def _disparity_settles(
-    measurement: MeasurementFigures,
-    name: str,
-    limit: float,
-    compares: Sequence[str],
-    times: float,
-    least: float,
+    measurement: MeasurementFigures, disparity: Disparity, times: float, least: float
 ) -> bool:
-    grown = _grown(measurement, times, least)
-    return _check_with_features(grown, name, limit, compares).status != "undecided"
+    return disparity.status_on(_grown(measurement, times, least)) != "undecided"
 
 
 def _grown(measurement: MeasurementFigures, times: float, least: float) -> MeasurementFigures:
@@ -158,30 +420,6 @@ def _grown(measurement: MeasurementFigures, times: float, least: float) -> Measu
     return dataclasses.replace(measurement, evidence=evidence, by=by)
 
 
-def _check_with_features(
-    measurement: MeasurementFigures,
-    name: str,
-    limit: float,
-    compares: Sequence[str],
-    unseen: Collection[Group] = (),
-) -> Limit:
-    """Returns the worst answer among the groups as given, and each feature of their cross."""
-    groups = list(measurement.groups)
-    by = attribute_of(measurement)
-    if reference := reference_of(measurement):
-        by += f", against {reference},"
-    if cause := _why_unbounded(measurement, compares):
-        estimate = _Estimate(f"The {'gap' if name == 'max_gap' else 'ratio'} by {by}")
-        why = Message("That is because {cause}.", cause=cause)
-        checked = _check_bounds(name, limit, estimate, {"undecided": why})
-    elif name == "max_gap":
-        checked = _check_gap(limit, measurement.evidence.compared(compares), groups, by, unseen)
-    else:
-        checked = _check_ratio(name, limit, measurement.evidence.compared(compares), groups, by)
-    features = (measurement.by[each] for each in features_judged_alone(measurement, compares))
-    return worst([checked, *(_check_with_features(f, name, limit, compares) for f in features)])
-
-
 def _why_unbounded(measurement: MeasurementFigures, compares: Sequence[str]) -> str | None:
     """Says why the rows give nothing to hold to a limit, if that is so."""
     reasons = measurement.reasons
@@ -192,69 +430,24 @@ def _why_unbounded(measurement: MeasurementFigures, compares: Sequence[str]) -> 
     return next(reasons[f"{name}_gap"] for name in compares if f"{name}_gap" in reasons)
 
 
-def _check_gap(
-    limit: float,
-    compared: Sequence[Comparison],
-    groups: Sequence[Group],
-    by: str,
-    unseen: Collection[Group],
-) -> Limit:
-    """Checks the largest of some gaps between `groups`, which go `by` something."""
-    upper = bound_of(compared)
-    surest = max(compared, key=lambda each: each.narrowest)
-    lower, *ends = surest.narrowest
-    breach = Message(
-        "The clearest difference is between {pair}. " + _REFIT,
-        pair=_pair_in_words(surest, ends, groups, unseen),
-    )
-    advice: dict[Status, Message] = {"breached": breach, "undecided": _no_bound(compared, groups)}
-    if upper is not None:
-        loosest = max(compared, key=lambda each: each.widest or ())
-        pair = _pair_in_words(loosest, (loosest.widest or ())[1:], groups, unseen)
-        advice["undecided"] = Message(_TOO_FEW + " The upper bound is set by {pair}.", pair=pair)
-    kinds = " or ".join(f"{each.name.replace('_', ' ')}s" for each in compared)
-    if compared[0].settings.part:
-        widest = max(compared, key=lambda each: each.gap)
-        if len(compared) > 2 or widest.name == "rate":
-            kinds = "rates"
-        by = _with_part(by, "largest", widest, compared)
-    what = f"The gap by {by}" if kinds == "rates" else f"The gap in {kinds} by {by}"
-    return _check_bounds("max_gap", limit, _Estimate(what, gap_of(compared), lower, upper), advice)
-
-
-def _check_ratio(
-    name: str, limit: float, compared: Sequence[Comparison], groups: Sequence[Group], by: str
-) -> Limit:
-    """Checks the lowest favourable rate over the highest, at any cutoff."""
-    advice: dict[Status, Message | str] = {"undecided": _TOO_FEW, "breached": _REFIT}
-    every = [each for each in compared if isinstance(each, Rates)]
-    known = [each for each in every if each.ratio is not None]
-    if lacking := next((each for each in every if each.ratio is None), None):
-        why = review_of(lacking.settings.outcome).why_no_ratio(lacking.chosen is not None)
-        why = f"{why} {lacking.settings.part}".rstrip()
-        advice["undecided"] = f"That is because {why}."
-    elif not every[0].has_bound:
-        advice["undecided"] = _no_bound(every, groups)
-    lowest = min(known or every, key=lambda each: each.ratio or 0)
-    bounds = [bound for each in every if (bound := each.ratio_bound) is not None]
-    lower = min(bounds) if len(bounds) == len(every) else None
-    upper = min((each.ratio_at_most for each in known), default=None)
-    if lowest.settings.part:
-        by = _with_part(by, "lowest", lowest, every)
-    estimate = _Estimate(f"The ratio by {by}", lowest.ratio, lower, upper)
-    return _check_bounds(name, limit, estimate, advice)
-
-
 def _with_part(by: str, extreme: str, chosen: Comparison, compared: Sequence[Comparison]) -> str:
-    """Adds the tier, the class or the cutoff that a figure is about."""
+    """Adds the tier, the class or the cutoff that a figure is about, if there is one."""
     part = chosen.settings.part
+    if not part:
+        return by
     if any(each.settings.part != part for each in compared):
         part = f"which is {extreme} {part}"
     return f"{by.rstrip(',')}, {part},"
 
 
-def _no_bound(compared: Sequence[Comparison], groups: Sequence[Group]) -> Message:
+def _no_bound(
+    compared: Sequence[Comparison], groups: Sequence[Group], is_ratio: bool = False
+) -> Message:
     """Says why some comparisons have no bound."""
+    if is_ratio and (without := next((each for each in compared if each.ratio is None), None)):
+        why = review_of(without.settings.outcome).why_no_ratio(without.chosen is not None)
+        why = f"{why} {without.settings.part}".rstrip()
+        return Message("There is no ratio, as {why}. Use {@max_gap}.")
     lacking: set[int] = set()
     for each in compared:
         for stratum in each.comparable():
@@ -270,23 +463,6 @@ def _no_bound(compared: Sequence[Comparison], groups: Sequence[Group]) -> Messag
     )
 
 
-def _pair_in_words(
-    compared: Comparison, pair: Sequence[int], groups: Sequence[Group], unseen: Collection[Group]
-) -> str:
-    """Names two groups, each with its size and with what is known of its true figure."""
-
-    def named(k: int) -> str:
-        facts = [f"{compared.sizes[k]:,.0f} rows"]
-        if groups[k] in unseen:
-            facts.append("unseen by the policy")
-        if compared.sizes[k] > FEWEST_SHOWN - 0.5:
-            known = compared.in_words(k)
-            facts.append(f"{compared.title} {known}" if compared.name in ERROR_RATES else known)
-        return f"{shown(groups[k])} ({', '.join(facts)})"
-
-    return f"{' and '.join(map(named, sorted(pair)))} {compared.settings.part}".rstrip()
-
-
 # A policy's cost, and its fit on new rows.
 
 
@@ -299,18 +475,20 @@ def check_cost(audit: AuditFigures, name: str, limit: float) -> Limit:
     if audit.accuracy is not None and audit.accuracy_before is not None:
         cost = audit.accuracy_before - audit.accuracy
     bounds = audit.evidence.cost_bounds
-    advice: dict[Status, Message | str] = {
+    next_steps: dict[Status, Message] = {
         "breached": Message("Fit with a larger {@epsilon}."),
-        "undecided": "There are too few rows to tell. Add rows that have a label.",
+        "undecided": Message("Add rows that have a label."),
     }
-    if cost is None:
-        advice["undecided"] = f"That is because {audit.after.reasons['accuracy']}."
-    elif bounds is None:
-        advice["undecided"] = "That is because the effective number of rows is unknown or under 2."
     lower, upper = bounds.ends() if bounds else (None, None)
-    checked = _check_bounds(name, limit, _Estimate(what, cost, lower, upper), advice)
+    unit: Unit = "points" if name == "max_accuracy_drop" else "value"
+    checked = _check_bounds(name, limit, _Estimate(cost, lower, upper), what, unit, next_steps)
+    if cost is None or bounds is None:
+        why = "the effective number of rows is unknown or under 2"
+        if cost is None:
+            why = audit.after.reasons["accuracy"]
+        return checked.with_parts(known=(Message("There is no bound, as {why}.", why=why),))
     rows = audit.after.all_rows
-    if checked.status != "undecided" or not bounds or not rows:
+    if checked.status != "undecided" or not rows:
         return checked
     return _with_rows_needed(checked, RowsToSettle(rows, functools.partial(bounds.settles, limit)))
 
@@ -329,22 +507,66 @@ def check_drift(audit: AuditFigures, fit_audit: AuditFigures) -> Limit | None:
             allowed = "{@epsilon=}{epsilon:g}"
             if policy.min_ratio != 1:
                 allowed = "what {@min_ratio=}{ratio:g} and {@epsilon=}{epsilon:g} allow"
+            detail: Message | str = ""
+            if policy.min_ratio != 1 and policy.options.outcome.flags:
+                # The pair is then by the favourable rate, and not by the rate.
+                pair.reverse()
+            if {groups[k] for k in pair}.isdisjoint(tiny_groups(audit.after)):
+                template = "{worse} is worse off than {better}{part}. "
+                worst = _GroupPair(held, *held.worse_first(*pair))
+                detail = worst.in_words(template, groups, unseen_groups(audit))
             message = Message(
-                "On held-out rows the gap between {pair} is {gap:.4g}, which is above {allowed} by "
-                "more than sampling error explains. The fit rows and the held-out rows seem to "
-                "differ.",
-                pair=_pair_in_words(held, pair, groups, unseen_groups(audit)),
-                gap=held.between(*pair),
+                "On held-out rows the gap is above {allowed} by more than sampling error explains. "
+                "{detail}The fit rows and the held-out rows seem to differ.",
+                detail=detail,
                 allowed=Message(allowed, epsilon=policy.epsilon, ratio=policy.min_ratio),
             )
             return Limit(status="breached", message=message)
     if audit.gap_bound is not None:
         return None
     why: Message | str = _no_bound(audit.evidence.compared, groups)
+    if tiny := tiny_groups(audit.after):
+        why = Message("There are too few rows of {tiny!l}. " + _ADD_ROWS, tiny=tiny)
     if "gap" in audit.after.reasons:
         why = f"That is because {audit.after.reasons['gap']}."
     message = Message("The held-out rows cannot confirm the fit. {why}", why=why)
     return Limit(status="undecided", message=message)
+
+
+def check_logged(logged: LoggedDecisions) -> Limit:
+    """Objects unless the logged decisions are those that the policy gives."""
+    faults = list(_faults_of_log(logged))
+    finding = Message("The {rows:,} logged decisions agree with the policy.", rows=logged.rows)
+    next_step = None
+    if faults:
+        finding = Message("The logged decisions are not the policy's.")
+        next_step = Message(
+            "Check which policy is served, and that the server got the same scores, groups and "
+            "keys as the log holds."
+        )
+    if logged.unscored_rows:
+        faults.append(
+            Message(
+                "The server could not score {count:,} more rows, which no figure counts.",
+                count=logged.unscored_rows,
+            )
+        )
+    checked = Limit(status="breached" if next_step else "met", message=finding)
+    return checked.with_parts(known=tuple(faults), next_step=next_step)
+
+
+def _faults_of_log(logged: LoggedDecisions) -> Iterator[Message]:
+    if logged.differing_rows:
+        yield Message(
+            "In {count:,} of {rows:,} rows the policy cannot have given that decision.",
+            count=logged.differing_rows,
+            rows=logged.rows,
+        )
+    if logged.uneven_draws:
+        yield Message(
+            "In {groups!l}, the drawn decisions are clearly off the policy's chances.",
+            groups=logged.uneven_draws,
+        )
 
 
 # The share of the answers that a new version changes.
@@ -354,6 +576,8 @@ def changed_share_bounds(changes: ChangeFigures, times: float = 1) -> tuple[floa
     """Returns the two bounds on the true share, on so many `times` the rows; None if unknown."""
     if changes.effective_rows is None:
         return None
+    if changes.confidence <= OBSERVED_ALONE:
+        return changes.changed_share, changes.changed_share
     allowed = np.full(2, -math.log(1 - changes.confidence) / (changes.effective_rows * times))
     low, high = farthest_rates(np.array(changes.changed_share), allowed, np.arange(2.0)).tolist()
     return low, high
@@ -362,12 +586,13 @@ def changed_share_bounds(changes: ChangeFigures, times: float = 1) -> tuple[floa
 def check_changed_share(changes: ChangeFigures, limit: float) -> Limit:
     """Checks a limit on the share of the rows whose answer changes."""
     lower, upper = changed_share_bounds(changes) or (None, None)
-    estimate = _Estimate("The share whose answer changes", changes.changed_share, lower, upper)
-    advice: dict[Status, str] = {
-        "breached": "See who changes. If that is intended, raise the limit for this version.",
-        "undecided": "There are too few rows to tell. Add rows.",
+    estimate = _Estimate(changes.changed_share, lower, upper)
+    next_steps: dict[Status, Message] = {
+        "breached": Message("See who changes. If that is intended, raise the limit this once."),
+        "undecided": Message("Add rows."),
     }
-    checked = _check_bounds("max_changed_share", limit, estimate, advice)
+    measured = "The share whose answer changes"
+    checked = _check_bounds("max_changed_share", limit, estimate, measured, "share", next_steps)
     if checked.status != "undecided" or not changes.effective_rows or not changes.rows:
         return checked
     settles = functools.partial(_changed_share_settles, changes, limit)

@@ -1,5 +1,6 @@
 """`measure`: how any decisions, scores or predictions differ between groups."""
 
+import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -43,7 +44,7 @@ def measure(
     confidence: float = 0.95,
     positive_label: Any = None,
     positive_decision: Any = None,
-    score_type: ScoreType | None = None,
+    score_type: ScoreType | Literal["chance"] | None = None,
     cutoff: float | Sequence[float] | Literal["median"] | None = Options.cutoff,
     outcome_names: Sequence[str] | None = Options.outcome_names,
     score_range: tuple[float, float] | None = Options.score_range,
@@ -62,21 +63,22 @@ def measure(
     The bounds assume that whatever made the outcomes was not trained on these rows.
 
     Args:
-        outcomes: Decisions (0 or 1), or chances of a yes. With `cutoff` or `score_type`
-            they are scores, and the decision is whether each is above the cutoff. With
-            `score_type="regression"` they are any values. For more than two outcomes, they are a
-            row of chances, scores with a list of cutoffs, or predicted classes as numbers or text.
-            Predicted classes need `score_type="multiclass"` or `outcome_names`.
+        outcomes: Decisions (0 or 1). With `score_type="chance"` they are chances of a yes, such as
+            a policy's h, and with `score_type="regression"` any values. With `cutoff` or another
+            `score_type` they are scores, and the decision is whether each is above the cutoff.
+            For more than two outcomes, they are a row of chances, scores with a list of cutoffs,
+            or predicted classes as numbers or text. Predicted classes need
+            `score_type="multiclass"` or `outcome_names`.
         groups, sample_weight: As for `rto_tf.fit`. For a cross, each feature is measured alone too.
         labels: They add accuracy and error rates. A row may have none. A labelled row then stands
             for the unlabelled ones of its group and decision, as if labels were missing at random.
-        confidence: The chance that a bound holds.
+        confidence: The chance that a bound holds. At 0.5 the bounds are the observed figures.
         positive_decision, positive_label: The value or values that mean yes, in place of 1.
         cutoff: As for `rto_tf.fit`; or "median", that of all the rows, for scores of any range.
         score_type, score_range, favourable, regroup, missing_values, within, outcome_names: As for
             `rto_tf.fit`.
-        min_share: Groups with less of the rows than this are listed, but left out of gaps, ratios
-            and bounds.
+        min_share: Groups with less than this share of all the rows, those with no group included,
+            are listed, but left out of gaps, ratios and bounds.
         keys: Each row's person, where one may have several rows. The bounds then count people.
         reference: The group that the others are compared with, or {attribute: value}. Without it,
             gaps and ratios cover every pair, and the tests are against the group that is best off.
@@ -106,16 +108,19 @@ class MeasureAccumulator:
         self._job = job
         self._points = job.new_points()
         self._tallies: Tallies = {}
+        self._has_keys = False
 
     def add(self, rows: Rows) -> None:
         """Adds a batch that `MeasureJob.read` has checked."""
         sample, tallies = self._job.tally(rows)
         self._points.add(sample)
+        self._has_keys |= rows.persons is not None
         self._tallies = added(self._tallies, tallies)
 
     def merge(self, other: "MeasureAccumulator") -> None:
         """Adds the rows that another has seen."""
         self._points.merge(other._points)
+        self._has_keys |= other._has_keys
         self._tallies = added(self._tallies, other._tallies)
 
     def result(self) -> Measurement:
@@ -132,10 +137,11 @@ class MeasureAccumulator:
         self._check_meaning(sample, sums)
         by = {name: each for name, each in self._tallies.items() if name}
         settings = with_reference(job.settings, job.reference, sums, by)
+        settings = dataclasses.replace(settings, has_keys=self._has_keys)
         calibration = label_doubt = None
         if job.are_scores:
             calibration = Calibration.of(sample, job.options.outcome, sums)
-            left_out = settings.left_out(sample.totals)
+            left_out = settings.left_out(sample.totals, sample.missing_weight)
             label_doubt = doubt_of_labels(predictions, predictions, left_out)
         return measurement_with_doubts(self._tallies, settings, doubts, label_doubt, calibration)
 

@@ -46,6 +46,8 @@ from rto_tf.stats.median import median_of
 from rto_tf.stats.sums import Predictions, Sums
 
 _ANY_NUMBER = outcome_for("regression")
+# The subject of a measurement with score_type="chance".
+CHANCES = "chances of a yes"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -138,6 +140,10 @@ class MeasureJob:
 def job_for(arguments: Mapping[str, Any]) -> MeasureJob:
     """Works out from the arguments of `rto_tf.measure` what its outcomes are."""
     outcomes = arguments["outcomes"]
+    are_chances = isinstance(arguments["score_type"], str) and arguments["score_type"] == "chance"
+    if are_chances:
+        _check_chances_alone(arguments)
+        arguments = {**arguments, "score_type": None}
     is_median = isinstance(arguments["cutoff"], str) and arguments["cutoff"] == "median"
     are_scores = arguments["cutoff"] is not None or arguments["score_type"] is not None
     options = _options_for(arguments, is_median)
@@ -149,7 +155,7 @@ def job_for(arguments: Mapping[str, Any]) -> MeasureJob:
     settings = settings_for(
         options, are_scores, arguments["confidence"], arguments["min_share"], is_median
     )
-    if subject := _subject_of_given(arguments, options, are_scores):
+    if subject := _subject_of_given(arguments, options, are_scores, are_chances):
         settings = dataclasses.replace(settings, subject=subject)
     names_a_yes = are_scores or arguments["positive_decision"] is not None
     return MeasureJob(
@@ -160,6 +166,16 @@ def job_for(arguments: Mapping[str, Any]) -> MeasureJob:
         reference=arguments["reference"],
         is_median=is_median,
     )
+
+
+def _check_chances_alone(arguments: Mapping[str, Any]) -> None:
+    for name in ("cutoff", "positive_decision", "ordered"):
+        if arguments[name] is not None and arguments[name] is not False:
+            raise InputError(
+                "{@score_type:chance} measures mean chances of a yes, so {name!a} does not apply. "
+                "Leave one of them out.",
+                name=name,
+            )
 
 
 def _options_for(arguments: Mapping[str, Any], is_median: bool) -> Options:
@@ -191,7 +207,9 @@ def _with_class_names(options: Options, predicted: ArrayLike, labels: ArrayLike 
     return options
 
 
-def _subject_of_given(arguments: Mapping[str, Any], options: Options, are_scores: bool) -> str:
+def _subject_of_given(
+    arguments: Mapping[str, Any], options: Options, are_scores: bool, are_chances: bool
+) -> str:
     """Says what outcomes are that are named decisions, or chances; for any others, ""."""
     outcomes = arguments["outcomes"]
     if (positive := arguments["positive_decision"]) is not None:
@@ -207,7 +225,16 @@ def _subject_of_given(arguments: Mapping[str, Any], options: Options, are_scores
     if options.outcome.unordered:
         return "chances of each class" if _has_columns(outcomes) else ""
     chances = _read_chances(outcomes)
-    return "chances of a yes" if (chances != (chances == 1)).any() else ""
+    if are_chances:
+        return CHANCES
+    if (are_fractions := chances != (chances == 1)).any():
+        raise InputError(
+            "{@outcomes} must be 0 or 1 to be decisions, but {offenders}. If they are scores, pass "
+            "the {@cutoff} above which one is a yes. If they are chances of a yes, pass "
+            "{@score_type:chance}.",
+            offenders=offenders(chances, are_fractions),
+        )
+    return ""
 
 
 def settings_for(

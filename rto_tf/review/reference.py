@@ -39,10 +39,8 @@ def with_reference(
     alone = dataclasses.replace(settings, within=())
     for applied, each in ((settings, sums), *((alone, each) for each in by.values())):
         marked = applied.marks_reference(each.groups, each.features)
-        if (
-            marked is not None
-            and not (marked & ~applied.left_out(each.means["rate"].weights)).any()
-        ):
+        left_out = applied.left_out(each.means["rate"].weights, each.missing_weight)
+        if marked is not None and not (marked & ~left_out).any():
             raise InputError(
                 "{@reference} is {given!r}, a group with no rows or with under {@min_share} of "
                 "them, so no other can be compared with it. Choose a larger group.",

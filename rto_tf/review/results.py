@@ -14,6 +14,7 @@ from rto_tf.review.figures import (
     AuditFigures,
     ChangeFigures,
     GroupMeasurement,
+    LoggedDecisions,
     MeasurementFigures,
     OutcomeMeasurements,
 )
@@ -56,7 +57,7 @@ class Measurement(MeasurementFigures):
         groups: {group: GroupMeasurement}.
         by: {attribute: Measurement}, for each feature of a cross and any other that was asked for.
         classes: For tiers and classes, a Measurement of who gets each, by its number or its name.
-            Their bounds all hold at once. For classes, `gap` is the largest of theirs.
+            Their intervals all hold at once. For classes, `gap` is the largest of theirs.
         cuts: For tiers, a Measurement of who passes each cutoff. `gap` is the largest of theirs,
             `ratio` the lowest, and `accuracy` the mean.
 
@@ -77,6 +78,7 @@ class Measurement(MeasurementFigures):
         max_accuracy_drop: float | None = None,
         max_error_increase: float | None = None,
         min_compared_share: float = MIN_COMPARED_SHARE,
+        missing_at_random: bool = False,
         criterion: str = Options.criterion,
     ) -> Verdict:
         """Returns the verdict on some limits. A cross must meet them by each feature alone too.
@@ -87,6 +89,7 @@ class Measurement(MeasurementFigures):
                 tiers it must hold at every cutoff. Classes have none that is favourable.
             max_accuracy_drop, max_error_increase: Only an audit has these.
             min_compared_share: No limit is met where `compared_share` is under this.
+            missing_at_random: Accepts that the rows with no group could hide a breach.
             criterion: What `max_gap` is the gap in, as for `rto_tf.fit`.
 
         >>> measurement = rto_tf.measure([1, 1, 0, 1] * 500, ["F", "M"] * 1000)
@@ -145,6 +148,18 @@ def frame_columns(figures: GroupMeasurement) -> dict[str, Any]:
     return {**vars(figures), "intervals": None, "shares": None, **ends, **shares}
 
 
+def _logged_fields(logged: LoggedDecisions) -> dict[str, Any]:
+    return {
+        **vars(logged),
+        "unscored_by_group": [
+            {"group": group and list(parts_of(group)), "rows": rows}
+            for group, rows in logged.unscored_by_group.items()
+        ],
+        "uneven_draws": [group and list(parts_of(group)) for group in logged.uneven_draws],
+        "measurement": measurement_fields(logged.measurement),
+    }
+
+
 # The figures in an audit's file. Nothing reads it back, and no field ever goes away.
 _IN_AUDIT_FILE = (
     *("gap", "gap_before", "gap_bound", "confidence", "approximate", "held_out"),
@@ -153,7 +168,7 @@ _IN_AUDIT_FILE = (
 )
 # The figures of the two measurements that a frame has too.
 _IN_FRAME = (
-    *("ratio", "is_reference", "difference", "z", "p_value", "shortfall"),
+    *("ratio", "is_reference", "difference", "z", "p_value", "test", "shortfall"),
     *("standardised_difference", *ERROR_TABLE),
 )
 # A frame with a column for each share leaves these out.
@@ -181,6 +196,8 @@ class Audit(AuditFigures):
         groups: {group: GroupAudit}, groups that the policy has not seen included.
         before, after: A `Measurement` of the base model and one of the policy: plain rates, ratios,
             error rates, and the same by other attributes.
+        logged: Given `decisions`, how they compare with the policy's, and their `measurement`.
+            Limits on the gap and on the ratio are then held to that.
 
     >>> scores, sex = np.linspace(0, 1, 400), ["F"] * 150 + ["M", "F"] * 50 + ["M"] * 150
     >>> audit = rto_tf.audit(rto_tf.fit(scores, sex, epsilon=0.1), scores, sex)
@@ -199,6 +216,7 @@ class Audit(AuditFigures):
         max_accuracy_drop: float | None = None,
         max_error_increase: float | None = None,
         min_compared_share: float = MIN_COMPARED_SHARE,
+        missing_at_random: bool = False,
     ) -> Verdict:
         """Returns the verdict on some limits, for the groups of the policy.
 
@@ -207,6 +225,7 @@ class Audit(AuditFigures):
             min_ratio: The least true ratio of favourable rates that is allowed, such as 0.8.
             max_accuracy_drop, max_error_increase: The most that the policy may truly cost.
             min_compared_share: No limit is met where `compared_share` is under this.
+            missing_at_random: Accepts that the rows with no group could hide a breach.
 
         >>> scores, sex = np.linspace(0, 1, 4000), ["F", "M"] * 2000
         >>> rto_tf.audit(rto_tf.fit(scores, sex), scores, sex).check(max_gap=0.1).status
@@ -226,6 +245,7 @@ class Audit(AuditFigures):
             "before": self.before.to_dict(),
             "after": self.after.to_dict(),
             "groups": group_fields(self.groups),
+            "logged": self.logged and _logged_fields(self.logged),
         }
 
     def to_frame(self) -> Any:

@@ -1,6 +1,7 @@
 """The limits that can be asked for, and the verdict on them. judge.py gives one."""
 
 import dataclasses
+import datetime
 import functools
 import math
 from collections.abc import Callable, Iterable, Mapping
@@ -13,6 +14,9 @@ from rto_tf.data.display import figure, group_label
 from rto_tf.data.groups import parts_of
 from rto_tf.policy.options import Options
 from rto_tf.review.kinds import review_of
+
+# Beyond so many times the rows at hand, their number is of no use to a reader.
+_MOST_TIMES_WORDED = 10
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -50,11 +54,11 @@ class RowsToSettle:
         return tuple(sorted(short, key=self.sizes.__getitem__))
 
     def __str__(self) -> str:
-        if self.total is None:
-            return "The figure is so near the limit that more rows may never settle it."
+        if not self.settles(_MOST_TIMES_WORDED, 0):
+            return "Even ten times these rows would not settle it, at the same rates and shares."
         text = f"At the same rates and shares, about {self.total:,} rows in all would settle it."
-        if groups := self.groups:
-            where = "every group" if len(groups) == len(self.sizes) else listing(groups, most=4)
+        if 0 < len(self.groups) < len(self.sizes):
+            where = listing(self.groups, most=4)
             text += f" Rows are short in {where}: about {self.each:,} in each would settle it too."
         return text
 
@@ -75,6 +79,8 @@ def _least(holds: Callable[[float], bool]) -> float | None:
 
 
 Status = Literal["breached", "undecided", "met"]
+# A difference between shares, a share, a ratio, or a number in a regression's units.
+Unit = Literal["points", "share", "ratio", "value"]
 
 LIMITS = (
     "max_gap",
@@ -88,7 +94,17 @@ RATIO_LIMITS = ("min_ratio", "min_ratio_bound")
 COST_LIMITS = ("max_accuracy_drop", "max_error_increase")
 MIN_COMPARED_SHARE = 0.95
 
-_WORST_FIRST: tuple[Status, ...] = ("breached", "undecided", "met")
+WORST_FIRST: tuple[Status, ...] = ("breached", "undecided", "met")
+
+
+def amount(value: float, unit: Unit) -> str:
+    """Returns a limit's figure as a sentence gives it, such as "19.2 points" or "13.8%"."""
+    if unit == "value":
+        return figure(value)
+    if unit == "ratio":
+        return f"{value:.3f}"
+    percent = f"{100 * value:.2f}" if 0 < abs(value) < 0.01 else f"{100 * value + 0:.1f}"
+    return f"{percent} points" if unit == "points" else f"{percent}%"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -100,11 +116,20 @@ class Limit:
         limit: What was asked for; None for a check that has no number.
         estimate: The figure on these rows; None if they give none.
         lower, upper: Bounds on the true figure, each at the stated confidence; or None.
+        worst: The worse-off and the better-off group behind the estimate; None if none differ.
+        met_for: The groups among which it is met, adding them from the largest down until one
+            fails. There are none where the evidence is incomplete.
+        met_share: Their share of all the rows.
+        measured, unit: What the figure is, such as "The gap by sex", and what it is in.
+        period: For a log, the period that the figure is of.
+        withheld: Whether the reason leaves out the figures, as they could give away a person.
+        finding, doubts, known, next_step: The parts of the reason: the figure beside the limit,
+            why the evidence is incomplete, what else the rows show, and what to do.
 
     >>> result = rto_tf.measure([1, 0] * 1000 + [1, 0, 0, 0] * 500, ["a"] * 2000 + ["b"] * 2000)
     >>> limit = result.check(max_gap=0.1).limits["max_gap"]
-    >>> limit.status, limit.estimate, round(limit.lower, 2), round(limit.upper, 2)
-    ('breached', 0.25, 0.19, 0.3)
+    >>> limit.status, limit.estimate, round(limit.lower, 2), round(limit.upper, 2), limit.worst
+    ('breached', 0.25, 0.22, 0.28, ('b', 'a'))
     """
 
     status: Status
@@ -112,8 +137,30 @@ class Limit:
     estimate: float | None = None
     lower: float | None = None
     upper: float | None = None
+    worst: tuple[Group, Group] | None = None
+    met_for: tuple[Group, ...] = ()
+    met_share: float = 0.0
+    measured: str | None = dataclasses.field(default=None, compare=False, repr=False)
+    unit: Unit = dataclasses.field(default="value", compare=False, repr=False)
+    period: str | None = dataclasses.field(default=None, compare=False, repr=False)
+    withheld: bool = dataclasses.field(default=False, compare=False, repr=False)
+    finding: Message | None = dataclasses.field(default=None, compare=False, repr=False)
+    doubts: tuple[Message, ...] = dataclasses.field(default=(), compare=False, repr=False)
+    known: tuple[Message, ...] = dataclasses.field(default=(), compare=False, repr=False)
+    next_step: Message | None = dataclasses.field(default=None, compare=False, repr=False)
     message: Message = dataclasses.field(compare=False, repr=False)
     to_settle: RowsToSettle | None = dataclasses.field(default=None, compare=False, repr=False)
+
+    def with_parts(self, **changes: Any) -> "Limit":
+        """Returns the limit with other fields, and with the message that its parts then make."""
+        changes.setdefault("finding", self.finding or self.message)
+        limit = dataclasses.replace(self, **changes)
+        parts = [*limit.doubts, limit.finding, *limit.known, limit.next_step]
+        fields = {f"part_{place}": part for place, part in enumerate(filter(None, parts))}
+        template = " ".join(f"{{{name}}}" for name in fields)
+        if limit.period:
+            template = "In {period}: " + template
+        return dataclasses.replace(limit, message=Message(template, period=limit.period, **fields))
 
     @property
     def rows_needed(self) -> int | None:
@@ -143,8 +190,12 @@ class Verdict:
         min_compared_share: The least such share with which a limit can be met.
         covers: The attributes that the limits apply to.
         not_covered: {attribute: {"gap": ..., "ratio": ...}} for those that were only measured.
+            The figures are None where they could give away a person.
         label_correction: How rows with no label were allowed for, where a limit depends on that.
         remarks: Anything else that bears on what it covers, as sentences.
+        assumptions: What it takes for granted, as sentences.
+        missing_at_random: Whether rows with no group were accepted as hiding no breach.
+        periods: For a log, {first day: status} for each period that has rows, taken by itself.
 
     >>> yes, sex = [1, 1, 0, 0] * 1000, ["F", "M"] * 2000
     >>> rto_tf.measure(yes, sex).check(max_gap=0.1).status
@@ -160,6 +211,9 @@ class Verdict:
     not_covered: Mapping[str, Mapping[str, float | None]]
     label_correction: str | None
     remarks: tuple[str, ...] = ()
+    assumptions: tuple[str, ...] = ()
+    missing_at_random: bool = False
+    periods: Mapping[datetime.date, Status] = dataclasses.field(default_factory=dict)
 
     @property
     def status(self) -> Status:
@@ -188,24 +242,27 @@ class Verdict:
         names = ", ".join(map(group_label, self.covers))
         text = f"It covers {names} only, and compares {self.compared_share:.1%} of the rows."
         for name, shown in self.not_covered.items():
-            ratio = "" if shown["ratio"] is None else f" and the ratio is {figure(shown['ratio'])}"
-            text += (
-                f" It does not cover {group_label(name)}, by which the gap is "
-                f"{figure(shown['gap'])}{ratio}."
-            )
+            text += f" It does not cover {group_label(name)}"
+            if shown["gap"] is not None:
+                text += f", by which the gap is {figure(shown['gap'])}"
+            if shown["ratio"] is not None:
+                text += f" and the ratio is {figure(shown['ratio'])}"
+            text += "."
         return " ".join(filter(None, [text, *self.remarks, self.label_correction]))
 
     def to_dict(self, word: Callable[[Message], str] = str) -> dict[str, Any]:
         """Returns the verdict as values that `json.dumps` accepts. `word` words each reason."""
-        shown = ("status", "limit", "estimate", "lower", "upper", "rows_needed")
+        shown = ("status", "limit", "estimate", "lower", "upper", "rows_needed", "met_share")
         limits = {
             name: {field: getattr(limit, field) for field in shown}
-            | {"short_groups": [list(parts_of(g)) for g in limit.short_groups]}
+            | {"worst": limit.worst and _as_lists(limit.worst)}
+            | {"met_for": _as_lists(limit.met_for), "short_groups": _as_lists(limit.short_groups)}
             | {"reason": word(limit.message)}
             for name, limit in self.limits.items()
         }
-        lists = {"covers": list(self.covers), "remarks": list(self.remarks)}
-        return {"status": self.status, **vars(self), "limits": limits, **lists}
+        lists = {name: list(getattr(self, name)) for name in ("covers", "remarks", "assumptions")}
+        periods = {start.isoformat(): status for start, status in self.periods.items()}
+        return {"status": self.status, **vars(self), "limits": limits, "periods": periods, **lists}
 
     def __bool__(self) -> bool:
         return self.status == "met"
@@ -214,9 +271,13 @@ class Verdict:
         return verdict_text(self)
 
 
+def _as_lists(groups: Iterable[Group]) -> list[list[str]]:
+    return [list(parts_of(group)) for group in groups]
+
+
 def worst(limits: Iterable[Limit]) -> Limit:
     """Returns the first limit that is breached, or else undecided, or else met."""
-    return min(limits, key=lambda limit: _WORST_FIRST.index(limit.status))
+    return min(limits, key=lambda limit: WORST_FIRST.index(limit.status))
 
 
 def verdict_text(verdict: Verdict, word: Callable[[Message], str] = str) -> str:
@@ -233,7 +294,10 @@ def require_a_limit(verdict: Verdict) -> Verdict:
 
 
 def check_limits(
-    options: Options, min_compared_share: Any = MIN_COMPARED_SHARE, **limits: Any
+    options: Options,
+    min_compared_share: Any = MIN_COMPARED_SHARE,
+    missing_at_random: Any = False,
+    **limits: Any,
 ) -> dict[str, float]:
     """Returns the limits that are not None. None may be negative, idle, or for other scores."""
     if not 0 <= check_number("min_compared_share", min_compared_share) <= 1:
@@ -242,6 +306,8 @@ def check_limits(
             "pass 0.9.",
             share=min_compared_share,
         )
+    if missing_at_random not in (True, False):
+        raise InputError("{@missing_at_random} must be True or False; got {missing_at_random!r}.")
     given = {name: check_number(name, each) for name, each in limits.items() if each is not None}
     review = review_of(options.outcome)
     for name, limit in given.items():

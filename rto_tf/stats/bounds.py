@@ -1,9 +1,7 @@
-"""Intervals that hold for all groups' rates at once, and the bound on the gap that follows."""
+"""Intervals that hold for all groups' rates at once, and the widest gap that they allow."""
 
-import functools
 import math
 import statistics
-from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -14,9 +12,8 @@ Pair = tuple[float, int, int]
 # The groups that may be the higher one of a pair, and those that may be the lower one.
 Sides = tuple[Ints, Ints]
 
-# The shares of c that the higher group may take. Between two of them, the bound changes by under
-# 1e-5 of its margin.
-_SPLITS = np.sin(np.linspace(0, math.pi / 2, 257)) ** 2
+# At this confidence or less, a verdict is on the observed figures alone.
+OBSERVED_ALONE = 0.5
 
 
 def dkw_radius(effective_rows: Floats, miss: float) -> Floats:
@@ -77,7 +74,9 @@ def cost_radius(variance: float, effective_rows: float, miss: float, is_share: b
 
     A share also gets ln(1/δ) / n, the most that may be rows of a kind that the sample has none of.
     """
-    (radius,) = mean_radius(np.array([variance]), np.array([effective_rows]), 2 * min(miss, 0.5))
+    if miss >= 1 - OBSERVED_ALONE:
+        return 0.0
+    (radius,) = mean_radius(np.array([variance]), np.array([effective_rows]), 2 * miss)
     if is_share:
         radius += math.log(1 / miss) / effective_rows
     return float(radius)
@@ -97,76 +96,3 @@ def widest_gap(low: Floats, high: Floats, tops: Ints, bottoms: Ints) -> Pair:
 def _relative_entropy(p: Floats, q: Floats) -> Floats:
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.where(p > 0, p * np.log(p / q), 0.0)
-
-
-class PairBound:
-    """How far apart the true rates of two groups of one stratum may be.
-
-    The rows must be held out. Only the pair that truly has the largest gap matters, and that pair
-    does not depend on the rows, so the number of groups costs nothing. For a group with n rows, the
-    measured rate r and the true rate q, each one-sided n·KL(r ‖ q) is at most as large as an Exp(1)
-    variable. The sum of two exceeds c with a chance of at most (1 + c)·e^(-c). So that pair obeys
-
-        n_j·KL(r_j ‖ q_j) + n_k·KL(r_k ‖ q_k) ≤ c,
-
-    and the bound is the largest q_j - q_k that any pair can have under that condition. `low` and
-    `high` are the measured rates, which buckets may leave uncertain.
-    """
-
-    def __init__(
-        self, low: Floats, high: Floats, sizes: Floats, sides: Sequence[Sides], miss: float
-    ):
-        budgets = _budget(miss) * _SPLITS
-        self._tops = [groups[_contenders(high[groups], sizes[groups])] for groups, _ in sides]
-        self._bottoms = [groups[_contenders(-low[groups], sizes[groups])] for _, groups in sides]
-        tops = np.concatenate(self._tops)
-        bottoms = np.concatenate(self._bottoms)
-        # A rate falls as far as its complement can rise, so one search serves both.
-        rates = np.concatenate([high[tops], 1 - low[bottoms]])[:, None]
-        allowed = np.concatenate(
-            [budgets / sizes[tops, None], budgets[::-1] / sizes[bottoms, None]]
-        )
-        reached = farthest_rates(rates, allowed, 1.0)
-        self._most = np.split(reached[: len(tops)], np.cumsum([*map(len, self._tops)])[:-1])
-        self._least = np.split(1 - reached[len(tops) :], np.cumsum([*map(len, self._bottoms)])[:-1])
-
-    def greatest(self, distance: Callable[[Floats, Floats], Floats]) -> Pair:
-        """Returns the greatest `distance(q_j, q_k)`, and j and k. It must rise as they part."""
-        pairs = []
-        splits = np.arange(len(_SPLITS))
-        strata = zip(self._tops, self._most, self._bottoms, self._least, strict=True)
-        for tops, most, bottoms, least in strata:
-            # One group cannot be both ends, so the runners-up count too.
-            for j in np.argsort(-most, axis=0)[:2]:
-                for k in np.argsort(least, axis=0)[:2]:
-                    values = distance(most[j, splits], least[k, splits])
-                    values = np.where(tops[j] == bottoms[k], -np.inf, values)
-                    best = values.argmax()
-                    pairs.append((float(values[best]), int(tops[j[best]]), int(bottoms[k[best]])))
-        return max(pairs)
-
-
-@functools.cache
-def _budget(miss: float) -> float:
-    """Returns the c for which (1 + c)·e^(-c) is `miss`; 4.744 for 0.05."""
-    low = 0.0
-    high = 100.0
-    for _ in range(60):
-        middle = (low + high) / 2
-        if (1 + middle) * math.exp(-middle) > miss:
-            low = middle
-        else:
-            high = middle
-    return high
-
-
-def _contenders(rates: Floats, sizes: Floats) -> Ints:
-    """Returns the groups that can be highest or next. A rate on fewer rows reaches further."""
-    order = np.lexsort((sizes, -rates))
-    kept = []
-    for _ in range(2):
-        fewest_above = np.minimum.accumulate(np.append(np.inf, sizes[order]))[:-1]
-        is_unbeaten = sizes[order] < fewest_above
-        kept.append(order[is_unbeaten])
-        order = order[~is_unbeaten]
-    return np.concatenate(kept)

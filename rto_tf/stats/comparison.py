@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from abc import ABC, abstractmethod
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -12,8 +12,8 @@ from rto_tf.data.groups import parts_of, strata_of
 from rto_tf.data.outcomes import Outcome
 from rto_tf.data.regrouping import Regrouping
 from rto_tf.data.sample import RateName, members_of
-from rto_tf.stats import bounds
-from rto_tf.stats.bounds import Pair, PairBound, Sides
+from rto_tf.stats import bounds, pairs
+from rto_tf.stats.bounds import Pair, Sides
 from rto_tf.stats.sums import YES_OR_NO, GroupMeans
 
 # What groups can be compared on.
@@ -27,7 +27,7 @@ class MeasureSettings:
     Attributes:
         subject: What the outcomes are, in words.
         within: The features whose values make a stratum.
-        min_share: A group with less of the weight than this is compared with no other.
+        min_share: A group with less of all the weight than this is compared with no other.
         held_out: Whether the outcomes come from a rule that was fixed before the rows were drawn.
         fitted_here: Whether such a rule was fitted for these very groups. Then, but only then,
             there is a bound on rows that are not held out.
@@ -35,7 +35,8 @@ class MeasureSettings:
         regrouping: How the columns' values became groups.
         by_name: Whether tiers were given as such, so that their cutoffs mean nothing.
         part: Which of several tiers, classes or cutoffs is measured, such as "for class 2".
-        shared_by: How many of those share the chance that a bound misses.
+        shared_by: How many of those share the chance that an interval misses, or of a false breach.
+        has_keys: Whether the rows said which person each is of.
     """
 
     outcome: Outcome
@@ -50,11 +51,17 @@ class MeasureSettings:
     by_name: bool = False
     part: str = ""
     shared_by: int = 1
+    has_keys: bool = False
 
     @property
     def miss(self) -> float:
-        """The chance that a bound misses."""
+        """The chance that an interval misses."""
         return (1 - self.confidence) / self.shared_by
+
+    @property
+    def observed_alone(self) -> bool:
+        """Whether the bounds make no allowance for sampling error."""
+        return self.confidence <= bounds.OBSERVED_ALONE
 
     @property
     def classes(self) -> list["MeasureSettings"]:
@@ -83,9 +90,9 @@ class MeasureSettings:
             self, outcome=outcome, subject=subject, part=part, shared_by=shared_by
         )
 
-    def left_out(self, weights: Floats) -> Bools:
-        """Says for each group whether it is under `min_share`."""
-        return weights / (weights.sum() or 1) < self.min_share
+    def left_out(self, weights: Floats, missing_weight: float) -> Bools:
+        """Says for each group whether it is under `min_share`. Rows with no group count too."""
+        return weights / (weights.sum() + missing_weight or 1) < self.min_share
 
     def reference_for(self, features: tuple[str, ...]) -> dict[str, str]:
         """Returns the reference's value of each compared feature; nothing if one has no value."""
@@ -136,6 +143,15 @@ class Comparison(ABC):
     def grown(self, times: float, least: float) -> "Comparison":
         """Returns the same figures on `times` the rows, and on at `least` so many in a group."""
         return dataclasses.replace(self, sizes=np.maximum(self.sizes * times, least))
+
+    def among(self, kept: Bools) -> "Comparison":
+        """Returns the same figures, where no group but those `kept` is compared with another."""
+        apart = self.strata.max() + np.cumsum(~kept)
+        return dataclasses.replace(self, strata=np.where(kept, self.strata, apart))
+
+    def worse_first(self, top: int, bottom: int) -> tuple[int, int]:
+        """Returns a pair from one of the methods here as (the worse off, the better off)."""
+        return (bottom, top) if self.settings.outcome.favourable == "high" else (top, bottom)
 
     @property
     def miss(self) -> float:
@@ -222,9 +238,15 @@ class Comparison(ABC):
 
     def comparable(self, present: Bools | None = None) -> list[Ints]:
         """Returns the groups, among those `present`, of each stratum that has two or more."""
-        strata = members_of(self.strata, int(self.strata.max(initial=0)) + 1)
+        strata = self._shared_strata
         kept = (groups if present is None else groups[present[groups]] for groups in strata)
         return [g for g in kept if len(g) > 1 and (self.chosen is None or self.chosen[g].any())]
+
+    @functools.cached_property
+    def _shared_strata(self) -> list[Ints]:
+        groups = np.flatnonzero(np.bincount(self.strata)[self.strata] > 1)
+        numbers, codes = np.unique(self.strata[groups], return_inverse=True)
+        return [groups[members] for members in members_of(codes, len(numbers))]
 
     def sides(self, present: Bools | None = None) -> list[Sides]:
         """Returns, for each stratum, the groups that others are held against, and those others."""
@@ -252,6 +274,7 @@ class Rates(Comparison):
         variances: Those of the outcomes, where they are not chances.
         safe_sizes: The sizes for the bounds that depend on the rate.
         ungrouped: The mean of the rows with no group, where it is known.
+        fixed_references: The `references` of another measurement, which these are set beside.
     """
 
     values: Floats
@@ -259,6 +282,7 @@ class Rates(Comparison):
     safe_sizes: Floats
     weights: Floats
     ungrouped: GroupMeans | None
+    fixed_references: Ints | None = None
 
     @classmethod
     def of(
@@ -291,6 +315,16 @@ class Rates(Comparison):
             self, sizes=sizes, safe_sizes=self.safe_sizes * sizes / self.sizes
         )
 
+    def of_stratum(self, groups: Ints, values: Floats) -> "Rates":
+        """Returns the groups of one stratum alone, with other values."""
+        names = "sizes", "slack", "safe_sizes", "weights", "variances", "chosen"
+        arrays = {name: getattr(self, name) for name in names}
+        taken: dict[str, Any] = {n: None if a is None else a[groups] for n, a in arrays.items()}
+        strata = np.zeros(len(groups), np.int64)
+        return dataclasses.replace(
+            self, values=values, strata=strata, fixed_references=None, **taken
+        )
+
     @property
     def typical(self) -> Floats:
         return self.values
@@ -305,9 +339,14 @@ class Rates(Comparison):
         spread = np.ptp(self.values) + np.sqrt(self.variances.max())
         return bool(spread <= 1e-12 * abs(self.values).max())
 
-    @functools.cached_property
+    @property
     def references(self) -> Ints:
-        """Each group's reference: the chosen one or else the best off. It is -1 if it has none."""
+        """The group that each is tested against. It is -1 if there is none."""
+        return self.best_off if self.fixed_references is None else self.fixed_references
+
+    @functools.cached_property
+    def best_off(self) -> Ints:
+        """For each group, the chosen reference or else the best off of its stratum; or -1."""
         references = np.full(len(self.values), -1)
         merits = self.values.round(14)
         if self.settings.outcome.favourable == "low":
@@ -320,15 +359,15 @@ class Rates(Comparison):
 
     @functools.cached_property
     def ratios(self) -> Floats:
-        """Each group's favourable rate over its reference's; NaN where it has none.
+        """Each group's favourable rate over that of its `best_off`; NaN where it has none.
 
-        Where a low mean is favourable, it is the reference's mean over the group's.
+        Where a low mean is favourable, it is that one's mean over the group's.
         """
         values = self._favourable(self.values)
         ratios = np.full(len(self.values), np.nan)
         for groups in self.comparable(np.isfinite(values)):
             dividends = values[groups]
-            divisors = values[self.references[groups]]
+            divisors = values[self.best_off[groups]]
             if dividends.max() <= 0 or dividends.min() < 0:
                 continue
             if self.variances is not None and self.settings.outcome.favourable == "low":
@@ -374,62 +413,123 @@ class Rates(Comparison):
     def radii(self) -> Floats:
         return abs(np.array(self.interval) - self.values).max(axis=0)
 
+    @property
+    def lacking(self) -> Bools:
+        if self.variances is not None:
+            return super().lacking
+        return ~np.isfinite(self.values + self.safe_sizes + self.slack)
+
     @functools.cached_property
     def widest(self) -> Pair | None:
         if not self.has_bound:
             return None
-        pairs = self._pairs
-        return pairs.greatest(np.subtract) if pairs else self.widest_gap(*self.interval)
+        if not self._tests_pairs:
+            return self.widest_gap(*self._ends)
+        down, up = self._reaches_to_meet
+        gap, j, k = pairs.greatest(pairs.most_difference, up, down, self.both_ways())
+        return min(gap, 1.0), j, k
+
+    @functools.cached_property
+    def narrowest(self) -> Pair:
+        sides = self.both_ways(~self.lacking)
+        if self._tests_pairs and sides:
+            gap, j, k = pairs.greatest(pairs.least_difference, *self._reaches_to_fail(sides), sides)
+        else:
+            gap, j, k = self.widest_gap(*reversed(self._ends))
+        return max(gap, 0.0), j, k
 
     @property
-    def narrowest(self) -> Pair:
-        gap, j, k = self.widest_gap(*reversed(self.interval))
-        return max(gap, 0.0), j, k
+    def ratio_pair(self) -> tuple[int, int]:
+        """The worse-off and the better-off group behind `ratio`, where there is one."""
+        lowest = int(np.nanargmin(self.ratios))
+        return lowest, int(self.best_off[lowest])
 
     @property
     def ratio_at_most(self) -> float:
         """An upper bound on the true `ratio`, from the groups that have an interval."""
-        low, high = self._favourable_ends(*self.interval)
-        sides = self.sides(~self.lacking)
-        ratios = (high[others].min() / max(low[tops].max(), 1e-300) for tops, others in sides)
-        return float(min([1.0, *ratios]))
+        return self.surest_ratio[0]
 
-    @property
+    @functools.cached_property
+    def surest_ratio(self) -> Pair:
+        """`ratio_at_most`, and the worse-off and the better-off group that set it."""
+        sides = self._ratio_sides(~self.lacking)
+        if not sides:
+            return 1.0, 0, 0
+        down, up = self._reaches_to_fail(sides) if self._tests_pairs else self._plain_reaches
+        inverse, j, k = pairs.greatest(
+            pairs.least_ratio, *self._favourable_reaches(down, up), sides
+        )
+        if self._favours_low_means:
+            return 1 / max(inverse, 1.0), j, k
+        return 1 / max(inverse, 1.0), k, j
+
+    @functools.cached_property
     def ratio_bound(self) -> float | None:
         """A lower bound on the true `ratio`; None if there is none."""
         ratio = self.ratio
         if ratio is None or not self.has_bound:
             return None
 
-        def negative_ratio(most: Floats, least: Floats) -> Floats:
-            lower, higher = self._favourable_ends(least, most)
-            return -lower / np.maximum(higher, 1e-300)
+        def negative_ratio(top: pairs.Reach, bottom: pairs.Reach) -> Floats:
+            return -pairs.least_ratio(bottom, top)
 
-        sides = self.sides()
-        if self.settings.outcome.favourable == "low":
-            sides = [(others, tops) for tops, others in sides]
-        tight = self._pairs if self.chosen is None else self._pair_bound(sides)
-        if tight:
-            return min(-tight.greatest(negative_ratio)[0], ratio) + 0.0
-        low, high = self.interval
-        ratios = []
-        for side in sides:
-            tops, bottoms = bounds.outermost(low, high, *side)
-            pairs = -negative_ratio(high[tops, None], low[bottoms])
-            ratios.append(pairs[tops[:, None] != bottoms].min())
-        return float(np.clip(min(ratios), 0, ratio))
+        down, up = self._favourable_reaches(
+            *(self._reaches_to_meet if self._tests_pairs else self._plain_reaches)
+        )
+        return min(-pairs.greatest(negative_ratio, up, down, self._ratio_sides())[0], ratio) + 0.0
+
+    @property
+    def _tests_pairs(self) -> bool:
+        """Whether the tests of pairs.py apply. Otherwise the bounds follow from `_ends`."""
+        settings = self.settings
+        return settings.held_out and self.variances is None and not settings.observed_alone
+
+    @property
+    def _ends(self) -> tuple[Floats, Floats]:
+        if self.settings.observed_alone:
+            return self.values - self.slack, self.values + self.slack
+        return self.interval
+
+    @property
+    def _plain_reaches(self) -> tuple[pairs.Reach, pairs.Reach]:
+        """`_ends`, as rates that reach no further."""
+        low, high = np.clip(self._ends, 0, 1 if self.variances is None else None)
+        return pairs.Reach(low, low), pairs.Reach(high, high)
 
     @functools.cached_property
-    def _pairs(self) -> PairBound | None:
-        return self._pair_bound(self.both_ways())
+    def _reaches_to_meet(self) -> tuple[pairs.Reach, pairs.Reach]:
+        # Every pair of every comparison must pass, so each test has the whole chance of error.
+        return self._reaches(1 - self.settings.confidence)
 
-    def _pair_bound(self, sides: list[Sides]) -> PairBound | None:
-        """Returns the tighter bound, where it holds."""
-        if not self.settings.held_out or self.variances is not None:
-            return None
+    def _reaches_to_fail(self, sides: list[Sides]) -> tuple[pairs.Reach, pairs.Reach]:
+        # Any one pair can fail, so the ordered pairs share the chance of error.
+        count = sum(len(tops) * len(others) for tops, others in sides)
+        if self.chosen is None:
+            count -= sum(len(tops) for tops, _ in sides)
+        return self._reaches(self.miss / count)
+
+    def _reaches(self, miss: float) -> tuple[pairs.Reach, pairs.Reach]:
         low = self.values - self.slack
         high = self.values + self.slack
-        return PairBound(low, high, self.safe_sizes, sides, self.settings.miss)
+        return pairs.reaches(low, high, self.safe_sizes, miss)
+
+    @property
+    def _favours_low_means(self) -> bool:
+        return self.variances is not None and self.settings.outcome.favourable == "low"
+
+    def _ratio_sides(self, present: Bools | None = None) -> list[Sides]:
+        """Returns, for each stratum, the divisors of the ratios and then their dividends."""
+        sides = self.sides(present)
+        return [(others, tops) for tops, others in sides] if self._favours_low_means else sides
+
+    def _favourable_reaches(
+        self, down: pairs.Reach, up: pairs.Reach
+    ) -> tuple[pairs.Reach, pairs.Reach]:
+        if not self.settings.outcome.flags:
+            return down, up
+        return pairs.Reach(1 - up.rates, 1 - up.limits), pairs.Reach(
+            1 - down.rates, 1 - down.limits
+        )
 
     def certain_excess(self, errors: Floats, min_ratio: float) -> Pair:
         low, high = self.interval

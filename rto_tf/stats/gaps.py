@@ -109,13 +109,13 @@ class Distances(Comparison):
     def widest(self) -> Pair | None:
         if not self.has_bound:
             return None
-        margin, j, k = self._largest_two(self.radii)
+        margin, j, k = self._largest_two(self._margins)
         return min(self.gap + margin, 1.0), j, k
 
     @property
     def narrowest(self) -> Pair:
         j, k = self.pair
-        return float(np.fmax(self.gap - self.radii[[j, k]].sum(), 0)), j, k
+        return float(np.fmax(self.gap - self._margins[[j, k]].sum(), 0)), j, k
 
     def certain_excess(self, errors: Floats, min_ratio: float) -> Pair:
         j, k = self.pair
@@ -124,6 +124,14 @@ class Distances(Comparison):
 
     def in_words(self, group: int) -> str:
         return f"each share known to ±{self.radii[group]:.4g}"
+
+    def worse_first(self, top: int, bottom: int) -> tuple[int, int]:
+        # The top has the larger share below some value, so its values are the lower ones.
+        return super().worse_first(bottom, top)
+
+    @property
+    def _margins(self) -> Floats:
+        return self.slack if self.settings.observed_alone else self.radii
 
     def _largest_two(self, values: Floats) -> Pair:
         return self.widest_gap(-values, values)
@@ -166,7 +174,8 @@ def compare_sums(
     sums: Sums, outcomes: Predictions, settings: MeasureSettings, names: Sequence[Compared]
 ) -> tuple[Comparison, ...]:
     """Compares the groups on the sums of some outcomes."""
-    strata = settings.strata(sums.groups, sums.features, settings.left_out(outcomes.sample.totals))
+    left_out = settings.left_out(outcomes.sample.totals, outcomes.sample.missing_weight)
+    strata = settings.strata(sums.groups, sums.features, left_out)
     if sums.classes:
         parts = zip(sums.cuts or sums.classes, settings.cuts or settings.classes, strict=True)
         return tuple(Rates.of("rate", part.means["rate"], strata, each) for part, each in parts)

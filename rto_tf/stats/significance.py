@@ -11,10 +11,15 @@ from rto_tf.stats.sums import GroupMeans
 
 # With a count that varies by more than this, the exact test is the normal one to four digits.
 _MOST_SPREAD = 1e5
+FISHER = "Fisher's exact test"
+Z_TEST = "two-proportion z-test"
+WELCH = "Welch's t-test"
 
 
-def against_reference(means: GroupMeans, rates: Rates) -> dict[str, Floats]:
-    """Returns the figures under the names that `GroupMeasurement` uses; NaN where there is none."""
+def against_reference(
+    means: GroupMeans, rates: Rates
+) -> tuple[dict[str, Floats], list[str | None]]:
+    """Returns figures by the names that `GroupMeasurement` uses (NaN: none), and their tests."""
     ref = rates.references
     n = means.sizes
     values = means.values
@@ -25,7 +30,8 @@ def against_reference(means: GroupMeans, rates: Rates) -> dict[str, Floats]:
         behind = -behind
     with np.errstate(divide="ignore", invalid="ignore"):
         if rates.variances is not None:
-            return {"difference": difference, **_welch(behind, difference, n, rates.variances, ref)}
+            figures = _welch(behind, difference, n, rates.variances, ref)
+            return {"difference": difference, **figures}, _named(WELCH, figures["p_value"])
         pooled = (n * values + (n * values)[ref]) / (n + n[ref])
         error = np.sqrt((pooled * (1 - pooled)).clip(0) * (1 / n + 1 / n[ref]))
         z = np.where(abs(behind) < 1e-13, 0 * error, behind / error)
@@ -39,12 +45,15 @@ def against_reference(means: GroupMeans, rates: Rates) -> dict[str, Floats]:
     p_values[exact] = [fisher(*row) for row in np.hstack([table, table[ref]])[exact].tolist()]
     weights = means.weights
     shortfall = behind * weights * (weights[ref] / (weights + weights[ref]))
-    return {
-        "difference": difference,
-        "z": z,
-        "p_value": p_values,
-        "shortfall": shortfall.round(9) + 0,
-    }
+    tests = _named(Z_TEST, p_values)
+    for group in exact.tolist():
+        tests[group] = FISHER
+    figures = {"difference": difference, "z": z, "p_value": p_values}
+    return figures | {"shortfall": shortfall.round(9) + 0}, tests
+
+
+def _named(test: str, p_values: Floats) -> list[str | None]:
+    return [test if math.isfinite(p) else None for p in p_values.tolist()]
 
 
 @functools.lru_cache(maxsize=4096)
