@@ -562,7 +562,7 @@ DOUBTS = (
     Doubt(MeasurementFigures, _labels_are_biased),
     Doubt(MeasurementFigures, _labels_follow_decisions),
     Doubt(MeasurementFigures, _ungrouped_could_breach),
-    Doubt(LoggedDecisions, _too_many_are_unscored),
+    Doubt(LoggedDecisions, _too_many_are_unscored, needs_no_limit=True),
     Doubt(ChangeFigures, _too_few_are_known),
     Doubt(ChangeFigures, _new_group_is_absent),
 )

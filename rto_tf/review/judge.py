@@ -225,7 +225,9 @@ def _on_audit(
     # What was really decided counts, where it is known.
     judged = logged.measurement if logged else audit.after
     figures = (logged, judged) if logged else (judged,)
-    decided = {"decisions": check_logged(logged)} if logged else {}
+    decided = {}
+    if logged:
+        decided["decisions"] = _decide(Claim("decisions", check_logged(logged), [logged], accepted))
     for name, limit in given.items():
         compares: Sequence[str] = ()
         if name in COST_LIMITS:

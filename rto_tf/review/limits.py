@@ -547,7 +547,7 @@ def check_logged(logged: LoggedDecisions) -> Limit:
     if logged.unscored_rows:
         faults.append(
             Message(
-                "The server could not score {count:,} more rows, which no figure counts.",
+                "No figure counts the rows that the server could not score: {count:,}.",
                 count=logged.unscored_rows,
             )
         )

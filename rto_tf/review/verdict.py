@@ -54,12 +54,15 @@ class RowsToSettle:
         return tuple(sorted(short, key=self.sizes.__getitem__))
 
     def __str__(self) -> str:
-        if not self.settles(_MOST_TIMES_WORDED, 0):
-            return "Even ten times these rows would not settle it, at the same rates and shares."
-        text = f"At the same rates and shares, about {self.total:,} rows in all would settle it."
-        if 0 < len(self.groups) < len(self.sizes):
+        text = "At the same rates and shares, it would take over ten times these rows."
+        if self.settles(_MOST_TIMES_WORDED, 0):
+            text = (
+                f"At the same rates and shares, about {self.total:,} rows in all would settle it."
+            )
+        are_some_short = 0 < len(self.groups) < len(self.sizes)
+        if are_some_short and (self.each or 0) * len(self.groups) <= _MOST_TIMES_WORDED * self.rows:
             where = listing(self.groups, most=4)
-            text += f" Rows are short in {where}: about {self.each:,} in each would settle it too."
+            text += f" Rows are short in {where}: about {self.each:,} in each would settle it."
         return text
 
 

@@ -112,7 +112,7 @@ def test_an_unseen_group_counts_and_is_named():
     found = rto_tf.audit(policy, [*scores, *[0.99] * 50], [*groups, *["New"] * 50])
     assert found.gap > 0.4
     assert not found.groups["New"].known
-    assert "'New' (50 rows, unseen by the policy" in objections(found, max_gap=0.2)[0]
+    assert "of 50 rows, unseen by the policy" in objections(found, max_gap=0.2)[0]
 
 
 def test_no_limit_on_the_gap_is_met_for_want_of_evidence():
@@ -130,7 +130,7 @@ def test_no_limit_on_the_gap_is_met_for_want_of_evidence():
         rto_tf.audit_sketch(shifts, overflowing),
     ):
         assert found.gap_bound is None
-        assert "cannot be shown" in objections(found, max_gap=1)[0]
+        assert found.check(max_gap=1).status == "undecided"
 
 
 def test_limits_on_the_cost():

@@ -40,7 +40,7 @@ def test_a_cross_that_meets_a_limit_does_not_hide_a_feature_that_breaks_it():
     assert measurement.gap_bound < 0.1
     limit = measurement.check(max_gap=0.1, min_compared_share=0).limits["max_gap"]
     assert limit.status == "breached"
-    assert "The gap by sex is 0.25" in limit.reason
+    assert (limit.measured, limit.estimate, limit.worst) == ("The gap by sex", 0.25, ("F", "M"))
 
 
 def test_a_held_out_gap_within_epsilon_is_no_drift():

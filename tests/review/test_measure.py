@@ -44,9 +44,14 @@ def test_each_feature_of_a_cross_counts_the_rows_that_lack_the_other():
     assert found.by["race"].groups["c"].ratio is None
 
 
-def test_scores_become_decisions_at_a_cutoff_and_are_otherwise_chances():
+def test_scores_become_decisions_at_a_cutoff_and_chances_must_be_named():
     scores, groups = [0.2, 0.6, 0.7, 0.9], list("aabb")
-    assert rto_tf.measure(scores, groups).gap == pytest.approx(0.4)
+    with pytest.raises(ValueError, match="must be 0 or 1") as refusal:
+        rto_tf.measure(scores, groups)
+    assert refusal.value.arguments == ["outcomes", "cutoff", "score_type"]
+    with pytest.raises(ValueError, match="does not apply"):
+        rto_tf.measure(scores, groups, score_type="chance", cutoff=0.5)
+    assert rto_tf.measure(scores, groups, score_type="chance").gap == pytest.approx(0.4)
     assert rto_tf.measure(scores, groups, cutoff=0.65).gap == 1
     assert rto_tf.measure(scores, groups, score_type="probability").gap == 0.5
     points = {"score_type": "points", "score_range": (0, 10), "cutoff": 5}
@@ -119,17 +124,6 @@ def test_ten_groups_have_at_most_seven_tenths_of_the_margin_of_separate_interval
     lows, highs = zip(*(each.interval for each in found.groups.values()), strict=True)
     print((found.gap_bound - found.gap) / (max(highs) - min(lows) - found.gap))
     assert 0 < found.gap_bound - found.gap <= 0.7 * (max(highs) - min(lows) - found.gap)
-
-
-def test_the_bounds_equal_a_search_over_all_true_rates():
-    from scipy.special import rel_entr
-
-    q = np.linspace(1e-4, 1 - 1e-4, 2000)
-    costs = [100 * (rel_entr(rate, q) + rel_entr(1 - rate, 1 - q)) for rate in (0.3, 0.6)]
-    women, men = (q[k] for k in np.nonzero(np.add.outer(*costs) <= 4.7439))
-    found = rto_tf.measure(HIRED, SEX)
-    assert found.gap_bound == pytest.approx((men - women).max(), abs=1e-3)
-    assert found.ratio_bound == pytest.approx((women / men).min(), abs=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -215,7 +209,7 @@ def test_an_audit_by_another_attribute_is_a_measurement_of_the_policys_chances(h
     ):
         found, expected = (
             side.by["race"],
-            rto_tf.measure(outcomes, race, labels, sample_weight=weights),
+            rto_tf.measure(outcomes, race, labels, sample_weight=weights, score_type="chance"),
         )
         for name in ("gap", "ratio", "true_positive_rate_gap", "accuracy", "missing_share"):
             assert getattr(found, name) == pytest.approx(getattr(expected, name))

@@ -9,7 +9,9 @@ import rto_tf
 def on(total, shares=(0.48, 0.48, 0.04), **settings):
     """Measures so many rows, in which three groups always have the same rates and shares."""
     counts = np.round(total * np.array([*shares, 0.01]) / 1.01)
-    return rto_tf.measure([0.5, 0.47, 0.45, 0.5], [*"abc", None], counts=counts, **settings)
+    return rto_tf.measure(
+        [0.5, 0.47, 0.45, 0.5], [*"abc", None], counts=counts, score_type="chance", **settings
+    )
 
 
 @pytest.mark.parametrize("settings", [{}, {"reference": "b"}, {"favourable": "low"}])
@@ -22,7 +24,8 @@ def test_that_total_settles_it_and_a_little_less_does_not(name, limit, outcome, 
         return on(total, **settings).check(**{name: limit}).limits[name]
 
     limit_checked = limit_on(1010)
-    assert f"about {limit_checked.rows_needed:,} rows in all" in limit_checked.reason
+    is_worded = f"about {limit_checked.rows_needed:,} rows in all" in limit_checked.reason
+    assert is_worded == (limit_checked.rows_needed <= 10 * 1010)
     enough, fewer = (limit_on(limit_checked.rows_needed * share) for share in (1.003, 0.99))
     assert (limit_checked.status, fewer.status, enough.status) == (
         "undecided",
@@ -39,13 +42,15 @@ def test_it_names_the_groups_that_are_short():
     assert "Rows are short in 'c'" in limit.reason
     assert verdict.to_dict()["limits"]["max_gap"]["short_groups"] == [["c"]]
     counts = [9842, 9842, limit.to_settle.each]
-    assert rto_tf.measure([0.5, 0.47, 0.45], list("abc"), counts=counts).check(max_gap=0.1)
+    assert rto_tf.measure([0.5, 0.47, 0.45], list("abc"), counts=counts, score_type="chance").check(
+        max_gap=0.1
+    )
 
 
 def test_no_total_is_given_where_rows_are_not_what_is_lacking():
     at_the_limit = on(1010).check(max_gap=0.05).limits["max_gap"]
     assert at_the_limit.rows_needed is None
-    assert "may never settle it" in at_the_limit.reason
+    assert "over ten times" in at_the_limit.reason
     incomplete = on(1010).check(max_gap=0.08, min_compared_share=1).limits["max_gap"]
     assert (incomplete.status, incomplete.rows_needed) == ("undecided", None)
 

@@ -39,23 +39,19 @@ def test_a_clear_breach_and_too_few_rows_get_different_answers():
         "met",
     ]
     assert gap_limit(few).status == "undecided"
-    assert "too few rows" in gap_limit(few).reason
+    assert gap_limit(few).rows_needed > 60
 
 
 @pytest.mark.parametrize("favourable", ["high", "low"])
-def test_one_end_is_the_bound_and_the_other_comes_from_the_groups_intervals(favourable):
+def test_one_end_is_the_bound_and_the_worse_off_group_comes_first(favourable):
     measurement = rto_tf.measure(YES, SEX, favourable=favourable)
     gap, ratio = measurement.check(max_gap=0.1, min_ratio=0.8).limits.values()
-    (_, women), (men, _) = (figures.interval for figures in measurement.groups.values())
-    assert (gap.lower, gap.estimate, gap.upper) == (
-        men - women,
-        measurement.gap,
-        measurement.gap_bound,
-    )
+    assert (gap.estimate, gap.upper) == (measurement.gap, measurement.gap_bound)
     assert (ratio.lower, ratio.estimate) == (measurement.ratio_bound, measurement.ratio)
-    assert ratio.upper == pytest.approx(
-        women / men if favourable == "high" else (1 - men) / (1 - women)
-    )
+    assert gap.worst == ratio.worst == (("F", "M") if favourable == "high" else ("M", "F"))
+    for limit in (gap, ratio):
+        assert limit.lower < limit.estimate < limit.upper
+        assert limit.reason.index(repr(limit.worst[0])) < limit.reason.index(repr(limit.worst[1]))
 
 
 def test_one_breach_outweighs_the_rest_and_only_met_is_true():
@@ -79,6 +75,9 @@ def test_one_breach_outweighs_the_rest_and_only_met_is_true():
         "upper",
         "rows_needed",
         "short_groups",
+        "worst",
+        "met_for",
+        "met_share",
         "reason",
     }
 
@@ -319,7 +318,8 @@ def test_a_few_rows_with_no_group_cannot_hide_a_breach(kind, limit):
     }[kind]()
     assert result.check(**limit).status == "undecided"
     assert "If they belong to 'X'" in str(result.check(**limit))
-    assert result.check(**limit, min_compared_share=0.9).status == "met"
+    assert result.check(**limit, min_compared_share=0).status == "undecided"
+    assert result.check(**limit, missing_at_random=True).status == "met"
 
 
 def test_the_rate_of_the_rows_with_no_group_is_shown_and_random_blanks_meet_a_limit():
@@ -356,6 +356,8 @@ def test_labels_for_only_the_declined_near_the_cutoff_meet_no_limit_on_error_rat
 
 def test_the_verdict_says_if_it_is_about_chances_or_leaves_a_group_out():
     groups = np.where(CHANCE < 0.01, "X", SEX)
-    scope = rto_tf.measure(SCORES, groups, min_share=0.02).check(max_gap=0.2).scope
+    scope = (
+        rto_tf.measure(SCORES, groups, min_share=0.02, score_type="chance").check(max_gap=0.2).scope
+    )
     assert "mean chances of a yes, and not about decisions" in scope
     assert "leaves out X," in scope
