@@ -169,7 +169,8 @@ class _AddedColumns:
         decided, drawn = before_the_draw(h)
         # Only the rows that are left to chance need their keys, which are slow to hand to Python.
         keys = None if batch.keys is None else batch.keys[drawn]
-        decided[drawn] = decisions(h[drawn], keys, policy.decision_seed, policy.options.outcome)
+        outcome = policy.options.outcome
+        decided[drawn] = decisions(h[drawn], keys, policy.decision_seed, outcome, policy.no_key)
         if keys is None:
             self._unkeyed_draws += len(drawn)
         self._decisions_seen |= {int(decided.min()), int(decided.max())}
@@ -178,7 +179,7 @@ class _AddedColumns:
     def _reasons(self, rows: Rows, h: Floats, batch: FileBatch) -> dict[str, Any]:
         policy = self._policy
         levels = rows.groups.levels
-        u = draws(len(rows), batch.keys, policy.decision_seed, fresh=False)
+        u = draws(len(rows), batch.keys, policy.decision_seed, fresh=False, no_key=policy.no_key)
         explanation = explained(policy.rule, policy.positions(levels), rows, h, u)
         columns = {
             "group": Coded(rows.groups.codes, [group and group_label(group) for group in levels]),

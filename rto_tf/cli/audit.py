@@ -94,7 +94,12 @@ def audit(
     if fit_rows and not (held_out and not fit_rows.samefile(file)):
         raise InputError("{@fit_rows} needs {@held_out}, and a file other than FILE.")
     spec = InputSpec.of(
-        column_flags, policy.options, policy, labels_may_lack=True, by_regrouping=by_regrouping
+        column_flags,
+        policy.options,
+        policy,
+        labels_may_lack=True,
+        by_regrouping=by_regrouping,
+        is_judged=True,
     )
     reference_groups = spec.reference(reference)
 
@@ -153,7 +158,9 @@ def _regrouping_by(
             "{unknown!l}. The policy already regroups its own columns.",
             unknown=unknown,
         )
-    return Regrouping({**policy.options.regrouping, **regroup}, policy.missing_values)
+    return Regrouping(
+        {**policy.options.regrouping, **regroup}, policy.missing_values, policy.group_spelling
+    )
 
 
 def _warn_of_gaps_in_coverage(result: Audit, source: InputFile) -> None:

@@ -100,7 +100,7 @@ def compare(
     ):
         after.require_rows()
         if new_spec.key:
-            check_keys(after.store, new_spec.key)
+            check_keys(after.store, new_spec.key, new.no_key)
         for was, now in zip(before.batches("Reading"), after.batches("Comparing"), strict=True):
             groups = (old.read_groups(was.groups), new.read_groups(now.groups))
             sides = read_sides(old, new, was.outcomes, groups, now.keys, now.outcomes, now.weights)

@@ -30,6 +30,11 @@ from rto_tf.cli import flags
     "--key", "key_feature", metavar="FEATURE", help="An id that makes a decision repeatable."
 )
 @click.option(
+    "--no-key",
+    metavar="KEY",
+    help='The key that requests send for none, in place of that in POLICY; "" for no such key.',
+)
+@click.option(
     "--feature-dtype",
     multiple=True,
     metavar="FEATURE=TYPE",
@@ -72,6 +77,7 @@ def export(
     feature_dtype: tuple[str, ...],
     score_output: tuple[str, ...],
     prefix: str | None,
+    no_key: str | None,
     **others: Any,
 ) -> None:
     """Write a copy of SAVED_MODEL that applies POLICY to its scores.
@@ -83,6 +89,8 @@ def export(
       rto-tf export policy.json saved_model --key customer_id -o serving/1
     """
     policy = flags.policy_for_prefix(policy_path, prefix)
+    if no_key is not None:
+        policy = policy.replace(no_key=no_key)
     arguments = {
         "feature_dtypes": flags.pairs(
             feature_dtype, "--feature-dtype", "FEATURE=TYPE", by_last=True

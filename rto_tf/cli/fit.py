@@ -52,7 +52,7 @@ def fit(
       rto-tf fit scores.csv --score score --group sex --epsilon 0.02 -o policy.json
     """
     column_flags = column_flags.with_strata(option_flags["within"])
-    options = flags.options_of(option_flags)
+    options = flags.options_of(option_flags, column_flags.groups)
     spec = InputSpec.of(column_flags, options, labels_may_lack=not options.fits_on_labels)
     check_solver(solver, spec.options)
     flags.check_distinct(output, "-o", file)

@@ -2,8 +2,10 @@
 
 import dataclasses
 import functools
+import re
+import shlex
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,8 @@ import click
 import numpy as np
 
 from rto_tf.base.messages import InputError, Wording
+from rto_tf.cli.tables.table import fold
+from rto_tf.data.missing_values import MissingValues
 from rto_tf.policy.options import (
     DECLARATIONS,
     Declaration,
@@ -232,6 +236,9 @@ def _flag(name: str, declared: Declaration) -> Callable[[Any], Any]:
     settings = {"metavar": declared.metavar, **_SETTINGS.get(declared.form, {})}
     if declared.form == "word":
         settings["type"] = click.Choice(declared.words)
+    elif name == "no_key":
+        # As a number, the key 007 would be the key 7.
+        settings["metavar"] = "KEY"
     elif declared.form == "word or number":
         settings |= {"type": _number_or_word, "metavar": f"[{'|'.join(declared.words)}|NUMBER]"}
     if declared.several:
@@ -247,19 +254,49 @@ def _flag(name: str, declared: Declaration) -> Callable[[Any], Any]:
     )
 
 
-def options_of(option_flags: Mapping[str, Any]) -> Options:
+def options_of(option_flags: Mapping[str, Any], group_columns: Sequence[str]) -> Options:
     """Returns the options that the flags of `declare` give. The others keep their defaults."""
     options = {"regroup": regroup_of(option_flags["bands"], option_flags["merge"])}
     for name, value in option_flags.items():
         if name not in DECLARATIONS or value in (None, ()):
             continue
-        if DECLARATIONS[name].form == "mapping":
+        if name == "missing_values":
+            options[name] = _missing_values_of(value, group_columns)
+        elif DECLARATIONS[name].form == "mapping":
             options[name] = pairs(value, f"--{name}", "NAME=TEXT")
         elif DECLARATIONS[name].several and np.shape(value) == (1,):
             options[name] = value[0]
         else:
             options[name] = value
     return options_among(options)
+
+
+def _missing_values_of(given: Sequence[str], group_columns: Sequence[str]) -> Any:
+    """Returns that option, given each VALUE or COLUMN=VALUE of its flag.
+
+    It is COLUMN=VALUE only if a group column's name comes before an "=", so a value may hold one.
+    """
+    columns = {fold(column): column for column in group_columns}
+    by_column: dict[str, list[str]] = defaultdict(list)
+    bare = []
+    for setting in given:
+        signs = (sign.start() for sign in re.finditer("=", setting))
+        sign = next((place for place in signs if fold(setting[:place]) in columns), None)
+        if sign is None:
+            bare.append(setting)
+        else:
+            by_column[columns[fold(setting[:sign])]].append(setting[sign + 1 :])
+    if not by_column:
+        return bare
+    codes = [code for code in MissingValues(bare).codes("") if code > 0]
+    if codes and len(group_columns) > 1:
+        raise InputError(
+            "{@missing_values} {code:.0f} names no column, and a code seldom means the same in "
+            'two. Give it as COLUMN={code:.0f}, for each column in which it means "not known".',
+            code=codes[0],
+        )
+    named = group_columns if bare else by_column
+    return {column: [*by_column[column], *bare] for column in named}
 
 
 def regroup_of(bands: Iterable[str], merges: Iterable[str]) -> dict[str, Any]:
@@ -309,6 +346,15 @@ class _InFlags(Wording):
 
     def setting(self, name: str, word: str = "") -> str:
         return f"{self.argument(name)} {word}"
+
+    def assignment(self, name: str, value: Any) -> str:
+        if isinstance(value, Mapping):
+            words = [f"{column}={each}" for column in value for each in value[column] or [""]]
+        elif isinstance(value, list | tuple):
+            words = list(map(str, value)) or [""]
+        else:
+            words = [str(value)]
+        return " ".join(self.setting(name, shlex.quote(word)) for word in words)
 
 
 def in_flags(message: Any) -> str:

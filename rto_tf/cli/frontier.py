@@ -61,7 +61,7 @@ def frontier(
       rto-tf frontier scores.csv --score score --group sex --label y --folds 5
     """
     column_flags = column_flags.with_strata(option_flags["within"])
-    spec = InputSpec.of(column_flags, flags.options_of(option_flags))
+    spec = InputSpec.of(column_flags, flags.options_of(option_flags, column_flags.groups))
     if test and test.samefile(file):
         raise InputError("{@test} is FILE itself, so it is not held out. Use {@folds} instead.")
 

@@ -3,27 +3,30 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from rto_tf.base.messages import InputError, Message
+from rto_tf.base.messages import InputError, Message, warn
 from rto_tf.base.types import Floats, Ints
 from rto_tf.cli import spellings
 from rto_tf.cli.input_spec import InputSpec
 from rto_tf.cli.outcomes import columns_of
 from rto_tf.cli.tables import column_store
 from rto_tf.cli.tables.column_store import ColumnStore, Matches
-from rto_tf.cli.tables.columns import MISSING_MARKS, ColumnSpec
+from rto_tf.cli.tables.columns import ColumnSpec
 from rto_tf.cli.tables.opening import open_table
 from rto_tf.cli.tables.spool import Keys
 from rto_tf.cli.tables.workspace import workspace
 from rto_tf.data.columns import Coded
-from rto_tf.data.groups import parts_of, read_groups
+from rto_tf.data.groups import Groups, parts_of, read_groups
 from rto_tf.data.inputs import are_counts
+from rto_tf.data.not_known import is_no_answer
+from rto_tf.data.regrouping import Noted
 from rto_tf.data.rows import Rows
 from rto_tf.data.scales import LARGEST, SUM_SLACK
 from rto_tf.policy.options import Options
@@ -87,7 +90,7 @@ class InputFile:
         if spec.decision:
             self._read_decisions(spec.decision)
         if spec.key and not spec.person:
-            spellings.check_keys(store, spec.key)
+            spellings.check_keys(store, spec.key, self.options.no_key)
 
     @property
     def feature_dtypes(self) -> tuple[str, ...]:
@@ -140,7 +143,7 @@ class InputFile:
         """Checks a batch of scores. `more` is for `Rows.read`; keys are slow, so they go there."""
         groups = read_groups(batch.groups, (), self.options.regrouping)
         attributes = read_attributes(batch.by, self.spec.by_regrouping, groups) if batch.by else {}
-        return Rows.read(
+        rows = Rows.read(
             batch.outcomes,
             groups,
             self.options.outcome,
@@ -148,8 +151,23 @@ class InputFile:
             sample_weight=batch.weights,
             attributes=attributes,
             labels_may_lack=True,
+            no_key=self.options.no_key,
             **more,
         )
+        return self.with_words_noted(rows)
+
+    def with_words_noted(self, rows: Rows) -> Rows:
+        """Returns the rows with the words that a column of bands held, where a batch has NaN."""
+        columns = {**self.spec.by, **self.spec.groups}
+        words = {feature: self.store.words.get(column, ()) for feature, column in columns.items()}
+
+        def noting(groups: Groups) -> Groups:
+            pairs = frozenset((name, word) for name in groups.features for word in words[name])
+            noted = groups.noted.union(Noted(taken_as_missing=pairs))
+            return dataclasses.replace(groups, noted=noted)
+
+        attributes = {name: noting(groups) for name, groups in rows.attributes.items()}
+        return dataclasses.replace(rows, groups=noting(rows.groups), attributes=attributes)
 
     def batches(
         self, task: str, size: int | None = None, by_key: bool = False
@@ -226,12 +244,43 @@ class InputFile:
                 fitted = {parts_of(group)[place] for group in spec.policy.groups}
                 known[column] = fitted.union(self.options.regrouping.merges.get(feature, ()))
         for column in (*spec.groups.values(), *spec.by.values()):
-            if column.kind == "name":
-                self._texts[column] = spellings.group_values(
-                    self.store,
-                    column,
-                    known.get(column, ()),
-                    case_sensitive=spec.flags.case_sensitive,
+            if column.kind != "name":
+                continue
+            texts = spellings.group_values(self.store, column)
+            if column in known and self.options.group_spelling == "exact":
+                texts = self._in_policys_spelling(column, texts, known[column])
+            if not spec.flags.case_sensitive:
+                spellings.refuse_lookalikes(self.store, column, texts, known.get(column, ()))
+            self._texts[column] = texts
+        if spec.policy is None:
+            self._check_columns_of_missing_values()
+
+    def _in_policys_spelling(
+        self, column: ColumnSpec, texts: list[str], known: Collection[str]
+    ) -> list[str]:
+        """Matches groups loosely to a policy that matches exactly, and objects if that matters."""
+        policy = self.spec.policy
+        assert policy is not None
+        respelled = spellings.in_spelling_of(known, texts)
+        dtypes = dict(zip(self.spec.groups.values(), policy.feature_dtypes or (), strict=False))
+        # A request that carries a number or a boolean has no spelling.
+        is_text = dtypes.get(column, "string") == "string"
+        if is_text and (first := spellings.first_respelled(self.store, column, texts, respelled)):
+            if self.spec.is_judged:
+                raise InputError(first)
+            warn("{first} Here they are read as that group.", first=first)
+        return respelled
+
+    def _check_columns_of_missing_values(self) -> None:
+        """Refuses --missing-value COLUMN=VALUE for a column that holds no groups."""
+        texts = {text.strip().casefold() for each in self._texts.values() for text in each}
+        for value in self.options.regrouping.missing_values:
+            if re.match(r"\w[^=]*=", value) and value.strip().casefold() not in texts:
+                raise InputError(
+                    "{@missing_values} {value!r} is no value of any row, and {column!r} is none of "
+                    "the columns of {@groups}, which are {columns!l}. Check the spelling.",
+                    column=value.partition("=")[0],
+                    columns=list(self.spec.groups),
                 )
 
     def _read_labels(self, column: ColumnSpec) -> None:
@@ -283,10 +332,13 @@ def _with_class_names(store: ColumnStore, spec: InputSpec) -> Options:
         return options
     if columns_of(options.outcome).decisions != "class":
         return options
+    decided = store.answers_of(spec.decision)
     labels = None
     if spec.label:
-        labels = [label for label in store.answers_of(spec.label) if label not in MISSING_MARKS]
-    names = class_names(store.answers_of(spec.decision), labels)
+        labels = [
+            label for label in store.answers_of(spec.label) if not is_no_answer(label, decided)
+        ]
+    names = class_names(decided, labels)
     return dataclasses.replace(options, outcome_names=names)
 
 

@@ -62,6 +62,7 @@ class InputSpec:
         scores, decision, yeses: A file has one of these. A server's log has the first two.
         groups, by: Each feature's column.
         by_regrouping: How the columns of `by` become groups.
+        is_judged: Whether the result vouches for what a server does with the same cells.
     """
 
     flags: ColumnFlags
@@ -78,6 +79,7 @@ class InputSpec:
     day: ColumnSpec | None
     count: ColumnSpec | None
     yeses: ColumnSpec | None
+    is_judged: bool
 
     @classmethod
     def of(
@@ -88,6 +90,7 @@ class InputSpec:
         *,
         labels_may_lack: bool = False,
         by_regrouping: Regrouping = NO_REGROUPING,
+        is_judged: bool = False,
     ) -> "InputSpec":
         """Checks that the flags go together, and returns the columns that they name."""
         outcome_columns = columns_of(options.outcome)
@@ -118,6 +121,7 @@ class InputSpec:
             day=_column(flags.time, "--time", "day", time_format=flags.time_format),
             count=_column(flags.count, "--count", "number"),
             yeses=_column(flags.yeses, "--yeses", "number"),
+            is_judged=is_judged,
         )
 
     @property

@@ -92,6 +92,7 @@ def _cutoff(value: str) -> float | str:
     "merge",
     "missing_values",
     "within",
+    "no_key",
 )
 @flags.reference
 @flags.min_share
@@ -155,7 +156,9 @@ def measure(
     last_day = as_of.date() if as_of else None
     _check_log_flags(column_flags, every, last_day)
     is_median = option_flags["cutoff"] == ("median",)
-    options = flags.options_of(option_flags | _implied(column_flags, option_flags, ordered))
+    options = flags.options_of(
+        option_flags | _implied(column_flags, option_flags, ordered), column_flags.groups
+    )
     spec = InputSpec.of(column_flags, options, labels_may_lack=True)
     limits: dict[str, Any] = {
         "max_gap": max_gap,
@@ -173,7 +176,7 @@ def measure(
         options = source.options
         if is_median:
             at_median = _options_at_median(source, option_flags["score_type"], last_day)
-            options = flags.options_of(option_flags | at_median)
+            options = flags.options_of(option_flags | at_median, column_flags.groups)
         job = _job(source, options, confidence, min_share, is_median, reference_groups)
         result = _log(source, job, every, last_day) if every else _measurement(source, job)
         whole = result.whole if isinstance(result, Log) else result
@@ -329,7 +332,7 @@ def _rows_and_days(source: InputFile, job: MeasureJob) -> Iterator[tuple[Rows, I
                 keys=None if batch.keys is None else batch.keys[:],
                 counts=batch.counts,
             )
-            yield rows, batch.days
+            yield source.with_words_noted(rows), batch.days
 
 
 def _yeses_and_noes(batch: FileBatch) -> list[FileBatch]:

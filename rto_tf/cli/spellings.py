@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
@@ -10,62 +9,64 @@ import numpy as np
 
 from rto_tf.base.messages import InputError, Message, warn
 from rto_tf.cli.tables.column_store import ColumnStore
-from rto_tf.cli.tables.columns import MISSING_MARKS, ColumnSpec, Spelling, is_real
-from rto_tf.data.inputs import check_positives, is_not_known
+from rto_tf.cli.tables.columns import ColumnSpec, Spelling, is_real
+from rto_tf.data.inputs import check_positives
+from rto_tf.data.not_known import is_no_answer
 from rto_tf.data.outcomes import classes_of
-from rto_tf.data.values import appearance
+from rto_tf.data.spelling import tidied
+from rto_tf.data.values import NoKey, appearance, text_of
 
 _BOOLEANS = {"true": "1", "false": "0", "": ""}
+# A mark for a missing id that is rarer than two in so many rows moves no rate.
+_SAMPLED_KEYS = 2**15
 # So few keys, over so many rows each, are a category and no id.
 _FEW_KEYS = 10
 _MANY_ROWS = 100
 _LARGEST_CODE = 9
 
 
-def group_values(
-    store: ColumnStore, column: ColumnSpec, known: Collection[str], *, case_sensitive: bool
-) -> list[str]:
-    """Returns the group that each spelling stands for, given the values that a policy knows."""
-    names = store.spellings[column]
-    as_text = any(value.casefold() in _BOOLEANS for value in known)
-    if _are_booleans(store, column) and not as_text:
-        return [_BOOLEANS[name.value.casefold()] for name in names]
-    # A policy fitted in Python may hold spaces, which a text table does not keep; and é may be
-    # one character or two. Either way the policy's spelling stands, or else the file's commonest.
-    forms = defaultdict(list)
-    for value in known:
-        forms[_form(value)].append(value)
-    counts: Counter[str] = Counter()
-    for name in names:
-        counts[_bare(name)] += name.count
-    commonest = {_form(value): value for value, _ in reversed(counts.most_common())}
-
-    def meaning(name: Spelling) -> str:
-        if not name.value:
-            return ""
-        if name.cell in known:
-            return name.cell
-        same = forms.get(_form(_bare(name))) or forms.get(_form(name.value), [])
-        if same:
-            return same[0] if len(same) == 1 else _bare(name)
-        return commonest[_form(_bare(name))]
-
-    values = [meaning(name) for name in names]
-    if not case_sensitive:
-        _refuse_lookalikes(store, column, values, known)
-    _warn_of_respelling(store, column, values, bool(known))
-    unclear = (name for name in names if column.group(name.value) in MISSING_MARKS)
-    if not known and (first := next(unclear, None)):
-        warn(
-            "{at}: {value!r} is read as a group of its own, in {count:,} row(s). If it means that "
-            "the group is missing, empty those cells, or give {@missing_values} once for each of "
-            "{missing!l}.",
-            at=store.at(first.first_row, column),
-            value=first.value,
-            count=counts[first.value],
-            missing=[first.value, *column.regrouping.missing_values],
-        )
+def group_values(store: ColumnStore, column: ColumnSpec) -> list[str]:
+    """Returns each spelling as Python would have it: text as it is, and 1 for 1.0 or a true."""
+    is_boolean = store.sql_type(column) == "BOOLEAN"
+    has_types = store.table.delimiter is None
+    values = []
+    for name in store.spellings[column]:
+        is_number = has_types and not name.is_text and name.value != name.cell.strip()
+        values.append(tidied(name.cell) if is_boolean or is_number else name.cell)
     return values
+
+
+def in_spelling_of(known: Collection[str], values: Sequence[str]) -> list[str]:
+    """Returns each value as a policy that matches exactly spells it, if it has that group."""
+    by_tidy_form = defaultdict(list)
+    for group in known:
+        by_tidy_form[tidied(group)].append(group)
+    respelled = []
+    for value in values:
+        same = [value.strip()] if value.strip() in known else by_tidy_form[tidied(value)]
+        respelled.append(same[0] if value not in known and len(same) == 1 else value)
+    return respelled
+
+
+def first_respelled(
+    store: ColumnStore, column: ColumnSpec, values: Sequence[str], respelled: Sequence[str]
+) -> Message | None:
+    """Says where `in_spelling_of` puts rows in a group that a server would not put them in."""
+    spellings = zip(store.spellings[column], values, respelled, strict=True)
+    changed = [(name, group) for name, value, group in spellings if value != group]
+    if not changed:
+        return None
+    name, group = changed[0]
+    return Message(
+        "{at}: the policy spells the group {cell} as {group}, and it matches groups exactly. So "
+        "Python and an exported model would leave {count:,} such row(s) unadjusted. Fit the policy "
+        'again, or set "group_spelling": "tidy" and "sha256": null in its file.',
+        at=store.at(name.first_row, column),
+        # Escaped, since the two may look the same.
+        cell=ascii(name.cell[:80]),
+        group=ascii(group[:80]),
+        count=sum(name.count for name, _ in changed),
+    )
 
 
 def feature_dtype(store: ColumnStore, column: ColumnSpec) -> str:
@@ -92,13 +93,7 @@ def yes_or_no(store: ColumnStore, column: ColumnSpec, positives: Sequence[str]) 
     noun = column.flag.removeprefix("--")
     values = store.answers_of(column)
     yeses = [Spelling(positive).answer for positive in positives] or ["1"]
-    # Beside a yes alone, a mark such as NA is the name of the other value.
-    if column.may_lack and (not positives or set(values) - {*yeses, "", *MISSING_MARKS}):
-        values = [
-            "" if value in MISSING_MARKS and value not in yeses else value for value in values
-        ]
-    if len(positives) > 1:
-        values = ["" if is_not_known(value, yeses) else value for value in values]
+    values = ["" if is_no_answer(value, yeses) else value for value in values]
     if all(value.casefold() in _BOOLEANS for value in values):
         values = [_BOOLEANS[value.casefold()] for value in values]
         yeses = [_BOOLEANS.get(yes.casefold(), yes) for yes in yeses]
@@ -171,7 +166,8 @@ def class_values(store: ColumnStore, column: ColumnSpec, classes: Sequence[str])
     values = []
     for name in store.spellings[column]:
         number = numbers.get(name.cell, numbers.get(name.answer))
-        if number is None and not (column.may_lack and name.value in ("", *MISSING_MARKS)):
+        is_empty = not name.answer or is_no_answer(name.answer, classes)
+        if number is None and not (column.may_lack and is_empty):
             raise InputError(
                 "{at}: {what}, and the classes are {classes!l}. Correct the row, or name the "
                 "classes with {@outcome_names}, once for each.",
@@ -210,15 +206,6 @@ def table_advice(column: ColumnSpec) -> Message:
     )
 
 
-def _bare(name: Spelling) -> str:
-    """Returns the group that a cell names, where nothing else is known."""
-    return name.cell.strip() if name.is_text else name.value
-
-
-def _form(value: str) -> str:
-    return unicodedata.normalize("NFC", value.strip())
-
-
 def _ungarbled(value: str) -> str:
     """Returns é for Ã©, which is how a row in UTF-8 reads in a file of Windows-1252."""
     try:
@@ -227,44 +214,17 @@ def _ungarbled(value: str) -> str:
         return value
 
 
-def _warn_of_respelling(
-    store: ColumnStore, column: ColumnSpec, values: list[str], is_served: bool
-) -> None:
-    """Warns of rows that the command puts in a group, and that Python would not."""
-    # Spaces around a cell are layout in a text table, unless the same group is there without them.
-    names = store.spellings[column]
-    is_also_bare = is_served and any(name.cell in values for name in names)
-    is_layout = store.table.delimiter is not None and not is_also_bare
-    respelled = []
-    for name, value in zip(names, values, strict=True):
-        if not column.group(value) or name.cell == value:
-            continue
-        has_lost_spaces = not is_layout and name.cell != name.cell.strip()
-        if value != _bare(name) or has_lost_spaces:
-            respelled.append((name, value))
-    if respelled:
-        name, value = respelled[0]
-        warn(
-            "{at}: {cell} is read as the group {group}; {count:,} row(s) are matched by another "
-            "spelling. Python and an exported model match groups exactly, so give them the "
-            "policy's spelling.",
-            at=store.at(name.first_row, column),
-            # Escaped, since the two may look the same.
-            cell=ascii(name.cell[:80]),
-            group=ascii(value[:80]),
-            count=sum(name.count for name, _ in respelled),
-        )
-
-
 def _are_booleans(store: ColumnStore, column: ColumnSpec) -> bool:
-    spelled = all(name.value.casefold() in _BOOLEANS for name in store.spellings[column])
+    words = {name.value for name in store.spellings[column]} - {""}
+    spelled = all(word.isalpha() and tidied(word).isdecimal() for word in words)
     return spelled and store.sql_type(column) in (None, "BOOLEAN")
 
 
-def _refuse_lookalikes(
-    store: ColumnStore, column: ColumnSpec, values: list[str], known: Collection[str]
+def refuse_lookalikes(
+    store: ColumnStore, column: ColumnSpec, texts: Sequence[str], known: Collection[str]
 ) -> None:
-    """Refuses a value that the policy lacks and that looks like another."""
+    """Refuses a group that the policy lacks and that looks like another."""
+    values = map(column.regrouping.spelled, texts)
     seen: dict[str, tuple[str, int | None]] = {appearance(v): (v, None) for v in known}
     for name, value in zip(store.spellings[column], values, strict=True):
         other, row = seen.setdefault(appearance(_ungarbled(value)), (value, name.first_row))
@@ -282,21 +242,25 @@ def _refuse_lookalikes(
             )
 
 
-def check_keys(store: ColumnStore, column: ColumnSpec) -> None:
+def check_keys(store: ColumnStore, column: ColumnSpec, no_key: NoKey) -> None:
     """Warns of keys that are absent, rewritten, or shared by many rows."""
-    if empty := store.missing_keys(column, [""]):
+    absent = {"", text_of("no_key", no_key) or ""}
+    if empty := store.rows_with_key(column, absent):
+        is_stated = Message("the key is {key!r}, which is {@no_key}", key=empty.value)
         warn(
             "{at}: {what}. The {count:,} row(s) with no key get a fresh draw, so their decisions "
             "may change from run to run.",
             at=store.at(empty.first_row, column),
-            what=store.table.no_value,
+            what=is_stated if empty.value else store.table.no_value,
             count=empty.count,
         )
-    marked = store.missing_keys(column, MISSING_MARKS)
-    if marked and marked.count > 1:
+    counts = Counter(store.some_keys(column, _SAMPLED_KEYS))
+    marks = {key for key, count in counts.items() if count > 1 and is_no_answer(key, ())}
+    if marked := store.rows_with_key(column, marks - absent):
         warn(
             "{at}: {count:,} rows have a key such as {key!r}, and rows with one key share one "
-            "draw. If it means that the id is missing, empty those cells.",
+            "draw. If it means that the id is missing, empty those cells, or fit with it as "
+            "{@no_key}.",
             at=store.at(marked.first_row, column),
             key=marked.value,
             count=marked.count,
@@ -312,6 +276,8 @@ def check_keys(store: ColumnStore, column: ColumnSpec) -> None:
         )
     keyed = store.row_count - (empty.count if empty else 0)
     distinct = store.distinct(column)
+    if store.rows_with_key(column, absent - {""}):
+        distinct -= 1
     is_constant = distinct == 1 and keyed > 1
     if is_constant or 0 < distinct <= min(_FEW_KEYS, keyed / _MANY_ROWS):
         warn(

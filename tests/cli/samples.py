@@ -12,7 +12,7 @@ FIT = "fit rows.csv --score score --group group -o policy.json"
 APPLY = "apply policy.json rows.csv --score score -o out.csv"
 
 
-def scored(rows=600, groups=("Bärbel’s", "NA", "01"), seed=0):
+def scored(rows=600, groups=("Bärbel’s", "EU", "01"), seed=0):
     """Returns calibrated scores whose level differs by group, with ids, labels and weights."""
     rng = np.random.default_rng(seed)
     codes = np.arange(rows) % len(groups)

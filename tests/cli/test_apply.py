@@ -25,9 +25,9 @@ def long_rows():
     return rows, policy, predictions, policy.decide(rows.score, rows.group, rows.id)
 
 
-@pytest.fixture(scope="module", params=["399999", "NULL"], ids=["streamed", "staged"])
+@pytest.fixture(scope="module", params=["399999", "399999 "], ids=["streamed", "staged"])
 def long_files(request, long_rows, tmp_path_factory):
-    """A folder with those rows in each format. A last key of NULL makes the reader stage them."""
+    """A folder with those rows in each format. Spaces after a key make CSV be staged."""
     folder = tmp_path_factory.mktemp("long")
     rows = long_rows[0].copy()
     rows.loc[len(rows) - 1, "id"] = request.param
@@ -96,7 +96,7 @@ def test_regression_adds_the_adjusted_value_and_no_decision(run):
 def test_unknown_groups_are_flagged_with_one_warning_for_the_file(run, monkeypatch):
     monkeypatch.setattr(column_store, "BATCH_ROWS", 2)
     prepare()
-    write("score,group\n0.9,NA\n0.9,01\n0.9,1\n0.1,\n0.5,x\n")
+    write("score,group\n0.9,EU\n0.9,01\n0.9,1\n0.1,\n0.5,x\n")
     said = run(f"{APPLY} --key score").stderr
     assert said.count("Warning") == 1
     assert "line 4: the group '1' is not in the policy" in said
@@ -107,15 +107,15 @@ def test_unknown_groups_are_flagged_with_one_warning_for_the_file(run, monkeypat
 
 def test_an_unknown_group_is_an_error_if_the_policy_says_so(run):
     prepare(unknown_group="error")
-    write("score,group\n0.9,NA\n0.1,\n")
+    write("score,group\n0.9,EU\n0.1,\n")
     assert "line 3: the group is missing" in run(APPLY, code=2).stderr
     assert not Path("out.csv").exists()
 
 
 def test_a_group_in_another_case_than_the_policys_is_refused(run):
     prepare()
-    write("score,group\n0.9,01\n0.1,na\n")
-    assert "line 3, column 'group': 'na' differs from 'NA' (in the policy)" in (
+    write("score,group\n0.9,01\n0.1,eu\n")
+    assert "line 3, column 'group': 'eu' differs from 'EU' (in the policy)" in (
         run(APPLY, code=2).stderr
     )
 
@@ -174,7 +174,7 @@ def test_a_column_that_is_mostly_out_of_range_is_taken_for_the_wrong_one(run):
     rows.loc[5, "points"] = 999
     rows.to_csv("rows.csv", index=False)
     points = {"score_type": "points", "score_range": (300, 850), "cutoff": 600}
-    rto_tf.Policy(thresholds={"NA": 0.0}, group_features=["group"], **points).save("policy.json")
+    rto_tf.Policy(thresholds={"EU": 0.0}, group_features=["group"], **points).save("policy.json")
     wrong, stray = (run(APPLY.replace("e score", f"e {c}"), code=2) for c in ("age", "points"))
     assert "check first that --score names the right one" in wrong.stderr
     assert "Widen" not in wrong.stderr

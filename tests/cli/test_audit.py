@@ -31,12 +31,12 @@ def test_max_gap_passes_on_like_rows_and_exits_with_1_after_drift(run):
     rows = scored(9000, seed=1)
     rows.to_csv("rows.csv", index=False)
     assert "Every limit is met" in run(f"{AUDIT} --held-out --max-gap 0.1").stderr
-    rows.loc[rows.group == "NA", "score"] *= 0.7
+    rows.loc[rows.group == "EU", "score"] *= 0.7
     rows.to_csv("rows.csv", index=False)
     result = run(f"{AUDIT} --held-out --max-gap 0.1 --json --html report.html", code=1)
     (objection,) = json.loads(result.stdout)["objections"]
     assert "over --max-gap 0.1" in objection
-    assert "'NA'" in objection
+    assert "'EU'" in objection
     assert f"Breached: {objection}" in result.stderr
     assert Path("report.html").exists()
 
@@ -44,7 +44,7 @@ def test_max_gap_passes_on_like_rows_and_exits_with_1_after_drift(run):
 def test_a_limit_is_not_met_for_want_of_evidence(run):
     rows, _ = prepare()
     assert "no labels" in run(f"{AUDIT} --max-accuracy-drop 1", code=1).stderr
-    rows[rows.group == "NA"].to_csv("rows.csv", index=False)
+    rows[rows.group == "EU"].to_csv("rows.csv", index=False)
     said = run(f"{AUDIT} --max-gap 1 --html report.html", code=1).stderr
     assert "fewer than two groups" in said
     assert "has no rows of '01'" in said

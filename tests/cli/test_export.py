@@ -1,10 +1,11 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import rto_tf
-from tests.cli.samples import prepare
+from tests.cli.samples import APPLY, FIT, prepare, scored
 
 pytestmark = pytest.mark.slow
 
@@ -35,6 +36,23 @@ def test_the_exported_model_decides_as_the_policy_does_and_shows_it(run, tf):
     assert rto_tf.Policy.load("serving/1").thresholds == policy.thresholds
     assert "always no below" in run("show serving/1").stdout
     assert "serving/2" in run(f"export policy.json base {flags} -o serving/1", code=2).stderr
+
+
+def test_the_export_takes_a_key_for_none_and_spells_groups_as_the_command_does(run, tf):
+    rows = scored(groups=(" Female", " Male"))
+    rows.to_csv("rows.csv", index=False)
+    run(f"{FIT} --gamma 1")
+    flags = "--key id --feature-dtype id=int64 --no-key 0 --score-output p"
+    run(f"export policy.json base {flags} -o serving/1")
+    assert rto_tf.Policy.load("serving/1").no_key == 0
+    serve = tf.saved_model.load("serving/1").signatures["serving_default"]
+    requests = {"group": tf.constant(rows.group.tolist()), "id": np.zeros(600, np.int64)}
+    first, second = (serve(x=rows.score.to_numpy(), **requests) for _ in range(2))
+    assert np.mean(first["rto_decision"] != second["rto_decision"]) > 0.2
+    run(APPLY)
+    np.testing.assert_allclose(
+        first["rto_prediction"], pd.read_csv("out.csv").rto_prediction, atol=1e-6
+    )
 
 
 @pytest.mark.usefixtures("tf")

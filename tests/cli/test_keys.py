@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.cli.samples import APPLY, prepare, scored
+from tests.cli.samples import APPLY, FIT, prepare, scored
 
 FORMS = {"padded": " {} ", "a float's text": "{}.0"}
 
@@ -54,6 +54,26 @@ def test_a_key_that_is_rewritten_in_a_csv_is_warned_of(run, form):
 def test_a_key_that_many_people_share_is_warned_of(run, keys, warning):
     prepare(scored().assign(id=keys))
     assert warning in run(f"{APPLY} --key id").stderr
+
+
+@pytest.mark.parametrize(
+    ("flag", "key"), [("", "-1"), ("--no-key 0", "0"), ("--no-key 007", "007")]
+)
+def test_rows_with_the_key_for_none_get_a_draw_each(run, flag, key):
+    rows = scored(2000).assign(id=key)
+    rows.loc[0, "id"] = "7"
+    rows.to_csv("rows.csv", index=False)
+    run(f"{FIT} --gamma 1 {flag}")
+    decided, said = decisions(run, "rows.csv")
+    assert f"line 3, column 'id': the key is {key!r}, which is --no-key. The 1,999 row(s)" in said
+    assert "different key" not in said
+    assert (decided != decisions(run, "rows.csv")[0]).mean() > 0.2
+
+
+def test_every_key_is_a_person_on_request(run):
+    scored().assign(id=-1).to_csv("rows.csv", index=False)
+    run(f"{FIT} --gamma 1 --no-key=")
+    assert (decisions(run, "rows.csv")[0] == decisions(run, "rows.csv")[0]).all()
 
 
 def test_a_few_rows_for_each_person_are_no_cause_for_a_warning(run):

@@ -39,12 +39,12 @@ def test_the_figures_are_the_librarys_in_batches_of_any_size(run, monkeypatch):
         rows.label,
         sample_weight=rows.weight,
         cutoff=0.4,
-        regroup={"age": [25, 45], "group": {"01": "NA"}},
+        regroup={"age": [25, 45], "group": {"01": "EU"}},
     )
     monkeypatch.setattr(column_store, "BATCH_ROWS", 250)
     printed = run(
         "measure rows.csv --score score --cutoff 0.4 --group group --group age --label label "
-        "--weight weight --bands age=25,45 --merge group=01:NA --json"
+        "--weight weight --bands age=25,45 --merge group=01:EU --json"
     )
     fields = json.loads(printed.stdout)
     assert "no row has" not in printed.stderr

@@ -9,7 +9,7 @@ TABLE = "measure rows.csv --group group --count applicants --yeses selected"
 
 
 def test_a_published_table_is_measured_as_the_people_in_it_are(run):
-    write('group,applicants,selected\nF,1200,300\nM,800,400\nX,0,0\nY,40,0\nUnknown,10,10\n')
+    write("group,applicants,selected\nF,1200,300\nM,800,400\nX,0,0\nY,40,0\nUnknown,10,10\n")
     printed = json.loads(run(f"{TABLE} --min-ratio 0.8 --json", code=1).stdout)
     hired = [1] * 300 + [0] * 900 + [1, 0] * 400 + [0] * 40 + [1] * 10
     groups = ["F"] * 1200 + ["M"] * 800 + ["Y"] * 40 + [None] * 10

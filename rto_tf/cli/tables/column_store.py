@@ -8,7 +8,7 @@ import contextlib
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import duckdb
@@ -18,8 +18,6 @@ import pyarrow as pa
 from rto_tf.base.messages import InputError, Message
 from rto_tf.cli.tables.columns import (
     DAY_ORDERS,
-    MISSING_MARKS,
-    WHOLE,
     ColumnSpec,
     day_readings,
     is_real,
@@ -29,13 +27,20 @@ from rto_tf.cli.tables.columns import (
 from rto_tf.cli.tables.spool import KeySpool, NameSpool, Spool, view
 from rto_tf.cli.tables.table import InputTable
 from rto_tf.cli.tables.workspace import BLANK, progress, reason, text, trimmed
+from rto_tf.data.spelling import WHOLE_WITH_ZEROS
 
 BATCH_ROWS = 2**18
 _HASHES_AT_ONCE = 2**22
 MAX_NAMES = 100_000
+_MOST_WORDS = 100
 _READ_ROWS = 2**16
 _TYPES = {"number": np.float64, "day": np.int64}
 _FRACTION = r"NOT regexp_full_match({}, '(-?\d+(\.0+)?)?')"
+
+
+def _hash(key: str) -> str:
+    """Returns SQL for a key's hash, which is 0 for an empty key alone."""
+    return f"if({key} = '', 0, hash({key}) | 1)::UBIGINT"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,6 +73,8 @@ class ColumnStore:
         copies = {column: table.find(column.name, column.flag) for column in columns}
         self._positions = {column: positions[0] for column, positions in copies.items()}
         self._is_staged = False
+        #: For a column of numbers that may lack, the words in it that mean "not known".
+        self.words: dict[ColumnSpec, list[str]] = {}
         if not self._spool_if_clean():
             self._stage()
         for column, positions in copies.items():
@@ -119,7 +126,7 @@ class ColumnStore:
     def first_empty(self, column: ColumnSpec) -> int | None:
         """Returns the first row that has no name, or no number, if there is one."""
         if column.kind == "name":
-            missing = (name for name in self.spellings[column] if not column.group(name.value))
+            missing = (name for name in self.spellings[column] if not column.group(name.cell))
             return next((name.first_row for name in missing), None)
         empty = self._matches(f"isnan({self._read_sql(column)})")
         return empty.first_row if empty else None
@@ -133,20 +140,41 @@ class ColumnStore:
         least, most = self.extent(column)
         if low <= least and most <= high:
             return None
-        matches = None
-        for start, stop in self.ranges():
-            values = self.read(column, start, stop)
-            rows = np.flatnonzero((values < low) | (values > high))
-            if matches:
-                matches = dataclasses.replace(matches, count=matches.count + len(rows))
-            elif len(rows):
-                matches = Matches(start + int(rows[0]), float(values[rows[0]]), len(rows))
-        return matches
 
-    def missing_keys(self, column: ColumnSpec, marks: Iterable[str]) -> Matches | None:
-        """Returns the rows whose key is one of these, which are empty or among MISSING_MARKS."""
-        field = self._fields[column]
-        return self._matches(f"{field} IN ({', '.join(map(text, marks))})", field)
+        def is_outside(start: int, stop: int) -> np.ndarray:
+            values = self.read(column, start, stop)
+            return (values < low) | (values > high)
+
+        return self.rows_where(column, is_outside)
+
+    def rows_where(
+        self, column: ColumnSpec, holds: Callable[[int, int], np.ndarray]
+    ) -> Matches | None:
+        """Returns the rows that `holds` marks in each range, with the first's cell in `column`."""
+        first = None
+        count = 0
+        for start, stop in self.ranges():
+            rows = np.flatnonzero(holds(start, stop))
+            count += len(rows)
+            if first is None and len(rows):
+                first = start + int(rows[0])
+        if first is None:
+            return None
+        return Matches(first, self._spools[column].read(first, first + 1)[:][0], count)
+
+    def rows_with_key(self, column: ColumnSpec, keys: Collection[str]) -> Matches | None:
+        """Returns the rows whose key is one of a few."""
+        if not keys:
+            return None
+        wanted = np.array(self._space.one(f"SELECT {', '.join(map(_hash, map(text, keys)))}"), "u8")
+        hashes = self._spools[column].hashes
+        return self.rows_where(column, lambda *rows: np.isin(hashes.read(*rows), wanted))
+
+    def some_keys(self, column: ColumnSpec, most: int) -> list[str]:
+        """Returns the keys of up to about `most` rows, spread evenly over the file."""
+        step = math.ceil(self.row_count / most)
+        spool = self._spools[column]
+        return [key for rows in self.ranges() for key in spool.read(*rows)[::step]]
 
     def rewritten_keys(self, column: ColumnSpec) -> Matches | None:
         """Returns the rows whose key is not just their cell. The value is the cell."""
@@ -211,7 +239,8 @@ class ColumnStore:
                 value = f"coalesce({trimmed(cell)}, '') AS {field}"
                 kept = field
             else:
-                bare = rf"regexp_replace(coalesce({trimmed(cell)}, ''), {text(WHOLE)}, '\1')"
+                whole = text(WHOLE_WITH_ZEROS)
+                bare = rf"regexp_replace(coalesce({trimmed(cell)}, ''), {whole}, '\1')"
                 is_bare = f"{is_text} OR regexp_full_match({cell}, '[!-+/-~-]*')"
                 value = f"if({is_bare}, {filled}, {bare}) AS {field}"
                 kept = f"{field}, if({field} = {cell} OR {field} = '', NULL, {cell}) {field}_text"
@@ -235,9 +264,6 @@ class ColumnStore:
                 return False
             if column.kind != "name":
                 doubts.append(f"{field}_text IS NOT NULL")
-            if column.kind == "key":
-                marks = ", ".join(map(text, ("", *MISSING_MARKS)))
-                doubts.append(f"if(strlen({field}) > 4, false, {field} IN ({marks}))")
             if column.kind != "number" and is_real(self.sql_type(column)):
                 doubts.append(_FRACTION.format(field))
         # Arrow hides the kind of DuckDB's error, and `_stage` will meet it again.
@@ -269,7 +295,7 @@ class ColumnStore:
                 select.append(f"if({field}_is_text, 1, 0)::UTINYINT AS {field}_is_text")
                 self._spools[column] = NameSpool(space, field)
             elif column.kind == "key":
-                select.append(f"if({field} = '', 0, hash({field}) | 1)::UBIGINT AS {field}_hash")
+                select.append(f"{_hash(field)} AS {field}_hash")
                 self._spools[column] = KeySpool(space, field)
             else:
                 self._spools[column] = Spool(space, field, _TYPES[column.kind])
@@ -381,10 +407,15 @@ class ColumnStore:
         field = self._fields[column]
         unfit = f"({field} IS NULL OR NOT isfinite({field}))"
         if column.may_lack:
-            lacking = ", ".join(map(text, ("", *MISSING_MARKS)))
-            unfit += f" AND {field}_text NOT IN ({lacking})"
-        for value in column.regrouping.missing_values:
-            unfit += f" AND lower({field}_text) <> lower({text(value.strip())})"
+            # So many different words are no marks for "not known", and the first is reported.
+            cells = self._space.all(
+                f"SELECT {field}_text FROM staged WHERE {unfit} GROUP BY ALL "
+                f"ORDER BY min(rowid) LIMIT {_MOST_WORDS}"
+            )
+            lacking = [cell for (cell,) in cells if column.is_lacking(cell)]
+            unfit += f" AND {field}_text NOT IN ({', '.join(map(text, ['', *lacking]))})"
+            if not is_real(self.sql_type(column)):
+                self.words[column] = [cell for cell in lacking if cell]
         if bad := self._matches(unfit, f"{field}_text"):
             not_a_number = Message("{cell!r} is not a number", cell=bad.value)
             raise InputError(

@@ -12,15 +12,12 @@ from typing import Literal
 
 from rto_tf.cli.tables.table import InputTable
 from rto_tf.cli.tables.workspace import text, trimmed
+from rto_tf.data.not_known import is_no_answer
 from rto_tf.data.regrouping import NO_REGROUPING, Regrouping
+from rto_tf.data.spelling import WHOLE_WITH_ZEROS
 
 ColumnKind = Literal["number", "name", "key", "day"]
 
-#: How R, pandas, Excel and databases write a missing value.
-MISSING_MARKS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N")
-
-#: A whole number as a data frame writes it. 1.000 is left alone, since it may be a thousand.
-WHOLE = r"^(0|-?[1-9][0-9]*)[.,](?:00?|00000*)$"
 #: One value in a list, as a REST server writes it. A comma may separate two, so it rules that out.
 IN_BRACKETS = r'^\[\s*"?([^,\[\]"]*?)"?\s*\]$'
 #: The formats of a date that is all numbers, with its year last.
@@ -52,6 +49,11 @@ class ColumnSpec:
         feature = next(iter(self.regrouping), "")
         return self.regrouping.renamed(feature, [value])[0] or None
 
+    def is_lacking(self, cell: str) -> bool:
+        """Says whether a cell among numbers that is not one means "not known"."""
+        is_for_bands = any(bands.is_missing_text(cell) for bands in self.regrouping.bands.values())
+        return not cell or is_for_bands or is_no_answer(cell, ())
+
 
 @dataclass(frozen=True)
 class Spelling:
@@ -66,7 +68,7 @@ class Spelling:
     @property
     def value(self) -> str:
         """The cell without spaces around it, and 1 for 1.0. It is "" where the cell is empty."""
-        return re.sub(WHOLE, r"\1", self.cell.strip())
+        return re.sub(WHOLE_WITH_ZEROS, r"\1", self.cell.strip())
 
     @property
     def answer(self) -> str:

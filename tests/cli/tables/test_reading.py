@@ -44,7 +44,7 @@ SAVED = {
     "a title": 'Scores, "Q3\n\nscore,,,,\n' + CLEAN,
     "empty rows": CLEAN.replace("\n", "\n\n,,,,\n  \n,\n", 3) + ",,,,\n\n",
     "spaces": CLEAN.replace(",", " , "),
-    "no-break spaces": CLEAN.replace(",", "\xa0,"),
+    "no-break spaces after numbers": re.sub(r"(\.\d+),", "\\1\xa0,", CLEAN),
     "spaces around quotes": re.sub(r"[^,\n]+", r'  "\g<0>" ', CLEAN),
     "an accent as two characters": "a\u0308".join(CLEAN.rsplit("ä", 50)),
     "headers in capitals": CLEAN.replace("id,score,group", "ID,Score,GROUP"),
@@ -78,7 +78,7 @@ def test_a_file_as_saved_gives_the_librarys_policy_and_decisions(run, form):
     run(f"{FIT} --weight weight")
     policy = rto_tf.fit(ROWS.score, ROWS[["group"]], sample_weight=ROWS.weight)
     assert rto_tf.Policy.load("policy.json") == policy
-    assert set(policy.thresholds) == {"Bärbel’s", "NA", "01"}
+    assert set(policy.thresholds) == {"Bärbel’s", "EU", "01"}
     run("apply policy.json rows.csv --score score --key id -o out.parquet")
     decisions = policy.decide(ROWS.score, ROWS.group, ROWS.id)
     np.testing.assert_array_equal(pd.read_parquet("out.parquet").rto_decision, decisions)

@@ -291,7 +291,7 @@ def test_only_a_format_for_ids_changes_how_a_number_is_written(run, number, form
 def test_an_error_in_a_group_cell_is_a_missing_group(run):
     write(xlsx(Data=[*GRID, ["x", 0.5, "#REF!"]]), "book")
     run(FIT)
-    assert set(rto_tf.Policy.load("policy.json").groups) == set(ROWS.group)
+    assert set(rto_tf.Policy.load("policy.json").groups) == {"01", "1", "Bärbel’s"}
 
 
 FAR_ROW = (

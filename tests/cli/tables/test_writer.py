@@ -55,7 +55,7 @@ def test_every_row_and_column_is_kept_in_order_between_any_formats(run, source, 
 
 def test_cells_and_headers_keep_their_spelling(run):
     prepare()
-    lines = [["", "score", "group", "x", "X", "x"], ["007", "0.900", " NA", "-1.50", "", "1e5"]]
+    lines = [["", "score", "group", "x", "X", "x"], ["007", "0.900", " EU", "-1.50", "", "1e5"]]
     write("\n".join(map(",".join, lines)))
     run(APPLY)
     assert cells() == [lines[0] + ADDED, lines[1] + ["1.0", "1", "true"]]
@@ -63,7 +63,7 @@ def test_cells_and_headers_keep_their_spelling(run):
 
 def test_json_objects_keep_their_own_text(run):
     prepare()
-    line = '{"n": 12345678901234567890.10, "score": 0.90, "group": "NA", "x": {"y": [null]}'
+    line = '{"n": 12345678901234567890.10, "score": 0.90, "group": "EU", "x": {"y": [null]}'
     write(line + "}\n" + line + ", }\n")
     run("apply policy.json rows.csv --score score -o out.jsonl")
     added = ',"rto_prediction":1.0,"rto_decision":1,"rto_known_group":true}\n'
@@ -75,7 +75,7 @@ def test_parquet_columns_keep_their_types(run):
     table = pa.table(
         {
             "score": np.array([0.51, 0.49], np.float32),
-            "group": [b"NA", b"01"],
+            "group": [b"EU", b"01"],
             "day": [datetime.date(2020, 2, 29), None],
             "sum": [decimal.Decimal("1.10"), None],
             "tags": [["a"], []],
@@ -85,7 +85,7 @@ def test_parquet_columns_keep_their_types(run):
     run("apply policy.json rows.parquet --score score -o out.parquet")
     written = pq.read_table("out.parquet")
     assert written.select(table.column_names).equals(pq.read_table("rows.parquet"))
-    expected = policy.predict(table["score"].to_numpy(), ["NA", "01"])
+    expected = policy.predict(table["score"].to_numpy(), ["EU", "01"])
     assert written["rto_prediction"].to_pylist() == expected.tolist()
 
 
