@@ -73,7 +73,7 @@ class BuildSketch(CombinerWithoutDefaults):
                 unknown=unknown,
             )
         sketch = Sketch(**layout)
-        Regrouping(sketch.regroup).features_among(features)
+        Regrouping(sketch.regroup, sketch.missing_values).features_among(features)
         if positive_label is not None and (label is None or sketch.score_type == "regression"):
             raise InputError(
                 "{@positive_label} is for a column of yes or no labels; got {positive!r}. Name "

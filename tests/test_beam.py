@@ -298,6 +298,18 @@ def test_a_code_among_missing_values_is_in_no_band(tmp_path):
     assert audit.missing_share == pytest.approx(0.25)
 
 
+@pytest.mark.filterwarnings("ignore::rto_tf.RTOWarning")
+def test_a_code_is_missing_only_in_its_feature_and_groups_are_tidied(tmp_path):
+    races = ["3", " 3", "5", "5.0"]
+    rows = [{"score": k / 600, "sex": 1 + k % 3, "race": races[k % 4]} for k in range(600)]
+    transform = BuildSketch(["sex", "race"], missing_values={"sex": [3]})
+    (sketch,) = run(beam.Create(rows), transform, tmp_path)
+    audit = rto_tf.audit_sketch(rto_tf.fit_sketch(sketch), sketch)
+    assert {name: group.rows for name, group in audit.groups.items()} == {
+        (sex, race): 100 for sex in "12" for race in "35"
+    }
+
+
 @pytest.mark.parametrize(
     ("element", "message"),
     [
@@ -322,6 +334,7 @@ def test_a_bad_element_fails_the_job_with_its_cause(element, message, tmp_path):
         (["sex"], {"score_type": "regression"}, "score_range"),
         (["sex"], {"score_type": "multiclass"}, "one score per row.*random sample"),
         (["sex"], {"cutoff": [0.3, 0.6]}, "takes no 'cutoff'.*fit_sketch"),
+        (["sex"], {"missing_values": {"race": [3]}}, "`missing_values` names 'race'"),
         (["sex"], {"positive_label": "yes"}, "Name that column in `label`"),
     ],
 )

@@ -57,7 +57,9 @@ NUMBERED = np.column_stack([X, np.arange(3000)])
 # The estimator's own methods say what type its scores have, and that is never points.
 DOES_NOT_APPLY = {
     RTOClassifier: "score_type score_range output_range",
-    RTORegressor: "score_type score_range cutoff gamma min_ratio decision_seed outcome_names",
+    RTORegressor: (
+        "score_type score_range cutoff gamma min_ratio decision_seed no_key outcome_names"
+    ),
 }
 
 
@@ -115,12 +117,37 @@ def test_even_a_group_of_one_row_gets_a_rule():
 @pytest.mark.filterwarnings("ignore::rto_tf.RTOWarning")
 @pytest.mark.parametrize(
     ("options", "kept"),
-    [({}, {"n/a"}), ({"missing_values": ["n/a"]}, {"Unknown"})],
+    [
+        ({}, {"x"}),
+        ({"missing_values": ["x"]}, {"Not stated"}),
+        ({"missing_values": {"sex": ["x"]}}, {"Not stated"}),
+    ],
 )
 def test_missing_values_say_which_rows_have_no_group(options, kept):
-    groups = ["Unknown", "n/a"] * 200 + [*SEX[400:]]
+    groups = ["Not stated", "x"] * 200 + [*SEX[400:]]
     fair = RTORegressor(Ridge(), **options).fit(X, VALUE, sensitive_features=groups)
     assert set(fair.policy_.groups) == {"F", "M", *kept}
+
+
+def test_the_defaults_keep_the_rate_tidy_the_groups_and_draw_afresh_for_no_key():
+    base = LogisticRegression().fit(X, Y)
+    fair = RTOClassifier(base, prefit=True, gamma=0.5)
+    fair.fit(X, Y, sensitive_features=np.char.add(" ", SEX))
+    h = chances(fair)
+    assert h.mean() == pytest.approx(np.mean(base.predict(X) == "yes"), abs=1e-6)
+    assert fair.policy_.groups == ("F", "M")
+    rows = np.full(400, abs(h - 0.5).argmin())
+    for key, outcomes in ((-1, 2), (7, 1)):
+        decided = fair.predict(X[rows], sensitive_features=SEX[rows], keys=np.full(400, key))
+        assert len(set(decided)) == outcomes
+
+
+@pytest.mark.filterwarnings("ignore::rto_tf.RTOWarning")
+@pytest.mark.parametrize(("small_groups", "borrowed"), [("borrow", ["tiny"]), ("exact", [])])
+def test_small_groups_reaches_the_fit(small_groups, borrowed):
+    fair = RTORegressor(Ridge(), small_groups=small_groups)
+    fair.fit(X, VALUE, sensitive_features=["tiny"] * 6 + [*SEX[6:]])
+    assert list(fair.policy_.fitted_on.borrowed) == borrowed
 
 
 def population(rows, seed):
@@ -481,6 +508,24 @@ def test_classifiers_that_release_0_3_0_pickled_predict_the_same(name):
         assert_allclose(served, case["chances"], atol=1e-12)
         decided = fair.predict(case["X"], sensitive_features=sex, keys=stored["keys"])
         assert decided.tolist() == case["decisions"]
+
+
+@pytest.mark.filterwarnings("ignore::rto_tf.RTOWarning")
+def test_a_stored_estimator_is_fitted_again_as_a_new_one_is():
+    stored = pickle.loads((GOLDEN / "estimators-v3.pickle").read_bytes())
+    case = stored["regressor"]
+    fair = case["estimator"]
+    assert (fair.policy_.group_spelling, fair.policy_.no_key) == ("exact", None)
+    for name in ("missing_values", "group_spelling", "small_groups"):
+        assert fair.get_params()[name] == getattr(Options, name)
+    groups = [*["Not stated"] * 10, *np.char.add(" ", stored["sex"][10:])]
+    fair.fit(case["X"], case["values"], sensitive_features=groups)
+    assert set(fair.policy_.groups) == set(stored["sex"])
+
+
+def test_a_list_of_missing_values_survives_a_pickle():
+    fair = RTORegressor(Ridge(), missing_values=("unknown", "?"))
+    assert pickle.loads(pickle.dumps(fair)).missing_values == ("unknown", "?")
 
 
 def test_a_regressor_that_release_0_3_0_pickled_predicts_the_same():

@@ -66,7 +66,8 @@ class GraphPolicy:
         h, valid = self.predictions(scores, membership)
         if not decide:
             return Answers(h, None, known)
-        decisions = rules.decisions(h, keys, self.options.decision_seed, valid, outcome)
+        seed = self.options.decision_seed
+        decisions = rules.decisions(h, keys, seed, self.options.no_key, valid, outcome)
         return Answers(h, decisions, known)
 
     def membership(

@@ -16,7 +16,8 @@ from rto_tf.base.types import Floats
 from rto_tf.data.inputs import score_columns
 from rto_tf.data.outcomes import Outcome
 from rto_tf.data.scales import SUM_SLACK
-from rto_tf.graph.groups import shape_of, shaped_like, text_of
+from rto_tf.data.values import NoKey
+from rto_tf.graph.groups import key_text, shape_of, shaped_like
 from rto_tf.rules.curve import MOST_KNOTS, Curve
 from rto_tf.rules.draws import STEPS
 from rto_tf.rules.ramp import STEEPEST, Ramp
@@ -228,20 +229,24 @@ _TWINS: dict[type[Rule], Callable[..., tf.Tensor]] = {
 
 
 def decisions(
-    h: tf.Tensor, keys: tf.Tensor | None, seed: int, valid: tf.Tensor, outcome: Outcome
+    h: tf.Tensor,
+    keys: tf.Tensor | None,
+    seed: int,
+    no_key: NoKey,
+    valid: tf.Tensor,
+    outcome: Outcome,
 ) -> tf.Tensor | None:
     """Returns each row's drawn answer, or -1 if it is not valid. For values it returns None."""
     if not outcome.decides:
         return None
-    if keys is not None:
-        keys = text_of(column_like("keys", keys, valid))
     # A global seed would make every replica repeat the same draws, and op determinism refuses an
     # unseeded RandomUniform. A seed from the system's entropy is fresh under both.
     entropy = tf.raw_ops.NonDeterministicInts(shape=[2], dtype=tf.int64)
     u = tf.raw_ops.StatelessRandomUniform(shape=shape_of(valid), seed=entropy, dtype=tf.float64)
     if keys is not None:
-        hashed = tf.cast(tf.strings.to_hash_bucket_strong(keys, STEPS, [seed, 0]), tf.float64)
-        u = select(tf.equal(keys, ""), u, hashed * constant(1 / STEPS))
+        text, is_missing = key_text(column_like("keys", keys, valid), no_key)
+        hashed = tf.cast(tf.strings.to_hash_bucket_strong(text, STEPS, [seed, 0]), tf.float64)
+        u = select(is_missing, u, hashed * constant(1 / STEPS))
     return tf.where(valid, _pick(h, u, outcome), tf.constant(-1, tf.int64))
 
 

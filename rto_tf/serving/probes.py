@@ -86,6 +86,15 @@ def with_unknown_groups(signature: Signature, given: Tensors) -> Tensors:
     return with_synthetic(signature.groups, unknown, given)
 
 
+def with_padded_groups(signature: Signature, given: Tensors) -> Tensors:
+    """Returns a complete request with a space on each side of each group that is text."""
+    inputs = dict(given)
+    for feature in signature.groups:
+        if feature.dtype == tf.string:
+            feature.write(inputs, [b" %b " % value for value in feature.read(inputs)])
+    return inputs
+
+
 def run_source(model: Any, signature: Signature, request: Tensors) -> Tensors | None:
     """Returns the loaded source's dense outputs for a request, or None if it refuses it."""
     try:

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from rto_tf.base.messages import InputError, Message, warn
 from rto_tf.data.inputs import read_scores
+from rto_tf.data.values import NoKey
 from rto_tf.serving.features import (
     Feature,
     Signature,
@@ -20,6 +21,7 @@ from rto_tf.serving.probes import (
     run_source,
     synthetic_requests,
     with_added_inputs,
+    with_padded_groups,
     with_synthetic,
     with_unknown_groups,
 )
@@ -106,6 +108,9 @@ def _trials(model: Any, signature: Signature, traffic: Sequence[Traffic]) -> Ite
     yield from synthetic
     if signature.groups and not signature.refuses_unknown_groups:
         yield from taken(with_unknown_groups(signature, inputs) for inputs, _ in synthetic[:2])
+    if any(feature.dtype == tf.string for feature in signature.groups):
+        padded = (with_padded_groups(signature, inputs) for inputs, _ in synthetic[:1])
+        yield from taken(inputs for inputs in padded if not signature.refuses(inputs))
     for each in traffic:
         sent = each.to(signature.name)[:_MOST_REAL]
         real = taken(with_added_inputs(signature, inputs) for inputs in sent)
@@ -116,7 +121,7 @@ def _trials(model: Any, signature: Signature, traffic: Sequence[Traffic]) -> Ite
         if signature.groups:
             _warn_of_unknown_groups(signature, where, requests)
         if signature.key and signature.key not in signature.added:
-            _warn_of_poor_keys(signature.key, where, requests)
+            _warn_of_poor_keys(signature.key, signature.policy.options.no_key, where, requests)
         for inputs, outputs in real:
             if not signature.refuses(inputs):
                 yield inputs, outputs
@@ -211,7 +216,9 @@ def _warn_of_unknown_groups(signature: Signature, where: Message, requests: list
     )
 
 
-def _warn_of_poor_keys(key: Feature, where: Message, requests: list[Tensors]) -> None:
+def _warn_of_poor_keys(
+    key: Feature, no_key: NoKey, where: Message, requests: list[Tensors]
+) -> None:
     values = _column(key, requests)
     usable = as_the_graph_reads(values, are_keys=True)
     pairs = zip(values, usable, strict=True)
@@ -232,12 +239,14 @@ def _warn_of_poor_keys(key: Feature, where: Message, requests: list[Tensors]) ->
         for record in inputs[key.parsed_from].flat
     )
     key_of_record = dict(zip(records, usable, strict=True))
-    keys = [used for used in key_of_record.values() if used is not None]
+    absent = {None} if no_key is None else {None, str(no_key), str(no_key).encode()}
+    keys = [used for used in key_of_record.values() if used not in absent]
     if len(keys) >= _ENOUGH_ROWS and len(set(keys)) < len(keys) / 10:
         warn(
             "In the requests for {where}, {@key_feature} {key!r} has only {values:,} different "
             "values in {rows:,} rows. Rows with one key share one draw, so the decisions will "
-            "not have the fitted rates. Pass a feature that tells people apart.",
+            "not have the fitted rates. Pass a feature that tells people apart, or if one value "
+            "stands for no key, name it in the policy's {@no_key}.",
             key=key.name,
             values=len(set(keys)),
             rows=len(keys),

@@ -357,7 +357,8 @@ class _ServedDecisions(ServedPolicy):
     def _wrong_decisions(self, decisions: Floats, least: Floats, most: Floats, keys: Any) -> Bools:
         """Says where a decision follows from no draw and no prediction from `least` to `most`."""
         keys = None if keys is None else as_the_graph_reads(keys, are_keys=True)
-        u = draws(len(decisions), keys, self.policy.decision_seed, fresh=False)
+        options = self.policy.options
+        u = draws(len(decisions), keys, options.decision_seed, fresh=False, no_key=options.no_key)
         # A row with no key may have had any draw in [0, 1).
         low_draws = np.nan_to_num(u - ROUNDING, nan=0).clip(0, _LARGEST_DRAW)
         high_draws = np.nan_to_num(u + ROUNDING, nan=1).clip(0, _LARGEST_DRAW)

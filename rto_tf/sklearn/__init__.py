@@ -12,8 +12,11 @@ from sklearn.utils.validation import check_consistent_length, column_or_1d
 from rto_tf.base.messages import InputError
 from rto_tf.base.types import Floats
 from rto_tf.data.inputs import read_numbers
+from rto_tf.data.missing_values import MissingValuesOption
 from rto_tf.data.outcomes import Favourable, check_order, outcome_for
 from rto_tf.data.scales import ScoreType
+from rto_tf.data.spelling import GroupSpelling
+from rto_tf.data.values import NoKey
 from rto_tf.fitting import fit
 from rto_tf.policy.options import Note, Options, SmallGroups, UnknownGroup
 from rto_tf.policy.policy import Policy
@@ -86,10 +89,12 @@ class RTOClassifier(ClassifierMixin, Adjusted):
         outcome_names: Sequence[str] | None = Options.outcome_names,
         favourable: Favourable = Options.favourable,
         regroup: Mapping[str, Any] | None = Options.regroup,
-        missing_values: Sequence[Any] = Options.missing_values,
+        missing_values: MissingValuesOption = Options.missing_values,
+        group_spelling: GroupSpelling = Options.group_spelling,
         assurance: float | None = Options.assurance,
         unknown_group: UnknownGroup = Options.unknown_group,
         decision_seed: int = Options.decision_seed,
+        no_key: NoKey = Options.no_key,
         metadata: Mapping[str, Note] | None = Options.metadata,
     ) -> None:
         self._keep(locals())
@@ -267,7 +272,8 @@ class RTORegressor(RegressorMixin, Adjusted):
         output_range: tuple[float | None, float | None] | None = Options.output_range,
         favourable: Favourable = Options.favourable,
         regroup: Mapping[str, Any] | None = Options.regroup,
-        missing_values: Sequence[Any] = Options.missing_values,
+        missing_values: MissingValuesOption = Options.missing_values,
+        group_spelling: GroupSpelling = Options.group_spelling,
         assurance: float | None = Options.assurance,
         unknown_group: UnknownGroup = Options.unknown_group,
         metadata: Mapping[str, Note] | None = Options.metadata,

@@ -28,6 +28,7 @@ from rto_tf.base.types import ArrayLike, Bools, Floats, Ints
 from rto_tf.data.columns import as_column, check_aligned, is_table, named_columns
 from rto_tf.data.groups import Groups, group_order, read_feature_names, read_groups
 from rto_tf.data.inputs import read_weights
+from rto_tf.data.missing_values import PLAIN_MISSING_VALUES
 from rto_tf.policy.options import OPTION_NAMES, Options
 from rto_tf.policy.policy import Policy
 
@@ -143,9 +144,15 @@ class Adjusted(MetaEstimatorMixin, BaseEstimator):
         return BaseEstimator.__sklearn_clone__(bare).set_params(estimator=self.estimator)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # A pickle lacks the parameters that came after it.
+        # `policy_` gives the answers, and holds its own options. The parameters are for the next
+        # fit, so those that a pickle lacks get their defaults, as in a new estimator.
         parameters = inspect.signature(type(self)).parameters
         defaults = {name: parameter.default for name, parameter in parameters.items()}
+        if "group_spelling" not in state:
+            # Such a pickle holds this very tuple if it was given no `missing_values`.
+            listed = state.get("missing_values")
+            if isinstance(listed, tuple) and listed == PLAIN_MISSING_VALUES:
+                state = state | {"missing_values": defaults["missing_values"]}
         super().__setstate__(defaults | state)
 
     def __sklearn_tags__(self) -> Any:

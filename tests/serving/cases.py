@@ -15,6 +15,7 @@ from tests.serving.models import (
     BY_BAND,
     BY_SEX,
     CROSSED,
+    beside,
     export_function,
     export_scores,
     export_sequences,
@@ -61,7 +62,64 @@ def columns_for_vectors(tmp_path, load, kind):
     check_answers(outputs, policy, rows["x"], rows, rows["id"])
 
 
+def serving_x(tmp_path, load, policy, **arguments):
+    """Appends a policy to a source whose score is its input "x", and loads the copy."""
+    fair = tmp_path / "fair" / "1"
+    base = export_function(tmp_path / "base", lambda x: {"score": x}, "x")
+    rto_tf.append_to_saved_model(base, fair, policy, **arguments)
+    return load(fair)
+
+
+def spellings(tmp_path, load):
+    """Each spelling that the fit takes for a group is that group in a request, and no other is."""
+    fitted = [" Female", "Male\t", "2.0", "true", "e\u0301"]
+    scores = np.linspace(0.2, 0.7, 1000) + np.tile(np.arange(5) / 40, 200)
+    policy = rto_tf.fit(scores, {"sex": fitted * 200}, gamma=0.6)
+    groups = ["Female", "Male", "2", "1", "\u00e9"]
+    sent = [*fitted, *groups, "Female ", " 2.00", "TRUE", "female", "Fe male", " "]
+    meant = [*groups, *groups, "Female", "2", "1", "other", "other", "other"]
+    x = np.full(len(sent), 0.45, "float32")
+    outputs = serving_x(tmp_path, load, policy)({"x": x, "sex": np.array(sent, dtype=object)})
+    h = dict(zip(groups, policy.predict(x[:5], groups), strict=True))
+    assert len(set(h.values())) == 5
+    assert_allclose(outputs["rto_prediction"], [h.get(each, 0) for each in meant], atol=1e-5)
+    assert_array_equal(outputs["rto_known_group"], [each in h for each in meant])
+
+
+def no_key(tmp_path, load, dtype, stated, **options):
+    """Rows whose key is `stated` get a draw each. The rows of any other key share theirs."""
+    policy = BY_SEX.replace(**options)
+    ask = serving_x(tmp_path, load, policy, key_feature="id", feature_dtypes={"id": dtype})
+    others = [key for key in range(-1, 50) if key != stated]
+    keys = np.array([stated] * 400 + others * 2).astype(str if dtype == "string" else dtype)
+    rows = {"x": np.full(len(keys), 0.4, "float32"), "sex": np.full(len(keys), "F"), "id": keys}
+    decisions = np.ravel(ask(rows)["rto_decision"])
+    # Each has a chance of 0.5, so this is six standard errors.
+    assert abs(decisions[:400].mean() - 0.5) < 0.15
+    assert_array_equal(decisions[400:], policy.decide(rows["x"], rows, keys)[400:])
+
+
+def near_ties(tmp_path, load):
+    """Under plain cutoffs, a score that another batch size rounds otherwise keeps its decision."""
+    rng = np.random.default_rng(0)
+    levels = np.linspace(0.05, 0.95, 20, dtype="float32")
+    sex = rng.choice(["F", "M"], 6000)
+    x = levels[rng.binomial(19, np.where(sex == "F", 0.42, 0.56))]
+    x = np.where(rng.random(6000) < 0.5, x, np.nextafter(x, np.float32(1)))
+    policy = rto_tf.fit(x, {"sex": sex}, gamma=0, epsilon=0.1)
+    scores = np.tile(np.concatenate([beside(level, 1) for level in levels]), 2)
+    outputs = serving_x(tmp_path, load, policy)({"x": scores, "sex": np.repeat(["F", "M"], 60)})
+    decisions = np.reshape(outputs["rto_decision"], (2, 20, 3))
+    assert not np.ptp(decisions, axis=2).any()
+    assert decisions[0].sum() > decisions[1].sum()
+
+
 CASES = {
+    "spellings": spellings,
+    "no key is -1": functools.partial(no_key, dtype="int64", stated=-1),
+    "no key is 0": functools.partial(no_key, dtype="int64", stated=0, no_key=0),
+    "no key is text": functools.partial(no_key, dtype="string", stated="n/a", no_key="n/a"),
+    "near ties": near_ties,
     "SequenceExamples": sequence_examples,
     **{
         f"(n, 1) for {kind}": functools.partial(columns_for_vectors, kind=kind)
