@@ -20,8 +20,10 @@ INK = "#1b1f24"
 GREY = "#66707a"
 LIGHT = "#cdd3d9"
 ACCENT = "#12457f"
+ALARM = "#8a1717"
 BEFORE: dict[str, Any] = {"marker": "o", "linestyle": "", "color": GREY, "markerfacecolor": "white"}
 AFTER: dict[str, Any] = {"marker": "D", "linestyle": "", "color": ACCENT, "markersize": 5}
+BREACHED: dict[str, Any] = {"marker": "X", "linestyle": "", "color": ALARM, "markersize": 11}
 # Beyond this many groups, their names no longer fit on an axis.
 MOST_NAMES = 40
 # Beyond this many marks, they are drawn as pixels to keep the file small.
@@ -60,18 +62,25 @@ def style() -> Iterator[None]:
         yield
 
 
-def new_figure(height: float) -> Figure:
-    """Returns a figure as wide as the page. It is unknown to pyplot, and needs no display."""
-    return Figure(figsize=(8.4, height), layout="constrained")
+def new_figure(height: float, width: float = 8.4) -> Figure:
+    """Returns a figure, by default as wide as the page. It needs neither pyplot nor a display."""
+    return Figure(figsize=(width, height), layout="constrained")
 
 
-def add_legend(figure: Figure) -> None:
+def add_legend(figure: Figure, most_in_row: int = 8) -> None:
     """Puts one legend, of every labelled mark, above the plots."""
     entries: dict[str, Any] = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
         entries.update(zip(labels, handles, strict=True))
-    figure.legend(entries.values(), list(entries), loc="outside upper left", ncols=len(entries))
+    columns = min(len(entries), most_in_row)
+    figure.legend(entries.values(), list(entries), loc="outside upper left", ncols=columns)
+
+
+def interval_label(confidence: float, is_after: bool = False) -> str:
+    """Returns what a legend calls the intervals."""
+    label = f"{confidence * 100:g}% interval"
+    return f"{label}, after" if is_after else label
 
 
 def in_percent(axis: Axis, symbol: str = "%") -> None:

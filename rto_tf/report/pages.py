@@ -7,50 +7,34 @@ from typing import Any
 
 import jinja2
 
-from rto_tf.base.messages import Wording
 from rto_tf.data.display import group_label
-from rto_tf.data.sample import FEW_ROWS
 from rto_tf.policy.options import Note, Options, option_values
 from rto_tf.policy.wording import words_for
 from rto_tf.report import plots, units, words
-from rto_tf.report.summary import AuditSummary, Disparity, worse_alone
+from rto_tf.report.privacy import public_audit, public_log, public_measurement, withheld_groups
+from rto_tf.report.public_verdict import DISPARITY_LIMITS, public_verdict
 from rto_tf.report.units import PageWording, Units
-from rto_tf.review import wording
-from rto_tf.review.figures import attribute_of, reference_of
+from rto_tf.review.figures import reference_of
+from rto_tf.review.kinds import review_of
 from rto_tf.review.periods import Log
 from rto_tf.review.results import Audit, Changes, Frontier, Measurement
 from rto_tf.review.sections import shown_on
-from rto_tf.review.verdict import LIMITS, Verdict
+from rto_tf.review.verdict import WORST_FIRST, Verdict
+from rto_tf.review.wording.audit import audit_facts, caution_facts, policy_sections
+from rto_tf.review.wording.changes import changes_facts, changes_tables
+from rto_tf.review.wording.common import hides_totals
+from rto_tf.review.wording.frontier import frontier_facts, frontier_title
+from rto_tf.review.wording.group_tables import how_to_read, references_of
+from rto_tf.review.wording.log import period_table
+from rto_tf.review.wording.measurement import attribute_sections, summary_facts
+from rto_tf.review.wording.verdict import LimitWords, limits_in_words
 from rto_tf.version import VERSION
 
-_MEANINGS = {
-    "min_compared_share": "that requirement",
-    "as_of": "another date",
-    "epsilon": "ε",
-    "rho": "the common rate",
-}
-_ASKED = {
-    "max_gap": "Gap at most",
-    "min_ratio": "Impact ratio at least",
-    "min_ratio_bound": "Impact ratio at least",
-    "max_accuracy_drop": "Loss of accuracy at most",
-    "max_error_increase": "Rise in error at most",
-    "max_changed_share": "Share of changed answers at most",
-}
-
-
-class _ForReviewers(Wording):
-    """A reviewer has not seen the call or the command, so an argument goes by its meaning."""
-
-    def argument(self, name: str) -> str:
-        return _MEANINGS.get(
-            name, "the limit" if name in LIMITS else f"the {name.replace('_', ' ')}"
-        )
-
-    def setting(self, name: str, word: str = "") -> str:
-        if name in (*LIMITS, "min_ratio", "min_compared_share"):
-            return "the required " if name == "min_compared_share" else "the limit of "
-        return "ε = " if name == "epsilon" else super().setting(name, word)
+# What the templates call to have a result worded.
+_WORDING = (
+    *(attribute_sections, how_to_read, policy_sections),
+    *(changes_facts, changes_tables, frontier_facts, frontier_title),
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,16 +52,6 @@ class Cover:
     command: str | None = None
     # What a measurement's limit on the gap is about.
     criterion: str = Options.criterion
-
-    @property
-    def findings(self) -> list[tuple[str, str, str]]:
-        """For each limit: what was asked, its status, and why."""
-        limits = {} if self.verdict is None else self.verdict.limits
-        findings: list[tuple[str, str, str]] = []
-        for name, each in limits.items():
-            asked = "Check of the model" if each.limit is None else f"{_ASKED[name]} {each.limit:g}"
-            findings.append((asked, each.status, _ForReviewers().text_of(each.message)))
-        return findings
 
 
 @dataclasses.dataclass(frozen=True)
@@ -101,65 +75,108 @@ class _Examined:
         )
 
 
-def audit_page(audit: Audit, cover: Cover, frontier: Frontier | None) -> str:
+def audit_page(whole: Audit, cover: Cover, frontier: Frontier | None) -> str:
     """Returns the whole page."""
-    policy = audit.policy
+    policy = whole.policy
+    audit = public_audit(whole)
+    has_withheld_frontier = frontier is not None and len(audit.groups) < len(whole.groups)
+    if has_withheld_frontier:
+        frontier = None
     rate_units = words.units_of_rates(audit.before)
+    gap_units = words.units_of_gaps(audit)
+    verdict = public_verdict(cover.verdict, whole, audit, cover.changes)
+    frame = {
+        "kind": f"{policy.options.fairness.title} report",
+        "notes": {**(policy.metadata or {}), **cover.metadata},
+        "meanings": words.audit_meanings(audit),
+        "withheld": list(withheld_groups(whole.after, audit.after)),
+        "has_withheld_frontier": has_withheld_frontier,
+    }
+    examined = _Examined.of(whole.after)
+    if not audit.groups:
+        return _render("page.html.jinja", cover, verdict, examined, rate_units, gap_units, **frame)
     return _render(
         "audit.html.jinja",
         cover,
-        _Examined.of(audit.after),
+        verdict,
+        examined,
         rate_units,
-        words.units_of_gaps(audit),
-        kind=f"{policy.options.fairness.title} report",
-        notes={**(policy.metadata or {}), **cover.metadata},
-        meanings=words.audit_meanings(audit),
+        gap_units,
         audit=audit,
         policy=policy,
         frontier=frontier,
-        plots=plots.audit_images(audit, frontier),
+        plots=plots.audit_images(audit, frontier, _drawn_limits(verdict)),
         fairness=policy.options.fairness,
-        words=words.Words.of(audit),
-        disparity_before=Disparity.of(audit.before, audit.evidence.compared_before),
-        disparity=Disparity.of(audit.after, audit.evidence.compared),
-        summary=AuditSummary.of(audit, rate_units),
-        has_panels=len(plots.shown(audit.after)) <= plots.MOST_SCORE_PANELS,
+        words=words.Words.of(policy),
+        cards=list(words.audit_cards(audit, gap_units)),
+        summary=[*audit_facts(audit), *caution_facts(audit)],
+        has_panels=len(audit.groups) <= plots.MOST_SCORE_PANELS,
         caption=words_for(policy.rule_for(list(audit.groups))).caption,
         options={
             name: value
             for name, value in option_values(policy.options).items()
             if value is not None and value is not False and name != "metadata"
         },
+        **frame,
         **_about(audit.after, held_out=audit.held_out),
     )
 
 
 def measurement_page(result: Measurement | Log, cover: Cover) -> str:
     """Returns the whole page."""
-    log = result if isinstance(result, Log) else None
-    measurement = result.whole if isinstance(result, Log) else result
-    limits = {} if cover.verdict is None else cover.verdict.limits
-    rate_units = words.units_of_rates(measurement)
-    alone = list(worse_alone(measurement))
-    sizes = {group: each.effective_rows or 0 for group, each in measurement.groups.items()}
-    favourable = measurement.settings.outcome.favourable
+    log = None
+    if isinstance(result, Log):
+        log = public_log(result)
+        whole = result.whole
+        measurement = log.whole
+    else:
+        whole = result
+        measurement = public_measurement(result)
+    verdict = public_verdict(
+        cover.verdict, result, log or measurement, cover.changes, criterion=cover.criterion
+    )
+    units = words.units_of_rates(measurement)
+    frame = {
+        "kind": "Differences between groups",
+        "notes": cover.metadata,
+        "meanings": words.measurement_meanings(measurement),
+        "withheld": list(withheld_groups(whole, measurement)),
+    }
+    if not measurement.groups:
+        return _render(
+            "page.html.jinja", cover, verdict, _Examined.of(whole), units, units, **frame
+        )
+    outcome = measurement.settings.outcome
+    statuses = {} if verdict is None else verdict.periods
+    compares = review_of(outcome).options(cover.criterion).fairness.compares
     return _render(
         "measurement.html.jinja",
         cover,
-        _Examined.of(measurement),
-        rate_units,
-        rate_units,
-        kind="Differences between groups",
-        notes=cover.metadata,
-        meanings=words.measurement_meanings(measurement),
+        verdict,
+        _Examined.of(whole),
+        units,
+        units,
         log=log,
-        disparity=Disparity.of(measurement, measurement.evidence.compared()),
-        worse_alone=alone,
-        cards=list(words.measurement_cards(measurement, rate_units, of_cross=bool(alone))),
-        plots=plots.measurement_images(measurement, log, limits),
-        small=[group for group, size in sizes.items() if round(size) < FEW_ROWS],
-        **_about(measurement, favourable=favourable, criterion=cover.criterion),
+        periods=log and period_table(log, statuses),
+        cards=list(words.measurement_cards(measurement, units)),
+        summary=list(summary_facts(measurement)),
+        plots=plots.measurement_images(
+            measurement, log, compares, _drawn_limits(verdict), statuses
+        ),
+        **frame,
+        **_about(measurement, favourable=outcome.favourable, criterion=cover.criterion),
     )
+
+
+def _drawn_limits(verdict: Verdict | None) -> dict[str, float]:
+    """Returns the limits on the gap and the ratio, from the one with the worst status."""
+    limits = {} if verdict is None else verdict.limits
+    names = sorted(limits, key=lambda name: WORST_FIRST.index(limits[name].status))
+    return {
+        name: limit
+        for name in names
+        if name in DISPARITY_LIMITS and (limit := limits[name].limit) is not None
+    }
 
 
 def changes_page(changes: Changes, cover: Cover) -> str:
@@ -176,6 +193,7 @@ def changes_page(changes: Changes, cover: Cover) -> str:
     return _render(
         "page.html.jinja",
         dataclasses.replace(cover, changes=changes),
+        public_verdict(cover.verdict, changes, changes, changes),
         examined,
         shares,
         shares,
@@ -197,7 +215,7 @@ def _about(measurement: Measurement, **settings: Any) -> dict[str, Any]:
 
 def _not_compared(measurement: Measurement) -> Iterator[tuple[str, list[Any], int | None]]:
     """Yields each reason why some groups are compared with none, the groups, and their rows."""
-    accounted = wording.references_of(measurement).keys() | set(measurement.left_out)
+    accounted = references_of(measurement).keys() | set(measurement.left_out)
     alone = [group for group in measurement.groups if group not in accounted]
     reasons = {"as too small a share": measurement.left_out, "with none to compare with": alone}
     for reason, groups in reasons.items():
@@ -223,9 +241,19 @@ def _settings(measurement: Measurement, **others: Any) -> dict[str, Any]:
     return {name: value for name, value in shown.items() if value is not None}
 
 
+def _next_step(verdict: Verdict | None, limits: list[LimitWords]) -> str:
+    """Returns the step for the first limit that has the verdict's status."""
+    if verdict is None:
+        return ""
+    if verdict.status == "met":
+        return "Check again whenever the model or the people change."
+    return next((x.next_step for x in limits if x.status == verdict.status and x.next_step), "")
+
+
 def _render(
     template: str,
     cover: Cover,
+    verdict: Verdict | None,
     examined: _Examined,
     rate_units: Units,
     gap_units: Units,
@@ -233,6 +261,7 @@ def _render(
 ) -> str:
     """Returns a page. `rate_units` write rates, and `gap_units` the main gap."""
     numbers = PageWording(rate_units, gap_units)
+    limits = [] if verdict is None else limits_in_words(verdict, numbers.text_of)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("rto_tf.report", "templates"),
         autoescape=True,
@@ -242,31 +271,26 @@ def _render(
     )
     environment.filters.update(
         label=group_label,
-        attribute=attribute_of,
-        reference=reference_of,
         on_page=lambda items: shown_on("page", list(items)),
         worded=numbers.text_of,
         written=lambda value, unit: numbers.number(unit, value),
-        compared=gap_units.rate,
-        gap=gap_units.gap,
-        bound=gap_units.bound,
-        least=gap_units.least,
-        p_value=units.p_value,
-        ratio=units.ratio,
         share=units.share,
         count=units.count,
-        number=units.number,
     )
-    environment.tests.update(tiny=wording.is_tiny, hiding_totals=wording.hides_totals)
+    environment.tests.update(hiding_totals=hides_totals)
     environment.globals.update(
         cover=cover,
         examined=examined,
         units=rate_units,
-        gap_units=gap_units,
-        wording=wording,
+        verdict=verdict,
+        limits=limits,
+        next_step=_next_step(verdict, limits),
         confidence=f"{examined.confidence * 100:g}%",
         today=datetime.date.today(),
         version=VERSION,
-        **values,
+        **{function.__name__: function for function in _WORDING},
     )
+    absent = {"plots": {"glance": None}, "summary": (), "withheld": (), "log": None}
+    environment.globals.update(absent, has_withheld_frontier=False)
+    environment.globals.update(values)
     return environment.get_template(template).render()

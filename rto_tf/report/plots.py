@@ -1,9 +1,8 @@
 """The report's plots: rates, distributions, periods, a frontier, shares, calibration and scores."""
 
-import dataclasses
-import functools
+import datetime
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,26 +11,19 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.figure import Figure
 
-from rto_tf.base.types import Floats, Group
+from rto_tf.base.types import Floats
 from rto_tf.data.display import reading_order
-from rto_tf.data.sample import FEW_ROWS
 from rto_tf.policy.wording import listing_order, ramp_ends
 from rto_tf.report import drawing
+from rto_tf.report.rates_plot import MOST_AT_A_GLANCE, rates_plot
 from rto_tf.report.words import rate_title
 from rto_tf.review.figures import FEWEST_SHOWN, MeasurementFigures
 from rto_tf.review.periods import Log
 from rto_tf.review.results import Audit, Frontier
-from rto_tf.review.verdict import Limit
-from rto_tf.review.wording import (
-    PeriodFigures,
-    a_yes,
-    has_impact_ratio,
-    hides_totals,
-    is_tiny,
-    period_figures,
-    period_gap_title,
-    shown_outcomes,
-)
+from rto_tf.review.verdict import RATIO_LIMITS
+from rto_tf.review.wording.common import a_yes, draws, has_impact_ratio, rate_name
+from rto_tf.review.wording.group_tables import shown_outcomes
+from rto_tf.review.wording.log import period_figures, period_gap_title
 from rto_tf.rules.rule import Rule
 from rto_tf.stats.comparison import Comparison, Rates
 from rto_tf.stats.errors import Calibration
@@ -54,19 +46,31 @@ _COSTS = {
 }
 
 
-def shown(measurement: MeasurementFigures) -> list[int]:
-    """Returns the places of the groups that are drawn, which are those that are not tiny."""
-    return [k for k, figures in enumerate(measurement.groups.values()) if not is_tiny(figures)]
+def audit_images(
+    audit: Audit, frontier: Frontier | None, limits: Mapping[str, float]
+) -> dict[str, Any]:
+    """Returns the images for an audit's page, by name. One that cannot be drawn is None.
 
-
-def audit_images(audit: Audit, frontier: Frontier | None) -> dict[str, Any]:
-    """Returns the images for an audit's page, by name. One that cannot be drawn is None."""
-    images: dict[str, Any] = {"compared": [], "scores": None}
+    `limits` are those on the gap and the ratio, from the one with the worst status.
+    """
+    outcome = audit.policy.options.outcome
+    compares = audit.policy.options.fairness.compares
     with drawing.style():
-        if shown(audit.after) and audit.policy.options.outcome.several:
+        if audit.logged and audit.logged.measurement.groups:
+            images = _glance(audit.logged.measurement, None, compares, limits)
+            images["glance_caption"] = f"These are the logged decisions. {images['glance_caption']}"
+            images["shown_in_full"] = None
+        else:
+            images = _glance(audit.after, audit.before, compares, limits)
+        images["scores"] = None
+        if outcome.several:
             images["compared"] = [drawing.image(shares_plot(audit.after, audit.before))]
-        elif shown(audit.after):
-            places = range(len(audit.evidence.compared))
+        else:
+            places = [
+                place
+                for place, each in enumerate(audit.evidence.compared)
+                if each.name != images["shown_in_full"]
+            ]
             images["compared"] = [drawing.image(compared_plot(audit, k)) for k in places]
             images["scores"] = drawing.image(scores_plot(audit))
         images["frontier"] = frontier and drawing.image(frontier_plot(frontier, audit))
@@ -75,26 +79,78 @@ def audit_images(audit: Audit, frontier: Frontier | None) -> dict[str, Any]:
 
 
 def measurement_images(
-    measurement: MeasurementFigures, log: Log | None, limits: Mapping[str, Limit]
+    measurement: MeasurementFigures,
+    log: Log | None,
+    compares: Sequence[str],
+    limits: Mapping[str, float],
+    statuses: Mapping[datetime.date, str],
 ) -> dict[str, Any]:
     """Returns the images for the page of a measurement, which may be that of a `log`."""
-    draw: Any = shares_plot if measurement.settings.outcome.several else measurement_plot
+    judged = log and log.judged.measurement
     with drawing.style():
-        return {
-            "rates": drawing.image(draw(measurement)) if shown(measurement) else None,
-            "periods": log and drawing.image(periods_plot(log, limits)),
-            "calibration": _calibration_image(measurement),
-        }
+        if log and judged and judged.groups:
+            images = _glance(judged, None, compares, limits)
+            period = f"This is the {log.every} from {log.judged.start}."
+            images["glance_caption"] = f"{period} {images['glance_caption']}"
+            images["shown_in_full"] = None
+        else:
+            images = _glance(measurement, None, compares, {} if log else limits)
+        images["compared"] = []
+        if measurement.settings.outcome.several:
+            images["compared"] = [drawing.image(shares_plot(measurement))]
+        elif images["shown_in_full"] != "rate":
+            images["compared"] = [drawing.image(measurement_plot(measurement))]
+        images["periods"] = log and drawing.image(periods_plot(log, limits, statuses))
+        images["calibration"] = _calibration_image(measurement)
+    return images
+
+
+def _glance(
+    after: MeasurementFigures,
+    before: MeasurementFigures | None,
+    compares: Sequence[str],
+    limits: Mapping[str, float],
+) -> dict[str, Any]:
+    """Returns the first screen's plot: of the rates that the first limit is about."""
+    is_ratio = next(iter(limits), None) in RATIO_LIMITS
+    names = [name for name in compares if name != "distribution"]
+    if is_ratio or not names or not after.evidence.has_gaps(names):
+        names = ["rate"]
+    candidates = after.evidence.compared(names)
+    new = max(candidates, key=lambda each: -(each.ratio or 0) if is_ratio else each.gap)
+    assert isinstance(new, Rates)
+    old = before and before.evidence.compared(names)[candidates.index(new)]
+    applicable = {
+        name: limit
+        for name, limit in limits.items()
+        if new.name in (("rate",) if name in RATIO_LIMITS else compares)
+    }
+    title = _rates_title(new, is_audit=before is not None)
+    figure = rates_plot(after, new, title, old, applicable, at_a_glance=True)
+    caption = ""
+    if any(line.get_color() == drawing.ALARM for line in figure.axes[0].lines):
+        against = "reference" if new.chosen is not None else "best-off group"
+        caption = (
+            f"A limit's line follows from the {against}'s figure, which is uncertain too. So the "
+            "verdict goes by the range, and not by this picture."
+        )
+    return {
+        "glance": drawing.image(figure),
+        "glance_caption": caption,
+        "shown_in_full": new.name if len(after.groups) <= MOST_AT_A_GLANCE else None,
+    }
+
+
+def _rates_title(rates: Comparison, is_audit: bool) -> str:
+    title = rate_name(rates)
+    if is_audit and rates.name == "rate" and not rates.settings.part:
+        title = rate_title(rates.settings.outcome)
+    return drawing.name(title[0].upper() + title[1:], 50)
 
 
 def _calibration_image(measurement: MeasurementFigures) -> str | None:
     figure = calibration_plot(measurement)
     return None if figure is None else drawing.image(figure)
-
-
-def _interval_label(measurement: MeasurementFigures, is_after: bool = False) -> str:
-    label = f"{measurement.confidence * 100:g}% interval"
-    return f"{label}, after" if is_after else label
 
 
 def compared_plot(audit: Audit, compared: int = 0) -> Figure:
@@ -103,70 +159,22 @@ def compared_plot(audit: Audit, compared: int = 0) -> Figure:
     new = audit.evidence.compared[compared]
     if isinstance(old, Distances) and isinstance(new, Distances):
         return _distributions_plot(audit, old, new)
-    title = rate_title(audit.policy.options.outcome) if new.name == "rate" else new.title
-    return _rates_plot(audit.after, new, title.capitalize(), old)
+    assert isinstance(new, Rates)
+    return rates_plot(audit.after, new, _rates_title(new, is_audit=True), old)
 
 
 def measurement_plot(measurement: MeasurementFigures) -> Figure:
-    """Draws each group's rate, beside that of all rows."""
-    title = measurement.settings.outcome.rate_word.capitalize()
-    return _rates_plot(measurement, measurement.evidence.comparisons["rate"], title)
-
-
-def _rates_plot(
-    measurement: MeasurementFigures, new: Comparison, title: str, old: Comparison | None = None
-) -> Figure:
-    """Draws a row for each group, from the lowest rate to the highest, with its interval."""
-    assert isinstance(new, Rates)
-    # Groups that are compared with each other stand together.
-    order = np.lexsort(((old or new).typical, new.strata))
-    order = order[np.isin(order, shown(measurement))]
-    places = np.arange(1, len(order) + 1)
-    named = len(order) <= drawing.MOST_NAMES
-    figure = drawing.new_figure(1.1 + 0.21 * max(len(order), 4) if named else 4.5)
-    axes = figure.subplots()
-    many = len(order) > drawing.MOST_VECTORS
-    if old:
-        style = {**drawing.BEFORE, "markersize": 8 if named else 4}
-        axes.plot(old.typical[order], places, label="Before", rasterized=many, **style)
-    style = {**drawing.AFTER, "markersize": 5 if named else 2.5}
-    axes.plot(new.values[order], places, label="After" if old else title, rasterized=many, **style)
-    low, high = (ends[order] for ends in new.interval)
-    if np.isfinite(low).any():
-        label = _interval_label(measurement, old is not None)
-        colour = drawing.ACCENT if named else drawing.LIGHT
-        axes.hlines(places, low, high, color=colour, label=label, zorder=1.5, rasterized=many)
-    if not old and not hides_totals(measurement):
-        axes.axvline(measurement.rate or 0, color=drawing.GREY, linestyle="--", label="All rows")
-    axes.set(ylim=(0.3, len(order) + 0.7), xlabel=title)
-    if named:
-        names = list(
-            map(functools.partial(_sized_name, measurement), measurement.groups, new.sizes)
-        )
-        axes.set_yticks(places, [names[k] for k in order])
-        axes.tick_params(axis="y", length=0)
-    else:
-        axes.set_ylabel(f"The {len(order):,} groups")
-    if measurement.settings.outcome.decides:
-        axes.set_xlim(-0.01 * axes.get_xlim()[1], None)
-        drawing.in_percent(axes.xaxis)
-    axes.grid()
-    drawing.add_legend(figure)
-    return figure
-
-
-def _sized_name(measurement: MeasurementFigures, group: Group, size: float) -> str:
-    name = drawing.name(group)
-    if measurement.groups[group].left_out:
-        name += " (left out)"
-    return f"{name} ({size:.0f} rows)" if np.round(size) < FEW_ROWS else name
+    """Draws each group's rate."""
+    rates = measurement.evidence.comparisons["rate"]
+    assert isinstance(rates, Rates)
+    return rates_plot(measurement, rates, _rates_title(rates, is_audit=False))
 
 
 def _distributions_plot(audit: Audit, old: Distances, new: Distances) -> Figure:
     """Draws a line for each group. Where there are many, only the two farthest apart are named."""
     groups = list(audit.groups)
     rule = audit.policy.rule_for(groups)
-    drawn = shown(audit.after)
+    drawn = list(range(len(groups)))
     named = drawn if len(drawn) <= len(_STYLES) else [k for k in new.pair if k in drawn]
     figure = drawing.new_figure(3.1)
     before, after, moved = figure.subplots(1, 3, sharex=True)
@@ -194,21 +202,19 @@ def _distributions_plot(audit: Audit, old: Distances, new: Distances) -> Figure:
     return figure
 
 
-def periods_plot(log: Log, limits: Mapping[str, Limit]) -> Figure:
+def periods_plot(
+    log: Log, limits: Mapping[str, float], statuses: Mapping[datetime.date, str]
+) -> Figure:
     """Draws a point for each period, with a line from it to its bound, and any limit."""
     decides = log.whole.settings.outcome.decides
-    figures = [
-        PeriodFigures()
-        if period.measurement is None or is_tiny(period.measurement)
-        else period_figures(log, period)
-        for period in log.periods
-    ]
+    figures = [period_figures(log, period) for period in log.periods]
     gap_title = period_gap_title(log).capitalize()
     panels = [("gap", "max_gap", f"{gap_title}, in percentage points" if decides else gap_title)]
     if has_impact_ratio(log.whole.settings.outcome):
         panels.append(("ratio", "min_ratio", "Impact ratio"))
     starts = date2num([period.start for period in log.periods])
     is_full = np.array([period.full for period in log.periods])
+    is_breached = np.array([statuses.get(period.start) == "breached" for period in log.periods])
     figure = drawing.new_figure(0.6 + 2 * len(panels))
     rows = figure.subplots(len(panels), sharex=True, squeeze=False)[:, 0]
     for axes, (name, limit, title) in zip(rows, panels, strict=True):
@@ -221,8 +227,12 @@ def periods_plot(log: Log, limits: Mapping[str, Limit]) -> Figure:
         axes.plot(starts[is_full], values[is_full], label=f"A full {log.every}", **drawing.AFTER)
         if not is_full.all():
             axes.plot(starts[~is_full], values[~is_full], label="Not full", **drawing.BEFORE)
-        if limit in limits and (line := limits[limit].limit) is not None:
-            axes.axhline(line, color=drawing.INK, linestyle="--", linewidth=1, label="Limit")
+        if is_breached.any():
+            axes.plot(
+                starts[is_breached], values[is_breached], label="Breached", **drawing.BREACHED
+            )
+        if limit in limits:
+            axes.axhline(limits[limit], color=drawing.ALARM, linestyle="--", label="Limit")
         axes.set(title=title, ylim=(0, 1.05 if name == "ratio" else None))
         axes.grid(axis="y")
     if decides:
@@ -281,8 +291,7 @@ def shares_plot(
     measurement: MeasurementFigures, before: MeasurementFigures | None = None
 ) -> Figure:
     """Draws a panel for each outcome, or for those with the largest gaps, and a row per group."""
-    every = list(measurement.groups)
-    groups = sorted((every[k] for k in shown(measurement)), key=reading_order)
+    groups = sorted(measurement.groups, key=reading_order)
     places = np.arange(len(groups))
     named = len(groups) <= drawing.MOST_NAMES
     outcomes = shown_outcomes(measurement, before, _MOST_SHARE_PANELS)
@@ -299,7 +308,7 @@ def shares_plot(
         style = {**drawing.AFTER, "markersize": 5 * size, "label": "After" if before else "Share"}
         axes.plot([each.rate for each in figures], places, rasterized=many, **style)
         low, high = np.array([each.interval or (np.nan, np.nan) for each in figures]).T
-        label = _interval_label(measurement, before is not None)
+        label = drawing.interval_label(measurement.confidence, before is not None)
         colour = drawing.ACCENT if named else drawing.LIGHT
         axes.hlines(places, low, high, color=colour, label=label, zorder=1.5, rasterized=many)
         axes.set_title(drawing.name(measurement.settings.outcome.title(c), 72 // len(outcomes)))
@@ -326,7 +335,7 @@ def calibration_plot(measurement: MeasurementFigures) -> Figure | None:
     groups = list(measurement.groups)
     outcome = measurement.settings.outcome
     sizes = np.nan_to_num(calibration.sizes)
-    largest = sorted(shown(measurement), key=lambda k: -sizes[k])[: drawing.MOST_NAMES]
+    largest = sorted(range(len(groups)), key=lambda k: -sizes[k])[: drawing.MOST_NAMES]
     curves = {k: calibration.curve(k, measurement.confidence) for k in largest}
     drawn = [k for k in largest if len(curves[k][0])]
     if not drawn:
@@ -347,7 +356,7 @@ def calibration_plot(measurement: MeasurementFigures) -> Figure | None:
         if are_chances:
             axes.plot([0, most], [0, most], ":", color=drawing.INK, lw=0.8, label="Calibrated")
         axes.plot(place(all_x), all_shares, "--", color=drawing.GREY, lw=1, label="All groups")
-        label = _interval_label(measurement)
+        label = drawing.interval_label(measurement.confidence)
         axes.vlines(place(x), low, high, color=drawing.ACCENT, lw=0.8, label=label)
         axes.plot(place(x), shares, label="The group", **{**drawing.AFTER, "markersize": 3})
         axes.set_title(drawing.name(groups[k], 100 // columns), fontsize=8)
@@ -365,11 +374,8 @@ def calibration_plot(measurement: MeasurementFigures) -> Figure | None:
 
 def scores_plot(audit: Audit) -> Figure:
     """Draws a panel for each group, or a shaded row for each where there are too many."""
-    drawn = shown(audit.after)
-    groups = list(audit.groups.items())
-    audit = dataclasses.replace(audit, groups=dict(groups[k] for k in drawn))
     # Most scores often sit in one bin; the root keeps the others, where the ramp is, in sight.
-    heights = np.sqrt(audit.evidence.shares[drawn])
+    heights = np.sqrt(audit.evidence.shares)
     heights /= heights.max(axis=1, keepdims=True)
     draw = _score_panels if len(audit.groups) <= MOST_SCORE_PANELS else _score_rows
     figure = draw(audit, audit.policy.rule_for(list(audit.groups)), heights)
@@ -384,6 +390,7 @@ def _score_panels(audit: Audit, rule: Rule, heights: Floats) -> Figure:
     columns = 3 if count == 3 or count > 4 else min(count, 2)
     rows = math.ceil(count / columns)
     limits = _score_limits(audit)
+    has_ramps = draws(audit.policy)
     figure = drawing.new_figure(0.8 + rows * (1.7 if rows == 1 else 1.25))
     groups = list(audit.groups)
     for place, k in enumerate(listing_order(groups, audit.policy.options)):
@@ -411,9 +418,10 @@ def _score_panels(audit: Audit, rule: Rule, heights: Floats) -> Figure:
             h,
             color=drawing.ACCENT,
             linewidth=1.8,
-            label=f"Chance of {a_yes(rule.outcome)}, after",
+            label=f"{'Chance of' if has_ramps else 'Gets'} {a_yes(rule.outcome)}, after",
         )
-        axes.set_yticks([0, 1], ["0%", "100%"] if place % columns == 0 else ["", ""])
+        ticks = ["0%", "100%"] if has_ramps else list(rule.outcome.answers)
+        axes.set_yticks([0, 1], ticks if place % columns == 0 else ["", ""])
     figure.supxlabel(_score_title(audit), fontsize=9)
     return figure
 
@@ -443,6 +451,8 @@ def _score_rows(audit: Audit, rule: Rule, heights: Floats) -> Figure:
     else:
         start, end = np.clip(np.array(ramps)[:, order], edges[0], edges[-1])
         _draw_cutoff(axes, rule)
+        kind = "Ramp" if draws(audit.policy) else "Cutoff, after"
+        no, yes = rule.outcome.answers
         steps = np.repeat(np.arange(count + 1) + 0.5, 2)[1:-1]
         axes.fill_betweenx(
             steps,
@@ -450,7 +460,7 @@ def _score_rows(audit: Audit, rule: Rule, heights: Floats) -> Figure:
             np.repeat(end, 2),
             color=drawing.ACCENT,
             linewidth=0.4,
-            label="Ramp: {} to its left, {} to its right".format(*rule.outcome.answers),
+            label=f"{kind}: {no} to its left, {yes} to its right",
             **many,
         )
     axes.set(xlim=_score_limits(audit), ylim=extent[2:], xlabel=_score_title(audit))

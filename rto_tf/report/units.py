@@ -6,7 +6,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from rto_tf.review import sections
 from rto_tf.review.sections import NumberWording
+from rto_tf.review.verdict import LIMITS
 
 # Stands for a figure that the rows do not yield.
 ABSENT = "n/a"
@@ -34,10 +36,7 @@ def fixed(decimals: int, value: float | None) -> str:
 
 
 def p_value(value: float | None) -> str:
-    """Returns three significant digits."""
-    if value is None:
-        return ABSENT
-    return "<0.0001" if value < 1e-4 else f"{value:#.3g}"
+    return ABSENT if value is None else sections.p_value(value)
 
 
 def number(value: float | None) -> str:
@@ -98,8 +97,8 @@ class Units:
         return f"-{text}" if value < 0 else f"+{text}"
 
     def least(self, value: float) -> str:
-        """Rounds a lower bound down."""
-        return self.bound(-value).removeprefix("-")
+        """Rounds a lower bound down, and gives it its unit."""
+        return self.bound(-value).removeprefix("-") + self.after_gap
 
     def bound(self, value: float | None) -> str:
         """Rounds up, so that the page never promises more than the audit does."""
@@ -126,6 +125,11 @@ class PageWording(NumberWording):
             "gap": units.gap,
             "gap_with_unit": units.gap_with_unit,
             "gap_bound": units.bound,
+            "compared_gap": gap_units.gap,
+            "compared_gap_with_unit": gap_units.gap_with_unit,
+            "compared_bound": gap_units.bound,
+            "compared_least": gap_units.least,
+            "accuracy": functools.partial(share, decimals=2),
             "difference": units.signed,
             "ratio": ratio,
             "statistic": functools.partial(fixed, 2),
@@ -135,3 +139,11 @@ class PageWording(NumberWording):
 
     def number(self, unit: str, value: float | None) -> str:
         return self._writers[unit](value)
+
+    def argument(self, name: str) -> str:
+        return "ε" if name == "epsilon" else name
+
+    def setting(self, name: str, word: str = "") -> str:
+        if name in (*LIMITS, "min_ratio"):
+            return "the limit of "
+        return "ε = " if name == "epsilon" else super().setting(name, word)

@@ -1,7 +1,8 @@
 """The page's phrases and units, which differ between a yes or no, a value, tiers and classes."""
 
 import dataclasses
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -10,10 +11,11 @@ from rto_tf.data.display import group_label
 from rto_tf.data.outcomes import Outcome
 from rto_tf.policy.options import Options
 from rto_tf.policy.policy import Policy
-from rto_tf.report.summary import Disparity, thin_in_ratio
 from rto_tf.report.units import Units, number, ratio, share
 from rto_tf.review.figures import AuditFigures, MeasurementFigures, reference_of
-from rto_tf.review.wording import a_yes, has_impact_ratio, hides_totals, in_words
+from rto_tf.review.wording.common import a_yes, draws, has_impact_ratio, in_words
+from rto_tf.review.wording.disparity import gap_is_on_few_rows, ratio_is_on_few_rows
+from rto_tf.stats.comparison import Comparison
 
 _MOST_OUTCOME_NAMES = 12
 # Where a yes is unfavourable, a ratio compares what remains of an error rate.
@@ -55,15 +57,17 @@ def measurement_meanings(measurement: MeasurementFigures) -> dict[str, str]:
 
 
 def audit_meanings(audit: AuditFigures) -> dict[str, str]:
-    """Returns what a policy's answers mean, under their title."""
-    outcome = audit.policy.options.outcome
+    """Returns what a policy's answers and its gap mean, under their titles."""
+    options = audit.policy.options
+    outcome = options.outcome
     if outcome.several:
         return _tiers_or_classes(audit.after, "Those are the cutoffs before the policy. ")
+    gap = {"What the gap is": _gap(options, reference_of(audit.after))}
     if not outcome.decides:
         meaning = f"It is the model's prediction. A {outcome.favourable} one is favourable."
-        return {"What a value means": meaning}
+        return {"What a value means": meaning, **gap}
     cutoff = _cutoff(audit.policy)
-    return _yes(outcome, f"Before the policy, it goes to every score above {cutoff}.")
+    return _yes(outcome, f"Before the policy, it goes to every score above {cutoff}.") | gap
 
 
 def _cutoff(policy: Policy) -> str:
@@ -97,38 +101,63 @@ def _tiers_or_classes(measurement: MeasurementFigures, about_cutoffs: str) -> di
 
 @dataclasses.dataclass(frozen=True)
 class Card:
-    """One of the figures at the head of a measurement's page."""
+    """One of the figures at the head of a page, with that `before` any policy."""
 
     title: str
     figure: str
+    before: str = ""
     on_few_rows: bool = False
 
 
-def measurement_cards(
-    measurement: MeasurementFigures, units: Units, of_cross: bool
-) -> Iterator[Card]:
-    """Yields the main figures. `of_cross` is whether a feature alone has a worse ratio or gap."""
+def measurement_cards(measurement: MeasurementFigures, units: Units) -> Iterator[Card]:
+    """Yields a measurement's main figures."""
     outcome = measurement.settings.outcome
 
-    def is_thin(name: str) -> bool:
-        disparity = Disparity.of(measurement, measurement.evidence.compared([name]))
-        return bool(disparity and disparity.thin)
+    def gap_card(title: str, gap: float, name: str) -> Card:
+        on_few_rows = gap_is_on_few_rows(measurement.evidence.compared([name]))
+        return Card(title + units.after_title, units.gap(gap), on_few_rows=on_few_rows)
 
-    if not outcome.several:
-        rate = None if hides_totals(measurement) else measurement.rate
-        yield Card(f"Overall {outcome.rate_word}", units.rate(rate))
-    yield Card("Gap" + units.after_title, units.gap(measurement.gap), is_thin("rate"))
-    if has_impact_ratio(outcome):
-        title = "Lowest impact ratio, in the cross" if of_cross else "Lowest impact ratio"
-        yield Card(title, ratio(measurement.ratio), bool(thin_in_ratio(measurement)))
+    if measurement.rate is not None:
+        yield Card(f"Overall {outcome.rate_word}", units.rate(measurement.rate))
+    if measurement.gap is not None:
+        yield gap_card("Gap", measurement.gap, "rate")
+    if has_impact_ratio(outcome) and measurement.ratio is not None:
+        title = "Lowest impact ratio, in the cross" if measurement.by else "Lowest impact ratio"
+        yield Card(title, ratio(measurement.ratio), on_few_rows=ratio_is_on_few_rows(measurement))
+    if (gap := measurement.true_positive_rate_gap) is not None:
+        yield gap_card("Gap in true positive rates", gap, "true_positive_rate")
     if measurement.accuracy is not None:
-        if not outcome.several:
-            gap = measurement.true_positive_rate_gap
-            on_few_rows = gap is not None and is_thin("true_positive_rate")
-            yield Card("Gap in true positive rates", units.gap(gap), on_few_rows)
         yield Card("Accuracy", share(measurement.accuracy))
     elif measurement.error is not None:
         yield Card("Mean squared error", number(measurement.error))
+
+
+def audit_cards(audit: AuditFigures, units: Units) -> Iterator[Card]:
+    """Yields an audit's main figures. `units` are those of its gap."""
+    if "gap" not in audit.after.reasons and not math.isnan(audit.gap):
+        on_few_rows = gap_is_on_few_rows(audit.evidence.compared)
+        title = "Gap" + units.after_title
+        yield Card(title, units.gap(audit.gap), units.gap(audit.gap_before), on_few_rows)
+    if audit.gap_bound is not None:
+        yield Card(f"Upper bound, {audit.confidence * 100:g}%", units.bound(audit.gap_bound))
+    if audit.accuracy is not None:
+        yield Card("Accuracy", share(audit.accuracy), share(audit.accuracy_before))
+    elif audit.error is not None:
+        yield Card("Mean squared error", number(audit.error), number(audit.error_before))
+    old = _compared_ratio(audit.before, audit.evidence.compared_before)
+    new = _compared_ratio(audit.after, audit.evidence.compared)
+    if old is not None and new is not None:
+        divisor = "reference" if reference_of(audit.after) else "highest"
+        yield Card(f"Lowest {_in_ratio(audit.policy.options)} ÷ {divisor}", ratio(new), ratio(old))
+
+
+def _compared_ratio(
+    measurement: MeasurementFigures, compared: Sequence[Comparison]
+) -> float | None:
+    """Returns the ratio in what a criterion compares; None if that is two rates."""
+    if measurement.evidence.part_rates:
+        return measurement.ratio
+    return compared[0].ratio if len(compared) == 1 else None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -136,52 +165,33 @@ class Words:
     """Phrases that fit into the sentences of an audit's page.
 
     Attributes:
-        score, answer: What the model gives, and what a person gets.
         compared: What the policy's criterion compares.
-        gap: What the criterion's gap is, to start a sentence.
-        ratio: What the ratio is, as a heading.
         goal: What the policy was fitted for.
         scores_title: What the plot of the scores shows beside them.
-        flagging: Whom the base model flags, if it flags anybody.
         undrawn: What it would be to take the chance out of the decisions, if they have any.
     """
 
-    score: str
-    answer: str
     compared: str
-    gap: str
-    ratio: str
     goal: str
     scores_title: str
-    flagging: str
     undrawn: str
 
     @classmethod
-    def of(cls, audit: AuditFigures) -> "Words":
-        """Returns the words for an audit's policy."""
-        options = audit.policy.options
+    def of(cls, policy: Policy) -> "Words":
+        """Returns the words for a policy."""
+        options = policy.options
         outcome = options.outcome
-        reference = reference_of(audit.after)
-        flagging = ""
+        scores_title = "each group's cutoff" if outcome.decides else "how far they move"
         undrawn = ""
-        if outcome.several:
-            undrawn = "everyone gets their likeliest outcome"
-        elif outcome.decides:
+        if draws(policy):
+            scores_title = "each group's ramp"
             undrawn = f"its chance of {a_yes(outcome)} is rounded to 0 or 1"
-        if outcome.flags and not outcome.several:
-            flagging = (
-                f"The base model flags a person whose score is above {_cutoff(audit.policy)}, and "
-                "leaves the others clear. A flag is the unfavourable decision."
-            )
+            if outcome.several:
+                undrawn = "everyone gets their likeliest outcome"
         return cls(
-            score="score" if outcome.decides else "value",
-            answer="decision" if outcome.decides else "value",
             compared=_compared(options),
-            gap=_gap(options, reference),
-            ratio=f"Lowest {_in_ratio(options)} ÷ {'reference' if reference else 'highest'}",
             goal=_goal(options),
-            scores_title="each group's ramp" if outcome.decides else "how far they move",
-            flagging=flagging,
+            scores_title=scores_title,
             undrawn=undrawn,
         )
 
@@ -203,11 +213,7 @@ def _compared(options: Options) -> str:
 
 def _gap(options: Options, reference: str | None) -> str:
     error_rates = list(options.fairness.error_rates)
-    if options.outcome.unordered:
-        gap = "The largest gap between groups in the share in any one class"
-    elif options.outcome.several:
-        gap = "The largest gap between groups in the share that passes any one cutoff"
-    elif len(error_rates) > 1:
+    if len(error_rates) > 1:
         gap = "The larger of the gaps between groups in the true and in the false positive rate"
     elif options.fairness.one_rate is None:
         gap = "The largest difference between two groups in the share at or below any prediction"
@@ -221,7 +227,7 @@ def _gap(options: Options, reference: str | None) -> str:
         asides.append(f"against {reference}")
     if options.within:
         asides.append(f"among people with the same {group_label(tuple(options.within))}")
-    return f"{gap}, {', '.join(asides)}," if asides else gap
+    return ", ".join([gap, *asides]) + "."
 
 
 def _in_ratio(options: Options) -> str:

@@ -27,14 +27,21 @@ Unit = Literal[
     "gap",
     "gap_with_unit",
     "gap_bound",
+    # The gap in what a policy's criterion compares, and its upper and lower bounds.
+    "compared_gap",
+    "compared_gap_with_unit",
+    "compared_bound",
+    "compared_least",
+    "accuracy",
     "difference",
     "ratio",
     "statistic",
     "p_value",
     "number",
 ]
-# A cell that is no number holds a text, a rule of two clauses, or a list of messages.
-Content = Unit | Literal["text", "rule", "lines"]
+# Any other cell holds a text, a rule of two clauses, a list of messages, a number with its band, or
+# a verdict's status.
+Content = Unit | Literal["text", "rule", "lines", "banded", "status"]
 
 
 class NumberWording(Wording, ABC):
@@ -48,6 +55,11 @@ class NumberWording(Wording, ABC):
         if format_spec in get_args(Unit):
             return self.number(format_spec, value)
         return super().format_field(value, format_spec)
+
+
+def p_value(value: float) -> str:
+    """Returns three significant digits, down to where more would tell a reader nothing."""
+    return "< 0.001" if value < 0.001 else f"{value:#.3g}"
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,12 +1,13 @@
 """Writes a result's facts and tables as text for a terminal."""
 
+import datetime
 import itertools
 import math
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
+from rto_tf.base.messages import Message
 from rto_tf.data.display import MOST, WIDTH, figure, group_label, table
-from rto_tf.review import wording
 from rto_tf.review.figures import (
     AuditFigures,
     ChangeFigures,
@@ -14,7 +15,20 @@ from rto_tf.review.figures import (
     MeasurementFigures,
     attribute_of,
 )
-from rto_tf.review.sections import Column, Fact, NumberWording, Section, Table, shown_on
+from rto_tf.review.sections import Column, Fact, NumberWording, Section, Table, p_value, shown_on
+from rto_tf.review.wording.audit import audit_facts, policy_sections
+from rto_tf.review.wording.changes import changes_facts, changes_tables, rule_changes
+from rto_tf.review.wording.common import name_of
+from rto_tf.review.wording.frontier import (
+    FrontierFigures,
+    frontier_facts,
+    frontier_table,
+    frontier_title,
+)
+from rto_tf.review.wording.group_tables import UNADJUSTED
+from rto_tf.review.wording.log import period_table
+from rto_tf.review.wording.measurement import attribute_section, measurement_facts
+from rto_tf.review.wording.verdict import VerdictFigures, limits_in_words
 
 _AUDITED_ROWS = {
     True: "held-out rows",
@@ -31,46 +45,78 @@ _LONGEST_CELL = 68
 def measurement_text(measurement: MeasurementFigures) -> str:
     """Returns the figures and the tables, for each attribute and for the groups as given."""
     lines = [f"Measurement of {measurement.settings.subject}"]
-    lines += _facts(wording.measurement_facts(measurement))
-    sections = list(map(wording.attribute_section, [*measurement.by.values(), measurement]))
+    lines += _facts(measurement_facts(measurement))
+    sections = list(map(attribute_section, [*measurement.by.values(), measurement]))
     for section in sections:
         lines += ["", *_section(section)]
     columns = (column for s in sections for each in s.tables for column in each.columns)
     if any(column.content == "p_value" for column in columns):
-        lines += ["", wording.UNADJUSTED]
+        lines += ["", UNADJUSTED]
     return _wrapped(lines)
 
 
-def log_text(log: LogFigures) -> str:
-    """Returns the whole log's measurement, and a row for each period."""
+def log_text(log: LogFigures, statuses: Mapping[datetime.date, str] = {}) -> str:
+    """Returns the whole log's measurement, and a row for each period with any status."""
     title = f"By {attribute_of(log.whole)}, each {log.every} up to {log.as_of}:"
-    periods = _table(wording.period_table(log), most=None)
+    periods = _table(period_table(log, statuses), most=None)
     return "\n".join([measurement_text(log.whole), "", title, *periods])
 
 
 def audit_text(audit: AuditFigures) -> str:
     """Returns the main figures, a row for each group, and the same by other attributes."""
-    lines = [f"Audit on {_AUDITED_ROWS[audit.held_out]}", *_facts(wording.audit_facts(audit))]
-    for section in wording.policy_sections(audit):
+    lines = [f"Audit on {_AUDITED_ROWS[audit.held_out]}", *_facts(audit_facts(audit))]
+    for section in policy_sections(audit):
         tables = shown_on("terminal", section.tables)
         # The plain rates follow the figures with no title.
         if tables and section.title and tables[0].id != "rates":
             lines += ["", f"{section.title}:"]
         lines += _tables(tables)
     for name, after in audit.after.by.items():
-        lines += ["", *_section(wording.attribute_section(after, audit.before.by[name]))]
+        lines += ["", *_section(attribute_section(after, audit.before.by[name]))]
     return _wrapped(lines)
 
 
 def changes_text(changes: ChangeFigures) -> str:
     """Returns the shares that change, a row for each group, and each group's rules."""
     lines = [f"Changes from policy {changes.old.id} to {changes.new.id}"]
-    lines += [*_facts(wording.changes_facts(changes)), *changes.differences, ""]
-    lines += [*_tables(list(wording.changes_tables(changes))), "", "Rules:"]
+    lines += [*_facts(changes_facts(changes)), *changes.differences, ""]
+    lines += [*_tables(list(changes_tables(changes))), "", "Rules:"]
     for group, figures in itertools.islice(changes.groups.items(), MOST):
-        lines.append(f"  {wording.name_of(group)}")
-        lines += [f"    {rule}" for rule in wording.rule_changes(figures)]
+        lines.append(f"  {name_of(group)}")
+        lines += [f"    {rule}" for rule in rule_changes(figures)]
     return _wrapped(lines)
+
+
+def verdict_text(verdict: VerdictFigures, word: Callable[[Message], str] = str) -> str:
+    """Returns a few lines for each limit, and then the verdict. `word` words each message."""
+    lines = []
+    for limit in limits_in_words(verdict, word):
+        lines.append(f"{limit.status.capitalize()}: {limit.asked}")
+        lines += [_indented(line, "  ") for line in limit.lines]
+        if limit.next_step:
+            lines.append(_indented(limit.next_step, "  Next: "))
+    lines.append(_indented(f"{verdict.headline} {verdict.scope}", ""))
+    if verdict.assumptions:
+        lines.append("It takes for granted:")
+        lines += [_indented(assumption, "  ") for assumption in verdict.assumptions]
+    return "\n".join(lines)
+
+
+def _indented(text: str, start: str) -> str:
+    # A flag stays whole, so that it can be copied.
+    return textwrap.fill(
+        text,
+        WIDTH,
+        initial_indent=start,
+        subsequent_indent=" " * len(start),
+        break_on_hyphens=False,
+    )
+
+
+def frontier_text(frontier: FrontierFigures) -> str:
+    """Returns a row for each ε, beside the base model's figures."""
+    points = _table(frontier_table(frontier), most=None)
+    return _wrapped([frontier_title(frontier), *points, *_facts(frontier_facts(frontier))])
 
 
 class _FourDigits(NumberWording):
@@ -81,12 +127,12 @@ class _FourDigits(NumberWording):
             return f"{value:,.0f}"
         if unit in ("expected_count", "shortfall"):
             return f"{value:,.1f}".removesuffix(".0")
-        if unit in ("share", "group_share"):
+        if unit in ("share", "group_share", "outcome_share"):
             return f"{value:.2%}"
-        if unit == "outcome_share":
+        if unit == "accuracy":
             return f"{value:.4f}"
-        if unit == "p_value" and value == 0:
-            return "<1e-300"
+        if unit == "p_value":
+            return p_value(value)
         return figure(value)
 
 
@@ -135,7 +181,7 @@ def _table(source: Table, most: int | None = MOST) -> Iterator[str]:
     ]
     # The last column is set to the left. It takes any words, and each row's mark.
     ends = ["", *(name.mark for name in names)]
-    if columns[-1].content in ("text", "lines"):
+    if columns[-1].content in ("text", "status", "lines"):
         ends = [f"{text}  {mark}".strip() for text, mark in zip(texts.pop(), ends, strict=True)]
     firsts = [source.names_title, *(name.text for name in names)]
     for place, block in enumerate(_blocks(texts, WIDTH - _ROOM_FOR_NAMES - _width(ends))):
@@ -165,12 +211,17 @@ def _title(column: Column) -> str:
 
 def _cell(column: Column, row: int) -> str:
     value = column.values[row]
-    if column.content == "text":
+    if column.content in ("text", "status"):
         return value
     if column.content == "lines":
         text = ", ".join(map(_WORDING.text_of, value[:_LINES_IN_CELL]))
         if len(value) > _LINES_IN_CELL or len(text) > _LONGEST_CELL:
             return f"{text[:_LONGEST_CELL]} ..."
+        return text
+    if column.content == "banded":
+        text = "" if value is None else figure(value)
+        if band := column.intervals and column.intervals[row]:
+            text += f" ({figure(band[0])} to {figure(band[1])})"
         return text
     text = _WORDING.number(column.content, value)
     if column.before is not None:

@@ -53,3 +53,14 @@ def plot_texts(page):
     plots = re.findall(r"data:image/svg\+xml;base64,([^\"]+)", page.html)
     trees = (ElementTree.fromstring(base64.b64decode(plot)) for plot in plots)
     return [[node.text for node in tree.iterfind(".//{*}text")] for tree in trees]
+
+
+def part(page, name):
+    """Returns the words of a section."""
+    return words(re.search(rf'<section id="{name}"[^>]*>(.*?)</section>', page.html, re.DOTALL)[1])
+
+
+def limits(page):
+    """Returns the heading and then the lines of each limit."""
+    blocks = re.findall(r'<div class="limit">(.*?)</div>', page.html, re.DOTALL)
+    return [[words(line) for line in re.split("</h3>|</li>", block)[:-1]] for block in blocks]

@@ -27,6 +27,15 @@ LINES_OF_NUMBERS = r"""() => [...document.querySelectorAll("td:not(.words), td *
         range.setEnd(node, match.index + match[0].length);
         return new Set([...range.getClientRects()].map(box => box.top)).size;
     }))"""
+# The pixels between the words of each two neighbouring headers.
+SPACES_BETWEEN_HEADERS = """() => [...document.querySelectorAll("thead th + th")].map(header => {
+    const [left, right] = [header.previousElementSibling, header].map(cell => {
+        const range = new Range();
+        range.selectNodeContents(cell);
+        return range.getBoundingClientRect();
+    });
+    return right.left - left.right;
+})"""
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +77,7 @@ def test_the_report_shows_names_as_text_with_no_error_and_no_request(visit, othe
     names = [*AWKWARD, *(f"district {k}" for k in range(others))]
     page, events = visit(report(names, score_type=score_type).html)
     assert set(page.locator("#rates tbody th").all_inner_texts()) == set(names)
-    plots = 3 if score_type == "regression" else 4
+    plots = (3 if score_type == "regression" else 4) + (1 if others else 0)
     assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * plots
     assert page.locator("script").count() == 0
     assert events == []
@@ -122,3 +131,24 @@ def test_the_first_screen_tells_the_three_answers_apart_without_colour(visit):
         )
         looks.add((style[0], style[1] != "rgba(0, 0, 0, 0)"))
     assert looks == {("solid", False), ("dashed", False), ("solid", True)}
+
+
+@pytest.mark.parametrize("screen", [(1366, 650), (390, 720)], ids=["laptop", "phone"])
+def test_the_first_screen_has_the_verdict_the_plot_and_the_next_step(visit, screen):
+    names = [f"district {k}" for k in range(10)]
+    measurement = rto_tf.measure([1, 0] * 10, sorted(names * 2), counts=range(40, 440, 20))
+    page, _ = visit(rto_tf.Report(measurement, min_ratio=0.8).html)
+    width, height = screen
+    page.set_viewport_size({"width": width, "height": height})
+    for selector in (".banner", "#next", "#glance img"):
+        box = page.locator(selector).bounding_box()
+        assert box["y"] + box["height"] <= height
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_no_headers_collide_on_paper(visit):
+    page, _ = visit(report(["a long name " * 3, "b"]).html)
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": 672, "height": 1000})
+    spaces = page.evaluate(SPACES_BETWEEN_HEADERS)
+    assert (len(spaces) > 20, min(spaces) >= 6) == (True, True)

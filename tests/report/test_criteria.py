@@ -20,7 +20,9 @@ def test_a_low_favourable_side_counts_the_newly_flagged_as_losing():
     policy = rto_tf.Policy(**RULE, **points, favourable="low")
     page = quiet_report(policy, np.multiply(SCORES, 1000), GROUPS, LABELS)
     text = words(page.html)
-    assert "flags a person whose score is above 500 points" in text
+    assert (
+        "unfavourable decision. Before the policy, it goes to every score above 500 points" in text
+    )
     # 25% over 75% are clear before, and 37.5% over 50% after.
     assert "Lowest clear share ÷ highest 0.333 → 0.750" in text
     assert [row[3:5] for row in table(page, "changes")] == [["0.0%", "37.5%"], ["25.0%", "0.0%"]]
@@ -32,10 +34,7 @@ def test_equalized_odds_shows_both_error_rates_with_the_rows_behind_them():
     policy = rto_tf.Policy(**RULE, widths={"a": 0.2, "b": 0.2}, criterion="equalized_odds")
     page = quiet_report(policy, SCORES, GROUPS, LABELS)
     assert "Equalized odds report" in words(page.html)
-    assert (
-        "false positive rate is 50.0 percentage points before the policy and 33.3 after"
-        in words(page.html)
-    )
+    assert "equalized odds: 50.0 percentage points before, 33.3 after" in words(page.html)
     for name, expected in {
         "true_positive_rate": [["200", "50.0%", "100.0%"], ["300", "100.0%", "66.7%"]],
         "false_positive_rate": [["200", "0.0%", "25.0%"], ["100", "0.0%", "0.0%"]],
@@ -44,7 +43,7 @@ def test_equalized_odds_shows_both_error_rates_with_the_rows_behind_them():
     (axes,) = compared_plot(rto_tf.audit(policy, SCORES, GROUPS, LABELS), 1).axes
     assert (axes.get_xlabel(), axes.lines[1].get_xdata().tolist()) == (
         "False positive rate",
-        pytest.approx([0.25, 0]),
+        pytest.approx([0, 0.25]),
     )
 
 
@@ -52,7 +51,7 @@ def test_a_group_with_no_positives_has_no_figure_and_the_page_no_bound():
     policy = rto_tf.Policy(**RULE, criterion="true_positive_rate_parity")
     page = quiet_report(policy, SCORES, GROUPS, np.multiply(LABELS, np.equal(GROUPS, "a")))
     assert table(page, "true_positive_rate")[1] == ["b", "0", "n/a no interval", "n/a no interval"]
-    assert "No upper bound can be given" in words(page.html)
+    assert "no bound can be given" in words(page.html)
 
 
 @pytest.mark.parametrize("count", [2, 9])
@@ -70,7 +69,7 @@ def test_equal_distributions_are_drawn_whole_and_their_gap_is_in_points(count):
             ),
         ).html
     )
-    assert f"is {100 * audit.gap_before:.1f} percentage points before the policy and 5." in text
+    assert f"{100 * audit.gap_before:.1f} percentage points before, 5." in text
     before, after, _ = compared_plot(audit).axes
     assert len(before.lines) == count
     medians = [[np.median(line.get_xdata()) for line in axes.lines] for axes in (before, after)]
@@ -89,7 +88,7 @@ def test_the_options_of_the_fit_are_put_into_words():
     policy = rto_tf.fit(scores, groups, **options)
     page = quiet_report(policy, scores, groups, labels)
     for phrase in (
-        "among people with the same job,",
+        "among people with the same job.",
         "a ratio of at least 0.8",
         "only levels up",
         "counts as b",

@@ -30,9 +30,10 @@ def test_an_audit_shows_shares_and_moves_but_none_of_a_tiny_group(options):
     moves = table(page, "moves")
     assert shares[0][2:] == [f"{np.mean(base == c):.1%} → {h[:, c].mean():.1%}" for c in range(3)]
     assert f"{h[base == 0, 1].sum() / len(h):.1%} from decline to review" in moves[0][3]
-    assert shares[3][2:] == moves[3][1:] == ["Too few people to show"]
-    assert {"a", "review", "Before"} < set(plot_texts(page)[0])
-    assert "t" not in plot_texts(page)[0]
+    assert len(shares) == len(moves) == 3
+    assert ["t", "group", "3"] in table(page, "withheld-groups")
+    assert {"a", "review", "Before"} < set(plot_texts(page)[1])
+    assert all("t" not in texts for texts in plot_texts(page))
     assert SCRIPT not in page.html
 
 
@@ -42,10 +43,8 @@ def test_a_measurement_says_where_the_gap_is_largest(options):
     page = rto_tf.Report(measurement, max_gap=0.05)
     parts = measurement.cuts or measurement.classes
     widest = max(parts, key=lambda each: each.gap)
-    sentence = (
-        f"{measurement.gap * 100:.1f} percentage points at its largest, {widest.settings.part}."
-    )
-    assert sentence in words(page.html)
+    assert f"Gap by group: {measurement.gap * 100:.1f} percentage points" in words(page.html)
+    assert f"and is largest {widest.settings.part}." in words(page.html)
     assert [row[1] for row in table(page, "by-group-gaps")] == [f"{p.gap * 100:.1f}" for p in parts]
     assert ("Lowest impact ratio" in page.html) == (options is not CLASSES)
 
@@ -56,7 +55,7 @@ def test_of_many_classes_those_with_the_largest_gaps_are_shown():
         predicted, [*"a" * 60, *"b" * 60] * 5 + ["a"] * 40, score_type="multiclass"
     )
     page = rto_tf.Report(measurement)
-    assert "class 57" in plot_texts(page)[0]
+    assert "class 57" in plot_texts(page)[1]
     assert "class 57" in str(measurement)
     assert "the 20 of 60 outcomes with the largest gaps" in words(page.html)
 

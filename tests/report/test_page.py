@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import rto_tf
-from tests.report.pages import AWKWARD, plot_texts, quiet_report, report, table, words
+from tests.report.pages import AWKWARD, part, plot_texts, quiet_report, report, table, words
 from tests.support import docs
 from tests.support.data import ROOT
 
@@ -22,11 +22,12 @@ def page():
 
 
 def test_the_page_opens_with_the_hand_worked_figures(page):
-    opening = words(page.html).partition("Rates before and after")[0]
-    assert "is 50.0 percentage points before the policy and 12.5 after it" in opening
+    opening = part(page, "summary")
+    assert "Gap: 50.0 percentage points before, 12.5 after" in opening
     # 12.5 + 2 · 100 · √(ln(80) / 800) = 27.302, and a bound is rounded up.
-    assert "With 95% confidence, the true gap is at most 27.4 percentage points." in opening
-    assert "Accuracy goes from 87.50% to 81.25%, a cost of 6.25 points" in opening
+    assert "at most 27.4 with 95% confidence." in opening
+    assert "Accuracy: 87.50% before, 81.25% after." in opening
+    assert "Left to chance: 25.0% of a." in opening
     assert "Lowest rate ÷ highest 0.333 → 0.800" in opening
 
 
@@ -65,13 +66,13 @@ def test_the_page_and_the_manual_state_the_caveats_and_certify_nothing(page):
 def test_the_page_says_whether_the_figures_are_held_out(held_out, sentence):
     page = quiet_report(POLICY, SCORES, GROUPS, held_out=held_out)
     assert sentence in words(page.html)
-    assert "no labels, so the cost in accuracy is not known" in words(page.html)
+    assert "accuracy is not known, as the rows have no labels" in words(page.html)
     assert len(table(page, "by-group")[0]) == 5
 
 
 def test_what_the_figures_leave_out_is_named():
     page = quiet_report(
-        POLICY, [0.2, 0.9, 0.6, 0.5] * 3, ["a", "a", "new", None] * 3, [1, 1, 0, 0] * 3
+        POLICY, [0.2, 0.9, 0.6, 0.5] * 5, ["a", "a", "new", None] * 5, [1, 1, 0, 0] * 5
     )
     text = words(page.html)
     assert "under its rule for unknown groups: new." in text
@@ -82,15 +83,15 @@ def test_what_the_figures_leave_out_is_named():
 
 
 def test_one_group_shows_no_gap_and_no_ratio():
-    text = words(quiet_report(POLICY, [0.0, 0.0], ["a", "a"]).html)
-    assert "they say nothing about the gap" in text
+    text = words(quiet_report(POLICY, [0.0] * 5, ["a"] * 5).html)
+    assert "Gap: none, as the rows hold fewer than two groups" in text
     assert "÷" not in text
 
 
 def test_weights_show_effective_rows_and_make_the_bound_approximate():
     page = quiet_report(POLICY, SCORES, GROUPS, sample_weight=[1, 3] * 400)
     assert table(page, "rates")[0][1] == "400 320 effective"
-    assert "(an approximate bound)" in words(page.html)
+    assert "at most about" in words(page.html)
 
 
 def test_regression_speaks_of_means_in_the_targets_units():
@@ -98,16 +99,37 @@ def test_regression_speaks_of_means_in_the_targets_units():
     scores = [-2000, 0, 1000, 3000] * 3
     page = quiet_report(policy, scores, list("aabb") * 3, scores)
     text = words(page.html)
-    assert "mean prediction is 3,000 before the policy and 1,000 after it" in text
-    assert "Mean squared error rises by 1,000,000, from 0 to 1,000,000." in text
+    assert "Gap: 3,000 before, 1,000 after" in text
+    assert "Mean squared error: 0 before, 1,000,000 after." in text
     assert [row[4] for row in table(page, "rates")] == ["score + 1000", "score - 1000"]
     assert "÷" not in text
-    assert "Randomised" not in text
+    assert "chance" not in text
 
 
-def test_a_regression_with_no_interval_gives_no_bound():
+def test_a_page_of_tiny_groups_alone_lists_them_and_has_no_figure():
     policy = rto_tf.Policy(thresholds={"a": 0.0, "b": 0.0}, score_type="regression")
-    assert "No upper bound can be given" in words(quiet_report(policy, [5, 5], ["a", "b"]).html)
+    page = quiet_report(policy, [5, 5], ["a", "b"])
+    assert table(page, "withheld-groups") == [["a", "group", "1"], ["b", "group", "1"]]
+    assert "Summary" not in page.html
+
+
+@pytest.mark.parametrize("count", [2, 15])
+def test_a_policy_with_plain_cutoffs_does_not_speak_of_draws(count):
+    policy = rto_tf.Policy(thresholds={str(k): k / 50 for k in range(count)}, gamma=0)
+    rows = np.linspace(0, 1, 300), np.arange(300) % count
+    page = rto_tf.Report(
+        rto_tf.audit(policy, *rows), changes=rto_tf.compare(policy, policy, *rows), max_gap=0.1
+    )
+    text = " ".join([words(page.html), *(text for plot in plot_texts(page) for text in plot)])
+    assert not re.findall(r"\bdraws?\b|be drawn|random|\bramp|chance", text, re.IGNORECASE)
+
+
+@pytest.mark.filterwarnings("ignore::rto_tf.RTOWarning")
+def test_the_groups_that_borrowed_are_named():
+    groups = [*GROUPS[:-3], *"ccc"]
+    audit = rto_tf.audit(rto_tf.fit(SCORES, groups), SCORES, GROUPS)
+    for text in (str(audit), part(rto_tf.Report(audit), "summary")):
+        assert "borrowed from everybody's: c." in text
 
 
 @pytest.mark.parametrize(("score_type", "scale"), [("logit", 30), ("margin", 1)])
@@ -124,7 +146,7 @@ def test_names_stay_text_in_the_tables_and_the_plots(others):
     assert "<script" not in page.html
     assert "<b>" not in page.html
     assert names <= {row[0] for row in table(page, "rates")}
-    rates, scores, calibration, frontier = plot_texts(page)
+    *_, rates, scores, calibration, frontier = plot_texts(page)
     assert names <= set(rates)
     assert names <= set(scores)
     assert set(AWKWARD[2:]) <= set(calibration)
@@ -137,7 +159,7 @@ def test_200_groups_are_all_listed_in_reading_order(score_type):
     page = report(names, score_type=score_type)
     assert [row[0] for row in table(page, "rates")] == names
     named = [sum(text in names for text in texts) for texts in plot_texts(page)]
-    assert sorted(named) == [0, 0, 0] + [40] * (score_type == "probability")
+    assert sorted(named) == [0, 0, 2, 2] + [40] * (score_type == "probability")
 
 
 def test_the_page_is_the_same_whatever_the_users_plot_settings(page, tmp_path):

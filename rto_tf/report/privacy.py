@@ -1,0 +1,278 @@
+"""A result as the page shows it, in which no figure depends on a group of under 5 people.
+
+Hiding such a group's row is not enough: an overall figure less the other rows gives it back, and so
+does a gap that it sets. So its sums are taken out, and every figure is worked out again.
+"""
+
+import dataclasses
+import math
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from rto_tf.base.types import Floats, Group
+from rto_tf.data.groups import parts_of
+from rto_tf.review.figures import FEWEST_SHOWN, MeasurementFigures, Period, attribute_of
+from rto_tf.review.findings import measurement_of
+from rto_tf.review.periods import Log
+from rto_tf.review.results import Audit, Measurement
+from rto_tf.review.wording.common import is_tiny
+from rto_tf.stats.comparison import Rates
+from rto_tf.stats.errors import Calibration
+from rto_tf.stats.gaps import bound_of, gap_of
+from rto_tf.stats.sums import ERROR_RATES, GroupMeans, Sums
+
+# These fields of a measurement follow from the answers and the labels.
+_WORKED_OUT_AGAIN = (
+    *("gap", "gap_bound", "ratio", "ratio_bound", "rate", "rows"),
+    *("groups", "reference", "left_out", "classes", "cuts"),
+)
+_NEED_LABELS = ("true_positive_rate_gap", "false_positive_rate_gap", "accuracy", "error")
+_ROWS_BEHIND = dict(zip(("rate", *ERROR_RATES), ("rows", "positives", "negatives"), strict=True))
+
+
+def _tiny_groups(measurement: MeasurementFigures) -> list[Group]:
+    """Returns the groups of under 5 people, whether or not they are compared."""
+    return [group for group, figures in measurement.groups.items() if is_tiny(figures)]
+
+
+def has_tiny_groups(measurement: MeasurementFigures) -> bool:
+    """Says whether there is one among the groups as given, or by any attribute."""
+    return any(map(_tiny_groups, [measurement, *measurement.by.values()]))
+
+
+def withheld_groups(
+    whole: MeasurementFigures, shown: MeasurementFigures
+) -> Iterator[tuple[str, Group, int | None]]:
+    """Yields each group that the page does not show: its attribute, itself, and its rows."""
+    for each, kept in zip([*whole.by.values(), whole], [*shown.by.values(), shown], strict=True):
+        for group, figures in each.groups.items():
+            if group not in kept.groups:
+                yield attribute_of(each), group, figures.rows
+
+
+def public_measurement(measurement: Measurement, beside: Measurement | None = None) -> Measurement:
+    """Returns a measurement without its tiny groups.
+
+    Given `beside`, a public measurement of the same rows, it has the groups and references of that.
+    """
+    if not has_tiny_groups(measurement):
+        return measurement
+    private = set(_tiny_groups(measurement))
+    sums = _sums_of(measurement)
+    by = {}
+    for name, alone in measurement.by.items():
+        by_sums = _sums_of(alone)
+        if name in measurement.group_features:
+            by_sums = _less(by_sums, _only(sums, private).by(name))
+        sizes = dict(zip(by_sums.groups, by_sums.means["rate"].sizes.round(), strict=True))
+        kept = [group for group, size in sizes.items() if not size < FEWEST_SHOWN]
+        is_whole = not private and len(kept) == len(sizes)
+        # Another attribute's total and that of the groups as given differ by the tiny groups
+        # alone, unless some more people are missing from it.
+        adds_up = (
+            name not in measurement.group_features and (alone.missing_rows or 0) < FEWEST_SHOWN
+        )
+        if adds_up and not is_whole:
+            kept = sorted(kept, key=sizes.__getitem__)[1:]
+        earlier = beside and beside.by[name]
+        by_sums = _only(by_sums, earlier.groups if earlier else kept)
+        by[name] = _measured_again(alone, by_sums, earlier)
+    public = _measured_again(measurement, _only(sums, measurement.groups.keys() - private), beside)
+    return dataclasses.replace(public, by=by)
+
+
+def public_audit(audit: Audit) -> Audit:
+    """Returns an audit without its tiny groups."""
+    if not has_tiny_groups(audit.after):
+        return audit
+    before = public_measurement(audit.before)
+    after = public_measurement(audit.after, beside=before)
+    if audit.logged and isinstance(audit.logged.measurement, Measurement):
+        measurement = public_measurement(audit.logged.measurement)
+        audit = dataclasses.replace(
+            audit, logged=dataclasses.replace(audit.logged, measurement=measurement)
+        )
+    if len(after.groups) == len(audit.groups):
+        return dataclasses.replace(audit, before=before, after=after)
+    groups = {group: audit.groups[group] for group in after.groups}
+    compares = [each for each in audit.policy.options.fairness.compares if each != "distribution"]
+    figures: dict[str, Any] = {"gap": math.nan, "gap_before": math.nan, "gap_bound": None}
+    # The distance between two distributions cannot be worked out again from sums.
+    compared = after.evidence.compared()
+    compared_before = before.evidence.compared()
+    if compares and all(name in after.evidence.comparisons for name in compares):
+        compared = after.evidence.compared(compares)
+        compared_before = before.evidence.compared(compares)
+        figures = {"gap": gap_of(compared), "gap_before": gap_of(compared_before)}
+        figures["gap_bound"] = bound_of(compared)
+    figures |= {"accuracy": after.accuracy, "accuracy_before": before.accuracy}
+    figures |= {"error": after.error, "error_before": before.error, "error_increase": None}
+    if audit.error_increase is not None and groups:
+        rises = [each.error_increase or 0.0 for each in groups.values()]
+        shares = [each.share for each in groups.values()]
+        figures["error_increase"] = float(np.average(rises, weights=shares))
+    evidence = dataclasses.replace(
+        audit.evidence,
+        compared=compared,
+        compared_before=compared_before,
+        cost_bounds=None,
+        shares=audit.evidence.shares[[group in groups for group in audit.groups]],
+    )
+    return dataclasses.replace(
+        audit, before=before, after=after, groups=groups, evidence=evidence, **figures
+    )
+
+
+def public_log(log: Log) -> Log:
+    """Returns a log without the groups that are tiny, in a period or in all of it."""
+
+    def public(period: Period) -> Period:
+        if not isinstance(period.measurement, Measurement):
+            return period
+        return dataclasses.replace(period, measurement=public_measurement(period.measurement))
+
+    periods = {period.start: public(period) for period in log.periods}
+    if any(periods[each.start].measurement is not each.measurement for each in log.periods):
+        # The whole log's rate, less those of the periods, would give away who is left out of one.
+        for start, period in periods.items():
+            if period.measurement is not None:
+                rateless = dataclasses.replace(period.measurement, rate=None)
+                periods[start] = dataclasses.replace(period, measurement=rateless)
+    return dataclasses.replace(
+        log,
+        whole=public_measurement(log.whole),
+        periods=list(periods.values()),
+        judged=periods[log.judged.start],
+        in_progress=log.in_progress and periods[log.in_progress.start],
+    )
+
+
+def _measured_again(original: Measurement, sums: Sums, beside: Measurement | None) -> Measurement:
+    """Returns a measurement with the figures of some of its sums."""
+    shown = set(sums.groups)
+    kept = [group in shown for group in original.groups]
+    # The same groups are too small a share as before.
+    left_out = [original.groups[group].left_out for group in sums.groups]
+    weights = sums.means["rate"].weights
+    least = 0.0
+    if any(left_out):
+        least = weights[left_out].max() / weights.sum() * (1 + 1e-9)
+    again = measurement_of(
+        sums, dataclasses.replace(original.settings, min_share=least), beside=beside
+    )
+    fields = {name: getattr(again, name) for name in _WORKED_OUT_AGAIN}
+    reasons = dict(again.reasons)
+    for name in _NEED_LABELS:
+        fields[name] = None if getattr(original, name) is None else getattr(again, name)
+        if name in original.reasons:
+            reasons[name] = original.reasons[name]
+    calibration = original.evidence.calibration
+    if calibration is not None:
+        calibration = Calibration(calibration.sums[:, kept], calibration.sizes[kept])
+    evidence = dataclasses.replace(
+        original.evidence,
+        comparisons=again.evidence.comparisons,
+        part_rates=again.evidence.part_rates,
+        calibration=calibration,
+    )
+    # With the rate of the rows that have no group, two attributes' totals could be compared.
+    return dataclasses.replace(
+        original, **fields, reasons=reasons, evidence=evidence, missing_rate=None
+    )
+
+
+def _sums_of(measurement: MeasurementFigures) -> Sums:
+    """Returns sums that give a measurement's figures. Any missing labels are allowed for."""
+
+    def column(field: str) -> Floats:
+        return np.array([getattr(each, field) for each in measurement.groups.values()], dtype=float)
+
+    means = {}
+    ungrouped = {}
+    for name, rates in measurement.evidence.comparisons.items():
+        if isinstance(rates, Rates):
+            means[name] = GroupMeans(
+                rows=column(_ROWS_BEHIND[name]),
+                sizes=rates.sizes if rates.variances is not None else rates.safe_sizes,
+                weights=rates.weights,
+                values=rates.values,
+                slack=rates.slack,
+                variances=rates.variances,
+                by_squares=rates.values,
+            )
+            if rates.ungrouped is not None:
+                ungrouped[name] = rates.ungrouped
+    quality = column(measurement.settings.outcome.quality_name)
+    if len(means) > 1 or np.isfinite(quality).any():
+        means["quality"] = dataclasses.replace(means["rate"], values=quality, variances=None)
+    return Sums(
+        groups=tuple(measurement.groups),
+        features=measurement.group_features,
+        means=means,
+        classes=tuple(map(_sums_of, measurement.classes)),
+        cuts=tuple(map(_sums_of, measurement.cuts)),
+        ungrouped=Sums(("",), (), ungrouped) if ungrouped else None,
+    )
+
+
+def _only(sums: Sums, groups: Collection[Group]) -> Sums:
+    """Returns the sums of some groups."""
+    wanted = set(groups)
+    places = [k for k, group in enumerate(sums.groups) if group in wanted]
+
+    def taken(means: GroupMeans) -> GroupMeans:
+        arrays = {name: each[places] for name, each in vars(means).items() if each is not None}
+        return dataclasses.replace(means, **arrays)
+
+    return dataclasses.replace(
+        sums,
+        groups=tuple(sums.groups[k] for k in places),
+        means={name: taken(each) for name, each in sums.means.items()},
+        classes=tuple(_only(each, wanted) for each in sums.classes),
+        cuts=tuple(_only(each, wanted) for each in sums.cuts),
+    )
+
+
+def _less(sums: Sums, part: Sums) -> Sums:
+    """Returns the sums without a part of their rows, whose groups are among theirs."""
+    place_of: Mapping[Any, int] = {parts_of(group): k for k, group in enumerate(sums.groups)}
+    places = np.array([place_of[parts_of(group)] for group in part.groups], dtype=np.int64)
+    means = {
+        name: _means_less(each, part.means[name].pooled(places, len(sums.groups)))
+        for name, each in sums.means.items()
+        if name in part.means
+    }
+    return dataclasses.replace(
+        sums,
+        means=means,
+        classes=tuple(map(_less, sums.classes, part.classes)),
+        cuts=tuple(map(_less, sums.cuts, part.cuts)),
+    )
+
+
+def _means_less(means: GroupMeans, part: GroupMeans) -> GroupMeans:
+    weights = means.weights - part.weights
+    is_left = weights > 1e-9 * means.weights
+
+    def mean_less(whole: Floats, of_part: Floats) -> Floats:
+        total = means.weights * whole - part.weights * np.nan_to_num(of_part)
+        return total / np.where(is_left, weights, np.nan)
+
+    values = mean_less(means.values, part.values)
+    variances = None
+    if means.variances is not None and part.variances is not None:
+        spreads = (each.variances + (each.values - values) ** 2 for each in (means, part))
+        variances = mean_less(*spreads).clip(0)
+    else:
+        values = values.round(13).clip(0)
+    return GroupMeans(
+        rows=means.rows - part.rows,
+        sizes=np.where(is_left, means.sizes - np.nan_to_num(part.sizes), 0).clip(0),
+        weights=np.where(is_left, weights, 0),
+        values=values,
+        slack=means.slack,
+        variances=variances,
+        by_squares=values,
+    )

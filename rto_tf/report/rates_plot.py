@@ -1,0 +1,116 @@
+"""The plot of each group's rate and interval, against any limits."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from rto_tf.base.types import Floats, Ints
+from rto_tf.data.sample import FEW_ROWS
+from rto_tf.report import drawing
+from rto_tf.review.figures import MeasurementFigures
+from rto_tf.review.verdict import RATIO_LIMITS
+from rto_tf.stats.comparison import Comparison, Rates
+
+# The first screen has room for so many names.
+MOST_AT_A_GLANCE = 14
+
+
+def rates_plot(
+    measurement: MeasurementFigures,
+    new: Rates,
+    title: str,
+    old: Comparison | None = None,
+    limits: Mapping[str, float] = {},
+    at_a_glance: bool = False,
+) -> Figure:
+    """Draws a row for each group, from the lowest rate to the highest, with its interval.
+
+    `old` has the rates before a policy. A plot `at_a_glance` is half as wide as the page.
+    """
+    # Groups that are compared with each other stand together.
+    order = np.lexsort((new.values, new.strata))
+    count = len(order)
+    places = np.arange(1, count + 1)
+    named = count <= (MOST_AT_A_GLANCE if at_a_glance else drawing.MOST_NAMES)
+    if at_a_glance:
+        figure = drawing.new_figure(1.3 + 0.18 * min(max(count, 5), MOST_AT_A_GLANCE), 5)
+    else:
+        figure = drawing.new_figure(1.1 + 0.21 * max(count, 4) if named else 4.5)
+    axes = figure.subplots()
+    many = count > drawing.MOST_VECTORS
+    if old:
+        style = {**drawing.BEFORE, "markersize": 8 if named else 3}
+        axes.plot(old.typical[order], places, label="Before", rasterized=many, **style)
+    style = {**drawing.AFTER, "markersize": 5 if named else 2}
+    label = "After" if old else "Measured"
+    axes.plot(new.values[order], places, label=label, rasterized=many, **style)
+    low, high = (ends[order] for ends in new.interval)
+    if np.isfinite(low).any():
+        label = drawing.interval_label(measurement.confidence, old is not None)
+        colour = drawing.ACCENT if named else drawing.LIGHT
+        axes.hlines(places, low, high, color=colour, label=label, zorder=1.5, rasterized=many)
+    for name, limit in limits.items():
+        _draw_limit(axes, new, order, name, limit)
+    axes.set(ylim=(0.4, count + 0.6), xlabel=title)
+    names = _names(measurement, new, 26 if at_a_glance else 34)
+    if named:
+        axes.set_yticks(places, [names[k] for k in order])
+    else:
+        axes.set_yticks(places[[0, -1]], [names[k] for k in order[[0, -1]]])
+        axes.set_ylabel(f"The {count:,} groups")
+    axes.tick_params(axis="y", length=0)
+    axes.locator_params(axis="x", nbins=5 if at_a_glance else 9)
+    if measurement.settings.outcome.decides:
+        most = min(axes.get_xlim()[1], 1.01)
+        axes.set_xlim(-0.01 * most, most)
+        drawing.in_percent(axes.xaxis)
+    axes.grid()
+    drawing.add_legend(figure, 3 if at_a_glance else 8)
+    return figure
+
+
+def _names(measurement: MeasurementFigures, rates: Rates, longest: int) -> list[str]:
+    names = []
+    for (group, figures), size in zip(measurement.groups.items(), rates.sizes, strict=True):
+        name = drawing.name(group, longest)
+        if figures.left_out:
+            name += " (left out)"
+        elif np.round(size) < FEW_ROWS:
+            name += f" ({size:.0f} rows)"
+        names.append(name)
+    return names
+
+
+def limit_positions(rates: Rates, name: str, limit: float) -> list[Floats]:
+    """Returns, for each side that a limit bounds, the last rate that it allows each group.
+
+    That follows from the measured rate of the group's reference. It is NaN if it has none.
+    """
+    reference = np.where(rates.best_off < 0, np.nan, rates.values[rates.best_off])
+    outcome = rates.settings.outcome
+    is_low = outcome.favourable == "low"
+    if name in RATIO_LIMITS and outcome.flags:
+        return [1 - limit * (1 - reference)]
+    if name in RATIO_LIMITS:
+        return [reference / limit if is_low else reference * limit]
+    if rates.chosen is not None:
+        return [reference - limit, reference + limit]
+    return [reference + limit if is_low else reference - limit]
+
+
+def _draw_limit(axes: Axes, rates: Rates, order: Ints, name: str, limit: float) -> None:
+    is_ratio = name in RATIO_LIMITS
+    steps = np.repeat(np.arange(len(order) + 1) + 0.5, 2)[1:-1]
+    for positions in limit_positions(rates, name, limit):
+        is_possible = (positions >= 0) & (positions <= 1) | (not rates.settings.outcome.decides)
+        if np.isfinite(positions[is_possible]).any():
+            axes.plot(
+                np.repeat(positions[order], 2),
+                steps,
+                color=drawing.ALARM,
+                linestyle="--" if is_ratio else ":",
+                linewidth=1.5,
+                label="Limit on the ratio" if is_ratio else "Limit on the gap",
+            )

@@ -1,0 +1,423 @@
+"""An audit in words: its main figures, and what the policy does to each group."""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from rto_tf.base.messages import Message, listing
+from rto_tf.base.types import Group
+from rto_tf.data.display import group_label
+from rto_tf.data.outcomes import Outcome
+from rto_tf.policy.wording import words_for
+from rto_tf.review.figures import (
+    AuditFigures,
+    GroupAudit,
+    reference_of,
+    unseen_groups,
+)
+from rto_tf.review.sections import (
+    Column,
+    ColumnMaker,
+    Content,
+    Fact,
+    LazyCells,
+    RowName,
+    Section,
+    Table,
+)
+from rto_tf.review.wording.common import (
+    ROWS_OF,
+    a_yes,
+    draws,
+    in_order,
+    in_words,
+    name_of,
+)
+from rto_tf.review.wording.disparity import clearest_facts, small_group_facts, widest_facts
+from rto_tf.review.wording.group_tables import (
+    share_tables,
+)
+from rto_tf.review.wording.measurement import (
+    accuracy_title,
+    bounded_figure,
+    error_gap_facts,
+    figure_in_words,
+    label_facts,
+    left_out_facts,
+    missing_facts,
+    reference_facts,
+    with_bound,
+)
+from rto_tf.stats.comparison import Comparison, Rates
+from rto_tf.stats.sums import ERROR_RATES
+
+_MOST_MOVES = 6
+_MOST_NAMES = 5
+# A gap counts as wider once it has grown by this share of itself.
+_NOTICEABLE = 0.02
+_LONGEST_RULE = 400
+
+
+def audit_facts(audit: AuditFigures) -> Iterator[Fact]:
+    """Yields an audit's main figures, before and after."""
+    after = audit.after
+    options = audit.policy.options
+    outcome = options.outcome
+    yield Fact(_gap_in_words(audit))
+    if audit.accuracy is not None:
+        template = (
+            "{title}: {audit.accuracy_before:accuracy} before, {audit.accuracy:accuracy} after"
+        )
+        yield Fact(Message(template, title=accuracy_title(after), audit=audit))
+    if audit.error is not None:
+        template = (
+            "Mean squared error: {audit.error_before:number} before, {audit.error:number} after"
+        )
+        yield Fact(Message(template, audit=audit))
+    elif audit.error_increase is not None:
+        yield Fact(Message("Mean squared error: changes by {audit.error_increase:+.4g}"))
+    yield from _logged_facts(audit)
+    yield from _chance_facts(audit)
+    yield from _borrowed_facts(audit)
+    yield from uncounted_facts(audit)
+    yield from reference_facts(after)
+    if options.fairness.one_rate != "rate" and after.gap is not None:
+        yield Fact(bounded_figure(f"Gap in {outcome.rate_word}s", "gap", after, audit.before))
+        yield from missing_facts(after)
+    if after.ratio is not None or audit.before.ratio is not None:
+        compared = "favourable rate" if outcome.decides else "mean"
+        title = f"Lowest {compared} over highest"
+        if reference_of(after):
+            title = f"Lowest ratio of {compared}s"
+        ratio = figure_in_words(title, "ratio", after, audit.before)
+        if after.ratio_bound is not None:
+            ratio = Message("{ratio}; at least {after.ratio_bound:ratio}")
+        yield Fact(ratio)
+    yield from error_gap_facts(after, audit.before)
+    if options.min_ratio != 1 and options.fairness.error_rates:
+        template = "Ratio in {new.title}s: {old.ratio:ratio} before, {new.ratio:ratio} after"
+        evidence = audit.evidence
+        yield Fact(Message(template, old=evidence.compared_before[0], new=evidence.compared[0]))
+    if outcome.flags and outcome.several:
+        yield Fact(Message("Low tiers are favourable."))
+    elif outcome.flags:
+        yield Fact(Message("Low scores are favourable, so a rate is the share that is flagged."))
+
+
+def _gap_in_words(audit: AuditFigures) -> Message:
+    title = _gap_title(audit)
+    if math.isnan(audit.gap):
+        return Message("{title}: not shown, as a group of under 5 people may set it", title=title)
+    if "gap" in audit.after.reasons:
+        return Message("{title}: none, as {why}", title=title, why=audit.after.reasons["gap"])
+    gap = Message(
+        "{title}: {audit.gap_before:compared_gap_with_unit} before, {audit.gap:compared_gap} after"
+    )
+    if audit.gap_bound is None:
+        return Message("{gap}; no bound can be given", gap=gap)
+    return with_bound(gap, "compared_bound", audit.gap_bound, audit)
+
+
+def _logged_facts(audit: AuditFigures) -> Iterator[Fact]:
+    """Yields how the decisions that were really made compare with the policy's."""
+    logged = audit.logged
+    if logged is None:
+        return
+    yield Fact(
+        Message(
+            "Logged decisions: {logged.rows:count}, of which the policy cannot have given "
+            "{logged.differing_rows:count}"
+        )
+    )
+    yield Fact(bounded_figure("Gap in the logged decisions", "gap", logged.measurement, None))
+    if logged.unscored_rows:
+        counts = logged.unscored_by_group
+        groups = sorted((group for group in counts if counts[group]), key=lambda g: -counts[g])
+        text = listing(groups, lambda g: f"{counts[g]:,} of {name_of(g)}", _MOST_NAMES)
+        template = "Logged as -1, and in no figure: {logged.unscored_rows:count} rows ({text})"
+        yield Fact(Message(template, logged=logged, text=text))
+
+
+def _chance_facts(audit: AuditFigures) -> Iterator[Fact]:
+    """Yields the share of each group whose answer a draw settles, from the largest."""
+    shares = {group: each.randomised or 0 for group, each in audit.groups.items()}
+    drawn = sorted((group for group in shares if shares[group] > 0), key=lambda g: -shares[g])
+    if drawn:
+        text = listing(drawn, lambda g: f"{shares[g]:.1%} of {group_label(g)}", _MOST_NAMES)
+        yield Fact(Message("Left to chance: {text}", text=text))
+
+
+def _borrowed_facts(audit: AuditFigures) -> Iterator[Fact]:
+    fitted_on = audit.policy.fitted_on
+    if fitted_on is not None and fitted_on.borrowed:
+        names = listing(fitted_on.borrowed, group_label, _MOST_NAMES)
+        template = (
+            "With few fit rows of their own, these groups borrowed from everybody's: {names}."
+        )
+        yield Fact(Message(template, names=names))
+
+
+def caution_facts(audit: AuditFigures) -> Iterator[Fact]:
+    """Yields what a reviewer, who did not make the fit, should know beside `audit_facts`."""
+    after = audit.after
+    compared = audit.evidence.compared
+    yield from clearest_facts(audit.before, audit.evidence.compared_before, "before the policy")
+    yield from clearest_facts(after, compared, "after the policy")
+    if len(audit.groups) > 2:
+        yield from widest_facts(after, compared)
+    yield from _cost_facts(audit)
+    for name, old, new in _other_gaps(audit):
+        if old is not None and new is not None and new > old * (1 + _NOTICEABLE) + 1e-9:
+            template = "The gap in {name} grows from {old:gap} to {new:gap_with_unit}."
+            yield Fact(Message(template, name=name, old=old, new=new))
+    yield Fact(_held_out_in_words(audit))
+    if after.evidence.base_has_one_answer:
+        yield Fact(
+            Message(
+                "The base model gives every row the same answer, so these figures say nothing "
+                "about its fairness."
+            )
+        )
+    if audit.policy.level_up:
+        yield Fact(Message("The policy only levels up: nobody gets less than from the base model."))
+    for feature, merge in audit.policy.options.regrouping.merges.items():
+        pairs = (f"{group_label(old)} counts as {group_label(new)}" for old, new in merge.items())
+        yield Fact(Message("In {name}, {text}.", name=group_label(feature), text=", ".join(pairs)))
+    yield from small_group_facts(after, compared)
+    if unseen := unseen_groups(audit):
+        template = "Not seen by the policy, so counted under its rule for unknown groups: {names}."
+        if audit.policy.unknown_group == "error":
+            template += " In use, it refuses them."
+        yield Fact(Message(template, names=listing(unseen, group_label, _MOST_NAMES)))
+    if absent := after.evidence.absent_groups:
+        template = "In the policy but not in these rows, so not covered by any figure: {names}."
+        yield Fact(Message(template, names=listing(absent, group_label, _MOST_NAMES)))
+
+
+def _cost_facts(audit: AuditFigures) -> Iterator[Fact]:
+    if audit.error_increase is not None and audit.error_before:
+        change = audit.error_increase / audit.error_before
+        yield Fact(Message("The mean squared error changes by {change:+.1%}.", change=change))
+    elif audit.accuracy is None and audit.error_increase is None:
+        name = audit.policy.options.outcome.quality_name
+        why = audit.after.reasons["error"]
+        yield Fact(Message("The cost in {name} is not known, as {why}.", name=name, why=why))
+
+
+def _other_gaps(audit: AuditFigures) -> Iterator[tuple[str, float | None, float | None]]:
+    """Yields each gap that the policy was not fitted for: its name, before, and after."""
+    before = audit.before
+    after = audit.after
+    compares = audit.policy.options.fairness.compares
+    plain = f"{after.settings.outcome.rate_word}s"
+    if "rate" not in compares:
+        yield plain, before.gap, after.gap
+    for old, new in [(before, after), *zip(before.cuts, after.cuts, strict=True)]:
+        for rate in ERROR_RATES:
+            if rate not in compares:
+                name = f"{in_words(rate)}s {new.settings.part}".rstrip()
+                yield name, getattr(old, f"{rate}_gap"), getattr(new, f"{rate}_gap")
+    for name, each in after.by.items():
+        yield f"{plain} by {group_label(name)}", before.by[name].gap, each.gap
+
+
+def _held_out_in_words(audit: AuditFigures) -> Message:
+    policy = audit.policy
+    if audit.held_out is None:
+        return Message(
+            "It was not stated whether these figures are held-out. If the policy was fitted on "
+            "these rows, expect a larger gap on new ones."
+        )
+    if not audit.held_out:
+        return Message(
+            "These figures are not held-out: the policy was fitted on these rows, so expect a "
+            "larger gap on new ones."
+        )
+    template = "These figures are held-out: the policy was fitted on other rows."
+    if audit.gap > policy.epsilon + 1e-9 and policy.min_ratio == 1:
+        template += (
+            " The gap is over its ε, which sampling error or a change in the data can cause."
+        )
+    return Message(template)
+
+
+def uncounted_facts(audit: AuditFigures) -> Iterator[Fact]:
+    """Yields which rows some of an audit's figures do not count."""
+    yield from left_out_facts(audit.after)
+    yield from label_facts(audit.after)
+    if audit.missing_share:
+        yield Fact(
+            Message(
+                "{audit.missing_share:share} of the rows have no group, and are left out of the "
+                "gap, the ratio and the cost."
+            )
+        )
+
+
+def _gap_title(audit: AuditFigures) -> str:
+    options = audit.policy.options
+    if options.outcome.unordered:
+        title = "Largest gap in any class"
+    elif options.outcome.several:
+        title = "Largest gap at any cutoff"
+    elif options.fairness.one_rate == "rate":
+        title = "Gap"
+    else:
+        title = f"Gap under {options.fairness.title.lower()}"
+    return f"{title} within {group_label(tuple(options.within))}" if options.within else title
+
+
+def policy_sections(audit: AuditFigures) -> Iterator[Section]:
+    """Yields what a policy does to each of its groups."""
+    outcome = audit.policy.options.outcome
+    groups = in_order(audit.groups)
+    figures = [audit.groups[group] for group in groups]
+
+    def name(group: Group) -> RowName:
+        each = audit.groups[group]
+        return RowName(group_label(group), "" if each.known else "unseen")
+
+    names = LazyCells(name, groups)
+    columns = ColumnMaker(figures)
+    words = words_for(audit.policy.rule_for(groups))
+    rules = LazyCells(words.in_words, range(len(groups)))
+    drawn = []
+    about_draws = []
+    if draws(audit.policy):
+        drawn.append(columns.plain("left to chance", "group_share", "randomised", only="page"))
+        about_draws.append("A person is left to chance if a draw settles their answer.")
+    if outcome.several:
+        tables = share_tables(audit.after, audit.before, "by-group")
+        yield Section("", [], [dataclasses.replace(each, only="terminal") for each in tables])
+        help = ["Each figure is a share of the group.", words.caption]
+        table = Table(
+            id="moves",
+            help=[*help, *about_draws],
+            names=names,
+            columns=[
+                *drawn,
+                columns.plain("changed", "group_share", "changed"),
+                Column("moves", "lines", LazyCells(lambda each: _moves(each, outcome), figures)),
+                Column("rule", "text", LazyCells(_cut, rules), only="page"),
+            ],
+        )
+        yield Section("Who moves from which outcome to which", [], [table])
+        return
+    yield from _compared_sections(audit, groups, names, Column("rule", "rule", rules, only="page"))
+    if outcome.decides:
+        change = "gains if a no becomes a yes, and loses if a yes becomes a no"
+        if outcome.flags:
+            change = "gains if their flag is lifted, and loses if they are newly flagged"
+        table = Table(
+            id="changes",
+            help=[f"Each figure is a share of the group. A person {change}.", *about_draws],
+            names=names,
+            columns=[
+                columns.sizes(),
+                *drawn,
+                columns.plain("gain", "group_share", "gained"),
+                columns.plain("lose", "group_share", "lost"),
+            ],
+            only="page",
+        )
+        yield Section("Whose decision changes", [], [table])
+
+
+def _cut(rule: str) -> str:
+    return rule if len(rule) <= _LONGEST_RULE else rule[:_LONGEST_RULE].rsplit(" ", 1)[0] + "..."
+
+
+def _compared_sections(
+    audit: AuditFigures, groups: Sequence[Group], names: Sequence[RowName], rules: Column
+) -> Iterator[Section]:
+    """Yields each group's rate and rule, and whatever else the policy's criterion compares."""
+    outcome = audit.policy.options.outcome
+    compares = audit.policy.options.fairness.compares
+    rates = (side.evidence.comparisons["rate"] for side in (audit.before, audit.after))
+    help = [
+        f"Under each {outcome.rate_word} is its interval; with {audit.confidence * 100:g}% "
+        "confidence, all the intervals of a column hold at once. The rule is in the model's own "
+        "score units."
+    ]
+    if outcome.flags:
+        help.insert(
+            0, "A rate is the share of the group that is flagged, so a lower one is better for it."
+        )
+    table = Table(
+        id="rates",
+        help=help,
+        names=names,
+        columns=[*_compared_columns(audit, groups, *rates), rules],
+        only=None if "rate" in compares else "page",
+    )
+    yield Section(f"Each group's {outcome.rate_word} and rule", [], [table])
+    for old, new in zip(audit.evidence.compared_before, audit.evidence.compared, strict=True):
+        if new.name == "rate":
+            continue
+        columns = list(_compared_columns(audit, groups, old, new))
+        # The page shows whole distributions as a plot.
+        table = Table(id=new.name, names=names, columns=columns, only="terminal")
+        if new.name in ROWS_OF:
+            help = [
+                f"The share that gets {a_yes(outcome)} among the rows whose label is "
+                f"{ROWS_OF[new.name][1]}, with its interval. The policy was fitted to bring these "
+                "together."
+            ]
+            table = dataclasses.replace(table, help=help, only=None)
+        yield Section(f"{new.title.capitalize()}s", [], [table])
+
+
+def _compared_columns(
+    audit: AuditFigures, groups: Sequence[Group], before: Comparison, after: Comparison
+) -> Iterator[Column]:
+    place_of = {group: place for place, group in enumerate(audit.groups)}
+    places = [place_of[group] for group in groups]
+    field, label = ROWS_OF.get(after.name, ("rows", None))
+    counts = [getattr(audit.after.groups[group], field) for group in groups]
+    effective = [
+        None if math.isnan(size) or round(size) == count else size
+        for size, count in zip(after.sizes[places].tolist(), counts, strict=True)
+    ]
+    yield Column(
+        "rows" if label is None else f"rows labelled {label}",
+        "count",
+        counts,
+        note=Column("{} effective", "count", effective, only="page"),
+        # How many of a few people have a label gives them away.
+        is_size=label is None,
+    )
+    for title, side in {"before": before, "after": after}.items():
+        values = [None if math.isnan(each) else each for each in side.typical[places].tolist()]
+        intervals = None
+        if isinstance(side, Rates):
+            ends = np.transpose(side.interval)[places]
+            intervals = [(low, high) if math.isfinite(low + high) else None for low, high in ends]
+        content: Content = "rate" if label is None else "compared_rate"
+        yield Column(title, content, values, intervals=intervals)
+    lacking = after.lacking
+    known = LazyCells(lambda k: "none" if lacking[k] else after.in_words(k), places)
+    yield Column("interval", "text", known, only="terminal")
+
+
+def _moves(figures: GroupAudit, outcome: Outcome) -> list[Message]:
+    """Returns each share of a group that moves, and from where to where, from the largest."""
+    place_of = {name: place for place, name in enumerate(outcome.names)}
+    moves = [
+        (share, place_of[old], place_of[new])
+        for old, shares in (figures.moves or {}).items()
+        for new, share in shares.items()
+    ]
+    moves.sort(key=lambda move: -move[0])
+    template = "{share:group_share} from {old} to {new}"
+    lines = [
+        Message(template, share=share, old=outcome.title(old), new=outcome.title(new))
+        for share, old, new in moves[:_MOST_MOVES]
+    ]
+    if rest := moves[_MOST_MOVES:]:
+        share = sum(move[0] for move in rest)
+        lines.append(
+            Message("{share:group_share} in {ways:,} more ways", share=share, ways=len(rest))
+        )
+    return lines or [Message("None")]

@@ -1,0 +1,234 @@
+"""A measurement in words: its facts, and a section for each attribute.
+
+Wherever a function takes `before`, that is the base model's measurement, beside a policy's.
+"""
+
+from collections.abc import Iterator
+
+from rto_tf.base.messages import Message, listing
+from rto_tf.data.display import group_label
+from rto_tf.review.figures import (
+    FEWEST_SHOWN,
+    AuditFigures,
+    MeasurementFigures,
+    attribute_of,
+    reference_of,
+)
+from rto_tf.review.sections import (
+    Fact,
+    Section,
+    Unit,
+)
+from rto_tf.review.wording.common import in_words, ratio_surface
+from rto_tf.review.wording.disparity import (
+    clearest_facts,
+    small_group_facts,
+    widest_facts,
+    worse_alone_facts,
+)
+from rto_tf.review.wording.group_tables import (
+    MOST_PART_SECTIONS,
+    largest_gaps,
+    measured_parts,
+    rate_tables,
+    share_tables,
+)
+from rto_tf.stats.sums import ERROR_RATES
+
+_MOST_NAMES = 20
+
+
+def measurement_facts(measurement: MeasurementFigures) -> Iterator[Fact]:
+    """Yields what holds for all of a measurement's attributes."""
+    if measurement.settings.outcome.flags and measurement.cuts:
+        yield Fact(
+            Message("Low tiers are favourable, so ratios compare the shares under each cutoff.")
+        )
+    elif measurement.settings.outcome.flags:
+        yield Fact(
+            Message("The decision 1 is unfavourable, so ratios compare the shares that get 0.")
+        )
+    if measurement.accuracy is not None:
+        title = accuracy_title(measurement)
+        yield Fact(Message("{title}: {measurement.accuracy:accuracy}", title=title))
+    if measurement.error is not None:
+        yield Fact(Message("Mean squared error: {measurement.error:number}"))
+    yield from label_facts(measurement)
+
+
+def summary_facts(measurement: MeasurementFigures) -> Iterator[Fact]:
+    """Yields what a reader who skips the tables should know."""
+    compared = measurement.evidence.compared()
+    yield from worse_alone_facts(measurement)
+    yield from reference_facts(measurement)
+    yield Fact(bounded_figure(f"Gap by {attribute_of(measurement)}", "gap", measurement, None))
+    yield from widest_facts(measurement, compared)
+    yield from clearest_facts(measurement, compared)
+    yield from left_out_facts(measurement)
+    yield from small_group_facts(measurement, compared)
+    if measurement.accuracy is not None or measurement.error is not None:
+        yield from label_facts(measurement)
+    elif measurement.unlabelled_share < 1:
+        why = measurement.reasons["error"]
+        yield Fact(Message("There are no overall figures for errors, as {why}.", why=why))
+
+
+def accuracy_title(measurement: MeasurementFigures) -> str:
+    return "Accuracy, as a mean over the cutoffs" if len(measurement.cuts) > 1 else "Accuracy"
+
+
+def label_facts(measurement: MeasurementFigures) -> Iterator[Fact]:
+    """Yields how the rows with no label were allowed for, if there are any."""
+    if measurement.label_correction:
+        share = measurement.unlabelled_share
+        template = "{share:share} of the rows have no label. {correction}"
+        yield Fact(Message(template, share=share, correction=measurement.label_correction))
+
+
+def left_out_facts(measurement: MeasurementFigures) -> Iterator[Fact]:
+    """Yields which groups are too small a share to be compared, if there are any."""
+    if measurement.left_out:
+        yield Fact(
+            Message(
+                "Left out of the gap and the ratios, as each has under {percent:g}% of the rows: "
+                "{names}.",
+                percent=measurement.settings.min_share * 100,
+                names=listing(measurement.left_out, group_label, _MOST_NAMES),
+            )
+        )
+
+
+def attribute_section(
+    measurement: MeasurementFigures, before: MeasurementFigures | None = None, id: str = "by-group"
+) -> Section:
+    """Returns the section for one attribute, or for a cross."""
+    title = f"By {attribute_of(measurement)}"
+    if measurement.settings.part:
+        title += f", {measurement.settings.part}"
+    if measurement.classes:
+        tables = list(share_tables(measurement, before, id))
+    else:
+        tables = list(rate_tables(measurement, before, id))
+    return Section(title, list(_attribute_facts(measurement, before)), tables)
+
+
+def attribute_sections(
+    measurement: MeasurementFigures, before: MeasurementFigures | None = None
+) -> Iterator[Section]:
+    """Yields a section for each feature of a cross, the groups as given, and each other attribute.
+
+    After those come the classes or cutoffs with the largest gaps, each as a yes or no.
+    """
+
+    def by(are_features: bool, prefix: str) -> Iterator[Section]:
+        names = (n for n in measurement.by if (n in measurement.group_features) == are_features)
+        for place, name in enumerate(names, start=1):
+            earlier = before and before.by[name]
+            yield attribute_section(measurement.by[name], earlier, f"{prefix}-{place}")
+
+    yield from by(True, "by-feature")
+    yield attribute_section(measurement, before)
+    yield from by(False, "by-other")
+    parts = measured_parts(measurement)
+    for c in largest_gaps(parts, measured_parts(before or measurement), MOST_PART_SECTIONS):
+        yield attribute_section(parts[c], before and measured_parts(before)[c], f"part-{c}")
+
+
+def _attribute_facts(
+    measurement: MeasurementFigures, before: MeasurementFigures | None
+) -> Iterator[Fact]:
+    outcome = measurement.settings.outcome
+    if measurement.settings.part:
+        yield Fact(Message("These are the {measurement.settings.subject}."))
+    if before is None:
+        template = "{measurement.rows:count} rows"
+        if not measurement.classes:
+            template += ", overall {outcome.rate_word} {measurement.rate:rate}"
+        yield Fact(Message(template, measurement=measurement, outcome=outcome), "terminal")
+    yield from reference_facts(measurement)
+    yield Fact(bounded_figure("Gap", "gap", measurement, before))
+    yield Fact(bounded_figure("Ratio", "ratio", measurement, before), ratio_surface(outcome))
+    if before is None and len(measurement.groups) > 2:
+        yield from clearest_facts(measurement, measurement.evidence.compared(), only="terminal")
+    yield from error_gap_facts(measurement, before)
+    yield from missing_facts(measurement)
+    yield from left_out_facts(measurement)
+
+
+def reference_facts(measurement: MeasurementFigures) -> Iterator[Fact]:
+    if reference := reference_of(measurement):
+        yield Fact(Message("Gaps and ratios are against {reference}", reference=reference))
+
+
+def figure_in_words(
+    title: str, field: str, measurement: MeasurementFigures, before: MeasurementFigures | None
+) -> Message:
+    """Words a gap or a ratio, before and after any policy, or says why there is none."""
+    value = getattr(measurement, field)
+    earlier = before and getattr(before, field)
+    if value is None and earlier is None:
+        return Message("{title}: none, as {why}", why=measurement.reasons[field])
+    if field == "ratio" and before is None:
+        template = "{title}: {value:ratio}"
+    elif field == "ratio":
+        template = "{title}: {earlier:ratio} before, {value:ratio} after"
+    elif before is None:
+        template = "{title}: {value:gap_with_unit}"
+    else:
+        template = "{title}: {earlier:gap_with_unit} before, {value:gap} after"
+    return Message(template, title=title, earlier=earlier, value=value)
+
+
+def bounded_figure(
+    title: str, field: str, measurement: MeasurementFigures, before: MeasurementFigures | None
+) -> Message:
+    """Returns `figure_in_words` with its bound."""
+    figure = figure_in_words(title, field, measurement, before)
+    if getattr(measurement, field) is None:
+        return figure
+    bound = getattr(measurement, f"{field}_bound")
+    if bound is None:
+        why = measurement.reasons[f"{field}_bound"]
+        return Message("{figure}; no bound, as {why}", figure=figure, why=why)
+    return with_bound(figure, "ratio" if field == "ratio" else "gap_bound", bound, measurement)
+
+
+def with_bound(
+    figure: Message, unit: Unit, bound: float, result: MeasurementFigures | AuditFigures
+) -> Message:
+    """Adds its bound to a figure. `unit` is that of the bound."""
+    return Message(
+        "{figure}; {side} {about}{bound:{unit}} with {percent:g}% confidence",
+        figure=figure,
+        side="at least" if unit == "ratio" else "at most",
+        about="about " if result.approximate else "",
+        bound=bound,
+        unit=unit,
+        percent=result.confidence * 100,
+    )
+
+
+def error_gap_facts(
+    measurement: MeasurementFigures, before: MeasurementFigures | None
+) -> Iterator[Fact]:
+    for rate in ERROR_RATES:
+        if rate in measurement.evidence.comparisons:
+            title = f"Gap in {in_words(rate)}s"
+            yield Fact(figure_in_words(title, f"{rate}_gap", measurement, before), "terminal")
+
+
+def missing_facts(measurement: MeasurementFigures) -> Iterator[Fact]:
+    name = group_label(measurement.group_features or "group")
+    rows = measurement.missing_rows
+    share = measurement.missing_share
+    if share and rows is None:
+        yield Fact(Message("Rows of unknown {name}: {share:share}", name=name))
+    elif share:
+        yield Fact(Message("Rows of unknown {name}: {rows:count}, or {share:share}"))
+    elif rows is not None:
+        # A bias audit has to state this number, even where it is 0.
+        yield Fact(Message("Rows of unknown {name}: {rows:count}"), "page")
+    if measurement.missing_rate is not None:
+        word = measurement.settings.outcome.rate_word
+        message = Message("Their {word} is {measurement.missing_rate:rate}", word=word)
+        yield Fact(message, "terminal" if (rows or 0) < FEWEST_SHOWN else None)
