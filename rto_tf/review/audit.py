@@ -1,6 +1,7 @@
 """Measures what a policy does to rows, or to a sketch of them, and bounds the true gap."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
@@ -84,6 +85,7 @@ def audit(
         attributes=attributes,
         positive_label=positive_label,
         labels_may_lack=True,
+        no_key=policy.no_key,
     )
     accumulator = AuditAccumulator(policy, lambda: [rows])
     accumulator.add(rows, logged)
@@ -159,6 +161,7 @@ class AuditAccumulator:
         self._sums_by: PairedSums = {}
         self._has_detail = False
         self._has_keys = False
+        self._taken_as_missing: frozenset[tuple[str, str]] = frozenset()
         self._logged: LoggedSums | None = None
 
     def add(self, rows: Rows, decisions: Ints | None = None) -> None:
@@ -167,6 +170,8 @@ class AuditAccumulator:
             self._add_logged(LoggedSums.of(self._policy, rows, decisions))
             rows = rows.take(decisions != UNSCORED)
         self._has_keys |= rows.persons is not None
+        for groups in (rows.groups, *rows.attributes.values()):
+            self._taken_as_missing |= groups.taken_as_missing
         batch = rows.sample(with_ungrouped=True)
         self._points.add(batch)
         details = batch.persons, batch.labelled, batch.ungrouped
@@ -179,6 +184,7 @@ class AuditAccumulator:
         self._points.merge(other._points)
         self._has_detail |= other._has_detail
         self._has_keys |= other._has_keys
+        self._taken_as_missing |= other._taken_as_missing
         if other._logged is not None:
             self._add_logged(other._logged)
         self._sums_by = added(self._sums_by, other._sums_by)
@@ -189,7 +195,7 @@ class AuditAccumulator:
 
     def result(self, **settings: Any) -> Audit:
         """Returns the audit. `settings` are those of `audit_sample`."""
-        sample = self.sample()
+        sample = dataclasses.replace(self.sample(), taken_as_missing=self._taken_as_missing)
         exact: PairedSums = {}
         if sample.bucketing is not None and self._has_detail:
             for rows in self._read_again():

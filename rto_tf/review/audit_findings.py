@@ -81,6 +81,7 @@ def audit_sample(
         within=options.goal.within,
         min_share=check_min_share(min_share),
         has_keys=has_keys or sample.persons is not None or bool(sample.people),
+        taken_as_missing=sample.taken_as_missing,
     )
     validate_audit(sample, policy, labels_stated)
     _check_groups_remain(sample, settings)
@@ -111,7 +112,9 @@ def audit_sample(
 
     tallies_before = {name: each for (name, is_after), each in sums.items() if not is_after}
     tallies_after = {name: each for (name, is_after), each in sums.items() if is_after}
-    settings = with_reference(settings, reference, sums_before, _by_attribute(tallies_before))
+    settings = with_reference(
+        settings, reference, sums_before, _by_attribute(tallies_before), options.regrouping
+    )
     # The base model was fixed before any rows were drawn, so for it all are held out.
     before = measured(tallies_before, settings, old)
     before = with_evidence(before, calibration=Calibration.of(sample, outcome, sums_before))

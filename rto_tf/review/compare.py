@@ -22,7 +22,7 @@ from rto_tf.data.rows import Rows
 from rto_tf.policy.options import OPTION_NAMES, options_stored
 from rto_tf.policy.policy import Policy, predictions
 from rto_tf.policy.wording import words_for
-from rto_tf.review.figures import GroupChanges
+from rto_tf.review.figures import GroupChanges, values_by_feature
 from rto_tf.review.results import Changes
 from rto_tf.review.row_changes import (
     check_same_outcome,
@@ -123,6 +123,7 @@ def read_sides(
         sample_weight=sample_weight,
         keys=keys,
         keys_may_lack=True,
+        no_key=new.no_key,
     )
     values = before.scores
     if new_scores is not None:
@@ -147,10 +148,12 @@ class CompareAccumulator:
         self._new = new
         self.sums: ChangeSums = {}
         self._has_keys = False
+        self._taken_as_missing: frozenset[tuple[str, str]] = frozenset()
 
     def add(self, before: Rows, after: Rows) -> None:
         """Adds a batch, as the old policy reads it and as the new one does."""
         self._has_keys |= after.keys is not None
+        self._taken_as_missing |= before.taken_as_missing | after.taken_as_missing
         columns = self._summed_columns(before, after)
         old_levels = before.groups.levels
         new_levels = after.groups.levels
@@ -165,14 +168,17 @@ class CompareAccumulator:
     def merge(self, other: "CompareAccumulator") -> None:
         """Adds the rows that another has seen."""
         self._has_keys |= other._has_keys
+        self._taken_as_missing |= other._taken_as_missing
         for pair, sums in other.sums.items():
             self._add_sums(pair, sums)
 
     def result(self, confidence: Any = 0.95, has_new_scores: bool = True) -> Changes:
         """Returns the changes that all the rows show."""
-        return changes_of(
+        changes = changes_of(
             self._old, self._new, self.sums, self._has_keys, confidence, has_new_scores
         )
+        missing = values_by_feature(self._taken_as_missing)
+        return dataclasses.replace(changes, taken_as_missing=missing)
 
     def _add_sums(self, pair: tuple[Group | None, Group | None], sums: Floats) -> None:
         self.sums[pair] = sums + self.sums.get(pair, 0)

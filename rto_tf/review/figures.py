@@ -172,9 +172,24 @@ class MeasurementFigures:
     evidence: MeasurementEvidence = dataclasses.field(compare=False)
 
     @property
+    def taken_as_missing(self) -> dict[str, list[str]]:
+        """{attribute: the values of these rows that were read as "not known"}."""
+        attributes = {*(self.group_features or ("",)), *self.by}
+        pairs = self.settings.taken_as_missing
+        return values_by_feature(pair for pair in pairs if pair[0] in attributes)
+
+    @property
     def all_rows(self) -> int | None:
         """The rows that have a group, and those that have none."""
         return self.rows and self.rows + (self.missing_rows or 0)
+
+
+def values_by_feature(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
+    """Returns (feature, value) pairs as {feature: values}. One unnamed column is "group"."""
+    values: dict[str, list[str]] = {}
+    for feature, value in sorted(pairs):
+        values.setdefault(feature or "group", []).append(value)
+    return values
 
 
 def tiny_groups(measurement: MeasurementFigures) -> list[Group]:
@@ -336,6 +351,11 @@ class AuditFigures:
     logged: LoggedDecisions | None = None
     evidence: AuditEvidence = dataclasses.field(compare=False)
 
+    @property
+    def taken_as_missing(self) -> dict[str, list[str]]:
+        """{attribute: the values of these rows that were read as "not known"}."""
+        return self.after.taken_as_missing
+
 
 def unseen_groups(audit: AuditFigures) -> list[Group]:
     """Returns the groups that the policy has no rule for."""
@@ -378,3 +398,4 @@ class ChangeFigures(ChangedShares):
     differences: tuple[str, ...]
     groups: Mapping[Group | None, GroupChanges]
     old_groups: Mapping[Group | None, GroupChanges]
+    taken_as_missing: Mapping[str, list[str]] = dataclasses.field(default_factory=dict)

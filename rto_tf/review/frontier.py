@@ -20,6 +20,7 @@ from rto_tf.policy.policy import Policy, predictions
 from rto_tf.policy.validation import validate_audit, validate_fit
 from rto_tf.review.audit_findings import check_held_out
 from rto_tf.review.changes import costs, outcomes_under
+from rto_tf.review.figures import values_by_feature
 from rto_tf.review.findings import fault_of_labels
 from rto_tf.review.results import Audit, Frontier, FrontierPoint
 from rto_tf.solvers.problem import OutOfReachError
@@ -132,7 +133,10 @@ def frontier_of(
         epsilons = _round_steps(min(1.5 * least, 1 if options.gap_is_a_share else math.inf))
         policies = policies_for(sample, options, epsilons)
     if folds is not None:
-        return _among(_cross_validated(policies, sample, int(folds), confidence, seed), epsilons)
+        return _among(
+            _cross_validated(policies, sample, int(folds), confidence, seed), epsilons, sample
+        )
+    fit = sample
     if read_test:
         sample = read_test(policies[0])
         try:
@@ -140,7 +144,9 @@ def frontier_of(
             check_held_out(policies[0], sample)
         except InputError as error:
             raise InputError("In {@test}: {error}", error=error) from None
-    return _among(_measure(policies, sample, bool(read_test), confidence, seed), epsilons)
+    return _among(
+        _measure(policies, sample, bool(read_test), confidence, seed), epsilons, fit, sample
+    )
 
 
 def frontier_around(audit: Audit, fit: Sample, test: Sample | None) -> Frontier | None:
@@ -164,13 +170,16 @@ def frontier_around(audit: Audit, fit: Sample, test: Sample | None) -> Frontier 
         return None
     min_share = audit.after.settings.min_share
     result = _measure(policies, test or fit, test is not None, audit.confidence, 0, min_share)
-    return _among(result, epsilons)
+    return _among(result, epsilons, fit, test or fit)
 
 
-def _among(result: Frontier, epsilons: Sequence[float]) -> Frontier:
-    """Returns the frontier with a note of each ε that was tried and has no point."""
+def _among(result: Frontier, epsilons: Sequence[float], *samples: Sample) -> Frontier:
+    """Notes each ε that was tried and has no point, and what the samples took as missing."""
     lacking = set(map(float, epsilons)) - {point.epsilon for point in result.points}
-    return dataclasses.replace(result, out_of_reach=tuple(sorted(lacking)))
+    missing = values_by_feature({pair for each in samples for pair in each.taken_as_missing})
+    return dataclasses.replace(
+        result, out_of_reach=tuple(sorted(lacking)), taken_as_missing=missing
+    )
 
 
 def _settings(options: dict[str, Any]) -> Options:

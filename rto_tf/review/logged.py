@@ -88,7 +88,7 @@ class LoggedSums:
         rows = rows.take(is_scored)
         decisions = decisions[is_scored]
         h = predictions(policy, rows)
-        u = draws(len(rows), rows.keys, policy.decision_seed, fresh=False)
+        u = draws(len(rows), rows.keys, policy.decision_seed, fresh=False, no_key=policy.no_key)
         differs = ~_is_possible(policy, h, u, decisions)
         for direction in (-1, 1):
             places = np.flatnonzero(differs)

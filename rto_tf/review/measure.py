@@ -9,10 +9,13 @@ from rto_tf.base.messages import InputError, Message, warn
 from rto_tf.base.types import ArrayLike
 from rto_tf.data.columns import check_aligned, named_columns
 from rto_tf.data.groups import check_not_ids
+from rto_tf.data.missing_checks import check_missing_values
+from rto_tf.data.missing_values import MissingValuesOption
 from rto_tf.data.outcomes import Favourable
 from rto_tf.data.rows import Rows
 from rto_tf.data.sample import Sample, require_rows
 from rto_tf.data.scales import ScoreType
+from rto_tf.data.values import NoKey
 from rto_tf.policy.options import Options
 from rto_tf.policy.validation import (
     warn_of_lookalikes,
@@ -50,13 +53,14 @@ def measure(
     score_range: tuple[float, float] | None = Options.score_range,
     favourable: Favourable = Options.favourable,
     regroup: Mapping[str, Any] | None = Options.regroup,
-    missing_values: Sequence[Any] = Options.missing_values,
+    missing_values: MissingValuesOption = Options.missing_values,
     within: Sequence[str] | None = Options.within,
     min_share: float = 0.0,
     keys: ArrayLike | None = None,
     reference: Any = None,
     counts: ArrayLike | None = None,
     ordered: bool = False,
+    no_key: NoKey = Options.no_key,
 ) -> Measurement:
     """Returns each group's rate, the gap and the ratio with their bounds, and the error rates.
 
@@ -75,8 +79,8 @@ def measure(
         confidence: The chance that a bound holds. At 0.5 the bounds are the observed figures.
         positive_decision, positive_label: The value or values that mean yes, in place of 1.
         cutoff: As for `rto_tf.fit`; or "median", that of all the rows, for scores of any range.
-        score_type, score_range, favourable, regroup, missing_values, within, outcome_names: As for
-            `rto_tf.fit`.
+        score_type, score_range, favourable, regroup, missing_values, within, outcome_names, no_key:
+            As for `rto_tf.fit`.
         min_share: Groups with less than this share of all the rows, those with no group included,
             are listed, but left out of gaps, ratios and bounds.
         keys: Each row's person, where one may have several rows. The bounds then count people.
@@ -127,6 +131,7 @@ class MeasureAccumulator:
         """Checks all the rows, and returns the measurement of their sums."""
         job = self._job
         sample = self._points.result()
+        check_missing_values(sample, job.options.regrouping)
         require_rows(sample)
         check_not_ids(len(sample.groups), sample.rows.sum())
         warn_of_lookalikes(sample.groups)
@@ -136,8 +141,10 @@ class MeasureAccumulator:
         sums = self._tallies[None]
         self._check_meaning(sample, sums)
         by = {name: each for name, each in self._tallies.items() if name}
-        settings = with_reference(job.settings, job.reference, sums, by)
-        settings = dataclasses.replace(settings, has_keys=self._has_keys)
+        settings = with_reference(job.settings, job.reference, sums, by, job.options.regrouping)
+        settings = dataclasses.replace(
+            settings, has_keys=self._has_keys, taken_as_missing=sample.taken_as_missing
+        )
         calibration = label_doubt = None
         if job.are_scores:
             calibration = Calibration.of(sample, job.options.outcome, sums)

@@ -23,6 +23,7 @@ from rto_tf.data.inputs import (
     read_scores,
     read_weights,
 )
+from rto_tf.data.not_known import is_no_answer
 from rto_tf.data.outcomes import (
     MOST_OUTCOMES,
     Outcome,
@@ -104,7 +105,13 @@ class MeasureJob:
         features = encoded.features if len(encoded.features) > 1 else ()
         alone = {name: read_groups(groups, (name,), regrouping.of(name)) for name in features}
         return Rows.read(
-            outcomes, encoded, outcome, attributes=alone, labels_may_lack=True, **columns
+            outcomes,
+            encoded,
+            outcome,
+            attributes=alone,
+            labels_may_lack=True,
+            no_key=self.options.no_key,
+            **columns,
         )
 
     def tally(self, rows: Rows) -> tuple[Sample, Tallies]:
@@ -374,6 +381,7 @@ def read_classes(outcomes: ArrayLike, names: Sequence[str]) -> Floats:
     """Returns the number of each row's class."""
     column = factorize("outcomes", outcomes).used()
     texts = [text_of("outcomes", level) for level in column.levels]
+    texts = [None if text and is_no_answer(text, names) else text for text in texts]
     are_numbers = any(texts) and not any(isinstance(level, str | bytes) for level in column.levels)
     numbers = numbered(len(names))
     if are_numbers and tuple(names) != numbers and {*texts} - {None} <= {*names} & {*numbers}:

@@ -6,13 +6,18 @@ from typing import Any
 
 from rto_tf.base.messages import InputError
 from rto_tf.data.groups import parts_of
+from rto_tf.data.regrouping import Regrouping
 from rto_tf.data.values import text_of
 from rto_tf.stats.comparison import MeasureSettings
 from rto_tf.stats.sums import Sums
 
 
 def with_reference(
-    settings: MeasureSettings, reference: Any, sums: Sums, by: Mapping[str, Sums]
+    settings: MeasureSettings,
+    reference: Any,
+    sums: Sums,
+    by: Mapping[str, Sums],
+    regrouping: Regrouping,
 ) -> MeasureSettings:
     """Returns the terms with a reference that the groups, and those `by` other attributes, have."""
     if reference is None:
@@ -21,7 +26,9 @@ def with_reference(
     for place, name in enumerate(sums.features or ("",)):
         values.setdefault(name, {parts_of(group)[place] for group in sums.groups})
     values = {name: groups for name, groups in values.items() if name not in settings.within}
-    named = _named(reference, [n for n in sums.features or ("",) if n in values], values)
+    named = _named(
+        reference, [n for n in sums.features or ("",) if n in values], values, regrouping
+    )
     for name, value in named.items():
         if name not in values:
             raise InputError(
@@ -49,12 +56,19 @@ def with_reference(
     return settings
 
 
-def _named(reference: Any, features: list[str], values: Mapping[str, Any]) -> dict[str, Any]:
+def _named(
+    reference: Any, features: list[str], values: Mapping[str, Any], regrouping: Regrouping
+) -> dict[str, Any]:
     """Returns {attribute: value} for any way of giving a reference."""
+
+    def spelled(value: Any) -> str | None:
+        text = text_of("reference", value)
+        return text and regrouping.spelled(text)
+
     if isinstance(reference, Mapping):
-        return {name: text_of("reference", value) for name, value in reference.items()}
+        return {name: spelled(value) for name, value in reference.items()}
     is_cross = isinstance(reference, tuple | list)
-    texts = [text_of("reference", part) for part in (reference if is_cross else [reference])]
+    texts = [spelled(part) for part in (reference if is_cross else [reference])]
     if len(texts) == len(features):
         return dict(zip(features, texts, strict=True))
     holders = [[name for name in features if text in values[name]] for text in texts]

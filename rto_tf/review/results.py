@@ -30,7 +30,7 @@ _IN_MEASUREMENT_FILE = (
     *("confidence", "gap", "gap_bound", "ratio", "ratio_bound", "approximate"),
     *("true_positive_rate_gap", "false_positive_rate_gap", "rate", "accuracy", "error"),
     *("rows", "missing_rows", "missing_share", "unlabelled_share", "reasons"),
-    *("compared_share", "label_correction", "missing_rate"),
+    *("compared_share", "label_correction", "missing_rate", "taken_as_missing"),
 )
 
 
@@ -164,7 +164,7 @@ def _logged_fields(logged: LoggedDecisions) -> dict[str, Any]:
 _IN_AUDIT_FILE = (
     *("gap", "gap_before", "gap_bound", "confidence", "approximate", "held_out"),
     *("accuracy", "accuracy_before", "error", "error_before", "error_increase", "missing_share"),
-    "compared_share",
+    *("compared_share", "taken_as_missing"),
 )
 # The figures of the two measurements that a frame has too.
 _IN_FRAME = (
@@ -287,6 +287,7 @@ class Changes(ChangeFigures):
         groups: {group: GroupChanges} for the new policy's groups, unseen ones included. Rows with
             no group are under None.
         old_groups: The same for the old policy's groups, if it divides the rows in another way.
+        taken_as_missing: {feature: the values that either policy read as "not known"}.
 
     >>> old = rto_tf.Policy(thresholds={"F": 0.0, "M": 0.0})
     >>> new = old.replace(thresholds={"F": -0.4, "M": 0.0})
@@ -381,6 +382,7 @@ class Frontier:
 
     Attributes:
         out_of_reach: The values of ε that were tried, and that no policy reaches on these rows.
+        taken_as_missing: {feature: the values that were read as "not known"}.
 
     >>> scores, sex = np.linspace(0, 1, 400), ["F"] * 150 + ["M", "F"] * 50 + ["M"] * 150
     >>> rto_tf.frontier(scores, sex, scores > 0.5, epsilons=[0.1]).gap_before
@@ -395,6 +397,7 @@ class Frontier:
     error_before: float | None = None
     folds: int | None = None
     out_of_reach: tuple[float, ...] = ()
+    taken_as_missing: Mapping[str, list[str]] = dataclasses.field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
         """Returns the figures, without the policies, as values that `json.dumps` accepts."""

@@ -70,10 +70,10 @@ def row_changes(
     outcome = new.options.outcome
     if not outcome.decides:
         return np.zeros(len(after), bool), _value_changes(before, after, outcome)
-    new_draws = draws(len(after), keys, new.decision_seed, fresh=False)
+    new_draws = draws(len(after), keys, new.decision_seed, fresh=False, no_key=new.no_key)
     old_draws = new_draws
-    if old.decision_seed != new.decision_seed:
-        old_draws = draws(len(after), keys, old.decision_seed, fresh=False)
+    if old.decision_seed != new.decision_seed or old.no_key != new.no_key:
+        old_draws = draws(len(after), keys, old.decision_seed, fresh=False, no_key=old.no_key)
     # One seed gives a person one draw for both. Another seed, or a missing key, draws anew.
     is_one_draw = keys is None and old.decision_seed == new.decision_seed
     if outcome.several:

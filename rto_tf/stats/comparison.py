@@ -37,6 +37,7 @@ class MeasureSettings:
         part: Which of several tiers, classes or cutoffs is measured, such as "for class 2".
         shared_by: How many of those share the chance that an interval misses, or of a false breach.
         has_keys: Whether the rows said which person each is of.
+        taken_as_missing: Each (feature, value) that some row has, and that means "not known".
     """
 
     outcome: Outcome
@@ -52,6 +53,7 @@ class MeasureSettings:
     part: str = ""
     shared_by: int = 1
     has_keys: bool = False
+    taken_as_missing: frozenset[tuple[str, str]] = frozenset()
 
     @property
     def miss(self) -> float:

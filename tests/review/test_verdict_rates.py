@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import rto_tf
 
@@ -22,7 +23,8 @@ def assert_seldom_decided(verdicts):
     statuses = [verdict.status for verdict in verdicts]
     met, breached = (statuses.count(status) / len(statuses) for status in ("met", "breached"))
     print(f"met {met:.3f}, breached {breached:.3f}")
-    assert max(met, breached) <= 0.05
+    # The true chance may be close to 5%, so this allows for the luck of so few runs.
+    assert max(met, breached) <= stats.binom.ppf(0.995, len(statuses), 0.05) / len(statuses)
 
 
 @pytest.mark.parametrize("sizes", [[2000, 2000], [500, 25, 10]], ids=["large", "small"])
@@ -31,6 +33,28 @@ def test_a_gap_or_a_ratio(limit, sizes):
     groups = np.repeat(np.arange(len(sizes)), sizes)
     runs = drawn(np.random.default_rng(0), np.array([0.5, 0.4, 0.45])[groups])
     assert_seldom_decided(rto_tf.measure(yes, groups).check(**limit) for yes in runs)
+
+
+@pytest.mark.parametrize("limit", [{"max_gap": 0.1}, {"min_ratio": 0.8}], ids=str)
+@pytest.mark.parametrize(
+    "rates", [[0.5, 0.4] * 10, [0.5, 0.4, *[0.45] * 18]], ids=["ends", "middle"]
+)
+def test_twenty_groups(limit, rates):
+    sizes = np.array([2000, 2000, *[20_000] * 18])
+    runs = np.random.default_rng(0).binomial(sizes, rates, (RUNS, 20))
+    rows = np.repeat([1, 0], 20), np.tile(np.arange(20), 2)
+    tables = (rto_tf.measure(*rows, counts=np.append(yeses, sizes - yeses)) for yeses in runs)
+    assert_seldom_decided(each.check(**limit) for each in tables)
+
+
+def test_chances_in_place_of_decisions():
+    groups = np.arange(1000) % 2
+    rates = np.array([0.5, 0.4])[groups]
+    # Most are near 0 or 1, as a policy's are.
+    runs = np.random.default_rng(0).beta(0.1 * rates, 0.1 * (1 - rates), (RUNS, 1000))
+    assert_seldom_decided(
+        rto_tf.measure(h, groups, score_type="chance").check(max_gap=0.1) for h in runs
+    )
 
 
 def test_people_with_twelve_rows_each():

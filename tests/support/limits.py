@@ -11,7 +11,8 @@ def objections(audit, fit_audit=None, **limits):
 
 def judged(policy, fit, held, true_gap):
     """Returns whether each bound held, and whether the held-out check refused a correct fit."""
-    on_fit, on_held = rto_tf.audit(policy, *fit), rto_tf.audit(policy, *held, held_out=True)
+    on_fit = rto_tf.audit(policy, *fit)
+    on_held = rto_tf.audit(policy, *held, held_out=True)
     return (
         true_gap <= on_fit.gap_bound,
         true_gap <= on_held.gap_bound,
