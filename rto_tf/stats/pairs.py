@@ -18,7 +18,7 @@ from rto_tf.base.types import Floats, Ints
 from rto_tf.stats.bounds import Pair, Sides
 
 # At the level δ itself, the chance of error passes δ a little for some sizes and rates.
-_LEVEL = 0.9
+_LEVEL = 0.85
 # Nearer to the median than this many standard errors, the saddlepoint formula is 0 over 0.
 _LEAST_Z = 0.5
 _NEWTON_STEPS = 6

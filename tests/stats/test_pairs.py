@@ -44,10 +44,10 @@ def test_the_bounds_are_those_of_the_worst_of_all_pairs(seed, favourable):
         return np.hypot(down[k], theta * up[j]), np.hypot(up[k], theta * down[j])
 
     def shown(theta):
-        return (r[k] - theta * r[j] - margins(0.045, theta)[0]).min()
+        return (r[k] - theta * r[j] - margins(0.0425, theta)[0]).min()
 
     def not_refuted(theta):
-        return (r[k] - theta * r[j] + margins(0.045 / 380, theta)[1]).min()
+        return (r[k] - theta * r[j] + margins(0.0425 / 380, theta)[1]).min()
 
     assert (gap.lower, gap.upper) == pytest.approx((-not_refuted(1), -shown(1)), abs=1e-4)
     roots = [optimize.brentq(each, 0, 1) for each in (shown, not_refuted)]
