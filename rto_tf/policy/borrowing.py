@@ -126,7 +126,12 @@ def _kept_shares(sample: Sample, options: Options, rate: RateName, lenders: Bool
     rates = sample.rate_of(rate, sample.base(options.outcome))[is_known]
     pooled = np.average(rates, weights=sample.totals_of(rate)[is_known])
     variances = _SPREADS[:, None] ** 2 + pooled * (1 - pooled) / sample.sizes(rate)[is_known]
-    log_likelihoods = -(np.log(variances) + (rates - pooled) ** 2 / variances).sum(axis=1) / 2
+    # The mean of the true rates is not known either, and is integrated out. The pooled rate is
+    # no stand-in for it: that is the largest group's, which would then always seem typical.
+    precisions = (1 / variances).sum(axis=1)
+    means = (rates / variances).sum(axis=1) / precisions
+    misfits = (np.log(variances) + (rates - means[:, None]) ** 2 / variances).sum(axis=1)
+    log_likelihoods = -(misfits + np.log(precisions)) / 2
     posterior = np.exp(log_likelihoods - log_likelihoods.max())
     shares = np.ones(len(lenders))
     shares[is_known] = np.average(_SPREADS[:, None] ** 2 / variances, 0, posterior)

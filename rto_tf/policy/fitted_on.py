@@ -13,20 +13,19 @@ import numpy as np
 
 from rto_tf.base.checks import check_number, check_whole
 from rto_tf.base.messages import InputError, listing
-from rto_tf.base.types import FrozenMapping, Group
+from rto_tf.base.types import CHUNK, FrozenMapping, Group
 from rto_tf.data.display import group_label
 from rto_tf.data.groups import check_group, group_of, group_order, parts_of
 from rto_tf.data.sample import MODULUS, Sample, checksum_of
-from rto_tf.data.scales import LARGEST
 from rto_tf.policy.borrowing import FEWEST_ROWS, without_groups
 
 # A rate or a mean; for tiers and classes, the share of each.
 Overall = float | tuple[float, ...]
-# The scores' mean, their standard deviation, and that of the groups' means.
+# The scores' mean, and their standard and their mean absolute deviation from it.
 Fingerprint = tuple[float, float, float]
 
 # Fingerprints match if they are within this many standard errors. Rounding to 4 decimals moves a
-# probability's figures by far less, and new rows come this near in all three once in 10⁸ times.
+# probability's figures by far less, and new rows come this near in all three under once in 10⁶.
 _SAME_ROWS = 0.003
 
 
@@ -95,10 +94,10 @@ class FittedOn:
             sample = without_groups(sample, sample.rows < FEWEST_ROWS)
         if self.checksum is not None and checksum_of(sample) == self.checksum:
             return True
-        if self.fingerprint is None:
+        if self.fingerprint is None or (fingerprint := _fingerprint(sample)) is None:
             return False
         standard_error = self.fingerprint[1] / math.sqrt(sample.rows.sum())
-        differences = abs(np.subtract(_fingerprint(sample), self.fingerprint))
+        differences = abs(np.subtract(fingerprint, self.fingerprint))
         return bool(differences.max() < _SAME_ROWS * standard_error)
 
     @property
@@ -163,21 +162,27 @@ class FittedOn:
         return self.in_words()
 
 
-def _fingerprint(sample: Sample) -> Fingerprint:
+@np.errstate(over="ignore", invalid="ignore")
+def _fingerprint(sample: Sample) -> Fingerprint | None:
+    """Returns None for scores so large that their squares overflow."""
     scores = sample.scores if sample.scores.ndim == 1 else sample.scores.max(axis=1)
-    scores = scores.clip(-LARGEST, LARGEST)
-    means = sample.group_means(scores)
-    mean = float(sample.shares @ means)
-    scores -= mean
-    spread = math.sqrt(sample.mean(np.square(scores, out=scores)))
-    between_groups = math.sqrt(sample.shares @ (means - mean) ** 2)
+    weights = sample.weights
+    mean = sample.mean(scores)
+    sums = np.zeros(2)
+    # In chunks that stay in the processor's cache, as a fit takes only a few passes in all.
+    for start in range(0, len(scores), CHUNK):
+        rows = slice(start, start + CHUNK)
+        deviations = scores[rows] - mean
+        np.abs(deviations, out=deviations)
+        weighted = deviations if weights is None else deviations * weights[rows]
+        sums += np.einsum("i,i", weighted, deviations), weighted.sum()
+    variance, deviation = (sums / sample.totals.sum()).tolist()
+    if not math.isfinite(variance):
+        return None
+    spread = math.sqrt(variance)
     # Further digits depend on the order of the rows.
     digits = 8 - math.floor(math.log10(max(spread, 1e-6 * abs(mean), 1e-300)))
-    return (
-        round(mean, digits) + 0.0,
-        round(spread, digits),
-        round(between_groups, digits),
-    )
+    return round(mean, digits) + 0.0, round(spread, digits), round(deviation, digits)
 
 
 def _overall(value: Any) -> Any:

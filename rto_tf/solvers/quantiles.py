@@ -69,7 +69,13 @@ class QuantileSolver:
         self._used = [cells for cells in self._cells if len(cells.at)]
         self._shares = sample.shares[has_cells]
         self._unchanged = Curve(self._outcome, (UNCHANGED,) * len(members))
-        (self._base,) = compare(sample, self._outcome, sample.scores, ["distribution"])
+        # A group without cells is left as it is. Its few rows must not loosen the others' check.
+        self._movable = np.flatnonzero(has_cells)
+        if len(self._used) >= 2:
+            points = np.flatnonzero(np.take(has_cells, sample.codes))
+            self._compared = sample.part(self._movable, points)
+            scores = self._compared.scores
+            (self._base,) = compare(self._compared, self._outcome, scores, ["distribution"])
 
     def solve(self, epsilon: float, search_end: None = None) -> Solution:
         """Returns each group's curve."""
@@ -89,8 +95,8 @@ class QuantileSolver:
         )
 
     def _gap(self, curve: Curve) -> float:
-        h = curve.predict_sample(self._sample)
-        return compare(self._sample, self._outcome, h, ["distribution"])[0].gap
+        h = curve.take(self._movable).predict_sample(self._compared)
+        return compare(self._compared, self._outcome, h, ["distribution"])[0].gap
 
     def _curve(self, epsilon: float) -> Curve | None:
         """Returns the curves for ε, unless ties are in the way."""
@@ -163,6 +169,9 @@ class QuantileSolver:
 
 def _cells_of(sample: Sample, group: int, points: Ints) -> _ScoreCells:
     """Returns a group's cells. A group of under 5 rows has none."""
+    if sample.rows[group] < _FEWEST_ROWS:
+        # Its points may be borrowed ones, of which there are many.
+        return _ScoreCells(np.zeros(0), np.zeros(0), np.zeros(0), np.zeros(0, bool))
     scores, index = np.unique(sample.scores[points], return_inverse=True)
     weights = np.bincount(index, None if sample.weights is None else sample.weights[points])
     shares = weights / weights.sum()

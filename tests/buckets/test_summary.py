@@ -50,13 +50,14 @@ def problems():
         scores, groups, weights = random_rows(seed, TYPES[seed % 4], 20_000)
         options = {"score_type": TYPES[seed % 4], "epsilon": 0.03 * (seed % 3)}
         options["rho"] = ["optimal", "preserve", 0.4][seed // 8]
+        options["small_groups"] = "exact"
         if seed % 8 == 7:
             options["output_range"] = (-5, 20)
         order = np.argsort(groups if seed % 2 else scores, kind="stable")
         yield scores[order], groups[order], weights if weights is None else weights[order], options
     for make in (claims, fraud):
         scores, groups, options = make(50_000)
-        yield scores, groups, None, options
+        yield scores, groups, None, options | {"rho": "optimal"}
 
 
 def test_a_fit_predicts_as_the_fit_on_all_rows():

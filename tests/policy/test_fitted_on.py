@@ -29,7 +29,7 @@ def test_the_fit_rows_are_known_in_any_order_as_float32_and_as_text():
     order = np.random.default_rng(0).permutation(50_000)
     assert matches(SCORES[order].astype("float32"), GROUPS[order])
     assert matches([float(f"{score:.15g}") for score in SCORES], GROUPS == "Male")
-    assert not matches(np.append(SCORES[1:], 0.5), GROUPS)
+    assert not matches(np.append(SCORES[100:], np.full(100, 0.9)), GROUPS)
     assert not matches(biased_rows(50_000, seed=1)[0], GROUPS)
 
 
@@ -63,3 +63,24 @@ def test_it_holds_and_prints_the_overall_rate(options, words):
     assert record.rate_before == pytest.approx(before, abs=1e-8)
     assert record.rate == pytest.approx(after, abs=1e-3 if policy.curves else 1e-8)
     assert f"The overall {words.format(before, after)}" in str(policy)
+
+
+@pytest.mark.parametrize("decimals", [6, 4])
+def test_the_fit_rows_are_known_after_rounding(decimals):
+    assert matches(SCORES.round(decimals), GROUPS)
+    sketch = rto_tf.Sketch()
+    sketch.update(SCORES, GROUPS)
+    assert matches(SCORES.round(decimals), GROUPS, rto_tf.fit_sketch(sketch))
+    with pytest.raises(ValueError, match="held_out"):
+        rto_tf.audit(POLICY, SCORES.round(decimals), GROUPS, held_out=True)
+
+
+@pytest.mark.parametrize(
+    "form", [lambda p: p, lambda p: p.round(1), lambda p: p * 1e-6], ids=["smooth", "tied", "tiny"]
+)
+@pytest.mark.filterwarnings("ignore::rto_tf.RTOWarning")
+def test_new_rows_in_groups_of_the_same_sizes_are_not_taken_for_the_fit_rows(form):
+    groups = np.arange(400) % 2
+    first, *others = form(np.random.default_rng(0).beta(2, 3, (1000, 400)))
+    policy = rto_tf.fit(first, groups)
+    assert not any(matches(scores, groups, policy) for scores in others)

@@ -23,6 +23,7 @@ def test_the_golden_file_opens_whole():
         epsilon=0.02,
         gamma=0.1,
         rho="preserve",
+        small_groups="exact",
         cutoff=0.4,
         unknown_group="error",
         decision_seed=7,
@@ -30,7 +31,7 @@ def test_the_golden_file_opens_whole():
     )
     # f = 2(0.28 - 0.4) + 0.05 = -0.19, and (-0.19 + 0.25) / 0.1 = 0.6.
     assert policy.predict([0.28], {"sex": ["Female"], "region": [1]}) == pytest.approx([0.6])
-    assert json.loads(policy.to_json())["format_version"] == 3
+    assert json.loads(policy.to_json())["format_version"] == 4
 
 
 @pytest.mark.parametrize(
@@ -64,8 +65,8 @@ def test_a_changed_threshold_is_refused_unless_the_checksum_is_waived():
 
 
 def test_a_newer_file_asks_for_an_upgrade():
-    with pytest.raises(ValueError, match=r"format version 4.*Upgrade rto-tf"):
-        Policy.from_json('{"format": "rto-tf policy", "format_version": 4, "new": 1}')
+    with pytest.raises(ValueError, match=r"format version 5.*Upgrade rto-tf"):
+        Policy.from_json('{"format": "rto-tf policy", "format_version": 5, "new": 1}')
 
 
 def test_a_wrong_value_is_named_as_a_field_and_not_as_an_argument():
@@ -154,3 +155,63 @@ def test_the_printout_covers_every_kind_of_rule():
     shifted = Policy(thresholds={"a": 1.5}, score_type="regression", output_range=(0, None))
     assert "score - 1.5, kept within [0, inf]" in str(shifted)
     assert "and 60 more" in str(Policy(thresholds={str(k): 0.0 for k in range(100)}))
+
+
+POINTS = {"score_type": "points", "score_range": (300, 850), "cutoff": 640}
+
+
+@pytest.mark.parametrize(
+    ("options", "low", "high"),
+    [
+        (POINTS, 300, 850),
+        ({"cutoff": 0.3}, 0, 1),
+        ({"score_type": "logit"}, -9, 9),
+        ({"score_type": "margin"}, -1, 1),
+    ],
+)
+def test_a_policy_from_cutoffs_says_yes_just_above_each(options, low, high):
+    cutoffs = np.linspace(low, high, 111)[1:-1]
+    groups = [f"g{k}" for k in range(len(cutoffs))]
+    policy = Policy.from_cutoffs(dict(zip(groups, cutoffs, strict=True)), **options)
+    policy = Policy.from_json(policy.to_json())
+    assert not policy.predict(cutoffs, groups).any()
+    assert policy.predict(cutoffs + 1e-9, groups).all()
+    ramps = Policy.from_cutoffs(dict(zip(groups, cutoffs, strict=True)), gamma=0.1, **options)
+    np.testing.assert_allclose(ramps.predict(cutoffs, groups), 0.5)
+
+
+def test_a_policy_from_cutoffs_takes_tiers():
+    policy = Policy.from_cutoffs({"A": [580, 620]}, **POINTS | {"cutoff": [600, 660]})
+    assert policy.decide([580, 581, 620, 621], ["A", "A", "A", "A"]).tolist() == [0, 1, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("cutoffs", "options"),
+    [
+        ({"A": 620}, {}),
+        ({"A": 900}, POINTS),
+        ({"A": "620"}, POINTS),
+        ({}, POINTS),
+        ({"A": [0.6, 0.4]}, {"cutoff": [0.3, 0.7]}),
+        ({"A": 1}, {"score_type": "regression"}),
+    ],
+)
+def test_what_is_no_cutoff_is_refused(cutoffs, options):
+    with pytest.raises(ValueError, match="`cutoffs`"):
+        Policy.from_cutoffs(cutoffs, **options)
+
+
+@pytest.mark.parametrize(
+    ("thresholds", "options"),
+    [
+        ({"A": 620, "B": 660}, POINTS),
+        ({"A": 0.4, "B": 0.6}, POINTS | {"score_range": (0, 1), "cutoff": 0.5}),
+    ],
+)
+def test_thresholds_that_may_be_points_are_refused_but_a_stored_policy_opens(thresholds, options):
+    with pytest.raises(ValueError, match="from_cutoffs"):
+        Policy(thresholds=thresholds, **options)
+    fields = json.loads(Policy.from_cutoffs(thresholds, **options).to_json())
+    fields["groups"] = [{"group": [group], "threshold": t} for group, t in thresholds.items()]
+    stored = Policy.from_json(json.dumps({**fields, "sha256": None}))
+    assert pickle.loads(pickle.dumps(stored)).replace(decision_seed=1).thresholds == thresholds

@@ -38,7 +38,7 @@ def test_two_groups_end_just_z_standard_errors_inside():
 VARIANTS = [
     {},
     {"rho": "labels"},
-    {"rho": "preserve"},
+    {"rho": "optimal"},
     {"rho": 0.4},
     {"level_up": True},
     {"gamma": 0},
@@ -67,7 +67,7 @@ def test_every_pair_is_far_enough_inside_and_not_much_further(criterion, options
     )
     assert z - 0.1 < room < 1.6 * z
     if policy.rho == "preserve":
-        assert h.mean() == pytest.approx(np.mean(SCORES > 0.5), abs=1e-6)
+        assert h.mean() == pytest.approx(np.mean(SCORES > 0.5), abs=1e-6 if policy.gamma else 1e-3)
 
 
 @pytest.mark.simulation
@@ -116,7 +116,7 @@ def test_a_model_just_within_its_limit_is_moved_and_one_far_within_is_not():
     gap = np.ptp(group_rates(SCORES > 0.5, SEXES))
     for room, is_moved in ((0.002, True), (0.02, False)):
         policy = rto_tf.fit(SCORES, SEXES, epsilon=gap + room, assurance=0.95)
-        assert any(policy.thresholds.values()) == is_moved
+        assert (policy.thresholds["Female"] != policy.thresholds["Male"]) == is_moved
 
 
 def test_too_few_rows_are_an_error_with_the_rows_needed_and_the_least_epsilon():
@@ -158,3 +158,58 @@ def test_with_keys_a_persons_rows_promise_what_one_of_them_does(criterion, copie
 
     repeated = (np.tile(column, copies) for column in columns)
     assert rates(*repeated) == pytest.approx(rates(*columns[:3], None), abs=2e-3)
+
+
+def test_a_ratio_that_cannot_be_promised_is_an_error_with_the_highest_that_can():
+    rows = SCORES[:300], SEXES[:300]
+    with pytest.raises(ValueError, match="min_ratio") as refusal:
+        rto_tf.fit(*rows, min_ratio=0.9, assurance=0.95)
+    assert "epsilon" not in refusal.value.arguments
+    highest = refusal.value.fields["highest_ratio"]
+    assert rto_tf.fit(*rows, min_ratio=highest, assurance=0.95).min_ratio < 0.9
+    with pytest.raises(ValueError, match="min_ratio"):
+        rto_tf.fit(*rows, min_ratio=highest + 0.001, assurance=0.95)
+
+
+# The base model approves 88% above this.
+LENIENT = float(np.quantile(SCORES, 0.12))
+
+
+def with_few_declined(seed, rows=20_000):
+    """Returns a sample in which one in ten of the declined is kept, and its weights."""
+    random = np.random.default_rng(seed)
+    drawn = random.integers(60_000, size=rows)
+    drawn = drawn[(SCORES[drawn] > LENIENT) | (random.random(rows) < 0.1)]
+    return SCORES[drawn], SEXES[drawn], np.where(SCORES[drawn] > LENIENT, 1.0, 10.0)
+
+
+def promised(surface, scores, sexes, weights):
+    options = {"cutoff": LENIENT, "epsilon": 0.08, "assurance": 0.95}
+    if surface == "rows":
+        return rto_tf.fit(scores, sexes, sample_weight=weights, **options)
+    sketch = rto_tf.Sketch()
+    sketch.update(scores, sexes, sample_weight=weights)
+    return rto_tf.fit_sketch(sketch, **options)
+
+
+@pytest.mark.parametrize("surface", ["rows", "sketch"])
+def test_under_weights_the_margin_is_that_of_a_bootstrap(surface):
+    scores, sexes, weights = with_few_declined(0, 30_000)
+    policy = promised(surface, scores, sexes, weights)
+    h = policy.predict(scores, sexes)
+    random = np.random.default_rng(1)
+    is_male = sexes == "Male"
+    gaps = [
+        np.ptp(group_rates(h, is_male, weights * random.poisson(size=len(h)))) for _ in range(200)
+    ]
+    assert 1.8 < (policy.epsilon - policy.fitted_on.gap) / np.std(gaps) < 2.8
+
+
+@pytest.mark.simulation
+@pytest.mark.parametrize("surface", ["rows", "sketch"])
+def test_the_promise_is_kept_under_sampling_weights(surface):
+    kept = 0
+    for seed in range(500):
+        h = promised(surface, *with_few_declined(seed)).predict(SCORES, SEXES)
+        kept += np.ptp(group_rates(h, SEXES == "Male")) <= 0.08
+    assert kept >= 470

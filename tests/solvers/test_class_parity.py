@@ -13,6 +13,7 @@ from rto_tf.policy.fitter import policy_for
 from rto_tf.policy.options import Options
 from tests.solvers.test_classes import KINDS, draw, gap, rates
 from tests.support import qp_classes
+from tests.support.problems import seed_ranges
 from tests.support.rows import rows_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::rto_tf.RTOWarning")
@@ -34,15 +35,28 @@ def test_chances_worked_by_hand():
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_fit_is_the_qps_and_records_its_gaps(kind):
+@pytest.mark.parametrize("rho", ["optimal", "preserve"])
+def test_a_fit_is_the_qps_and_records_its_gaps(kind, rho):
     p, codes, weights = draw(kind)
-    policy = fit(p, codes, sample_weight=weights, epsilon=0.04)
+    policy = fit(p, codes, sample_weight=weights, epsilon=0.04, rho=rho, small_groups="exact")
     h = policy.predict(p, codes)
-    assert_allclose(h, qp_classes.solve(p, codes, weights, epsilon=0.04), atol=1e-3)
+    assert_allclose(h, qp_classes.solve(p, codes, weights, epsilon=0.04, rho=rho), atol=1e-3)
     assert policy.fitted_on.gap == pytest.approx(gap(h, codes, weights), abs=1e-8)
     assert policy.fitted_on.gap <= 0.04 + 1e-6
     base = np.eye(4)[p.argmax(axis=1)]
     assert policy.fitted_on.gap_before == pytest.approx(gap(base, codes, weights))
+
+
+@pytest.mark.parametrize("seeds", seed_ranges(10, 120))
+def test_by_default_each_class_keeps_its_share_at_the_least_change(seeds):
+    for seed in seeds:
+        p, codes, weights = draw(KINDS[seed % 4], 150, 2 + seed % 5, 2 + seed % 7, seed)
+        options = {"epsilon": [0, 0.02, 0.15][seed % 3], "gamma": [0.05, 0.5, 0.005][seed // 3 % 3]}
+        policy = fit(p, codes, sample_weight=weights, **options)
+        assert_allclose(policy.fitted_on.rate, policy.fitted_on.rate_before, atol=1e-6, rtol=0)
+        if not policy.widths:
+            expected = qp_classes.solve(p, codes, weights, rho="preserve", **options)
+            assert_allclose(policy.predict(p, codes), expected, atol=1e-3, err_msg=str(seed))
 
 
 def test_logits_give_the_rule_of_their_softmax():
@@ -64,9 +78,10 @@ def test_two_classes_give_the_binary_policy(kind, options):
 def test_a_model_within_epsilon_is_left_alone(kind):
     p, codes, _ = draw(kind, rows=2000)
     base = np.eye(4)[p.argmax(axis=1)]
-    policy = fit(p, codes, epsilon=gap(base, codes))
+    policy = fit(p, codes, epsilon=gap(base, codes), small_groups="exact")
     h = policy.predict(p, codes)
-    assert not np.any(list(policy.thresholds.values()))
+    assert np.ptp(list(policy.thresholds.values()), axis=0).max() < 1e-12
+    assert_allclose(h.mean(axis=0), base.mean(axis=0), atol=1e-6)
     assert gap(h, codes) <= policy.epsilon + 1e-9
     assert (np.fmax(0.005, 5 / np.bincount(codes)) >= abs(rates(h - base, codes)).T).all()
 
@@ -173,7 +188,7 @@ EVEN = [[0.25] * 4] * 2
         (EVEN, {"labels": [0, 1], "positive_label": 1}, "does not apply to classes"),
         (EVEN, {"cutoff": 0.5}, "`cutoff` does not apply"),
         (EVEN, {"gamma": 0}, "above 0 for classes"),
-        (EVEN, {"rho": "preserve"}, "does not apply to classes"),
+        (EVEN, {"rho": "labels"}, "does not apply to classes"),
         (EVEN, {"min_ratio": 0.8}, "no order"),
         (EVEN, {"level_up": True}, "no order"),
         (EVEN, {"favourable": "low"}, "no order"),

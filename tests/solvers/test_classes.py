@@ -74,7 +74,9 @@ def test_a_small_gamma_is_as_good_as_the_linear_program():
 @pytest.mark.parametrize(("gamma", "epsilon"), [(0.05, 0), (0.3, 0.04)])
 def test_two_classes_give_the_binary_rule(kind, gamma, epsilon):
     p, codes, weights = draw(kind, rows=3000, size=2)
-    policy = rto_tf.fit(p[:, 1], codes, sample_weight=weights, gamma=gamma, epsilon=epsilon)
+    policy = rto_tf.fit(
+        p[:, 1], codes, sample_weight=weights, gamma=gamma, epsilon=epsilon, rho="optimal"
+    )
     t = solve_classes(p, codes, weights, 3, gamma, epsilon)
     h = chances(p, codes, t, gamma)
     np.testing.assert_allclose(h[:, 1], policy.predict(p[:, 1], codes), atol=1e-5)

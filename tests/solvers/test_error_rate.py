@@ -31,6 +31,7 @@ def test_in_its_band_the_rule_is_that_of_a_qp_solver(criterion, label, rho):
             labels=labels,
             sample_weight=weights,
             criterion=criterion,
+            small_groups="exact",
             rho=rho,
             **options,
         )
@@ -99,6 +100,7 @@ def test_no_other_thresholds_change_less(criterion, label, rho):
             labels=labels,
             sample_weight=weights,
             criterion=criterion,
+            small_groups="exact",
             rho=rho,
             **options,
         ).predict(scores, groups)

@@ -1,5 +1,7 @@
 """By default a fit closes the gap, and leaves a team's cutoff alone."""
 
+import itertools
+
 import numpy as np
 import pytest
 from scipy import special
@@ -65,7 +67,7 @@ def test_preserve_keeps_the_rate_on_untidy_problems(criterion, seeds):
             labels=labels,
             sample_weight=weights,
             criterion=criterion,
-            rho="preserve",
+            small_groups="exact",
             **options,
         )
         change = np.average(policy.predict(scores, cross) - (scores > 0.5), weights=weights)
@@ -87,16 +89,49 @@ def test_many_rows_keep_the_rate_too(criterion):
     )
 
 
-def test_the_default_keeps_the_rate_for_points_and_for_equalized_odds():
-    points = {**POINTS, "cutoff": 600}
+@pytest.mark.parametrize("name", FILES)
+def test_the_default_keeps_the_rate_on_real_scores_by_every_feature(name):
+    rows, _ = score_file(name)
+    logits = special.logit(rows.score.to_numpy().clip(1e-6, 1 - 1e-6))
+    for feature in rows.columns.drop(["split", "score", "label"]):
+        groups = rows[feature].astype("category").cat.codes.to_numpy()
+        for cutoff, shift in itertools.product((0.1, 0.5), (-1.5, 0, 1.5)):
+            scores = special.expit(logits + shift)
+            h = rto_tf.fit(scores, groups, cutoff=cutoff).predict(scores, groups)
+            assert h.mean() == pytest.approx(np.mean(scores > cutoff), abs=1e-6)
+
+
+def test_the_default_preserves_unless_the_options_cannot():
     for options, rho in [
-        ({}, "optimal"),
-        (points, "preserve"),
-        ({**points, "level_up": True}, "optimal"),
-        ({"criterion": "equalized_odds"}, "preserve"),
+        ({}, "preserve"),
+        ({"cutoff": [0.3, 0.6]}, "preserve"),
+        ({"criterion": "true_positive_rate_parity"}, "preserve"),
+        ({"score_type": "regression"}, "preserve"),
+        ({"level_up": True}, "optimal"),
+        ({"score_type": "regression", "criterion": "distribution_parity"}, "optimal"),
     ]:
-        scores = 300 + 550 * SCORES if "cutoff" in options else SCORES
-        assert rto_tf.fit(scores, GROUPS, labels=LABELS, **options).rho == rho
+        assert rto_tf.fit(SCORES, GROUPS, labels=LABELS, **options).rho == rho
+
+
+@pytest.mark.parametrize("seeds", seed_ranges(12, 150))
+def test_tiers_keep_their_shares_on_untidy_problems(seeds):
+    for seed in seeds:
+        scores, groups, weights = random_rows(seed, rows=[None, 600][seed % 2])
+        cutoffs = np.sort(np.random.default_rng(seed).uniform(0.05, 0.95, 3))
+        epsilon = [0, 0.05, 0.3, 0.6][seed % 4]
+        policy = rto_tf.fit(scores, groups, sample_weight=weights, cutoff=cutoffs, epsilon=epsilon)
+        assert policy.fitted_on.rate == pytest.approx(policy.fitted_on.rate_before, abs=1e-6), seed
+
+
+def test_a_regression_keeps_its_mean_or_else_that_of_its_scores_within_the_range():
+    def mean_within(output_range, **options):
+        given = {"score_type": "regression", "output_range": output_range, **options}
+        return rto_tf.fit(SCORES, GROUPS, **given).predict(SCORES, GROUPS).mean()
+
+    assert mean_within((0.3, 0.6)) == pytest.approx(SCORES.mean(), abs=1e-9)
+    assert mean_within((0.6, 1)) == pytest.approx(SCORES.clip(0.6).mean(), abs=1e-4)
+    with pytest.raises(ValueError, match="output_range"):
+        mean_within((0.6, 1), rho="preserve")
 
 
 @pytest.mark.parametrize("criterion", CRITERIA)
@@ -133,6 +168,8 @@ def test_an_unknown_group_gets_the_rate_that_the_fit_chose(rho, rows):
     assert h.mean() == pytest.approx(policy.predict(scores, groups).mean(), abs=0.003)
 
 
-def test_a_fit_that_leaves_many_to_chance_always_says_so():
-    with pytest.warns(rto_tf.RTOWarning, match=r"leaves \d+% of the fit rows to chance"):
-        rto_tf.fit(1.0 * (SCORES > 0.5), GROUPS)
+def test_a_fit_that_leaves_much_of_one_group_to_chance_gives_that_groups_share():
+    scores = np.append(SCORES, np.full(400, 0.3))
+    with pytest.warns(rto_tf.RTOWarning, match="to chance") as caught:
+        rto_tf.fit(scores, [*GROUPS, *np.full(400, "Other")])
+    assert caught[0].message.fields["shares"] == {"Other": 1.0}

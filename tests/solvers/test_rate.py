@@ -80,7 +80,9 @@ def test_bucketing_many_rows_changes_nothing(rho, monkeypatch):
         fits = []
         for bucketed in (True, False):
             monkeypatch.setattr(fitting, "buckets_for", RowBuckets if bucketed else lambda *_: None)
-            fits.append(rto_tf.fit(scores, groups, sample_weight=weights, **options))
+            fits.append(
+                rto_tf.fit(scores, groups, sample_weight=weights, small_groups="exact", **options)
+            )
         np.testing.assert_allclose(*map(thresholds, fits), rtol=0, atol=1e-7, err_msg=str(seed))
         gap = np.ptp(group_rates(fits[0].predict(scores, groups), groups, weights))
         assert gap <= options["epsilon"] + 1e-9
@@ -113,7 +115,9 @@ def test_a_root_with_no_end_takes_its_finite_one(rho, expected):
 def test_optimal_thresholds_balance_even_on_a_jump():
     for seed in range(100):
         scores, groups, weights = random_rows(seed)
-        policy = rto_tf.fit(scores, groups, sample_weight=weights, epsilon=0.1 * (seed % 2))
+        policy = rto_tf.fit(
+            scores, groups, sample_weight=weights, epsilon=0.1 * (seed % 2), rho="optimal"
+        )
         assert np.average(
             thresholds(policy), weights=np.bincount(groups, weights)
         ) == pytest.approx(0, abs=1e-10)

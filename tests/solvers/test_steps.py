@@ -72,7 +72,7 @@ def test_it_is_within_a_row_per_group_of_a_search_of_all_cutoffs():
             if np.ptp(counts / sizes) <= epsilon + 1e-12
         )
         rows = np.concatenate(parts), np.repeat(np.arange(len(sizes)), sizes)
-        h = rto_tf.fit(*rows, gamma=0, epsilon=epsilon).predict(*rows)
+        h = rto_tf.fit(*rows, gamma=0, epsilon=epsilon, rho="optimal").predict(*rows)
         assert h @ (2 * rows[0] - 1) >= best - len(sizes), seed
 
 
@@ -128,7 +128,9 @@ def test_a_model_within_its_limit_keeps_every_answer():
 
 def test_the_cutoff_for_a_group_of_one_does_not_give_away_the_score():
     def cutoff_for(score):
-        policy = rto_tf.fit([*SCORES, score], [*GROUPS, "X"], gamma=0, rho=0.2)
+        policy = rto_tf.fit(
+            [*SCORES, score], [*GROUPS, "X"], gamma=0, rho=0.2, small_groups="exact"
+        )
         return policy.to_frame().ramp_end["X"]
 
     assert cutoff_for(0.651) == cutoff_for(0.658) == pytest.approx(0.66)
@@ -137,3 +139,32 @@ def test_the_cutoff_for_a_group_of_one_does_not_give_away_the_score():
 def test_equalized_odds_refuses_it():
     with pytest.raises(ValueError, match="leaves nobody to chance"):
         rto_tf.fit(SCORES, GROUPS, labels=LABELS, gamma=0, criterion="equalized_odds")
+
+
+def test_with_no_rho_given_ties_move_the_rate_as_little_as_they_can():
+    # Equal rates are 0.2 or 0.7 in both groups, and the base model's overall rate is 0.38.
+    scores = np.repeat([0.1, 0.4, 0.9, 0.1, 0.6, 0.9], [480, 800, 320, 270, 450, 180])
+    groups = np.repeat(["a", "b"], [1600, 900])
+    policy = rto_tf.fit(scores, groups, gamma=0)
+    assert (policy.fitted_on.rate_before, policy.fitted_on.rate) == (0.38, 0.2)
+    with pytest.raises(ValueError, match="keep its overall rate"):
+        rto_tf.fit(scores, groups, gamma=0, rho="preserve")
+
+
+@pytest.mark.parametrize("score_type", FORMS)
+def test_scores_a_few_float32_steps_apart_get_one_answer(score_type):
+    scores, options = FORMS[score_type]
+    levels = np.quantile(scores, np.linspace(0.02, 0.98, 25)).astype(np.float32)
+    tied = levels[abs(scores[:, None] - levels).argmin(axis=1)]
+    steps = np.random.default_rng(0).integers(-2, 3, len(tied))
+    served = tied + steps.astype(np.float32) * np.spacing(tied)
+    for epsilon in (0.05, 0.08, 0.11):
+        policy = rto_tf.fit(
+            served, GROUPS, gamma=0, epsilon=epsilon, score_type=score_type, **options
+        )
+        np.testing.assert_array_equal(policy.predict(served, GROUPS), policy.predict(tied, GROUPS))
+
+
+def test_a_crowd_of_close_scores_is_no_tie():
+    scores = 0.5 + (SCORES - 0.5) * 1e-4
+    assert rto_tf.fit(scores, GROUPS, gamma=0, score_type="probability").fitted_on.gap < 0.002

@@ -5,7 +5,7 @@ import numpy as np
 from scipy import sparse
 
 
-def solve(p, codes, weights=None, gamma=0.05, epsilon=0.0, margins=0.0):
+def solve(p, codes, weights=None, gamma=0.05, epsilon=0.0, margins=0.0, rho="optimal"):
     """Returns the optimal h. At γ = 0 this is a linear program.
 
     The variables are h, row by row, and then each class's ρ.
@@ -26,6 +26,10 @@ def solve(p, codes, weights=None, gamma=0.05, epsilon=0.0, margins=0.0):
         below += [(offsets, bands), (-offsets, bands)]
     else:
         equal.append((offsets, bands))
+    if rho == "preserve":
+        # The last class follows from the others.
+        overall = sparse.kron([np.append(w, 0)], sparse.eye(classes - 1, classes))
+        equal.append((overall, np.bincount(p.argmax(axis=1), w, classes)[:-1]))
 
     settings = clarabel.DefaultSettings()
     settings.verbose = False

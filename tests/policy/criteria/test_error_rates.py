@@ -51,6 +51,7 @@ def test_the_criterion_holds_on_the_fit_rows_of_untidy_problems(criterion, seeds
             sample_weight=weights,
             criterion=criterion,
             epsilon=epsilon,
+            small_groups="exact",
             **options,
         )
         gap = gap_of(criterion, policy.predict(scores, cross), groups, labels, weights)
@@ -196,7 +197,7 @@ def test_without_both_labels_there_is_no_fit_and_no_audit(criterion):
 def test_a_group_with_no_positives_is_named_and_meets_no_limit(criterion):
     groups = np.where((LABELS == 0) & (np.arange(4000) < 600), "Other", GROUPS)
     with pytest.warns(RTOWarning, match="No row of 'Other' has the label 1"):
-        policy = rto_tf.fit(SCORES, groups, labels=LABELS, criterion=criterion)
+        policy = rto_tf.fit(SCORES, groups, labels=LABELS, criterion=criterion, rho="optimal")
     assert gap_of(criterion, policy.predict(SCORES, groups), groups, LABELS) <= 1e-6
     assert criterion == ODDS or policy.thresholds["Other"] == 0
     audit = rto_tf.audit(policy, SCORES, groups, LABELS)

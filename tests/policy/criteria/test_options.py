@@ -64,6 +64,7 @@ def test_the_ratio_holds_and_nobody_loses_on_untidy_problems(criterion, favourab
             sample_weight=weights,
             criterion=criterion,
             favourable=favourable,
+            small_groups="exact",
             **options,
         )
         h = policy.predict(scores, groups)
