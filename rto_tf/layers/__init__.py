@@ -3,6 +3,7 @@
 layer          the Keras layer
 sgd            the paper's update, as pure functions
 training       that update on a layer's weights: one step, or a whole fit
+replicas       one step on the rows of all replicas
 state          which weight holds what, and for which group
 vocabulary     the groups, in the order of the weights
 inputs         from a user's columns to tensors and `Rows`

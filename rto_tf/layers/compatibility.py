@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
+import tensorflow as tf
 
 from rto_tf.base.messages import InputError
 
@@ -19,6 +20,8 @@ class NoOptimizer:
     built = True
     variables = ()
     weights = ()
+    # The batches that `fit` has run, from which TensorBoard works out the steps per second.
+    iterations = 0
 
     def __bool__(self) -> bool:
         return False
@@ -51,9 +54,28 @@ def graph_of(model: keras.Model) -> keras.Function | None:
     return graph if isinstance(graph, keras.Function) else None
 
 
-def restored_epoch(model: keras.Model) -> int | None:
-    """Returns the epoch at which `keras.callbacks.BackupAndRestore` asks training to go on."""
-    return model._initial_epoch
+def layers_within(model: keras.Model) -> list[keras.layers.Layer]:
+    """Returns a model and its layers, however deeply they are nested."""
+    return model._flatten_layers()
+
+
+def uncast_variable(weight: keras.Variable) -> tf.Variable:
+    """Returns a weight's variable. Under mixed precision, its `value` may be a rounded copy."""
+    return weight._value
+
+
+def is_repeated(dataset: tf.data.Dataset) -> bool:
+    """Says whether `repeat` multiplies the rows anywhere on the way to a dataset."""
+    if type(dataset).__name__ == "_RepeatDataset" and tf.get_static_value(dataset._count) != 1:
+        return True
+    return any(map(is_repeated, dataset._inputs()))
+
+
+def take_restored_epoch(model: keras.Model) -> int | None:
+    """Returns, once, the epoch at which `keras.callbacks.BackupAndRestore` asks a fit to go on."""
+    epoch = model._initial_epoch
+    model._initial_epoch = None
+    return epoch
 
 
 def require_tensorflow_backend() -> None:

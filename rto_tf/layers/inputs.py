@@ -115,7 +115,12 @@ def _is_list_of_columns(groups: Any, arity: int | None) -> bool:
 
 
 def read_rows(
-    state: LayerState, scores: Any, groups: Any, sample_weight: Any = None, labels: Any = None
+    state: LayerState,
+    scores: Any,
+    groups: Any,
+    sample_weight: Any = None,
+    labels: Any = None,
+    keys: Any = None,
 ) -> Rows:
     """Checks columns against a layer's options and group features."""
     options = state.options
@@ -134,7 +139,9 @@ def read_rows(
         options.outcome,
         labels=labels,
         sample_weight=sample_weight,
+        keys=keys,
         labels_may_lack=not options.fits_on_labels,
+        keys_may_lack=True,
     )
 
 

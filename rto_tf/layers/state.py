@@ -6,6 +6,8 @@
     fitted_on    Each group's fit rows, the two gaps and the checksum, or -1 where not known. Then
                  the overall rates before, and those after, or NaN.
     ...          The rule's arrays, less what λ and μ hold. Last comes the unknown group.
+    base_checksums
+                 Of the base model's weights, or 0 where not known: see model/base_weights.py.
     rho, nu      ρ and ν. ν is NaN while SGD waits for the labels to place the band.
 
 The last axis of each array runs over the slots, in the order of the layer's vocabulary. Keras moves
@@ -38,7 +40,7 @@ from rto_tf.policy.policy_file import released_unknown_rule
 from rto_tf.rules.rule import Rule
 
 # The version of the weights, and of the configuration that is stored with them.
-VERSION = 3
+VERSION = 4
 
 # Arrays or tensors by name. Their order and their shapes are part of the stored formats.
 Weights: TypeAlias = dict[str, Any]
@@ -130,7 +132,7 @@ class LayerState:
         fitted = self.value_of("fitted")
         hashes = fitted[:-1]
         is_misplaced = (hashes != 0) & (hashes != self.vocabulary.hashes)
-        if not fitted[-1] or is_misplaced.any():
+        if fitted[-1] < VERSION or is_misplaced.any():
             weights = upgraded(self.read(), self.vocabulary, self.options, is_order_known=False)
             self.write(in_order(weights, self.vocabulary))
 
@@ -232,6 +234,7 @@ def weights_of_rule(rule: Rule, hashes: Floats) -> Weights:
         "sgd_state": np.zeros((len(GroupMemory._fields), *thresholds.shape)),
         "fitted_on": np.full(len(hashes) + 3 + 2 * (rule.outcome.count or 1), -1.0),
         **arrays,
+        "base_checksums": np.zeros(2),
     }
 
 
@@ -304,7 +307,8 @@ def in_order(weights: Weights, vocabulary: Vocabulary) -> Weights:
         by_slot[..., new_slots] = values[..., old_slots]
         return np.concatenate([by_slot, values[..., len(hashes) :]], -1)
 
-    return {name: moved(values) if values.ndim else values for name, values in weights.items()}
+    unmoved = ("base_checksums", "rho", "nu")
+    return {name: values if name in unmoved else moved(values) for name, values in weights.items()}
 
 
 # Older weights. They may come from `set_weights` or a checkpoint, and not only from a file.
@@ -312,7 +316,9 @@ def in_order(weights: Weights, vocabulary: Vocabulary) -> Weights:
 
 def weight_names(version: float, blank: Rule) -> list[str]:
     """Returns the names of the weights, in their order. Versions 1 and 2 give theirs as 0."""
-    if version:
+    if version >= 4:
+        middle = ["fitted_on", *arrays_of(blank), "base_checksums", "rho"]
+    elif version:
         middle = ["fitted_on", *arrays_of(blank), "rho"]
     else:
         middle = [name for name in blank.parameters() if name != "thresholds"]
@@ -322,11 +328,12 @@ def weight_names(version: float, blank: Rule) -> list[str]:
 def upgraded(
     weights: Weights, vocabulary: Vocabulary, options: Options, is_order_known: bool
 ) -> Weights:
-    """Brings weights of version 1 or 2 up to date. They keep every answer that they gave.
+    """Brings weights of an earlier version up to date. They keep every answer that they gave.
 
     Version 1 has a 1 in place of each hash. `is_order_known` says that `vocabulary` came with it.
     """
-    if weights["fitted"][-1]:
+    version = weights["fitted"][-1]
+    if version == VERSION:
         return weights
     hashes = weights["fitted"][:-1]
     if (hashes == 1).any():
@@ -338,8 +345,8 @@ def upgraded(
     new = weights_of_rule(defaults.take(np.full(len(hashes), -1)), hashes) | starting_band(options)
     if not hashes.any():
         return new
-    new |= {name: weights[name] for name in weight_names(0, blank) if name != "fitted"}
-    if options.fairness.error_rates and isinstance(options.rho, str):
+    new |= {name: weights[name] for name in weight_names(version, blank) if name != "fitted"}
+    if not version and options.fairness.error_rates and isinstance(options.rho, str):
         # For an error rate their `nu` holds ρ, or NaN while the band is not placed.
         new |= {"rho": np.nan_to_num(new["nu"]), "nu": 0 * new["nu"]}
     return new

@@ -64,7 +64,7 @@ def stored_options(options: Options) -> dict[str, Any]:
 def layer_arguments(config: dict[str, Any]) -> dict[str, Any]:
     """Undoes `stored_options`. An older layer is brought up to date, and keeps its policy's id."""
     arguments = arguments_in(config)
-    if version_of(config) < VERSION:
+    if version_of(config) < 3:
         arguments = policy_file.upgraded(_DEFAULTS_2 | arguments, 2)
         # That is part of the rule, which comes with the weights.
         del arguments["unknown_rule"]

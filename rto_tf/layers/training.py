@@ -17,6 +17,7 @@ from rto_tf.data.columns import is_table, named_columns
 from rto_tf.data.sample import Sample
 from rto_tf.layers import sgd
 from rto_tf.layers.inputs import score_tensor, step_columns, step_specs
+from rto_tf.layers.replicas import on_all_rows
 from rto_tf.layers.state import (
     LayerState,
     Weights,
@@ -67,7 +68,12 @@ class TrainStep(tf.types.experimental.PolymorphicFunction):
             state.name_features(features)
         batch = step_columns(state, scores, groups, sample_weight, labels)
         weights = sgd.counted_weights(state.options, batch.weights, batch.labels)
-        return self.function(batch.scores, batch.slots, weights, False)
+        return on_all_rows(self._step_on_bare_scores, (batch.scores, batch.slots, weights))
+
+    def _step_on_bare_scores(self, columns: tuple[tf.Tensor, ...]) -> tf.Tensor:
+        # Nothing says which model these scores came from.
+        self.state.variables["base_checksums"].value.assign(np.zeros(2))
+        return self.function(*columns, False)
 
     @property
     def is_ready(self) -> bool:
@@ -146,7 +152,7 @@ class TrainStep(tf.types.experimental.PolymorphicFunction):
         rule = sgd.rule_at(self.state.options, np.zeros(variables["lambda"].shape))
         has_rows = tf.reduce_any(tf.reshape(has_rows, [-1, len(hashes)]), 0)
         for name, values in weights_of_rule(rule, hashes).items():
-            if name in ("lambda", "mu", "sgd_state"):
+            if name in ("lambda", "mu", "sgd_state", "base_checksums"):
                 continue
             if name == "fitted_on":
                 # What was known of the fit rows no longer holds, for any group.

@@ -25,12 +25,12 @@ def append_to_model(
     score_column: int | None = None,
     prefix: str = DEFAULT_PREFIX,
 ) -> FairModel:
-    """Returns a model that runs `model` and then `layer`. It shares both, and changes no weight.
+    """Returns a model that runs `model` and then `layer`. It shares both, and trains neither.
 
     Its `fit` trains the thresholds alone, and its `export` writes a SavedModel. It takes a dict
     of the base model's inputs and the features below, and returns a dict of the base model's
     outputs (a single unnamed one as `score`), `rto_prediction`, `rto_decision` and
-    `rto_known_group`.
+    `rto_known_group`. Once the weights of `model` change, it must be fitted again.
 
     >>> import keras
     >>> model = keras.Sequential([keras.Input((1,)), keras.layers.Activation("sigmoid")])

@@ -1,8 +1,10 @@
 """The model that `append_to_model` returns: a Keras model with an `RTOLayer` after it."""
 
 import contextlib
+import contextvars
 import dataclasses
 import inspect
+import os
 import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -10,9 +12,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from rto_tf.base.files import PathLike
+from rto_tf.base.files import PathLike, is_url, replacing
 from rto_tf.base.messages import InputError, Wording, warn
 from rto_tf.layers.compatibility import NoOptimizer, graph_of
+from rto_tf.layers.replicas import on_all_rows
 from rto_tf.layers.inputs import answers_for, step_columns
 from rto_tf.layers.layer import RTOLayer
 from rto_tf.layers.state import VERSION
@@ -20,13 +23,16 @@ from rto_tf.layers.storage import arguments_in
 from rto_tf.model.feeds import batches_of, feed_to_test, feeds_to_fit, is_batched
 from rto_tf.model.gaps import with_largest
 from rto_tf.model.loop import Loop
+from rto_tf.model.placeholders import Placeholders
 from rto_tf.model.routing import Routing, optional_inputs
 from rto_tf.model.scoring import Head, Scoring, named_outputs
 from rto_tf.policy.attachments import read_score_column
-from rto_tf.policy.policy import Policy
 from rto_tf.policy.prefixes import DEFAULT_PREFIX, check_prefix
 from rto_tf.serving.publishing import publish
 from rto_tf.serving.warmup import add_warmup
+
+# Whether `predict` or `export` has checked the base model already, for all the calls that it makes.
+_is_checked = contextvars.ContextVar("is_checked", default=False)
 
 
 class _InKerasWords(Wording):
@@ -73,7 +79,8 @@ class FairModel(keras.Model):
         routing = dataclasses.replace(routing, optional=optional_inputs(first_model(model)))
         # These two are held where Keras does not look for state to store.
         self._scoring: Scoring = Scoring(first_model(model), routing, heads)
-        self._loop = Loop(self, heads)
+        self._loop = Loop(self, self._scoring)
+        self._placeholders = Placeholders(self, self._scoring)
         self.built = True
 
     @property
@@ -102,8 +109,28 @@ class FairModel(keras.Model):
         """The gap of each policy whose groups and outcomes are known."""
         return [gap.metric for gap in self._loop.gaps if gap.layer.weights]
 
+    @property
+    def input(self) -> dict[str, keras.KerasTensor]:
+        """A `keras.Input` for each input of the export, by name."""
+        return self._placeholders.inputs()
+
+    @property
+    def inputs(self) -> list[keras.KerasTensor]:
+        """`input` as a list."""
+        return list(self.input.values())
+
+    @property
+    def output(self) -> dict[str, keras.KerasTensor]:
+        """The symbolic outputs for `input`, by name."""
+        return self._placeholders.outputs()
+
+    @property
+    def outputs(self) -> list[keras.KerasTensor]:
+        """`output` as a list."""
+        return list(self.output.values())
+
     def check_score(self) -> None:
-        """Refuses a score that the model lacks, or that an earlier policy adjusts."""
+        """Refuses a score that the model lacks, that a policy adjusts, or that has changed."""
         first = self._scoring.model
         heads = self._scoring.heads
         if any(head.layer is self.rto_layer for head in heads[:-1]):
@@ -119,12 +146,16 @@ class FairModel(keras.Model):
             # A policy that names no output is on a model that has only one.
             attachments = [head.attachment("score") for head in heads]
         attachments[-1].check_beside(attachments[:-1])
+        # A layer that will be fitted again may come from other weights.
+        self._scoring.base_weights.record_where_unknown()
 
     # Predicting and exporting.
 
     def __call__(self, inputs: Any, **kwargs: Any) -> Any:
         """Returns the base model's outputs and the layer's."""
-        return super().__call__(self._scoring.arrays(inputs), **kwargs)
+        scoring = self._scoring
+        arrays = scoring.arrays(inputs) if _is_checked.get() else scoring.compared_arrays(inputs)
+        return super().__call__(arrays, **kwargs)
 
     def call(self, inputs: dict[str, Any]) -> dict[str, tf.Tensor]:
         """Returns the base model's outputs and the layer's."""
@@ -134,8 +165,10 @@ class FairModel(keras.Model):
                 'The inputs lack {absent!l}. Pass them all; a key of "" gets a fresh draw.',
                 absent=absent,
             )
-        self._scoring.routing.note(named)
-        outputs = self._scoring.outputs(named)
+        self._scoring.routing.note(named, is_fit=False)
+        checks = [] if _is_checked.get() else self._scoring.base_weights.spot_check()
+        with tf.control_dependencies(checks):
+            outputs = self._scoring.outputs(named)
         added: dict[str, tf.Tensor] = {}
         for head in self._scoring.heads:
             keys = named.get(head.key) if head.key else None
@@ -143,21 +176,39 @@ class FairModel(keras.Model):
             added |= answers.named(head.prefix)
         return {**outputs, **added}
 
+    def compute_output_spec(self, inputs: dict[str, Any]) -> dict[str, keras.KerasTensor]:
+        """Returns the shapes and types of `call`, also before the fit."""
+        outputs = self._scoring.symbolic_outputs(inputs)
+        added = {}
+        for head in self._scoring.heads:
+            shape = head.scores_in(outputs).shape
+            added |= head.state.kind.symbolic_answers(shape).named(head.prefix)
+        return {**outputs, **added}
+
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
         """Returns a dict of arrays. Unlike Keras's own, it takes NumPy arrays of text."""
-        self._require_fitted()
         scoring = self._scoring
+        self._require_same_base()
         if not is_batched(x):
-            x = scoring.routing.safe_to_round(scoring.arrays(x), scoring.bands)
+            batch_size = kwargs.get("batch_size", args[0] if args else None)
+            x = scoring.routing.safe_to_round(scoring.compared_arrays(x, batch_size), scoring.bands)
         elif not isinstance(x, tf.data.Dataset):
             unpacked = map(keras.utils.unpack_x_y_sample_weight, batches_of(x))
-            x = ((scoring.arrays(inputs),) for inputs, _, _ in unpacked)
-        return super().predict(x, *args, **kwargs)
+            x = ((scoring.compared_arrays(inputs),) for inputs, _, _ in unpacked)
+        with _checked():
+            outputs = super().predict(x, *args, **kwargs)
+        if isinstance(x, tf.data.Dataset):
+            # This comes last, since a dataset over a generator may yield each batch only once.
+            for batch in x.take(1):
+                scoring.compared_arrays(keras.utils.unpack_x_y_sample_weight(batch)[0])
+        return outputs
 
     def predict_on_batch(self, x: Any) -> Any:
         """Returns a dict of arrays for one batch."""
-        self._require_fitted()
-        return super().predict_on_batch(self._scoring.arrays(x))
+        self._scoring.base_weights.spot_check()
+        arrays = self._scoring.compared_arrays(x)
+        with _checked():
+            return super().predict_on_batch(arrays)
 
     def export(
         self,
@@ -170,7 +221,7 @@ class FairModel(keras.Model):
         """Writes a SavedModel to a new folder, whole or not at all.
 
         It holds its policy file and a warm-up record. Each new input has the type and shape in
-        which the model last met it, and an input with no name has the one that `fit` was given.
+        which `fit` met it, and an input with no name has the one that `fit` was given.
         """
         if format != "tf_saved_model":
             raise InputError(
@@ -180,12 +231,15 @@ class FairModel(keras.Model):
         scoring = self._scoring
         heads = scoring.heads
         policies = [head.layer.to_policy() for head in heads]
-        signature = input_signature or [scoring.routing.signature(_input_dtypes(heads, policies))]
+        self._require_same_base()
+        scoring.base_scores.require_compared()
+        signature = input_signature or [scoring.signature()]
         run_base = tf.function(lambda x: scoring.outputs(scoring.arrays(x)), autograph=False)
         outputs = run_base.get_concrete_function(*signature).structured_outputs
         attachments = [head.attachment(head.name_in(outputs)) for head in heads]
         attached_policies = list(zip(attachments, policies, strict=True))
         with publish(filepath, attached_policies) as folder, contextlib.ExitStack() as constants:
+            constants.enter_context(_checked())
             for head in heads:
                 constants.enter_context(head.state.as_constants())
             super().export(folder, format, verbose=verbose, input_signature=signature, **kwargs)
@@ -214,7 +268,7 @@ class FairModel(keras.Model):
         """Trains each trainable layer by SGD. It takes what `keras.Model.fit` takes.
 
         However it is fed, it ends with steps on all the rows that it saw, so the last `gap` is
-        within ε and is the true one. Labels, where the options need them, come as `y`.
+        the true one. Labels, where the options need them, come as `y`.
         """
         given = _arguments(keras.Model.fit, args, kwargs)
         if given.class_weight is not None:
@@ -228,7 +282,12 @@ class FairModel(keras.Model):
         if not self.compiled:
             # Callbacks such as BackupAndRestore read what compiling sets.
             self.compile()
-        feed, validation = feeds_to_fit(self._scoring, given)
+        scoring = self._scoring
+        frozen = [head.state for head in scoring.heads if not head.layer.trainable]
+        scoring.base_weights.require_same(frozen)
+        scoring.base_scores.compare_again()
+        checksums = scoring.base_weights.checksums()
+        feed, validation = feeds_to_fit(scoring, given)
         callbacks = self._loop.callbacks(
             given.callbacks, given.verbose, has_history=True, epochs=given.epochs, steps=feed.steps
         )
@@ -236,14 +295,15 @@ class FairModel(keras.Model):
         validated = given.validation_freq
         if isinstance(validated, int):
             validated = range(validated, given.epochs + 1, validated)
-        self._loop.fit(feed, callbacks, epochs, validation, validated)
+        self._loop.fit(feed, callbacks, epochs, validation, validated, checksums)
         return self.history
 
     @_in_keras_words()
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
         """Returns the gap on the data, with rows counted as `rto_tf.audit` counts them.
 
-        Of several policies it is the largest, and `return_dict` gives each as `PREFIX_gap`.
+        Of several policies it is the largest, and `return_dict` gives each as `PREFIX_gap`. For
+        rows with weights, that also gives `unweighted_gap`.
         """
         given = _arguments(keras.Model.evaluate, args, kwargs)
         self._require_fitted()
@@ -264,12 +324,17 @@ class FairModel(keras.Model):
         return self._step(data, is_training=False)
 
     def _step(self, data: Any, is_training: bool) -> dict[str, tf.Tensor]:
-        for gap, columns in zip(self._loop.gaps, self._scoring.tensors(data), strict=True):
+        batch = self._scoring.tensors(data, is_fit=is_training)
+        return on_all_rows(lambda batch: self._step_on(batch, is_training), batch)
+
+    def _step_on(self, batch: Sequence[Any], is_training: bool) -> dict[str, tf.Tensor]:
+        for gap, columns in zip(self._loop.gaps, batch, strict=True):
             layer = gap.layer
             layer.state.vocabulary.require_groups()
             gap.measure(*step_columns(layer.state, *columns))
             if is_training and layer.trainable:
                 layer.train_step(*columns)
+                self._scoring.base_weights.record_step(layer.state)
         return self.get_metrics_result()
 
     def get_metrics_result(self) -> dict[str, Any]:
@@ -280,14 +345,18 @@ class FairModel(keras.Model):
     # Saving.
 
     def save(self, filepath: PathLike, *args: Any, **kwargs: Any) -> None:
-        """Writes a `.keras` file, which loads wherever `rto_tf` has been imported."""
+        """Writes a whole `.keras` file, or none. It loads wherever `rto_tf` has been imported."""
         if str(filepath).endswith((".h5", ".hdf5")):
             raise InputError(
                 "Keras cannot load an appended model from the legacy format of {path!r}. End the "
                 "name in `.keras`, or pass one in `.weights.h5` to `save_weights`.",
                 path=str(filepath),
             )
-        super().save(filepath, *args, **kwargs)
+        _save_whole(super().save, ".keras", filepath, *args, **kwargs)
+
+    def save_weights(self, filepath: PathLike, *args: Any, **kwargs: Any) -> None:
+        """Writes a whole `.weights.h5` file, or none."""
+        _save_whole(super().save_weights, ".weights.h5", filepath, *args, **kwargs)
 
     def get_config(self) -> dict[str, Any]:
         """Returns the configuration, with those of the base model and the layer."""
@@ -301,6 +370,7 @@ class FairModel(keras.Model):
             "score_output": head.output,
             "score_column": head.column,
             "prefix": head.prefix,
+            "scores_have_agreed": self._scoring.base_scores.has_agreed,
             "format_version": VERSION,
         }
 
@@ -310,7 +380,10 @@ class FairModel(keras.Model):
         arguments = arguments_in(config)
         for part in ("model", "layer"):
             arguments[part] = keras.saving.deserialize_keras_object(arguments[part], custom_objects)
-        return cls(**{**arguments, "routing": Routing.restored(arguments["routing"])})
+        has_agreed = arguments.pop("scores_have_agreed", False)
+        fair = cls(**{**arguments, "routing": Routing.restored(arguments["routing"])})
+        fair._scoring.base_scores.has_agreed = has_agreed
+        return fair
 
     def get_compile_config(self) -> None:
         """Returns nothing to store: `fit` needs no compiling."""
@@ -319,20 +392,40 @@ class FairModel(keras.Model):
         for head in self._scoring.heads:
             head.state.require_fitted()
 
+    def _require_same_base(self) -> None:
+        self._require_fitted()
+        self._scoring.base_weights.require_same([head.state for head in self._scoring.heads])
+
 
 def first_model(model: keras.Model) -> keras.Model:
     """Returns the model without any of the policies that were appended to it."""
     return first_model(model.base_model) if isinstance(model, FairModel) else model
 
 
-def _input_dtypes(heads: Sequence[Head], policies: Sequence[Policy]) -> dict[str, str]:
-    """Returns the likeliest type of each group and key, for those that the model has never met."""
-    dtypes = {}
-    for head, policy in zip(heads, policies, strict=True):
-        if head.key:
-            dtypes[head.key] = "string"
-        dtypes.update(zip(head.groups, policy.input_dtypes, strict=True))
-    return dtypes
+@contextlib.contextmanager
+def _checked() -> Iterator[None]:
+    token = _is_checked.set(True)
+    try:
+        yield
+    finally:
+        _is_checked.reset(token)
+
+
+def _save_whole(
+    save: Callable[..., None],
+    suffix: str,
+    path: PathLike,
+    overwrite: bool = True,
+    *args: Any,
+    **kwargs: Any,
+) -> None:
+    """Saves a local file by way of a draft. Folders, shards and URLs are left to Keras."""
+    is_file = str(path).endswith(suffix) and not is_url(str(path))
+    if not is_file or (not overwrite and os.path.exists(path)):
+        save(path, overwrite, *args, **kwargs)
+        return
+    with replacing(path) as draft:
+        save(draft, True, *args, **kwargs)
 
 
 def _arguments(method: Callable[..., Any], args: Any, kwargs: Any) -> Any:

@@ -17,8 +17,9 @@ from rto_tf.base.types import Ints
 from rto_tf.data.columns import is_table
 from rto_tf.data.rows import Rows
 from rto_tf.data.sample import Sample
+from rto_tf.layers.compatibility import is_repeated
+from rto_tf.model.rows_seen import RowsSeen, without_weights
 from rto_tf.model.scoring import Scoring
-from rto_tf.policy.accumulator import FitAccumulator
 
 # The same rows as each of a model's policies reads them.
 Samples = Sequence[Sample]
@@ -51,6 +52,7 @@ class Feed(ABC):
         self.steps = steps or length
         self._limit = steps
         self._whole: Samples = ()
+        self._unweighted: Sequence[Sample | None] = ()
         self._batches: Iterator[Selection] = iter(())
 
     @property
@@ -58,9 +60,8 @@ class Feed(ABC):
         """Whether `samples` has all the rows that will come."""
         return bool(self._whole)
 
-    @property
-    def may_repeat(self) -> bool:
-        """Whether `samples` may hold a row more than once."""
+    def may_count_twice(self, place: int) -> bool:
+        """Says whether a policy's sample may take one person's rows for several people's."""
         return False
 
     def epoch(self) -> Iterator[Selection]:
@@ -79,6 +80,10 @@ class Feed(ABC):
         """Returns all the rows or, of a stream, all that have come so far."""
         return self._whole
 
+    def unweighted(self) -> Sequence[Sample | None]:
+        """Returns `samples` with each row counted once, or None for one that has no weights."""
+        return self._unweighted
+
     @abstractmethod
     def _pass(self) -> Iterator[Selection]:
         """Yields the batches from the start."""
@@ -88,12 +93,16 @@ class ArrayFeed(Feed):
     """Rows in memory, which the base model has scored once."""
 
     def __init__(
-        self, samples: Samples, batch_size: int, steps: int | None = None, shuffle: bool = False
+        self, rows: Sequence[Rows], batch_size: int, steps: int | None = None, shuffle: bool = False
     ) -> None:
+        samples = [each.sample() for each in rows]
         # Each sample has left out the rows that lack its groups, so their lengths may differ.
         self._lengths = [len(sample.scores) for sample in samples]
         super().__init__(steps, math.ceil(max(self._lengths) / batch_size))
         self._whole = samples
+        self._unweighted = [
+            None if each is None else each.sample() for each in map(without_weights, rows)
+        ]
         self._batch_size = batch_size
         self._order: Callable[[int], Ints] = np.arange
         if shuffle:
@@ -108,7 +117,7 @@ class ArrayFeed(Feed):
 
 
 class BatchFeed(Feed):
-    """A dataset, a PyDataset or a generator. Its rows go into an accumulator for each policy."""
+    """A dataset, a PyDataset or a generator. Each policy keeps a summary of its rows."""
 
     def __init__(
         self, scoring: Scoring, data: Any, steps: int | None, is_fit: bool = False
@@ -125,33 +134,39 @@ class BatchFeed(Feed):
         self._source = source
         self._is_fit = is_fit
         self._is_stream = length is None and steps is not None
-        self._seen = self._new_accumulators()
+        self._is_repeated = isinstance(source, tf.data.Dataset) and is_repeated(source)
+        self._seen = self._nothing_seen()
 
-    @property
-    def may_repeat(self) -> bool:
-        return self._is_stream and not self.is_whole
+    def may_count_twice(self, place: int) -> bool:
+        may_repeat = self._is_repeated or (self._is_stream and not self.is_whole)
+        return may_repeat and self._seen[place].has_keyless_rows
 
     def preview(self, epochs: int) -> Samples | None:
         if isinstance(self._source, Iterator):
             return None
-        accumulators = self._new_accumulators()
+        seen = self._nothing_seen()
         steps = self.steps or 0
         rows = 0
         for count, batch in enumerate(self._read(), 1):
-            rows += len(_add(accumulators, batch)[0].scores)
+            rows += len(_add(seen, batch)[0].scores)
             is_enough = count >= steps * epochs or (count >= steps and rows >= _SEARCHED_ROWS)
             if self._is_stream and is_enough:
-                return _results(accumulators)
-        self._whole = _results(accumulators)
+                return [each.sample() for each in seen]
+        self._seen = seen
+        self._whole = self.samples()
+        self._unweighted = self.unweighted()
         return self._whole
 
     def samples(self) -> Samples:
-        return self._whole or _results(self._seen)
+        return self._whole or [each.sample() for each in self._seen]
+
+    def unweighted(self) -> Sequence[Sample | None]:
+        return self._unweighted or [each.unweighted() for each in self._seen]
 
     def _pass(self) -> Iterator[Selection]:
         for batch in self._read():
             # Rows that the preview has counted must not count again.
-            samples = _samples_of(batch) if self.is_whole else _add(self._seen, batch)
+            samples = [rows.sample() for rows in batch] if self.is_whole else _add(self._seen, batch)
             yield Selection(samples, [slice(None)] * len(samples))
 
     def _read(self) -> Iterator[list[Rows]]:
@@ -159,20 +174,16 @@ class BatchFeed(Feed):
             data = keras.utils.unpack_x_y_sample_weight(batch)
             yield self._scoring.rows(data, batch_size=None, is_fit=self._is_fit)
 
-    def _new_accumulators(self) -> list[FitAccumulator]:
-        return [FitAccumulator(head.state.options) for head in self._scoring.heads]
+    def _nothing_seen(self) -> list[RowsSeen]:
+        return [RowsSeen(head.state.options) for head in self._scoring.heads]
 
 
-def _add(accumulators: Sequence[FitAccumulator], batch: Sequence[Rows]) -> Samples:
-    return [accumulator.add(rows) for accumulator, rows in zip(accumulators, batch, strict=True)]
+def _add(seen: Sequence[RowsSeen], batch: Sequence[Rows]) -> Samples:
+    return [each.add(rows) for each, rows in zip(seen, batch, strict=True)]
 
 
-def _results(accumulators: Sequence[FitAccumulator]) -> Samples:
-    return [accumulator.result() for accumulator in accumulators]
-
-
-def _samples_of(batch: Sequence[Rows], places: slice = slice(None)) -> Samples:
-    return [rows.take(places).sample() for rows in batch]
+def _taken(batch: Sequence[Rows], places: slice) -> list[Rows]:
+    return [rows.take(places) for rows in batch]
 
 
 # From the arguments of `fit` and `evaluate`.
@@ -185,27 +196,37 @@ def feeds_to_fit(scoring: Scoring, arguments: Any) -> tuple[Feed, Callable[[], F
     test_size = arguments.validation_batch_size or batch_size
     test_steps = arguments.validation_steps
     split = arguments.validation_split
-    validation = None
     if arguments.validation_data is not None:
-        test_data = keras.utils.unpack_x_y_sample_weight(arguments.validation_data)
-        validation = feed_to_test(scoring, test_data, test_size, test_steps)
         split = 0
+
+    def given_validation() -> Callable[[], Feed] | None:
+        if arguments.validation_data is None:
+            return None
+        test_data = keras.utils.unpack_x_y_sample_weight(arguments.validation_data)
+        return feed_to_test(scoring, test_data, test_size, test_steps)
 
     if is_batched(arguments.x):
         if split:
             raise InputError("`validation_split` needs arrays. Pass `validation_data`.")
-        return BatchFeed(scoring, data, arguments.steps_per_epoch, is_fit=True), validation
+        return BatchFeed(scoring, data, arguments.steps_per_epoch, is_fit=True), given_validation()
 
+    # These rows go first, as they set the columns that the validation rows must have.
     rows = scoring.rows(data, batch_size, is_fit=True)
+    validation = given_validation()
     cut = len(rows[0])
     if split:
         cut = int(cut * (1 - split))
         if not 0 < cut < len(rows[0]):
             raise InputError("`validation_split` must leave rows on both sides; got {split}.")
         end = cut + test_steps * test_size if test_steps else None
-        validation = functools.partial(ArrayFeed, _samples_of(rows, slice(cut, end)), test_size)
-    samples = _samples_of(rows, slice(cut))
-    return ArrayFeed(samples, batch_size, arguments.steps_per_epoch, arguments.shuffle), validation
+        validation = _again(ArrayFeed(_taken(rows, slice(cut, end)), test_size))
+    fit_rows = _taken(rows, slice(cut))
+    return ArrayFeed(fit_rows, batch_size, arguments.steps_per_epoch, arguments.shuffle), validation
+
+
+def _again(feed: ArrayFeed) -> Callable[[], Feed]:
+    """Arrays with no limit on their steps start each epoch anew, so one feed serves them all."""
+    return lambda: feed
 
 
 def feed_to_test(
@@ -216,8 +237,7 @@ def feed_to_test(
         return functools.partial(BatchFeed, scoring, data, steps)
     batch_size = batch_size or _BATCH_SIZE
     limit = None if steps is None else steps * batch_size
-    samples = _samples_of(scoring.rows(data, batch_size, limit=limit))
-    return functools.partial(ArrayFeed, samples, batch_size)
+    return _again(ArrayFeed(scoring.rows(data, batch_size, limit=limit), batch_size))
 
 
 def is_batched(x: Any) -> bool:

@@ -116,7 +116,8 @@ class GapMetric(keras.metrics.Metric):
             self._labels = [None] * (options.outcome.count or 1)
         # For each of those, each group's Σ weight and Σ weight·h.
         shape = (len(self._labels), 2, len(vocabulary.groups))
-        self._sums = self.add_variable(shape, "zeros", dtype="float64", name="sums")
+        # Under a strategy each replica holds the sums of all, so their mean is those sums.
+        self._sums = self.add_variable(shape, "zeros", "float64", aggregation="mean", name="sums")
 
     def update_state(self, h: Any, slots: Any, weights: Any, labels: Any) -> None:
         """Adds a batch."""

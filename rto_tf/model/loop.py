@@ -13,16 +13,16 @@ from typing import Any
 import keras
 import numpy as np
 
-from rto_tf.base.messages import InputError, Message, silenced
-from rto_tf.base.types import Ints
+from rto_tf.base.messages import InputError, Message, silenced, warn
+from rto_tf.base.types import Floats, Ints
 from rto_tf.data.sample import Sample
 from rto_tf.layers import training
-from rto_tf.layers.compatibility import restored_epoch
+from rto_tf.layers.compatibility import take_restored_epoch
 from rto_tf.layers.inputs import StepColumns
 from rto_tf.layers.state import LayerState
-from rto_tf.model.feeds import Feed, Samples
+from rto_tf.model.feeds import BatchFeed, Feed, Samples
 from rto_tf.model.gaps import LayerGap, with_largest
-from rto_tf.model.scoring import Head
+from rto_tf.model.scoring import Scoring
 from rto_tf.policy.fitter import warn_if_coarse
 from rto_tf.policy.validation import validate_audit
 
@@ -38,8 +38,10 @@ class Loop:
         gaps: Each policy's gap, which is `gap` if it is the only one and otherwise `PREFIX_gap`.
     """
 
-    def __init__(self, model: keras.Model, heads: Sequence[Head]) -> None:
+    def __init__(self, model: keras.Model, scoring: Scoring) -> None:
+        heads = scoring.heads
         self._model = model
+        self._base_weights = scoring.base_weights
         self._layers = [head.layer for head in heads]
         names = ["gap"] if len(heads) == 1 else [f"{head.prefix}_gap" for head in heads]
         self.gaps = list(map(LayerGap, self._layers, names))
@@ -51,6 +53,11 @@ class Loop:
                 given, has_history, verbose != 0, self._model, verbose=verbose, **params
             )
         for callback in given.callbacks:
+            if isinstance(callback, keras.callbacks.SwapEMAWeights):
+                raise InputError(
+                    "An appended model has no optimizer, and so no average of its weights. Leave "
+                    "out SwapEMAWeights, which belongs in the base model's own `fit`."
+                )
             # Keras knows which way is better only for the metrics that were compiled.
             watches_gap = str(getattr(callback, "monitor", "")).endswith("gap")
             if watches_gap and getattr(callback, "mode", None) == "auto":
@@ -64,16 +71,24 @@ class Loop:
         epochs: range,
         validation: Callable[[], Feed] | None,
         validated: Container[int],
+        checksums: Floats,
     ) -> None:
         """Trains each trainable layer by SGD, and ends at the optimum for all the rows that came.
 
         An epoch's `gap` is that of its last thresholds on all those rows. If the rows are refused
-        on the way, the thresholds are put back.
+        on the way, the thresholds are put back. `checksums` are those of the base model's weights
+        before it scored any of the rows.
         """
         before = self._snapshot()
         try:
             self._begin(feed, len(epochs))
-            final = self._run_epochs(feed, callbacks, epochs, validation, validated)
+            final = self._run_epochs(feed, callbacks, epochs, validation, validated, checksums)
+            if not np.array_equal(checksums, self._base_weights.checksums()):
+                raise InputError(
+                    "The base model's weights changed during `fit`, so the thresholds would not be "
+                    "for its scores. A callback may have trained or loaded them, or a layer may "
+                    "update its state when it predicts. Keep them fixed, and call `fit` again."
+                )
         except InputError:
             self._restore(before)
             raise
@@ -96,23 +111,18 @@ class Loop:
         if checks_rows:
             for layer, sample in zip(self._layers, samples, strict=True):
                 validate_audit(sample, layer.to_policy())
-        logs = self._logs(samples)
+        logs = self._logs(feed, samples)
         callbacks.on_test_end(logs)
         return logs
 
     def _begin(self, feed: Feed, epochs: int) -> None:
         """Readies each layer for the rows to come, as far as those can be seen."""
         preview = feed.preview(epochs)
+        self._require_people(feed)
         for place, layer in enumerate(self._layers):
             state = layer.state
             if not layer.trainable:
                 state.require_fitted()
-            elif state.options.assurance and feed.may_repeat:
-                raise InputError(
-                    "{@assurance} counts each row as evidence, and a stream with no end may repeat "
-                    "rows. Pass arrays, or batches that hold each row once, and leave out "
-                    "`steps_per_epoch`."
-                )
             elif preview is None:
                 state.vocabulary.require_groups()
                 training.forget_rows(state)
@@ -121,6 +131,16 @@ class Loop:
                 with silenced():
                     training.begin(state, preview[place])
 
+    def _require_people(self, feed: Feed) -> None:
+        """Refuses a promise that would count one person as several."""
+        for place, layer in enumerate(self._layers):
+            if layer.trainable and layer.state.options.assurance and feed.may_count_twice(place):
+                raise InputError(
+                    "{@assurance} counts each person as evidence, and this data may repeat rows "
+                    "that have no key. Give every row its {@key_feature}. Or pass each row once, "
+                    "without `repeat` or `steps_per_epoch`."
+                )
+
     def _run_epochs(
         self,
         feed: Feed,
@@ -128,6 +148,7 @@ class Loop:
         epochs: range,
         validation: Callable[[], Feed] | None,
         validated: Container[int],
+        checksums: Floats,
     ) -> Snapshot | None:
         """Returns the final weights, or None if there was no epoch to reach them in."""
         model = self._model
@@ -136,27 +157,31 @@ class Loop:
         logs: Logs = {}
         final = None
         if feed.is_whole and self._finishes_each_epoch(callbacks):
-            final = self._finish(feed.samples())
-        for epoch in range(restored_epoch(model) or epochs.start, epochs.stop):
+            final = self._finish(feed.samples(), checksums)
+        for epoch in range(take_restored_epoch(model) or epochs.start, epochs.stop):
             callbacks.on_epoch_begin(epoch)
             # After a callback has stopped an unfinished fit, one epoch with no batch ends it.
             had_batches = not model.stop_training and self._train_epoch(feed, callbacks, not final)
             is_last = not had_batches or model.stop_training or epoch + 1 == epochs.stop
             samples = feed.samples()
+            self._require_people(feed)
+            self._record_base(checksums)
             if not final and is_last:
-                final = self._finish(samples)
+                final = self._finish(samples, checksums)
             elif not final and self._finishes_each_epoch(callbacks):
                 # The rows so far may be too few to fit, as when a stream is sorted by group.
                 with silenced(), contextlib.suppress(InputError):
-                    self._finish(samples)
+                    self._finish(samples, checksums)
             with contextlib.nullcontext() if final else silenced():
-                logs = self._logs(samples)
+                logs = self._logs(feed, samples)
                 if validation and epoch + 1 in validated:
                     gaps = self.evaluate(validation(), callbacks, checks_rows=bool(final))
                     logs |= {f"val_{name}": gap for name, gap in gaps.items()}
             callbacks.on_epoch_end(epoch, logs)
             if final and (is_last or model.stop_training):
                 break
+        if isinstance(feed, BatchFeed):
+            self._warn_of_weights(logs)
         callbacks.on_train_end(logs)
         return final
 
@@ -173,7 +198,9 @@ class Loop:
         self._model.reset_metrics()
         for step, run in enumerate(self._steps(feed, is_training)):
             callbacks.on_train_batch_begin(step)
-            callbacks.on_train_batch_end(step, run())
+            logs = run()
+            self._model.optimizer.iterations += 1
+            callbacks.on_train_batch_end(step, logs)
             if self._model.stop_training:
                 break
         return step is not None
@@ -206,7 +233,7 @@ class Loop:
             gaps[gap.name] = float(function(*(column[rows] for column in table)))
         return {name: gap for name, gap in with_largest(gaps).items() if not math.isnan(gap)}
 
-    def _finish(self, samples: Samples) -> Snapshot:
+    def _finish(self, samples: Samples, checksums: Floats) -> Snapshot:
         """Takes each trainable layer to its optimum, and returns the weights."""
         for layer, sample in zip(self._layers, samples, strict=True):
             if layer.trainable:
@@ -214,11 +241,36 @@ class Loop:
                 if sample.bucketing is not None:
                     remedy = Message("Pass the rows as arrays, or call `adapt` on the layer.")
                     warn_if_coarse(sample, layer.to_policy(), remedy)
+        self._record_base(checksums)
         return self._snapshot()
 
-    def _logs(self, samples: Samples) -> Logs:
+    def _record_base(self, checksums: Floats) -> None:
+        for layer in self._layers:
+            if layer.trainable and layer.weights:
+                layer.state.write({"base_checksums": checksums})
+
+    def _logs(self, feed: Feed, samples: Samples) -> Logs:
+        """Returns each gap and, where the rows have weights, what it is without them."""
         pairs = zip(self.gaps, samples, strict=True)
-        return with_largest({gap.name: gap.on(sample) for gap, sample in pairs})
+        logs = with_largest({gap.name: gap.on(sample) for gap, sample in pairs})
+        # The weighted rows have given any warning.
+        with silenced():
+            for gap, sample in zip(self.gaps, feed.unweighted(), strict=True):
+                if sample is not None:
+                    logs[f"unweighted_{gap.name}"] = gap.on(sample)
+        return logs
+
+    def _warn_of_weights(self, logs: Logs) -> None:
+        """Points out weights that matter, as a dataset may hold those of the base model's fit."""
+        for gap in self.gaps:
+            unweighted = logs.get(f"unweighted_{gap.name}", math.nan)
+            weighted = logs.get(gap.name, math.nan)
+            if unweighted > 1.1 * max(weighted, gap.layer.state.options.epsilon) + 1e-3:
+                warn(
+                    "`{gap.name}` is {weighted:.3g} under the weights that the batches hold, and "
+                    "{unweighted:.3g} with each row counted once. If those are class weights, "
+                    "leave them out and fit again."
+                )
 
     def _snapshot(self) -> Snapshot:
         return [layer.get_weights() for layer in self._layers]

@@ -1,24 +1,29 @@
 """Sends each input of an appended model to the base model, to the layer, or to both."""
 
+import collections
 import dataclasses
+import inspect
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from rto_tf.base.messages import InputError
+from rto_tf.base.messages import InputError, warn
 from rto_tf.data.columns import is_table
 from rto_tf.data.regrouping import Bands
 from rto_tf.data.values import is_name
 from rto_tf.graph.groups import text_of
 from rto_tf.layers.compatibility import graph_of
 from rto_tf.layers.inputs import is_tensor, value_tensor
+from rto_tf.model.tables import feature_columns
 
 # The shape of one row of an input, and its type where that is known.
 Spec = tuple[tuple[int | None, ...], str | None]
+# The keys and indexes that lead to a value inside nested dicts and lists.
+Path = tuple[str | int, ...]
 
 _MADE_UP_NAME = re.compile(r"(input_layer|keras_tensor)(_\d+)?")
 
@@ -30,8 +35,9 @@ class Routing:
     Attributes:
         base: The base model's inputs by name, in its order.
         structure: How the base model takes them, with each input's name in its place.
-        met: The shape and type in which each input last came.
+        met: The shape and type in which each input came to the last fit.
         aliases: The name that a user gave to an input that has none of its own.
+        columns: The columns of a DataFrame that the last fit took for the lone input's features.
         earlier: The routing of the model's earlier policies.
         optional: The base model's inputs that may be left out.
     """
@@ -42,6 +48,7 @@ class Routing:
     key: str | None
     met: dict[str, Spec] = dataclasses.field(default_factory=dict)
     aliases: dict[str, str] = dataclasses.field(default_factory=dict)
+    columns: list[str] = dataclasses.field(default_factory=list)
     earlier: "Routing | None" = None
     optional: frozenset[str] = frozenset()
 
@@ -51,6 +58,11 @@ class Routing:
         earlier = self.earlier.added if self.earlier else []
         names = dict.fromkeys([*earlier, *self.groups, self.key])
         return [name for name in names if name and name not in self.base]
+
+    @property
+    def names(self) -> list[str]:
+        """Every input, in the order of a list."""
+        return [*self.base, *self.added]
 
     @property
     def all_groups(self) -> tuple[str, ...]:
@@ -63,14 +75,19 @@ class Routing:
             self,
             met=earlier.met | self.met,
             aliases=earlier.aliases | self.aliases,
+            columns=list(self.columns or earlier.columns),
             earlier=earlier,
         )
 
-    def named(self, inputs: Any, is_fit: bool = False) -> dict[str, Any]:
+    def named(self, inputs: Any) -> dict[str, Any]:
         """Returns the inputs by name, from a dict, a DataFrame or a list. A key may be absent."""
-        names = [*self.base, *self.added]
+        return self.split(inputs)[0]
+
+    def split(self, inputs: Any, is_fit: bool = False) -> tuple[dict[str, Any], dict[Any, Any]]:
+        """Returns `named`, and the other columns that came."""
+        names = self.names
         if is_table(inputs):
-            given = self._with_lone_input(inputs, is_fit)
+            given = self._columns_of(inputs, is_fit)
         else:
             parts = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
             if len(parts) > len(names):
@@ -85,12 +102,13 @@ class Routing:
                 "that order; got {given!L}.",
                 absent=absent,
             )
-        return {name: given[name] for name in names if given.get(name) is not None}
+        named = {name: given[name] for name in names if given.get(name) is not None}
+        return named, {name: column for name, column in given.items() if name not in names}
 
     def arrays(self, named: Mapping[str, Any], bands: Mapping[str, Bands]) -> dict[str, Any]:
         """Returns our own inputs as tensors, and the base model's as Keras takes them."""
         return {
-            name: _for_keras(name, values)
+            name: for_keras(name, values)
             if name in self.base
             else value_tensor(name, values, bands.get(name))
             for name, values in named.items()
@@ -115,6 +133,7 @@ class Routing:
             "base": _stored_specs(self.base),
             "met": _stored_specs(self.met),
             "aliases": [list(pair) for pair in self.aliases.items()],
+            "columns": list(self.columns),
             "structure": self.structure,
             "groups": list(self.groups),
             "key": self.key,
@@ -123,6 +142,13 @@ class Routing:
     @classmethod
     def restored(cls, stored: Mapping[str, Any]) -> "Routing":
         """Returns the routing that `stored` gave."""
+        uses = collections.Counter(name for _, name in _leaves(stored["structure"]))
+        if reused := [name for name, count in uses.items() if count > 1]:
+            warn(
+                "This stored model feeds {reused!l} to several inputs of its base model, so its "
+                "scores are not that model's. Append a new layer to its `base_model`, and fit it.",
+                reused=reused,
+            )
         return cls(
             base=_restored_specs(stored["base"]),
             structure=stored["structure"],
@@ -130,12 +156,17 @@ class Routing:
             key=stored["key"],
             met=_restored_specs(stored["met"]),
             aliases=dict(stored.get("aliases", ())),
+            columns=list(stored.get("columns", ())),
         )
 
-    def note(self, arrays: Mapping[str, Any]) -> None:
-        """Remembers the form of these inputs, for `signature`."""
+    def note(self, arrays: Mapping[str, Any], is_fit: bool) -> None:
+        """Remembers the form of a fit's inputs, for `signature`.
+
+        Any other use only supplies the type of a subclassed model's input, while none is known.
+        """
         for name, values in arrays.items():
-            if tf.TensorShape(values.shape).rank is None:
+            is_open = name in self.base and name not in self.met
+            if not (is_fit or is_open) or tf.TensorShape(values.shape).rank is None:
                 continue
             given = getattr(values, "dtype", np.dtype(float))
             dtype = keras.backend.standardize_dtype(float if given is np.dtype("O") else given)
@@ -145,9 +176,9 @@ class Routing:
             self.met[name] = (tuple(values.shape[1:]), dtype)
 
     def signature(self, guesses: Mapping[str, str]) -> dict[str, tf.TensorSpec]:
-        """Returns each input as the base model declares it, or as it last came, or as guessed."""
+        """Returns each input as the base model declares it, or as it was met, or as guessed."""
         specs = {}
-        for name in [*self.base, *self.added]:
+        for name in self.names:
             shape, dtype = self.base.get(name, ((), None))
             if dtype is None:
                 shape, dtype = self.met.get(name, (shape, guesses.get(name, "float32")))
@@ -157,21 +188,75 @@ class Routing:
             specs[alias] = tf.TensorSpec((None, *shape), dtype, name=alias)
         return specs
 
-    def _with_lone_input(self, table: Any, is_fit: bool) -> dict[str, Any]:
-        """Returns a table's columns, with the base model's lone input under its own name."""
+    def _columns_of(self, table: Any, is_fit: bool) -> dict[Any, Any]:
+        """Returns a table's columns, with each input of the base model under its own name."""
         given = {name: table[name] for name in table}
-        if not isinstance(self.structure, str) or self.structure in given:
+        if not isinstance(self.structure, str):
+            return self._unnested(given)
+        if self.structure in given:
             return given
         others = [name for name in given if name not in self.added]
+        if others and not isinstance(table, Mapping):
+            others = self._features_of(table, is_fit)
+            if len(others) > 1:
+                rest = {name: given[name] for name in given if name in self.added}
+                return {self.structure: table[others], **rest}
         is_unnamed = _MADE_UP_NAME.fullmatch(self.structure) or not self.base[self.structure][1]
         if len(others) == 1 and is_unnamed:
             given[self.structure] = given.pop(others[0])
             if is_name(others[0]) and (is_fit or not self.aliases):
                 self.aliases[self.structure] = others[0]
-        elif len(others) > 1 and not isinstance(table, Mapping):
-            # As for the base model, a DataFrame's columns are the features of its one input.
-            given[self.structure] = table[others]
         return given
+
+    def _features_of(self, table: Any, is_fit: bool) -> list[Any]:
+        """Returns the columns that make up the lone input. They must be those of the last fit."""
+        groups = self.all_groups
+        keys = [name for name in self.added if name not in groups]
+        features = feature_columns(table, self.structure, self.base[self.structure][0], groups, keys)
+        names = list(map(str, features))
+        if is_fit:
+            self.columns[:] = names
+        elif self.columns and names != self.columns:
+            raise InputError(
+                "The DataFrame has the features {names!L}, and the fit had {columns!L}. The base "
+                "model reads them by position, so pass the fit's, in its order.",
+                columns=self.columns,
+            )
+        return features
+
+    def _unnested(self, given: dict[Any, Any]) -> dict[Any, Any]:
+        """Takes the inputs out of entries that are nested as the base model nests them."""
+        if not isinstance(self.structure, Mapping):
+            return given
+        flat = {}
+        for entry, values in given.items():
+            flat |= _taken_apart(self.structure.get(entry, entry), values, str(entry))
+        return flat
+
+
+def _taken_apart(structure: Any, values: Any, path: str) -> dict[Any, Any]:
+    """Returns values by the names in the same places of `structure`, and others by their path."""
+    if isinstance(structure, Mapping) and is_table(values):
+        inner = {key: structure.get(key, f"{path}/{key}") for key in values}
+    elif isinstance(structure, list | tuple) and isinstance(values, list | tuple):
+        inner = dict(enumerate(structure)) if len(values) == len(structure) else {}
+    elif isinstance(structure, Mapping | list | tuple):
+        inner = {}
+    else:
+        return {structure: values}
+    flat = {} if inner else {path: values}
+    for key, part in inner.items():
+        flat |= _taken_apart(part, values[key], f"{path}/{key}")
+    return flat
+
+
+def _leaves(structure: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Yields each value inside nested dicts and lists, in their own order."""
+    if not isinstance(structure, Mapping | list | tuple):
+        yield path, structure
+        return
+    for key in structure if isinstance(structure, Mapping) else range(len(structure)):
+        yield from _leaves(structure[key], (*path, key))
 
 
 def _stored_specs(specs: Mapping[str, Spec]) -> list[list[Any]]:
@@ -191,7 +276,7 @@ def _in_float32(column: tf.Tensor, bands: Bands) -> np.ndarray:
     return np.nextafter(rounded, toward.astype(np.float32))
 
 
-def _for_keras(name: str, values: Any) -> Any:
+def for_keras(name: str, values: Any) -> Any:
     """Converts what Keras refuses though a model could take it: lists, and NumPy's text."""
     if is_tensor(values) or is_table(values) or hasattr(values, "tocsr"):
         return values
@@ -204,20 +289,43 @@ def routing_for(model: keras.Model, groups: tuple[str, ...], key: str | None) ->
     """Finds out what a Functional, Sequential or subclassed model takes."""
     graph = graph_of(model)
     is_declared = graph is not None
-    base: dict[str, Spec] = {}
+    inputs = _inputs_of_first_call(model) if graph is None else graph.input
+    tensors = dict(_leaves(inputs))
+    names = _input_names(tensors)
+    base: dict[str, Spec] = {
+        names[path]: (tuple(tensor.shape[1:]), tensor.dtype if is_declared else None)
+        for path, tensor in tensors.items()
+    }
 
-    def named(inputs: Any, name: str | None = None) -> Any:
-        if isinstance(inputs, Mapping):
-            return {entry: named(inner, entry) for entry, inner in inputs.items()}
-        if isinstance(inputs, list | tuple):
-            structure = [named(inner) for inner in inputs]
-            return structure[0] if is_declared and len(structure) == 1 else structure
-        name = name or inputs.name
-        base[name] = (tuple(inputs.shape[1:]), inputs.dtype if is_declared else None)
-        return name
+    def with_names(part: Any, path: Path) -> Any:
+        if isinstance(part, Mapping):
+            return {key: with_names(inner, (*path, key)) for key, inner in part.items()}
+        if isinstance(part, list | tuple):
+            return [with_names(inner, (*path, index)) for index, inner in enumerate(part)]
+        return names[path]
 
-    structure = named(_inputs_of_first_call(model) if graph is None else graph.input)
+    structure = with_names(inputs, ())
+    if is_declared and isinstance(structure, list) and list(tensors) == [(0,)]:
+        (structure,) = structure
     return Routing(base, structure, groups, key)
+
+
+def _input_names(tensors: Mapping[Path, Any]) -> dict[Path, str]:
+    """Names each input by its key in a dict, or else as it was made. Namesakes go by their path."""
+    short = {
+        path: path[-1] if path and isinstance(path[-1], str) else tensor.name
+        for path, tensor in tensors.items()
+    }
+    uses = collections.Counter(short.values())
+    names = {
+        path: name if uses[name] == 1 else "_".join(map(str, path)) for path, name in short.items()
+    }
+    if reused := [name for name, count in collections.Counter(names.values()).items() if count > 1]:
+        raise InputError(
+            "`model` has several inputs that would be served as {reused!l}. Rename one of them.",
+            reused=reused,
+        )
+    return names
 
 
 def optional_inputs(model: keras.Model) -> frozenset[str]:
@@ -228,6 +336,14 @@ def optional_inputs(model: keras.Model) -> frozenset[str]:
 
 def _inputs_of_first_call(model: keras.Model) -> Any:
     """Returns placeholders in the shapes with which a subclassed model was first called."""
+    _, *further = inspect.signature(model.call).parameters.values()
+    if needed := [each.name for each in further if _must_be_passed(each)]:
+        raise InputError(
+            "The `call` of `model` needs the further arguments {needed!l}, and only its first can "
+            "be passed on. Wrap it in a `keras.Model` that has an input for each, and append to "
+            "that.",
+            needed=needed,
+        )
     config = model.get_build_config() or {}
     shapes = config.get("input_shape") or next(iter(config.get("shapes_dict", {}).values()), None)
     if not shapes:
@@ -245,3 +361,8 @@ def _inputs_of_first_call(model: keras.Model) -> Any:
         return [placeholders(inner, f"{name}_{index}") for index, inner in enumerate(shape)]
 
     return placeholders(shapes, "inputs")
+
+
+def _must_be_passed(parameter: inspect.Parameter) -> bool:
+    is_variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    return parameter.default is parameter.empty and not is_variadic and parameter.name != "training"

@@ -15,6 +15,8 @@ from rto_tf.data.rows import Rows
 from rto_tf.layers.inputs import read_rows
 from rto_tf.layers.layer import RTOLayer
 from rto_tf.layers.state import LayerState
+from rto_tf.model.base_scores import BaseScores
+from rto_tf.model.base_weights import BaseWeights
 from rto_tf.model.routing import Routing
 from rto_tf.policy.attachments import Attachment, check_column_of
 from rto_tf.policy.prefixes import output_names
@@ -129,6 +131,8 @@ class Scoring:
         self.routing = routing
         self.heads = heads
         self._scorer = _Scorer(self._scores, len(heads))
+        self.base_weights = BaseWeights(model, [head.state for head in heads])
+        self.base_scores = BaseScores(model, routing, self._first_scores, self._scores_in)
 
     @property
     def bands(self) -> dict[str, Bands]:
@@ -139,15 +143,39 @@ class Scoring:
         """Returns the inputs by name, in a form that Keras takes."""
         return self.routing.arrays(self.routing.named(inputs), self.bands)
 
+    def compared_arrays(self, inputs: Any, batch_size: int | None = None) -> dict[str, Any]:
+        """Returns `arrays`, once the scores of the first rows have proved the base model's own."""
+        named, unused = self.routing.split(inputs)
+        arrays = self.routing.arrays(named, self.bands)
+        self.base_scores.compare(arrays, unused, batch_size)
+        return arrays
+
     def outputs(self, named: Mapping[str, Any]) -> dict[str, tf.Tensor]:
         """Runs the base model, and returns its outputs by name."""
         return named_outputs(self.model, self.model(self.routing.for_base(named), training=False))
 
-    def tensors(self, data: Any) -> list[tuple[Any, Any, Any, Any]]:
+    def symbolic_outputs(self, named: Mapping[str, Any]) -> dict[str, keras.KerasTensor]:
+        """Returns placeholders for `outputs`."""
+        base_inputs = self.routing.for_base(named)
+        return named_outputs(self.model, self.model.compute_output_spec(base_inputs))
+
+    def signature(self) -> dict[str, tf.TensorSpec]:
+        """Returns the inputs of an export. A group that no fit has met has its policy's type."""
+        dtypes = {}
+        for head in self.heads:
+            if head.key:
+                dtypes[head.key] = "string"
+            if head.state.is_fitted():
+                dtypes.update(zip(head.groups, head.layer.to_policy().input_dtypes, strict=True))
+            else:
+                dtypes.update(dict.fromkeys(head.groups, "string"))
+        return self.routing.signature(dtypes)
+
+    def tensors(self, data: Any, is_fit: bool) -> list[tuple[Any, Any, Any, Any]]:
         """Returns each head's scores, groups, weights and labels for one batch, in a graph too."""
         x, y, weights = keras.utils.unpack_x_y_sample_weight(data)
-        named = self.arrays(x)
-        self.routing.note(named)
+        named = self.compared_arrays(x)
+        self.routing.note(named, is_fit)
         return [
             (scores, head.groups_in(named), *head.weights_and_labels(weights, y, self.model))
             for head, scores in zip(self.heads, self._scores(named), strict=True)
@@ -161,14 +189,15 @@ class Scoring:
         With no `batch_size`, the data is one batch.
         """
         x, y, all_weights = data
-        named = self.routing.named(x, is_fit)
+        named, unused = self.routing.split(x, is_fit)
         targets = [head.weights_and_labels(all_weights, y, self.model) for head in self.heads]
         for weights, labels in targets:
             _check_lengths({**named, "y": labels, "sample_weight": weights})
         arrays = self.routing.arrays(named, self.bands)
-        self.routing.note(arrays)
+        self.routing.note(arrays, is_fit)
         base_inputs = {name: values for name, values in arrays.items() if name in self.routing.base}
         all_scores = self._scorer.scores(base_inputs, batch_size)
+        self.base_scores.compare(arrays, unused, batch_size)
 
         def first(column: Any) -> Any:
             return None if column is None else column[:limit]
@@ -177,12 +206,24 @@ class Scoring:
         for head, scores, (weights, labels) in zip(self.heads, all_scores, targets, strict=True):
             columns = head.groups_in(named)
             groups = {name: first(as_column("groups", column)) for name, column in columns.items()}
-            rows.append(read_rows(head.state, first(scores), groups, first(weights), first(labels)))
+            keys = as_column("keys", named[head.key]) if is_fit and head.key in named else None
+            rows.append(
+                read_rows(head.state, first(scores), groups, *map(first, (weights, labels, keys)))
+            )
         return rows
 
     def _scores(self, named: Mapping[str, Any]) -> list[tf.Tensor]:
         outputs = self.outputs(named)
         return [head.scores_in(outputs) for head in self.heads]
+
+    def _scores_in(self, base_outputs: Any) -> list[Any]:
+        return [head.scores_in(named_outputs(self.model, base_outputs)) for head in self.heads]
+
+    def _first_scores(self, inputs: dict[str, Any]) -> list[np.ndarray]:
+        """Scores a few rows, without the cost of a trace where they allow that."""
+        if not all(map(_is_plain_array, inputs.values())):
+            return self._scorer.scores(inputs, None)
+        return [np.asarray(scores) for scores in self._scorer(inputs)]
 
 
 class _Scorer(keras.Model):
