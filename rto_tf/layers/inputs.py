@@ -142,6 +142,7 @@ def read_rows(
         keys=keys,
         labels_may_lack=not options.fits_on_labels,
         keys_may_lack=True,
+        no_key=options.no_key,
     )
 
 

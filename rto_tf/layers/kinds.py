@@ -12,7 +12,7 @@ from rto_tf.data.outcomes import Classes, Outcome, Tiers, Value, YesOrNo
 from rto_tf.data.sample import Sample
 from rto_tf.graph.policy import Answers
 from rto_tf.policy.options import Options
-from rto_tf.solvers.rate import base_rate
+from rto_tf.solvers.rate import rate_to_keep
 
 Shape = tuple[int | None, ...]
 
@@ -71,8 +71,8 @@ class _ValueKind(LayerKind):
 
     def check_rows(self, sample: Sample) -> None:
         if self.options.rho == "preserve":
-            # It refuses a mean that lies outside `output_range`.
-            base_rate(sample, self.options.outcome)
+            # Where `rho` was given, it refuses a mean that lies outside `output_range`.
+            rate_to_keep(sample, self.options.goal)
 
 
 class _SeveralKind(LayerKind):

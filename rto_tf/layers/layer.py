@@ -11,9 +11,11 @@ from rto_tf.base.messages import InputError
 from rto_tf.base.types import ArrayLike
 from rto_tf.data.columns import is_table, named_columns
 from rto_tf.data.groups import read_feature_names
+from rto_tf.data.missing_values import MissingValuesOption
 from rto_tf.data.outcomes import Favourable
 from rto_tf.data.scales import ScoreType
-from rto_tf.graph.groups import GroupLookup
+from rto_tf.data.spelling import GroupSpelling
+from rto_tf.data.values import NoKey
 from rto_tf.layers import compatibility, storage, training
 from rto_tf.layers.inputs import answers_for, input_tensors, rows_to_adapt
 from rto_tf.layers.state import LayerState
@@ -22,11 +24,12 @@ from rto_tf.policy.options import (
     OPTION_NAMES,
     Note,
     Options,
+    SmallGroups,
     Solver,
     UnknownGroup,
     check_solver,
-    option_values,
     options_among,
+    options_as_given,
 )
 from rto_tf.policy.policy import Policy, check_policy
 from rto_tf.solvers.problem import RhoRule
@@ -70,6 +73,7 @@ class RTOLayer(keras.layers.Layer):
         epsilon: float = Options.epsilon,
         gamma: float | None = Options.gamma,
         rho: RhoRule | float | None = Options.rho,
+        small_groups: SmallGroups = Options.small_groups,
         score_type: ScoreType = Options.score_type,
         cutoff: float | Sequence[float] | None = Options.cutoff,
         outcome_names: Sequence[str] | None = Options.outcome_names,
@@ -82,10 +86,12 @@ class RTOLayer(keras.layers.Layer):
         score_range: tuple[float, float] | None = Options.score_range,
         favourable: Favourable = Options.favourable,
         regroup: Mapping[str, Any] | None = Options.regroup,
-        missing_values: Sequence[Any] = Options.missing_values,
+        missing_values: MissingValuesOption = Options.missing_values,
+        group_spelling: GroupSpelling = Options.group_spelling,
         metadata: Mapping[str, Note] | None = Options.metadata,
         unknown_group: UnknownGroup = Options.unknown_group,
         decision_seed: int = Options.decision_seed,
+        no_key: NoKey = Options.no_key,
         group_features: Sequence[str] | None = None,
         seed: int = 0,
         **kwargs: Any,
@@ -98,19 +104,17 @@ class RTOLayer(keras.layers.Layer):
         self._seed = check_seed("seed", seed)
         self.state = LayerState(self, options, self._add_weights)
         self._train_step = training.TrainStep(self.state)
-        self._record = storage.WeightsRecord(
-            self.state, is_rho_open=lambda: rho is None and not self._train_step.is_traced
-        )
+        self._record = storage.WeightsRecord(self.state, lambda: self._train_step.is_traced)
         features = read_feature_names(group_features)
         if vocabulary is None:
             self.state.relabel(features=features)
         else:
-            self.state.set_vocabulary(read_vocabulary(vocabulary, features))
+            self.state.set_vocabulary(read_vocabulary(vocabulary, features, group_spelling))
 
     def build(self, input_shape: Any = None) -> None:
         """Does nothing: the weights depend on the groups, not on a shape."""
 
-    def _add_weights(self, shapes: dict[str, tuple[int, ...]], lookup: GroupLookup) -> None:
+    def _add_weights(self, shapes: dict[str, tuple[int, ...]]) -> None:
         """Makes the weights, once the groups are known. state.py says what each one holds."""
         zeros = {"initializer": "zeros", "dtype": "float64", "autocast": False}
         multiplier = {**zeros, "constraint": keras.constraints.NonNeg()}
@@ -127,8 +131,6 @@ class RTOLayer(keras.layers.Layer):
                 self._nu = compatibility.LastWeight(
                     then=self.state.restore_order, shape=(), name="nu", **fixed
                 )
-            # An export holds only the tables that a layer has as attributes.
-            self._lookup = lookup
         self.built = True
 
     # Fitting.
@@ -174,8 +176,9 @@ class RTOLayer(keras.layers.Layer):
             λ ← max(0, t - α(ε/2 + ρ - r))        μ ← max(0, -t - α(ε/2 - ρ + r))
 
         It is a tf.function that is traced once, whatever the batch size. A group with no rows in
-        the batch stays put, and rows of unknown groups count for nothing. It returns about how
-        far it moved a rate. The criteria that compare an error rate need `labels`, as 0 or 1.
+        the batch stays put, and rows of unknown groups count for nothing. Under
+        `small_groups="borrow"`, so do a group's rows until 5 have come. It returns about how far it
+        moved a rate. The criteria that compare an error rate need `labels`, as 0 or 1.
         """
         return self._train_step
 
@@ -237,7 +240,7 @@ class RTOLayer(keras.layers.Layer):
     def from_policy(cls, policy: Policy, **kwargs: Any) -> "RTOLayer":
         """Returns a fitted layer that applies `policy`. `kwargs` are those of a Keras layer."""
         check_policy(policy)
-        layer = cls(**option_values(policy.options), **kwargs)
+        layer = cls(**options_as_given(policy.options), **kwargs)
         vocabulary = Vocabulary(policy.groups, policy.group_features, policy.feature_dtypes)
         layer.state.set_vocabulary(vocabulary)
         layer.state.write_policy(policy)

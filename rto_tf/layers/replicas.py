@@ -15,7 +15,9 @@ def on_all_rows(step: Callable[[Any], Any], columns: Any) -> Any:
         return step(columns)
 
     def on_joined(strategy: tf.distribute.Strategy, by_replica: Any) -> Any:
-        return step(tf.nest.map_structure(_joined, *strategy.experimental_local_results(by_replica)))
+        return step(
+            tf.nest.map_structure(_joined, *strategy.experimental_local_results(by_replica))
+        )
 
     return tf.distribute.get_replica_context().merge_call(on_joined, args=(columns,))
 

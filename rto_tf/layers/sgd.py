@@ -27,9 +27,9 @@ part and moves no threshold. `update` supplies r, α and ρ, in four steps:
    both come from the exact search, as does ν under `rho="labels"`.
 4. The projected step itself.
 
-Classes have a λ and a μ for each group and class, and a ρ for each class. A group's classes share
-one α, since moving one threshold moves the rates of the others too. In every array the last axis
-runs over the groups.
+Classes have a λ and a μ for each group and class, and a ρ and a ν for each class. A group's classes
+share one α, since moving one threshold moves the rates of the others too. In every array the last
+axis runs over the groups.
 """
 
 from collections.abc import Callable
@@ -184,6 +184,11 @@ def _totals(
         return class_totals(start, p, slots, weights, constant(width)), width
     f = f_of(scores, ramp)
     base = base_of(scores, ramp.outcome)
+    if not outcome.decides and not options.is_rho_given:
+        # As in `rate_to_keep`, the range goes first if the mean lies outside it.
+        mean = tf.math.divide_no_nan(tf.reduce_sum(weights * base), tf.reduce_sum(weights))
+        is_inside = (mean > outcome.low) & (mean < outcome.high)
+        base = tf.where(is_inside, base, clip(base, outcome.low, outcome.high))
     shape = constant([ramp.gamma, outcome.low, outcome.high])
     return ramp_totals(start, f, base, slots, weights, shape), ramp.gamma
 
@@ -218,7 +223,7 @@ def ramp_totals(
 def class_totals(
     start: Iterate, p: tf.Tensor, slots: tf.Tensor, weights: tf.Tensor, width: tf.Tensor
 ) -> BatchTotals:
-    """Totals a batch of C classes. `width` is γ/C. No step needs the base model's decisions."""
+    """Totals a batch of C classes. `width` is γ/C."""
 
     def h_at(thresholds: tf.Tensor) -> tf.Tensor:
         return project((p - tf.gather(tf.transpose(thresholds), slots)) / width)
@@ -229,7 +234,7 @@ def class_totals(
 
     return BatchTotals(
         weight=total(tf.ones_like(p)),
-        base=tf.zeros_like(start.thresholds),
+        base=total(tf.one_hot(tf.argmax(p, 1), p.shape[1], dtype=p.dtype)),
         h=total(h_at(start.thresholds)),
         h_before_move=total(h_at(start.thresholds - start.memory.move)),
     )
@@ -272,7 +277,7 @@ def _balancing_rho(
 
 def _preserving_nu(thresholds: tf.Tensor, memory: GroupMemory, epsilon: tf.Tensor) -> tf.Tensor:
     """Returns the ν at which the next overall rate is the base model's."""
-    base_rate = tf.math.divide_no_nan(tf.reduce_sum(memory.base), tf.reduce_sum(memory.seen))
+    base_rate = tf.math.divide_no_nan(_over_groups(memory.base), _over_groups(memory.seen))
 
     def excess(nu: tf.Tensor) -> tf.Tensor:
         rho = _balancing_rho(thresholds, memory, epsilon, nu)

@@ -6,6 +6,9 @@
     fitted_on    Each group's fit rows, the two gaps and the checksum, or -1 where not known. Then
                  the overall rates before, and those after, or NaN.
     ...          The rule's arrays, less what λ and μ hold. Last comes the unknown group.
+    rows_seen    How many rows each group has had; infinite where that is not known.
+    borrowed     1 for each group in `FittedOn.borrowed`.
+    fingerprint  `FittedOn.fingerprint`, or NaN.
     base_checksums
                  Of the base model's weights, or 0 where not known: see model/base_weights.py.
     rho, nu      ρ and ν. ν is NaN while SGD waits for the labels to place the band.
@@ -26,6 +29,7 @@ import tensorflow as tf
 
 from rto_tf.base.messages import InputError, warn
 from rto_tf.base.types import Floats, FrozenMapping, Group
+from rto_tf.data.groups import group_order
 from rto_tf.data.inputs import score_columns
 from rto_tf.graph.groups import GroupLookup
 from rto_tf.graph.policy import GraphPolicy
@@ -41,11 +45,13 @@ from rto_tf.rules.rule import Rule
 
 # The version of the weights, and of the configuration that is stored with them.
 VERSION = 4
+_ADDED_IN_4 = ("rows_seen", "borrowed", "fingerprint", "base_checksums")
+_NOT_BY_GROUP = ("fingerprint", "base_checksums", "rho", "nu")
 
 # Arrays or tensors by name. Their order and their shapes are part of the stored formats.
 Weights: TypeAlias = dict[str, Any]
-# Gives a layer weights of these names and shapes, and the table that finds a group's slot.
-AddWeights: TypeAlias = Callable[[dict[str, tuple[int, ...]], GroupLookup], None]
+# Gives a layer weights of these names and shapes.
+AddWeights: TypeAlias = Callable[[dict[str, tuple[int, ...]]], None]
 
 
 class LayerState:
@@ -75,17 +81,24 @@ class LayerState:
     def set_vocabulary(self, vocabulary: Vocabulary) -> None:
         """Takes the groups, which a layer does once."""
         self.vocabulary = vocabulary
-        self.set_options(self.options.keeping(vocabulary.groups))
+        self.set_options(self.options.keeping(vocabulary.groups, vocabulary.features))
 
     def set_options(self, options: Options) -> None:
         """Takes options that say more than the last, and makes any weights that waited for that."""
+        is_respelled = options.group_spelling != self.options.group_spelling
         self.options = options
-        if self.variables or not self.vocabulary.groups or self.kind.awaits_classes:
+        if not self.vocabulary.groups or self.kind.awaits_classes:
+            return
+        if is_respelled or not self.variables:
+            with tf.init_scope():
+                self._lookup = GroupLookup(self.vocabulary.groups, options.regrouping)
+            # An export holds only the tables that a layer has as attributes.
+            self.layer._lookup = self._lookup
+        if self.variables:
             return
         start = self.unfitted_weights() | starting_band(options)
         with tf.init_scope():
-            self._lookup = GroupLookup(self.vocabulary.groups, options.regrouping)
-            self._add_weights({name: array.shape for name, array in start.items()}, self._lookup)
+            self._add_weights({name: array.shape for name, array in start.items()})
         self.variables = {weight.name: weight for weight in self.layer.weights}
         self.write(start)
 
@@ -162,7 +175,7 @@ class LayerState:
         hashes = self.vocabulary.hashes[self.vocabulary.slots(policy.groups)]
         weights = weights_of_rule(policy.rule, hashes)
         if policy.fitted_on:
-            weights["fitted_on"] = _packed(policy.fitted_on, policy)
+            weights |= _packed(policy.fitted_on, policy)
         self.write(in_order(weights, self.vocabulary))
 
     def policy(self) -> Policy:
@@ -182,7 +195,7 @@ class LayerState:
             self.rule_for(groups),
             vocabulary.features,
             vocabulary.dtypes,
-            fitted_on=_unpacked(self.value_of("fitted_on"), vocabulary, groups),
+            fitted_on=_unpacked(self.read(), vocabulary, groups),
         )
 
     def rule_for(self, groups: Sequence[Group]) -> Rule:
@@ -234,6 +247,9 @@ def weights_of_rule(rule: Rule, hashes: Floats) -> Weights:
         "sgd_state": np.zeros((len(GroupMemory._fields), *thresholds.shape)),
         "fitted_on": np.full(len(hashes) + 3 + 2 * (rule.outcome.count or 1), -1.0),
         **arrays,
+        "rows_seen": np.full(len(hashes), math.inf),
+        "borrowed": np.zeros(len(hashes)),
+        "fingerprint": np.full(3, math.nan),
         "base_checksums": np.zeros(2),
     }
 
@@ -258,17 +274,22 @@ def starting_band(options: Options) -> Weights:
     return {"rho": np.array(0.0), "nu": np.array(nu)}
 
 
-def _packed(fitted_on: FittedOn, policy: Policy) -> Floats:
-    """Returns the weight `fitted_on`."""
+def _packed(fitted_on: FittedOn, policy: Policy) -> Weights:
+    """Returns the weights that hold the record of a fit."""
     rows = [fitted_on.rows.get(group) for group in policy.groups]
     numbers = np.array([*rows, fitted_on.gap_before, fitted_on.gap, fitted_on.checksum], float)
     rates = np.empty((2, policy.options.outcome.count or 1))
     rates[0] = fitted_on.rate_before
     rates[1] = fitted_on.rate
-    return np.append(np.nan_to_num(numbers, nan=-1), rates)
+    return {
+        "fitted_on": np.append(np.nan_to_num(numbers, nan=-1), rates),
+        "rows_seen": np.array([math.inf if count is None else count for count in rows], float),
+        "borrowed": np.array([group in fitted_on.borrowed for group in policy.groups], float),
+        "fingerprint": np.array(fitted_on.fingerprint or [math.nan] * 3),
+    }
 
 
-def _unpacked(packed: Floats, vocabulary: Vocabulary, groups: Sequence[Group]) -> FittedOn | None:
+def _unpacked(weights: Weights, vocabulary: Vocabulary, groups: Sequence[Group]) -> FittedOn | None:
     """Undoes `_packed`. `groups` are those that are fitted."""
 
     def whole_number(number: float) -> int | None:
@@ -279,13 +300,25 @@ def _unpacked(packed: Floats, vocabulary: Vocabulary, groups: Sequence[Group]) -
             return None
         return rates[0] if len(rates) == 1 else tuple(rates)
 
+    packed = weights["fitted_on"]
     gap_before, gap, checksum, *rates = packed[len(vocabulary.groups) :].tolist()
     if gap < 0:
         return None
     counts = map(whole_number, packed[vocabulary.slots(groups)].tolist())
     rows = FrozenMapping(dict(zip(groups, counts, strict=True)))
     before, after = np.reshape(rates, (2, -1)).tolist()
-    return FittedOn(rows, gap_before, gap, whole_number(checksum), overall(before), overall(after))
+    borrowed = [vocabulary.groups[slot] for slot in np.flatnonzero(weights["borrowed"])]
+    fingerprint = weights["fingerprint"]
+    return FittedOn(
+        rows=rows,
+        gap_before=gap_before,
+        gap=gap,
+        checksum=whole_number(checksum),
+        rate_before=overall(before),
+        rate=overall(after),
+        borrowed=tuple(sorted(borrowed, key=group_order)),
+        fingerprint=None if np.isnan(fingerprint).any() else tuple(fingerprint.tolist()),
+    )
 
 
 def in_order(weights: Weights, vocabulary: Vocabulary) -> Weights:
@@ -307,8 +340,9 @@ def in_order(weights: Weights, vocabulary: Vocabulary) -> Weights:
         by_slot[..., new_slots] = values[..., old_slots]
         return np.concatenate([by_slot, values[..., len(hashes) :]], -1)
 
-    unmoved = ("base_checksums", "rho", "nu")
-    return {name: values if name in unmoved else moved(values) for name, values in weights.items()}
+    return {
+        name: values if name in _NOT_BY_GROUP else moved(values) for name, values in weights.items()
+    }
 
 
 # Older weights. They may come from `set_weights` or a checkpoint, and not only from a file.
@@ -317,7 +351,7 @@ def in_order(weights: Weights, vocabulary: Vocabulary) -> Weights:
 def weight_names(version: float, blank: Rule) -> list[str]:
     """Returns the names of the weights, in their order. Versions 1 and 2 give theirs as 0."""
     if version >= 4:
-        middle = ["fitted_on", *arrays_of(blank), "base_checksums", "rho"]
+        middle = ["fitted_on", *arrays_of(blank), *_ADDED_IN_4, "rho"]
     elif version:
         middle = ["fitted_on", *arrays_of(blank), "rho"]
     else:

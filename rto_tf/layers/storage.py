@@ -15,16 +15,17 @@ from rto_tf.layers.state import VERSION, LayerState, in_order, upgraded, weight_
 from rto_tf.layers.vocabulary import Vocabulary
 from rto_tf.policy import policy_file
 from rto_tf.policy.options import (
-    DECLARATIONS,
-    OPTION_NAMES,
     SERVING_OPTIONS,
     Options,
     option_values,
     options_among,
+    options_as_given,
 )
 
 # These are stored as text, since Keras gives a meaning to some keys that a user's dict may have.
-_MAPPINGS = [name for name in OPTION_NAMES if DECLARATIONS[name].form == "mapping"]
+_MAPPINGS = ("regroup", "missing_values", "metadata")
+# The options whose defaults differ from those of the layers before version 4.
+_NEW_DEFAULTS = ("rho", "small_groups", "missing_values", "group_spelling", "no_key")
 # What a layer of version 1 or 2 had, unless its configuration says otherwise.
 _DEFAULTS_2 = {
     "criterion": "statistical_parity",
@@ -56,20 +57,28 @@ def arguments_in(config: dict[str, Any]) -> dict[str, Any]:
 
 def stored_options(options: Options) -> dict[str, Any]:
     """Returns every option as it is stored, and the version."""
-    plain = json.loads(json.dumps(option_values(options), default=dict))
-    texts = {name: json.dumps(plain[name]) for name in _MAPPINGS if plain[name]}
+    plain = json.loads(json.dumps(options_as_given(options), default=dict))
+    texts = {name: json.dumps(plain[name]) for name in _MAPPINGS if _is_mapping(plain[name])}
     return {**plain, **texts, "format_version": VERSION}
+
+
+def _is_mapping(value: Any) -> bool:
+    return isinstance(value, dict) and bool(value)
 
 
 def layer_arguments(config: dict[str, Any]) -> dict[str, Any]:
     """Undoes `stored_options`. An older layer is brought up to date, and keeps its policy's id."""
     arguments = arguments_in(config)
-    if version_of(config) < 3:
-        arguments = policy_file.upgraded(_DEFAULTS_2 | arguments, 2)
+    texts = [name for name in _MAPPINGS if isinstance(arguments.get(name), str)]
+    arguments |= {name: json.loads(arguments[name]) for name in texts}
+    version = version_of(config)
+    if version < 3:
+        arguments = _DEFAULTS_2 | arguments
+    if version < VERSION:
+        arguments = policy_file.upgraded(arguments, max(version, 2))
         # That is part of the rule, which comes with the weights.
-        del arguments["unknown_rule"]
-    texts = (name for name in _MAPPINGS if isinstance(arguments.get(name), str))
-    return arguments | {name: json.loads(arguments[name]) for name in texts}
+        arguments.pop("unknown_rule", None)
+    return arguments
 
 
 class WeightsRecord(keras.layers.Layer):
@@ -79,17 +88,17 @@ class WeightsRecord(keras.layers.Layer):
 
     Args:
         state: The outer layer's.
-        is_rho_open: Says whether that layer may still take its `rho` from a file.
+        is_traced: Says whether that layer's options have become part of a graph.
 
     Attributes:
         is_order_known: Whether the next weights come from the same file as the vocabulary did.
     """
 
-    def __init__(self, state: LayerState, is_rho_open: Callable[[], bool]) -> None:
+    def __init__(self, state: LayerState, is_traced: Callable[[], bool]) -> None:
         super().__init__(name="record")
         self.is_order_known = False
         self._state = state
-        self._is_rho_open = is_rho_open
+        self._is_traced = is_traced
         self._arrays: tuple[Floats, ...] = ()
         self._refusal: InputError | None = None
         self.built = True
@@ -147,16 +156,27 @@ class WeightsRecord(keras.layers.Layer):
         state = self._state
         features = state.vocabulary.features
         vocabulary = Vocabulary.restored(record).ordered_as(features)
-        saved = options_among(layer_arguments(record["options"])).keeping(vocabulary.groups)
+        names = (vocabulary.groups, vocabulary.features)
+        saved = options_among(layer_arguments(record["options"])).keeping(*names)
         options = state.options
-        # Up to version 2, a layer that was given no `rho` had "optimal".
-        if version_of(record["options"]) < 3 and saved.rho == "optimal" and self._is_rho_open():
-            options = dataclasses.replace(options, rho="optimal")
+        if version_of(record["options"]) < VERSION and not self._is_traced():
+            options = _with_defaults_of(saved, options, state.vocabulary)
         options = kind_of(options).options_to_load(saved)
-        _check_options(saved, options.keeping(vocabulary.groups))
+        _check_options(saved, options.keeping(*names))
         _check_groups(vocabulary, fitted, state.vocabulary)
         state.set_options(options)
         return dataclasses.replace(vocabulary, features=features or vocabulary.features), saved
+
+
+def _with_defaults_of(saved: Options, options: Options, vocabulary: Vocabulary) -> Options:
+    """Returns the options with an older file's defaults for today's, so that it keeps its id."""
+    defaults = options_as_given(Options().keeping(vocabulary.groups, vocabulary.features))
+    given = options_as_given(options)
+    theirs = {name: getattr(saved, name) for name in _NEW_DEFAULTS if given[name] == defaults[name]}
+    if saved.rho not in ("optimal", "preserve") or saved.criterion != options.criterion:
+        # No default gave the layer that was saved a `rho` that fits this one.
+        theirs.pop("rho", None)
+    return Options(**given | theirs)
 
 
 def _check_options(saved: Options, options: Options) -> None:

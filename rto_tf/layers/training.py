@@ -14,7 +14,8 @@ import tensorflow as tf
 from rto_tf.base.messages import InputError, Message, warn
 from rto_tf.base.types import Floats, Ints
 from rto_tf.data.columns import is_table, named_columns
-from rto_tf.data.sample import Sample
+from rto_tf.data.sample import FEW_ROWS, Sample
+from rto_tf.graph.rules import arrays_of
 from rto_tf.layers import sgd
 from rto_tf.layers.inputs import score_tensor, step_columns, step_specs
 from rto_tf.layers.replicas import on_all_rows
@@ -26,6 +27,7 @@ from rto_tf.layers.state import (
     weights_of_rule,
 )
 from rto_tf.layers.vocabulary import Vocabulary
+from rto_tf.policy.borrowing import FEWEST_ROWS, with_borrowed_rows
 from rto_tf.policy.fitter import left_alone, policy_for, policy_from, solve, tolerance
 from rto_tf.policy.options import Options
 from rto_tf.policy.policy import Policy
@@ -125,6 +127,8 @@ class TrainStep(tf.types.experimental.PolymorphicFunction):
         self, scores: tf.Tensor, slots: tf.Tensor, weights: tf.Tensor, forget: tf.Tensor
     ) -> tf.Tensor:
         variables = {name: weight.value for name, weight in self.state.variables.items()}
+        if self.state.options.small_groups == "borrow":
+            weights = _without_tiny_groups(variables, slots, weights, forget)
         before = variables["lambda"] - variables["mu"]
         memory = sgd.GroupMemory(*tf.unstack(variables["sgd_state"]))
         kept = 1 - tf.cast(forget, tf.float64)
@@ -141,7 +145,8 @@ class TrainStep(tf.types.experimental.PolymorphicFunction):
         after = tf.where(has_rows, end.thresholds, before)
         variables["lambda"].assign(tf.nn.relu(after))
         variables["mu"].assign(tf.nn.relu(-after))
-        variables["nu"].assign(end.nu)
+        # Classes solve for each of theirs anew in every step, and only the mean is kept.
+        variables["nu"].assign(tf.reduce_mean(end.nu))
         variables["sgd_state"].assign(tf.stack(end.memory))
         self._mark_fitted(variables, has_rows)
         return change
@@ -151,15 +156,37 @@ class TrainStep(tf.types.experimental.PolymorphicFunction):
         hashes = self.state.vocabulary.hashes
         rule = sgd.rule_at(self.state.options, np.zeros(variables["lambda"].shape))
         has_rows = tf.reduce_any(tf.reshape(has_rows, [-1, len(hashes)]), 0)
-        for name, values in weights_of_rule(rule, hashes).items():
-            if name in ("lambda", "mu", "sgd_state", "base_checksums"):
-                continue
+        fresh = weights_of_rule(rule, hashes)
+        for name in ("fitted", "fitted_on", *arrays_of(rule)):
             if name == "fitted_on":
                 # What was known of the fit rows no longer holds, for any group.
                 is_changed = tf.reduce_any(has_rows)
             else:
                 is_changed = tf.pad(has_rows, [[0, 1]])
-            variables[name].assign(tf.where(is_changed, values, variables[name]))
+            variables[name].assign(tf.where(is_changed, fresh[name], variables[name]))
+
+
+def _without_tiny_groups(
+    variables: Weights, slots: tf.Tensor, weights: tf.Tensor, is_whole_fit: tf.Tensor
+) -> tf.Tensor:
+    """Counts a batch's rows, and returns its weights with 0 for each group that has had too few.
+
+    Its threshold would give its members away. In a whole fit such a group has borrowed instead.
+    """
+    is_counted = tf.cast((weights > 0) & ~is_whole_fit, tf.float64)
+    count = variables["rows_seen"].shape[0]
+    rows = variables["rows_seen"] + tf.math.unsorted_segment_sum(is_counted, slots, count)
+    variables["rows_seen"].assign(rows)
+    is_tiny = (rows < FEWEST_ROWS) & (tf.reduce_max(rows) >= FEW_ROWS) & ~is_whole_fit
+
+    # It may have taken steps before any group was large.
+    seen = sgd.GroupMemory(*tf.unstack(variables["sgd_state"])).seen
+    is_erased = is_tiny & tf.reduce_any(tf.reshape(seen > 0, [-1, count]), 0)
+    kept = 1 - tf.cast(is_erased, tf.float64)
+    for name in ("lambda", "mu", "sgd_state"):
+        variables[name].assign(variables[name] * kept)
+    variables["fitted"].assign(variables["fitted"] * tf.pad(kept, [[0, 1]], constant_values=1))
+    return tf.where(tf.gather(is_tiny, slots), tf.zeros_like(weights), weights)
 
 
 # Whole fits, on checked rows or buckets.
@@ -245,7 +272,7 @@ def _take_rows(state: LayerState, sample: Sample, options: Options) -> None:
 def _searched_band(sample: Sample, options: Options) -> Weights:
     """Returns ρ and ν as the exact solver places them."""
     exact = solve(sample, options)
-    rates = _rates_under(exact.rule, sample, options)
+    rates = _rates_under(exact.rule, with_borrowed_rows(sample, options), options)
     lowest = float(np.nanmin(rates))
     highest = float(np.nanmax(rates))
     # A group that has moved lies on an edge of the band: on its floor if it was raised.
@@ -272,20 +299,21 @@ def _descend(
     state = step.state
     rate_name = state.options.fairness.one_rate or "rate"
     group_slots = state.vocabulary.slots(sample.groups)
-    slots = group_slots.astype(np.int32).take(sample.codes)
-    weights = sample.counted(rate_name)
+    points = with_borrowed_rows(sample, state.options)
+    slots = group_slots.astype(np.int32).take(points.codes)
+    weights = points.counted(rate_name)
     if seed is not None:
         for rows in _growing_batches(len(weights), seed):
-            step.function(sample.scores.take(rows, 0), slots.take(rows), weights.take(rows), True)
-    columns = [sgd.padded(tf.constant(column)) for column in (sample.scores, slots, weights)]
-    small_change = _CONVERGED * _size_of_rates(sample, state.options)
+            step.function(points.scores.take(rows, 0), slots.take(rows), weights.take(rows), True)
+    columns = [sgd.padded(tf.constant(column)) for column in (points.scores, slots, weights)]
+    small_change = _CONVERGED * _size_of_rates(points, state.options)
     converged = _step_until(step, columns, small_change, max_epochs, verbose)
 
     thresholds = (state.value_of("lambda") - state.value_of("mu"))[..., group_slots]
     # A group with no rows that count has no reason to move.
-    thresholds = np.where(sample.has_rate(rate_name), thresholds, state.value_of("nu"))
+    thresholds = np.where(points.has_rate(rate_name), thresholds, state.value_of("nu"))
     rule = sgd.rule_at(state.options, thresholds)
-    return rule, _shortfall(rule, sample, state.options, converged)
+    return rule, _shortfall(rule, sample, points, state.options, converged)
 
 
 def _growing_batches(rows: int, seed: int) -> Iterator[Ints]:
@@ -325,16 +353,21 @@ def _size_of_rates(sample: Sample, options: Options) -> float:
     return min((size for size in sizes if 0 < size < math.inf), default=1.0)
 
 
-def _shortfall(rule: Rule, sample: Sample, options: Options, converged: bool) -> Message | None:
-    """Says what is wrong if a rule misses ε, or was cut short far from the exact solution."""
-    columns = _prediction_columns(rule, sample)
-    rates = _rates_of(columns, sample, options)
-    allowed = max(tolerance(sample, column, options.epsilon) for column in columns)
+def _shortfall(
+    rule: Rule, sample: Sample, points: Sample, options: Options, converged: bool
+) -> Message | None:
+    """Says what is wrong if a rule misses ε, or was cut short far from the exact solution.
+
+    `points` are the sample's, with those that its small groups have borrowed.
+    """
+    columns = _prediction_columns(rule, points)
+    rates = _rates_of(columns, points, options)
+    allowed = max(tolerance(points, column, options.epsilon) for column in columns)
     gap = float(np.max(np.nanmax(rates, -1) - np.nanmin(rates, -1)))
     is_within = gap <= options.epsilon + allowed
     if converged and is_within:
         return None
-    exact_rates = _rates_under(solve(sample, options).rule, sample, options)
+    exact_rates = _rates_under(solve(sample, options).rule, points, options)
     errors = np.nan_to_num(abs(rates - exact_rates)).max(0)
     if is_within and errors.max() <= allowed:
         return None

@@ -12,6 +12,7 @@ import tensorflow as tf
 from rto_tf.base.messages import InputError, warn
 from rto_tf.base.types import Floats, Group, Ints
 from rto_tf.data.groups import check_group_count, group_of, parts_of
+from rto_tf.data.spelling import GroupSpelling, tidied
 from rto_tf.data.values import dtype_of, text_of
 from rto_tf.graph.groups import joined_text
 
@@ -105,7 +106,9 @@ class Vocabulary:
         return {group: slot for slot, group in enumerate(self.groups)}
 
 
-def read_vocabulary(vocabulary: Any, features: tuple[str, ...]) -> Vocabulary:
+def read_vocabulary(
+    vocabulary: Any, features: tuple[str, ...], spelling: GroupSpelling
+) -> Vocabulary:
     """Checks a user's list of groups, and gives each its one spelling."""
     if hasattr(vocabulary, "numpy"):
         vocabulary = vocabulary.numpy()
@@ -121,7 +124,8 @@ def read_vocabulary(vocabulary: Any, features: tuple[str, ...]) -> Vocabulary:
     arity = len(features) or len(entries[0]) or 1
     groups = []
     for entry in entries:
-        parts = [text for value in entry if (text := text_of("vocabulary", value))]
+        texts = [text_of("vocabulary", value) or "" for value in entry]
+        parts = list(filter(None, map(tidied, texts) if spelling == "tidy" else texts))
         if not len(entry) == len(parts) == arity:
             raise InputError(
                 "Each group in {@vocabulary} must have {arity} value(s), one per group feature and "

@@ -68,6 +68,8 @@ class BaseScores:
             return
         self._refuse_call_arguments(unused)
         inputs = {name: arrays[name] for name in self._routing.base if name in arrays}
+        if any(isinstance(column, keras.KerasTensor) for column in inputs.values()):
+            return
         if not _can_run(inputs):
             self.require_compared()
             return
@@ -186,8 +188,7 @@ def _can_run(inputs: Mapping[str, Any]) -> bool:
     is_replica = tf.distribute.has_strategy() and not tf.distribute.in_cross_replica_context()
     if is_replica or not tf.executing_eagerly():
         return False
-    columns = inputs.values()
-    return all(not isinstance(column, keras.KerasTensor) and column.shape[0] for column in columns)
+    return all(column.shape[0] for column in inputs.values())
 
 
 def _first_rows(columns: Mapping[Any, Any], count: int) -> dict[Any, Any]:

@@ -15,9 +15,9 @@ import tensorflow as tf
 from rto_tf.base.files import PathLike, is_url, replacing
 from rto_tf.base.messages import InputError, Wording, warn
 from rto_tf.layers.compatibility import NoOptimizer, graph_of
-from rto_tf.layers.replicas import on_all_rows
 from rto_tf.layers.inputs import answers_for, step_columns
 from rto_tf.layers.layer import RTOLayer
+from rto_tf.layers.replicas import on_all_rows
 from rto_tf.layers.state import VERSION
 from rto_tf.layers.storage import arguments_in
 from rto_tf.model.feeds import batches_of, feed_to_test, feeds_to_fit, is_batched

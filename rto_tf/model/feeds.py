@@ -166,7 +166,9 @@ class BatchFeed(Feed):
     def _pass(self) -> Iterator[Selection]:
         for batch in self._read():
             # Rows that the preview has counted must not count again.
-            samples = [rows.sample() for rows in batch] if self.is_whole else _add(self._seen, batch)
+            samples = (
+                [rows.sample() for rows in batch] if self.is_whole else _add(self._seen, batch)
+            )
             yield Selection(samples, [slice(None)] * len(samples))
 
     def _read(self) -> Iterator[list[Rows]]:
@@ -175,7 +177,8 @@ class BatchFeed(Feed):
             yield self._scoring.rows(data, batch_size=None, is_fit=self._is_fit)
 
     def _nothing_seen(self) -> list[RowsSeen]:
-        return [RowsSeen(head.state.options) for head in self._scoring.heads]
+        may_repeat = self._is_repeated or self._is_stream
+        return [RowsSeen(head.state.options, may_repeat) for head in self._scoring.heads]
 
 
 def _add(seen: Sequence[RowsSeen], batch: Sequence[Rows]) -> Samples:

@@ -23,6 +23,7 @@ from rto_tf.layers.state import LayerState
 from rto_tf.model.feeds import BatchFeed, Feed, Samples
 from rto_tf.model.gaps import LayerGap, with_largest
 from rto_tf.model.scoring import Scoring
+from rto_tf.policy.borrowing import tiny_groups
 from rto_tf.policy.fitter import warn_if_coarse
 from rto_tf.policy.validation import validate_audit
 
@@ -41,6 +42,8 @@ class Loop:
     def __init__(self, model: keras.Model, scoring: Scoring) -> None:
         heads = scoring.heads
         self._model = model
+        # For each layer, the slots of the groups that this fit is known to have too few rows of.
+        self._tiny_slots: dict[int, Ints] = {}
         self._base_weights = scoring.base_weights
         self._layers = [head.layer for head in heads]
         names = ["gap"] if len(heads) == 1 else [f"{head.prefix}_gap" for head in heads]
@@ -119,6 +122,7 @@ class Loop:
         """Readies each layer for the rows to come, as far as those can be seen."""
         preview = feed.preview(epochs)
         self._require_people(feed)
+        self._tiny_slots = {}
         for place, layer in enumerate(self._layers):
             state = layer.state
             if not layer.trainable:
@@ -130,6 +134,8 @@ class Loop:
                 # Its warnings come at the end, when all the rows are known.
                 with silenced():
                     training.begin(state, preview[place])
+                slots = state.vocabulary.slots(preview[place].groups)
+                self._tiny_slots[place] = slots[tiny_groups(preview[place], state.options)]
 
     def _require_people(self, feed: Feed) -> None:
         """Refuses a promise that would count one person as several."""
@@ -218,6 +224,9 @@ class Loop:
             # All the batches of arrays come from the same samples, which are converted once.
             if samples is not converted:
                 tables = list(map(_columns_of, states, samples, are_trained))
+                if is_training:
+                    for place, slots in self._tiny_slots.items():
+                        tables[place].weights[np.isin(tables[place].slots, slots)] = 0
                 converted = samples
             yield functools.partial(self._run_batch, functions, tables, places)
 

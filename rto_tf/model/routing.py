@@ -212,7 +212,9 @@ class Routing:
         """Returns the columns that make up the lone input. They must be those of the last fit."""
         groups = self.all_groups
         keys = [name for name in self.added if name not in groups]
-        features = feature_columns(table, self.structure, self.base[self.structure][0], groups, keys)
+        features = feature_columns(
+            table, self.structure, self.base[self.structure][0], groups, keys
+        )
         names = list(map(str, features))
         if is_fit:
             self.columns[:] = names

@@ -19,7 +19,9 @@ def feature_columns(
     model's width does not settle which it is, that is an error.
     """
     numeric = [name for name in groups if name in table and _holds_numbers(table[name])]
-    with_groups = [name for name in table if name not in keys and (name in numeric or name not in groups)]
+    with_groups = [
+        name for name in table if name not in keys and (name in numeric or name not in groups)
+    ]
     others = [name for name in with_groups if name not in numeric]
     width = shape[0] if len(shape) == 1 else None
     if len(with_groups) == width or (width is None and not numeric):

@@ -111,7 +111,7 @@ def test_the_weights_of_other_groups_are_refused(move, fault, tmp_path):
 
 
 def test_a_cross_whose_features_come_in_another_order_loads_by_name(tmp_path):
-    x = {**X, "a": LABELS, "b": np.arange(2000) % 2}
+    x = {"x": X["x"], "a": LABELS, "b": np.arange(2000) % 2}
     source = fair_model(["a", "b"])
     target = fair_model(["b", "a"], vocabulary=[*np.ndindex(2, 2)])
     source.fit(x, batch_size=2000, verbose=0)
@@ -124,7 +124,7 @@ def test_a_file_that_was_fitted_with_other_options_is_pointed_out(tmp_path):
         by_file(fitted("ramp")[0], fair_model(epsilon=0.1), tmp_path)
     with pytest.raises(ValueError, match=r"gamma=0.05, but the layer has gamma=0\.2"):
         by_file(fitted("ramp")[0], fair_model(epsilon=0.02, gamma=0.2), tmp_path)
-    with pytest.raises(ValueError, match="criterion='equalized_odds', rho='preserve', but"):
+    with pytest.raises(ValueError, match="criterion='equalized_odds', but"):
         by_file(fitted("widths")[0], fair_model(), tmp_path)
 
 
@@ -175,6 +175,7 @@ def test_a_checkpoint_stores_each_weight_under_its_released_name(tmp_path):
     assert {key[1] for key in keys if key[0] == "layer"} == {
         *("_lam", "_mu", "_fitted", "_sgd_state", "_fitted_on"),
         *("_thresholds", "_widths", "_rho", "_nu"),
+        *("_rows_seen", "_borrowed", "_fingerprint", "_base_checksums"),
     }
 
 

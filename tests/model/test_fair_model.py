@@ -155,14 +155,14 @@ def test_fit_takes_the_data_that_keras_takes(arguments):
 def test_fit_takes_weights_labels_callbacks_and_a_data_frame(capsys):
     inputs = {"x": keras.Input((1,), name="x")}
     model = keras.Model(inputs, head()(inputs["x"]))
-    table = pd.DataFrame({"x": X[:, 0], "sex": SEX, "half": np.arange(2000) % 2, "unused": 0})
+    table = pd.DataFrame({"x": X[:, 0], "sex": SEX, "half": np.arange(2000) % 2})
     fair = append_to_model(model, RTOLayer(rho="labels", epsilon=0.1), ["sex", "half"])
     epochs = []
     watch = keras.callbacks.LambdaCallback(
         on_epoch_end=lambda epoch, logs: epochs.append(set(logs))
     )
     fair.fit(table, LABELS, sample_weight=P, epochs=12, batch_size=250, callbacks=[watch])
-    assert epochs == [{"gap"}] * 12
+    assert epochs == [{"gap", "unweighted_gap"}] * 12
     assert "gap:" in capsys.readouterr().out
     groups = table[["sex", "half"]]
     exact = rto_tf.fit(P, groups, rho="labels", epsilon=0.1, labels=LABELS, sample_weight=P)

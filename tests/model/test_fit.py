@@ -344,7 +344,8 @@ def test_the_base_model_sees_each_row_of_arrays_once_and_in_the_users_batches(ba
     model = keras.Sequential([keras.Input((1,)), keras.layers.Lambda(count, output_shape=(1,))])
     fair = rto_tf.append_to_model(model, RTOLayer(), ["g"])
     fair.fit(X, epochs=3, batch_size=batch_size, validation_split=0.25, verbose=0)
-    assert (seen.numpy(), largest.numpy()) == (2000, expected)
+    # The first 32 rows also go through both sides of the comparison with `predict`.
+    assert (seen.numpy(), largest.numpy()) == (2000 + 2 * 32, expected)
 
 
 @pytest.mark.parametrize(
@@ -381,7 +382,9 @@ def test_every_criterion_ends_at_the_exact_fit_and_logs_its_own_gap(options, fee
     assert history.history["gap"][-1] == pytest.approx(ours.gap, abs=1e-9)
     assert fair.evaluate(x, y, batch_size=1000, verbose=0) == pytest.approx(ours.gap, abs=1e-9)
     # The generator gives each row twice, and a curve's knot is the mean of five rows.
-    assert ours.gap == pytest.approx(best.gap, abs=1e-3 if "score_type" in options else 1e-4)
+    # A plain cutoff may pass ε by one row, which is then half as much.
+    counts_rows = "score_type" in options or "gamma" in options
+    assert ours.gap == pytest.approx(best.gap, abs=1e-3 if counts_rows else 1e-4)
     for group, audited in ours.groups.items():
         assert audited.rate == pytest.approx(best.groups[group].rate, abs=2e-3)
 
@@ -400,7 +403,8 @@ def test_the_running_metric_is_the_gap_of_the_criterion(options):
         else (rto_tf.fit(x["x"], {"g": SEX}, labels=LABELS, **options))
     )
     fair = rto_tf.append_to_model(passing_through(), RTOLayer.from_policy(policy))
-    logs = fair.test_step(({**x, "g": tf.constant(SEX)}, LABELS))
+    inputs = {name: tf.constant(x[name]) for name in ("x", *policy.group_features)}
+    logs = fair.test_step((inputs, LABELS))
     assert logs["gap"] == pytest.approx(rto_tf.audit(policy, x["x"], groups, LABELS).gap)
 
 
