@@ -186,7 +186,7 @@ def test_a_config_keeps_every_option_and_group():
         ["string", "int64"],
     )
     with pytest.raises(ValueError, match="Upgrade rto-tf"):
-        RTOLayer.from_config({**config, "format_version": 4})
+        RTOLayer.from_config({**config, "format_version": 5})
 
 
 @pytest.mark.slow
