@@ -15,10 +15,21 @@ from tfx.orchestration.data_types import RuntimeParameter
 from rto_tf.base.checks import check_choice, check_seed
 from rto_tf.base.messages import InputError
 from rto_tf.data.groups import check_within
+from rto_tf.data.missing_values import MissingValuesOption
 from rto_tf.data.outcomes import Favourable
 from rto_tf.data.scales import ScoreType
+from rto_tf.data.spelling import GroupSpelling
+from rto_tf.data.values import NoKey
 from rto_tf.policy.attachments import read_score_column
-from rto_tf.policy.options import Note, Options, Solver, UnknownGroup, check_solver, options_among
+from rto_tf.policy.options import (
+    Note,
+    Options,
+    SmallGroups,
+    Solver,
+    UnknownGroup,
+    check_solver,
+    options_among,
+)
 from rto_tf.policy.prefixes import DEFAULT_PREFIX, check_prefix
 from rto_tf.review.verdict import MIN_COMPARED_SHARE, check_limits
 from rto_tf.serving.features import read_feature_dtypes
@@ -122,7 +133,10 @@ class RandomizedThresholdOptimizer(BaseBeamComponent):
         score_range: tuple[Number, Number] | None = Options.score_range,
         favourable: Favourable = Options.favourable,
         regroup: Mapping[str, Any] | None = Options.regroup,
-        missing_values: Sequence[Any] = Options.missing_values,
+        missing_values: MissingValuesOption = Options.missing_values,
+        group_spelling: GroupSpelling = Options.group_spelling,
+        small_groups: SmallGroups = Options.small_groups,
+        no_key: NoKey | RuntimeParameter = Options.no_key,
         metadata: Mapping[str, Note] | None = Options.metadata,
         solver: Solver = "exact",
         seed: int | RuntimeParameter = 0,

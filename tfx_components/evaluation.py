@@ -81,7 +81,7 @@ def read_evaluation(
     _check_config(run.eval_config, line)
     with _readable(folder):
         overall, slices = read_slices(folder, spec.name, features)
-    slices = with_a_group(slices, features, options.regrouping)
+    slices, noted = with_a_group(slices, features, options.regrouping)
     _check_slices(slices, run.eval_config, line)
     plot = _choose_plot(slices[0], outputs, column, line)
     if overall is None:
@@ -96,7 +96,7 @@ def read_evaluation(
     if plot.column != column:
         line = line.replace(two_columns=True)
     builder = SketchBuilder(plot, eval_config.weight_key(spec, plot.output), options, line)
-    return Evaluation(builder.sketch(overall, slices), spec, plot)
+    return Evaluation(builder.sketch(overall, slices, noted), spec, plot)
 
 
 def evaluated_output(model: Source, evaluation: Evaluation) -> str | None:

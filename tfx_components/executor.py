@@ -8,7 +8,7 @@ from tfx.types import Artifact
 
 from rto_tf.base.messages import InputError, Message
 from rto_tf.fitting import fit_sample, fit_sketch
-from rto_tf.policy.options import option_values
+from rto_tf.policy.options import options_as_given
 from rto_tf.policy.policy import Policy
 from rto_tf.review.audit_findings import audit_sample
 from rto_tf.review.judge import judge
@@ -119,7 +119,7 @@ def _fit(execution: _Execution) -> tuple[Policy, ScoredRows]:
         rows = execution.runner.score(execution.fit_examples)
         return fit_sample(rows.sample, options, solver, seed), rows
 
-    policy = fit_sketch(sketch, solver=solver, seed=seed, **option_values(options))
+    policy = fit_sketch(sketch, solver=solver, seed=seed, **options_as_given(options))
     rows = audits.evaluated_rows(
         execution.runner,
         execution.evaluation,

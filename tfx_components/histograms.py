@@ -17,7 +17,7 @@ from rto_tf.base.messages import InputError, Message, shown, warn
 from rto_tf.base.types import Floats, Group
 from rto_tf.data.groups import Groups, parts_of, read_groups
 from rto_tf.data.outcomes import Outcome
-from rto_tf.data.regrouping import Regrouping
+from rto_tf.data.regrouping import Noted, Regrouping
 from rto_tf.data.scales import ROUNDING
 from rto_tf.policy.options import Options
 from rto_tf.policy.sketch import Histogram, Sketch
@@ -180,8 +180,8 @@ class SketchBuilder:
     options: Options
     line: SuggestedConfig
 
-    def sketch(self, overall: Slice, slices: list[Slice]) -> Sketch:
-        """Returns the sketch of the slices on the group features, which are of raw values."""
+    def sketch(self, overall: Slice, slices: list[Slice], noted: Noted) -> Sketch:
+        """Returns the sketch of the slices that have a group, which are of raw values."""
         outcome = self.options.outcome
         regrouping = self.options.regrouping
         dtypes = _encoded(slices, self.line.features, regrouping.bands_alone()).dtypes
@@ -202,7 +202,7 @@ class SketchBuilder:
             )
         missing = self._missing(overall, slices)
         empty = _empty_sketch(slices[0].plots[self.plot], outcome, regrouping)
-        return empty.with_histograms(histograms, self.line.features, dtypes, *missing)
+        return empty.with_histograms(histograms, self.line.features, dtypes, *missing, noted)
 
     def _by_group(self, slices: list[Slice], regrouping: Regrouping) -> dict[Group, list[Slice]]:
         encoded = _encoded(slices, self.line.features, regrouping)
@@ -285,10 +285,10 @@ class SketchBuilder:
 
 def with_a_group(
     slices: list[Slice], features: tuple[str, ...], regrouping: Regrouping
-) -> list[Slice]:
-    """Leaves out the slices of a value that means no group, such as empty text or NaN."""
+) -> tuple[list[Slice], Noted]:
+    """Returns the slices less those of a value that means no group, and what became of values."""
     encoded = _encoded(slices, features, regrouping)
-    return list(itertools.compress(slices, ~encoded.are_missing[encoded.codes]))
+    return list(itertools.compress(slices, ~encoded.are_missing[encoded.codes])), encoded.noted
 
 
 def _encoded(slices: list[Slice], features: tuple[str, ...], regrouping: Regrouping) -> Groups:

@@ -31,7 +31,7 @@ from rto_tf.data.groups import read_groups
 from rto_tf.data.inputs import read_scores
 from rto_tf.data.rows import Rows
 from rto_tf.data.sample import Sample
-from rto_tf.data.values import is_missing
+from rto_tf.data.values import NoKey, is_missing
 from rto_tf.policy.accumulator import FitAccumulator
 from rto_tf.policy.options import Options
 from rto_tf.policy.policy import Policy
@@ -368,7 +368,8 @@ def _columns_of(extracts: Extracts, job: _ScoringJob) -> Columns:
         outputs = extracts[_BASELINE_OUTPUTS]
         arrays[_BASELINE_SCORE] = reader.baseline_scores_in(outputs, job.baseline)
     if reader.key_feature:
-        columns[_PERSON] = [_person_of(key) for key in columns[reader.key_feature]]
+        no_key = reader.options.no_key
+        columns[_PERSON] = [_person_of(key, no_key) for key in columns[reader.key_feature]]
     return columns | {name: array.tolist() for name, array in arrays.items()}
 
 
@@ -376,8 +377,10 @@ def _as_lists(features: Mapping[str, np.ndarray]) -> Columns:
     return {name: column.ravel().tolist() for name, column in features.items()}
 
 
-def _person_of(key: Any) -> str | None:
+def _person_of(key: Any, no_key: NoKey) -> str | None:
     """Returns a key as text, even if its bytes are not; None for a row that has no key."""
+    if no_key is not None and key in (no_key, str(no_key).encode()):
+        return None
     return None if key == b"" or is_missing(key) else repr(key)
 
 

@@ -1,8 +1,8 @@
 """The component's inputs, outputs and parameters, and how its options travel to the executor.
 
 Every runner carries a number or a text. So lists and dicts go as JSON, a range goes as two numbers,
-a flag goes as 0 or 1, and a seed goes as text, since Vertex AI would round it. A `cutoff` that is a
-list goes as `cutoffs`.
+a flag goes as 0 or 1, and a seed or a key goes as text, since Vertex AI would round it. A `cutoff`
+that is a list goes as `cutoffs`.
 """
 
 import dataclasses
@@ -18,6 +18,7 @@ from tfx.types import ComponentSpec, standard_artifacts
 from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 
 from rto_tf.base.messages import InputError
+from rto_tf.data.values import text_of
 from rto_tf.policy.options import DECLARATIONS, Form, Options, Solver, options_among, options_stored
 from rto_tf.policy.prefixes import DEFAULT_PREFIX
 from rto_tf.review.verdict import LIMITS, check_limits
@@ -174,6 +175,9 @@ def to_properties(options: Mapping[str, Any]) -> dict[str, Any]:
             values.update(zip(_RANGES[name], values.pop(name), strict=True))
         elif name == "outcome_names":
             values[name] = list(value)
+        elif name == "no_key" and not is_deferred(value):
+            # None would be left out, and come back as the default.
+            values[name] = text_of(name, value) or ""
         elif name in DECLARATIONS and OPTIONS[name] in _AS_JSON:
             # JSON would spell a group value, such as True, in its own way.
             values[name] = options_stored(Options(**{name: value})).get(name)

@@ -16,10 +16,11 @@ from tfx.orchestration.kubeflow.v2.kubeflow_v2_dag_runner import (
 import rto_tf
 import tfx_components
 from examples.pipeline.definition import create_pipeline
+from rto_tf.policy.options import Options
 from tests.support.data import ROOT
 from tests.tfx_components.bench import component, config
 from tfx_components import RandomizedThresholdOptimizer
-from tfx_components.spec import from_properties
+from tfx_components.spec import Parameters, from_properties
 
 Parameter = tfx.dsl.experimental.RuntimeParameter
 NUMBERS = ["epsilon", "gamma", "rho", "cutoff", "max_gap", "min_compared_share"]
@@ -49,6 +50,21 @@ def test_options_reach_the_executor_as_they_were_given():
 def test_missing_values_reach_the_executor_even_if_there_are_none(values):
     options = from_properties(component(missing_values=values).exec_properties)
     assert sorted(options["missing_values"]) == sorted(values)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"no_key": None, "rho": "preserve", "small_groups": "exact", "group_spelling": "exact"},
+        {"no_key": 2**62 + 1, "missing_values": {"sex": [3]}},
+        {"no_key": "007", "missing_values": {"sex": []}},
+    ],
+)
+def test_the_executor_fits_with_the_options_that_python_would(options):
+    read = Parameters.read(component(**options).exec_properties).options
+    assert read == Options(**options)
+    assert read.is_rho_given == ("rho" in options)
 
 
 def test_the_component_learns_what_its_evaluator_read_and_whether_it_has_a_module():
