@@ -1,6 +1,8 @@
 """`rto-tf audit`."""
 
 import dataclasses
+import re
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,8 +14,10 @@ from rto_tf.base.messages import InputError, warn
 from rto_tf.cli import flags, reporting
 from rto_tf.cli.input_file import InputFile, open_input
 from rto_tf.cli.input_spec import ColumnFlags, InputSpec
+from rto_tf.cli.outcomes import columns_of
 from rto_tf.cli.reporting import RepeatableCommand, ReportFlags
 from rto_tf.cli.shared_rows import check_no_shared_rows
+from rto_tf.cli.tables.table import fold
 from rto_tf.data.regrouping import Regrouping
 from rto_tf.policy.policy import Policy
 from rto_tf.review.audit import AuditAccumulator
@@ -22,12 +26,21 @@ from rto_tf.review.judge import judge
 from rto_tf.review.results import Audit
 from rto_tf.review.verdict import check_limits
 
+# The end of a folded name such as rto_decision, under any prefix.
+_DECISION = re.compile(r"\bdecision$")
+
 
 @click.command(cls=RepeatableCommand)
 @flags.policy
 @flags.file
 @flags.score
 @flags.policy_groups
+@click.option(
+    "--decision",
+    metavar="COLUMN",
+    help="The decisions that a server logged. They must be the policy's, and limits apply to them.",
+)
+@flags.positive_decision
 @flags.label
 @flags.positive_label
 @flags.weight
@@ -52,6 +65,7 @@ from rto_tf.review.verdict import check_limits
 @click.option("--max-accuracy-drop", type=float, help="Exit with 1 if accuracy may fall by more.")
 @click.option("--max-error-increase", type=float, help="The same, for mean squared error.")
 @flags.min_compared_share
+@flags.missing_at_random
 @flags.of_reports
 @click.option(
     "--fit-rows",
@@ -93,6 +107,7 @@ def audit(
     check_confidence(confidence)
     if fit_rows and not (held_out and not fit_rows.samefile(file)):
         raise InputError("{@fit_rows} needs {@held_out}, and a file other than FILE.")
+    _check_decision_flags(column_flags, policy)
     spec = InputSpec.of(
         column_flags,
         policy.options,
@@ -104,7 +119,10 @@ def audit(
     reference_groups = spec.reference(reference)
 
     with open_input(file, spec) as source:
-        accumulator = source.feed(AuditAccumulator(policy, source.rows))
+        _warn_of_unread_decisions(source, policy)
+        accumulator = AuditAccumulator(policy, source.rows)
+        for rows, decisions in source.rows_and_decisions():
+            accumulator.add(rows, decisions)
         reporting.print_answers(source)
         fit_sample = None
         if fit_rows:
@@ -121,7 +139,10 @@ def audit(
             reference=reference_groups,
         )
         _warn_of_gaps_in_coverage(result, source)
-        facts = reporting.facts_of_file(file, source, result.after) if report_flags.html else {}
+        unscored = result.logged.unscored_rows if result.logged else 0
+        facts = {}
+        if report_flags.html:
+            facts = reporting.facts_of_file(file, source, result.after, unscored)
         sample = accumulator.sample() if report_flags.html else None
 
     frontier = None
@@ -139,6 +160,28 @@ def audit(
         evidence=facts,
         command=reporting.command_line(),
     )
+
+
+def _check_decision_flags(column_flags: ColumnFlags, policy: Policy) -> None:
+    outcome = policy.options.outcome
+    if column_flags.decision and not outcome.decides:
+        raise InputError("A regression policy makes no decisions, so leave {@decisions} out.")
+    is_yes_or_no = column_flags.decision and columns_of(outcome).decisions == "yes or no"
+    if column_flags.positive_decision and not is_yes_or_no:
+        raise InputError("{@positive_decision} needs {@decisions}, and a policy for a yes or no.")
+
+
+def _warn_of_unread_decisions(source: InputFile, policy: Policy) -> None:
+    table = source.store.table
+    logged = [name.strip() for name in table.columns if _DECISION.search(fold(name))]
+    if logged and policy.options.outcome.decides and not source.spec.decision:
+        warn(
+            "{file} has the column {name!r}, and this audit does not read it: it works the "
+            "decisions out afresh. To check those that were made, pass {@decisions:{word}}.",
+            file=table.name,
+            name=logged[0],
+            word=shlex.quote(logged[0]),
+        )
 
 
 def _spec_of_fit_rows(column_flags: ColumnFlags, policy: Policy) -> InputSpec:

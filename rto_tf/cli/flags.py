@@ -74,15 +74,25 @@ positive_label = click.option(
     metavar="VALUE",
     help="The label that means yes, if labels are not 0 and 1. May be repeated.",
 )
+positive_decision = click.option(
+    "--positive-decision",
+    multiple=True,
+    metavar="VALUE",
+    help="The decision that means yes, if it is not 1. May be repeated.",
+)
 weight = click.option("--weight", metavar="COLUMN", help="The rows' weights.")
 confidence = click.option(
-    "--confidence", type=float, default=0.95, show_default=True, help="The confidence of bounds."
+    "--confidence",
+    type=float,
+    default=0.95,
+    show_default=True,
+    help="The confidence of bounds. At 0.5, the observed figures alone count.",
 )
 min_share = click.option(
     "--min-share",
     type=float,
     default=0.0,
-    help="Leave groups with less of the rows than this, such as 0.02, out of gaps and ratios.",
+    help="Leave groups with less of all the rows than this, such as 0.02, out of gaps and ratios.",
 )
 max_gap = click.option(
     "--max-gap", type=float, help="Exit with 1 if the gap's upper bound is over this."
@@ -98,6 +108,11 @@ min_compared_share = click.option(
     default=MIN_COMPARED_SHARE,
     show_default=True,
     help="No limit is met if less of the rows than this is in groups that are compared.",
+)
+missing_at_random = click.option(
+    "--missing-at-random",
+    is_flag=True,
+    help="Accept that the rows with no group could hide a breach.",
 )
 person = click.option(
     "--key",
@@ -328,6 +343,7 @@ _FLAG_OF_ARGUMENT = {
     "regroup": "--bands or --merge",
     "missing_values": "--missing-value",
     "counts": "--count",
+    "decisions": "--decision",
     "keys": "--key",
     "key_feature": "--key",
     "feature_dtypes": "--feature-dtype",

@@ -1,7 +1,6 @@
 """A command's input file: checked as a whole, and then handed to the library in batches."""
 
 import dataclasses
-import functools
 import math
 import re
 from collections.abc import Collection, Iterator
@@ -11,13 +10,14 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from rto_tf.base.messages import InputError, Message, warn
-from rto_tf.base.types import Floats, Ints
+from rto_tf.base.messages import InputError, warn
+from rto_tf.base.types import Bools, Floats, Ints
 from rto_tf.cli import spellings
 from rto_tf.cli.input_spec import InputSpec
 from rto_tf.cli.outcomes import columns_of
+from rto_tf.cli.ranges import check_ranges
 from rto_tf.cli.tables import column_store
-from rto_tf.cli.tables.column_store import ColumnStore, Matches
+from rto_tf.cli.tables.column_store import ColumnStore
 from rto_tf.cli.tables.columns import ColumnSpec
 from rto_tf.cli.tables.opening import open_table
 from rto_tf.cli.tables.spool import Keys
@@ -28,9 +28,9 @@ from rto_tf.data.inputs import are_counts
 from rto_tf.data.not_known import is_no_answer
 from rto_tf.data.regrouping import Noted
 from rto_tf.data.rows import Rows
-from rto_tf.data.scales import LARGEST, SUM_SLACK
 from rto_tf.policy.options import Options
 from rto_tf.review.audit import read_attributes
+from rto_tf.review.logged import UNSCORED
 from rto_tf.review.measure_input import check_class_labels, class_names
 
 # A longer file is read in batches, more than once, so that memory does not grow with it.
@@ -53,11 +53,14 @@ class FileBatch:
     Attributes:
         start: The index of the first row, if the rows come in order.
         outcomes: The scores, or else the decisions, or else each row's number of yeses.
+        decisions: As a server numbers them, with `UNSCORED` where it gave none. Such a row has
+            a stand-in among the outcomes.
         days: They count from 1970-01-01.
     """
 
     start: int
     outcomes: Any
+    decisions: Floats | None
     groups: dict[str, Coded | Floats]
     by: dict[str, Coded | Floats]
     labels: Coded | Floats | None
@@ -73,7 +76,8 @@ class InputFile:
     Attributes:
         store: The columns as the file spells them.
         options: Those of `spec`, with the names of any classes that only the file gives.
-        answers: For each column of yeses and noes, 1, 0 or NaN for each of its spellings.
+        answers: For each column of yeses and noes, a number for each of its spellings.
+        has_unscored: Whether some row's decision says that a server could not score it.
     """
 
     def __init__(self, store: ColumnStore, spec: InputSpec) -> None:
@@ -83,13 +87,15 @@ class InputFile:
         self.answers: dict[ColumnSpec, Floats] = {}
         # For each column that the library takes as text, the text for each of its spellings.
         self._texts: dict[ColumnSpec, list[str]] = {}
-        _check_ranges(store, spec)
+        self._decisions = np.zeros(0)
+        if spec.decision:
+            self._read_decisions(spec.decision)
+        self.has_unscored = UNSCORED in self._decisions
+        check_ranges(store, spec, self._are_scored)
         self._read_groups()
         if spec.label:
             self._read_labels(spec.label)
-        if spec.decision:
-            self._read_decisions(spec.decision)
-        if spec.key and not spec.person:
+        if spec.key and (not spec.person or (spec.policy and spec.decision)):
             spellings.check_keys(store, spec.key, self.options.no_key)
 
     @property
@@ -132,12 +138,20 @@ class InputFile:
         return accumulator
 
     def rows(self) -> Iterator[Rows]:
-        """Yields the rows in one batch or, past MAX_EXACT_ROWS, in several."""
+        """Yields the rows that have a score, in one batch or, past MAX_EXACT_ROWS, in several."""
+        for rows, decisions in self.rows_and_decisions():
+            if self.has_unscored and decisions is not None:
+                rows = rows.take(decisions != UNSCORED)
+            yield rows
+
+    def rows_and_decisions(self) -> Iterator[tuple[Rows, Ints | None]]:
+        """Yields all the rows in those batches, with any decisions that were logged."""
         self.require_rows()
         total = self.store.row_count
         is_one = total <= MAX_EXACT_ROWS or self.options.outcome.scale.needs_all_rows
         for batch in self.batches("Loading", total if is_one else None):
-            yield self.rows_of(batch, keys=batch.keys if self.spec.person else None)
+            rows = self.rows_of(batch, keys=batch.keys if self.spec.person else None)
+            yield rows, None if batch.decisions is None else batch.decisions.astype(np.int64)
 
     def rows_of(self, batch: FileBatch, **more: Any) -> Rows:
         """Checks a batch of scores. `more` is for `Rows.read`; keys are slow, so they go there."""
@@ -192,18 +206,14 @@ class InputFile:
                 return None
             if column in self._texts:
                 return Coded(stored[column].astype(np.int64), self._texts[column])
-            if column in self.answers:
-                return self.answers[column].take(stored[column])
             return stored[column]
 
         spec = self.spec
-        if len(spec.scores) > 1:
-            outcomes = np.column_stack([values(column) for column in spec.scores])
-        else:
-            outcomes = values(spec.decision or spec.yeses or spec.scores[0])
+        decisions = self._decisions.take(stored[spec.decision]) if spec.decision else None
         return FileBatch(
             start=start,
-            outcomes=outcomes,
+            outcomes=self._outcomes_of(stored, decisions),
+            decisions=decisions,
             groups={feature: values(column) for feature, column in spec.groups.items()},
             by={feature: values(column) for feature, column in spec.by.items()},
             labels=values(spec.label),
@@ -212,6 +222,27 @@ class InputFile:
             days=values(spec.day),
             counts=values(spec.count),
         )
+
+    def _outcomes_of(self, stored: dict[ColumnSpec, Any], decisions: Floats | None) -> Any:
+        spec = self.spec
+        outcome = self.options.outcome
+        if spec.yeses:
+            return stored[spec.yeses]
+        if decisions is not None and not spec.scores:
+            given = np.maximum(decisions, 0) if self.has_unscored else decisions
+            if spec.decision in self.answers:
+                return given
+            return Coded(given.astype(np.int64), list(outcome.names))
+        columns = [stored[column] for column in spec.scores]
+        if self.has_unscored:
+            stand_in = np.clip(1 / len(columns), *outcome.scale.accepted)
+            columns = [np.where(decisions == UNSCORED, stand_in, each) for each in columns]
+        return np.column_stack(columns) if len(columns) > 1 else columns[0]
+
+    def _are_scored(self, start: int, stop: int) -> Bools:
+        if self.spec.decision is None:
+            return np.ones(stop - start, bool)
+        return self._decisions.take(self.store.read(self.spec.decision, start, stop)) != UNSCORED
 
     def _check_counts(self, batch: FileBatch) -> None:
         spec = self.spec
@@ -286,22 +317,21 @@ class InputFile:
     def _read_labels(self, column: ColumnSpec) -> None:
         outcome = self.options.outcome
         cells = columns_of(outcome).labels
+        names = self.store.spellings.get(column, [])
         if cells == "class":
-            if self.spec.decision:
+            if not self.spec.scores:
                 check_class_labels(self.store.answers_of(column), outcome.names)
-            self._texts[column] = spellings.class_values(self.store, column, outcome.names)
+            self._texts[column] = spellings.class_values(self.store, column, names, outcome.names)
         elif cells == "yes or no":
-            answers = spellings.yes_or_no(self.store, column, self.spec.flags.positive_label)
+            answers = spellings.yes_or_no(self.store, column, names, self.spec.flags.positive_label)
             self.answers[column] = answers
             self._texts[column] = ["" if np.isnan(each) else f"{each:g}" for each in answers]
 
     def _read_decisions(self, column: ColumnSpec) -> None:
         outcome = self.options.outcome
-        if columns_of(outcome).decisions == "class":
-            self._texts[column] = spellings.class_values(self.store, column, outcome.names)
-        else:
-            yeses = self.spec.flags.positive_decision
-            self.answers[column] = spellings.yes_or_no(self.store, column, yeses)
+        self._decisions = spellings.decision_numbers(self.store, self.spec, outcome)
+        if columns_of(outcome).decisions == "yes or no":
+            self.answers[column] = self._decisions
 
 
 @contextmanager
@@ -340,73 +370,3 @@ def _with_class_names(store: ColumnStore, spec: InputSpec) -> Options:
         ]
     names = class_names(decided, labels)
     return dataclasses.replace(options, outcome_names=names)
-
-
-def _check_ranges(store: ColumnStore, spec: InputSpec) -> None:
-    """Finds in the whole file, by line, what the library would find in one batch, by index."""
-    scale = spec.options.outcome.scale
-    if scale.bounded:
-        for column in spec.scores:
-            if outside := store.outside(column, *scale.accepted):
-                advice = _advice_on_scores(store, spec, column, outside.count)
-                raise _out_of_range(store, column, outside, advice)
-    if spec.weight and (outside := store.outside(spec.weight, 0, LARGEST)):
-        raise _out_of_range(store, spec.weight, outside, "A weight is 0 or more.")
-    if scale.bounded and len(spec.scores) > 1:
-        _check_sums_of_1(store, spec.scores)
-
-
-def _check_sums_of_1(store: ColumnStore, scores: tuple[ColumnSpec, ...]) -> None:
-    for start, stop in store.ranges():
-        sums = functools.reduce(np.add, (store.read(column, start, stop) for column in scores))
-        is_off = abs(sums - 1) > SUM_SLACK
-        if is_off.any():
-            raise InputError(
-                "{at}: the scores add up to {total:.4g}, and not to 1. Give {@scores} once for "
-                "every class, from one softmax. For logits, fit with "
-                "{@score_type:multiclass_logit}.",
-                at=store.table.at(start + int(is_off.argmax())),
-                total=sums[is_off.argmax()],
-            )
-
-
-def _advice_on_scores(
-    store: ColumnStore, spec: InputSpec, column: ColumnSpec, outside: int
-) -> Message:
-    """Says what to do about a column with so many scores out of range."""
-    scale = spec.options.outcome.scale
-    extent = store.extent(column)
-    is_suspect = outside > store.row_count / 10
-    sentences = ["With {@score_type:{name}}, scores lie in [{ends[0]:g}, {ends[1]:g}]."]
-    if is_suspect:
-        sentences.append(
-            "This column runs from {extent[0]:g} to {extent[1]:g}, so check first that {@scores} "
-            "names the right one."
-        )
-    if spec.count and store.is_whole(column):
-        sentences.append("{table}")
-    # A range that the user stated is likelier to be right than a column that is far from it.
-    if not (is_suspect and scale.ranged):
-        sentences.append("{advice}")
-        if spec.policy:
-            sentences.append("Those are flags of `fit`, so fit the policy again.")
-    return Message(
-        " ".join(sentences),
-        name=scale.name,
-        ends=scale.domain,
-        extent=extent,
-        advice=scale.advice(*extent),
-        table=spellings.table_advice(column),
-    )
-
-
-def _out_of_range(
-    store: ColumnStore, column: ColumnSpec, outside: Matches, rule: Message | str
-) -> InputError:
-    return InputError(
-        "{at}: {value:.9g} is out of range ({count:,} of {total:,} rows are). {rule}",
-        at=store.at(outside.first_row, column),
-        value=outside.value,
-        count=outside.count,
-        total=store.row_count,
-    )

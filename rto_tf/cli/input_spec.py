@@ -106,11 +106,16 @@ class InputSpec:
         features = _column_of_each_feature(flags.groups, policy)
         options.regrouping.features_among(tuple(features))
         label_kind: ColumnKind = "number" if outcome_columns.labels == "number" else "name"
+        # A server logs whatever it was sent, with the decision -1 if that was no score.
+        is_log = flags.decision is not None
         return cls(
             flags=flags,
             options=options,
             policy=policy,
-            scores=tuple(ColumnSpec(name, "--score", "number") for name in flags.score),
+            scores=tuple(
+                ColumnSpec(name, "--score", "number", may_lack=is_log, may_be_infinite=is_log)
+                for name in flags.score
+            ),
             decision=_column(flags.decision, "--decision", "name"),
             groups=_attributes(features, "--group", options.regrouping),
             by=_attributes({name: name for name in flags.by}, "--by", by_regrouping),

@@ -16,14 +16,18 @@ from rto_tf.cli import flags, reporting
 from rto_tf.cli.input_file import MAX_EXACT_ROWS, FileBatch, InputFile, open_input
 from rto_tf.cli.input_spec import ColumnFlags, InputSpec
 from rto_tf.cli.reporting import RepeatableCommand, ReportFlags
+from rto_tf.cli.unscored import UnscoredRows
 from rto_tf.data.rows import Rows
 from rto_tf.data.scales import LARGEST
 from rto_tf.policy.criteria import CRITERIA
 from rto_tf.policy.options import DECLARATIONS, Options
+from rto_tf.review.evidence import AcceptedRisks
 from rto_tf.review.figures import Every
 from rto_tf.review.judge import judge
+from rto_tf.review.logged import UNSCORED
 from rto_tf.review.measure import MeasureAccumulator
 from rto_tf.review.measure_input import (
+    CHANCES,
     MeasureJob,
     at_the_median,
     decisions_by,
@@ -34,6 +38,8 @@ from rto_tf.review.periods import Log, LogAccumulator
 from rto_tf.review.results import Measurement
 from rto_tf.review.verdict import check_limits
 
+# Each batch's rows, and for a log their days.
+_Batches = Iterator[tuple[Rows, Ints | None]]
 # Until the median is known, any score is accepted.
 _ANY_SCORE = {"score_type": "points", "score_range": (-LARGEST, LARGEST), "cutoff": 0.0}
 
@@ -49,12 +55,7 @@ def _cutoff(value: str) -> float | str:
     metavar="COLUMN",
     help="The decisions that were made. For classes, add --outcome-names.",
 )
-@click.option(
-    "--positive-decision",
-    multiple=True,
-    metavar="VALUE",
-    help="The decision that means yes, if it is not 1. May be repeated.",
-)
+@flags.positive_decision
 @click.option(
     "--ordered", is_flag=True, help="The decisions are tiers, in the order of --outcome-names."
 )
@@ -83,8 +84,12 @@ def _cutoff(value: str) -> float | str:
     help="A score above this is a yes. With median, the scores may have any range. "
     "Several cutoffs make tiers.",
 )
+@click.option(
+    "--score-type",
+    type=click.Choice([*DECLARATIONS["score_type"].words, "chance"]),
+    help="What the scores are. Chances of a yes are averaged, and probabilities are cut at 0.5.",
+)
 @flags.declare(
-    "score_type",
     "score_range",
     "outcome_names",
     "favourable",
@@ -107,6 +112,7 @@ def _cutoff(value: str) -> float | str:
 )
 @flags.min_ratio
 @flags.min_compared_share
+@flags.missing_at_random
 @click.option(
     "--time",
     metavar="COLUMN",
@@ -133,6 +139,7 @@ def measure(
     max_gap: float | None,
     min_ratio: float | None,
     min_compared_share: float,
+    missing_at_random: bool,
     every: Every | None,
     as_of: datetime.datetime | None,
     column_flags: ColumnFlags,
@@ -164,6 +171,7 @@ def measure(
         "max_gap": max_gap,
         "min_ratio": min_ratio,
         "min_compared_share": min_compared_share,
+        "missing_at_random": missing_at_random,
     }
     check_limits(spec.options, **limits)
     reference_groups = spec.reference(reference)
@@ -173,14 +181,22 @@ def measure(
     with open_input(file, spec) as source:
         source.require_rows()
         reporting.print_answers(source)
+        if column_flags.score and not (option_flags["score_type"] or option_flags["cutoff"]):
+            _refuse_fractions(source)
         options = source.options
         if is_median:
             at_median = _options_at_median(source, option_flags["score_type"], last_day)
             options = flags.options_of(option_flags | at_median, column_flags.groups)
         job = _job(source, options, confidence, min_share, is_median, reference_groups)
-        result = _log(source, job, every, last_day) if every else _measurement(source, job)
+        if option_flags["score_type"] == "chance":
+            job = _for_chances(job)
+        unscored = UnscoredRows()
+        batches = _rows_and_days(source, job, unscored)
+        result = _log(batches, job, every, last_day) if every else _measurement(batches, job)
         whole = result.whole if isinstance(result, Log) else result
-        facts = reporting.facts_of_file(file, source, whole) if report_flags.html else {}
+        facts = {}
+        if report_flags.html:
+            facts = reporting.facts_of_file(file, source, whole, unscored.total)
 
     more_flags = []
     if isinstance(result, Log):
@@ -188,11 +204,16 @@ def measure(
         if not as_of:
             # On another day, a log would be judged on another period.
             more_flags = ["--as-of", str(result.as_of)]
+    unscored.warn()
+    faults = {}
+    if max_gap is not None or min_ratio is not None:
+        faults = unscored.faults(result, AcceptedRisks(min_compared_share, missing_at_random))
     reporting.finish(
         result,
-        judge(result, criterion=criterion, **limits),
+        judge(result, faults=faults, criterion=criterion, **limits),
         report_flags,
         column_flags.name_of(file),
+        json_fields=unscored.to_dict(),
         evidence=facts,
         command=reporting.command_line(*more_flags),
         criterion=criterion,
@@ -226,6 +247,8 @@ def _check_columns(
     else:
         source = "scores"
         out_of_place = {"positive_decision": column_flags.positive_decision, "ordered": ordered}
+        if option_flags["score_type"] == "chance":
+            _check_chances_alone(option_flags)
     for stray, value in out_of_place.items():
         if value:
             raise InputError(
@@ -233,6 +256,29 @@ def _check_columns(
             )
     if column_flags.count and column_flags.person:
         raise InputError("{@keys} is for a row per person, so it does not go with {@counts}.")
+
+
+def _check_chances_alone(option_flags: Mapping[str, Any]) -> None:
+    for stray in ("cutoff", "score_range", "outcome_names"):
+        if option_flags[stray]:
+            raise InputError(
+                "{stray!a} does not go with {@score_type:chance}. Leave one of them out.",
+                stray=stray,
+            )
+
+
+def _refuse_fractions(source: InputFile) -> None:
+    """Refuses scores that may be cut into decisions, or averaged as chances."""
+    store = source.store
+    (column,) = source.spec.scores
+    if fractions := store.rows_where(column, lambda *rows: store.read(column, *rows) % 1 > 0):
+        raise InputError(
+            "{at}: {value:.9g} may be a score or a chance. If a score above some cutoff is a yes, "
+            "pass it, as in {@cutoff=}0.5. If these are chances of a yes, pass "
+            "{@score_type:chance}.",
+            at=store.at(fractions.first_row, column),
+            value=fractions.value,
+        )
 
 
 def _check_log_flags(
@@ -254,6 +300,8 @@ def _implied(
         return {"score_type": "multiclass"}
     if option_flags["cutoff"] == ("median",):
         return _ANY_SCORE
+    if option_flags["score_type"] == "chance":
+        return {"score_type": "probability"}
     return {}
 
 
@@ -306,22 +354,29 @@ def _job(
     )
 
 
-def _measurement(source: InputFile, job: MeasureJob) -> Measurement:
+def _for_chances(job: MeasureJob) -> MeasureJob:
+    """Returns a job on probabilities as one that averages them."""
+    settings = dataclasses.replace(job.settings, subject=CHANCES, by_name=True)
+    return dataclasses.replace(job, settings=settings, are_scores=False, is_stated=False)
+
+
+def _measurement(batches: _Batches, job: MeasureJob) -> Measurement:
     accumulator = MeasureAccumulator(job)
-    for rows, _ in _rows_and_days(source, job):
+    for rows, _ in batches:
         accumulator.add(rows)
     return accumulator.result()
 
 
-def _log(source: InputFile, job: MeasureJob, every: Every, last_day: datetime.date | None) -> Log:
+def _log(batches: _Batches, job: MeasureJob, every: Every, last_day: datetime.date | None) -> Log:
     accumulator = LogAccumulator(job, every, last_day)
-    for rows, days in _rows_and_days(source, job):
+    for rows, days in batches:
         assert days is not None
         accumulator.add(rows, days)
     return accumulator.result()
 
 
-def _rows_and_days(source: InputFile, job: MeasureJob) -> Iterator[tuple[Rows, Ints | None]]:
+def _rows_and_days(source: InputFile, job: MeasureJob, unscored: UnscoredRows) -> _Batches:
+    """Yields the rows that have an outcome, and counts the others in `unscored`."""
     for whole in source.batches("Measuring"):
         for batch in _yeses_and_noes(whole) if source.spec.yeses else [whole]:
             rows = job.read(
@@ -332,7 +387,14 @@ def _rows_and_days(source: InputFile, job: MeasureJob) -> Iterator[tuple[Rows, I
                 keys=None if batch.keys is None else batch.keys[:],
                 counts=batch.counts,
             )
-            yield source.with_words_noted(rows), batch.days
+            days = batch.days
+            if source.has_unscored and batch.decisions is not None:
+                is_scored = batch.decisions != UNSCORED
+                unscored.add(rows, days, ~is_scored)
+                rows = rows.take(is_scored)
+                days = None if days is None else days[is_scored]
+            if len(rows):
+                yield source.with_words_noted(rows), days
 
 
 def _yeses_and_noes(batch: FileBatch) -> list[FileBatch]:

@@ -19,7 +19,8 @@ from rto_tf.cli.tables.columns import ColumnSpec
 from rto_tf.policy.options import Note, read_metadata
 from rto_tf.review.periods import Log
 from rto_tf.review.results import Audit, Changes, Frontier, Measurement
-from rto_tf.review.verdict import Verdict, verdict_text
+from rto_tf.review.terminal import verdict_text
+from rto_tf.review.verdict import Verdict
 
 _ARGUMENTS = "rto_tf.arguments"
 
@@ -51,11 +52,12 @@ def finish(
     report_flags: ReportFlags,
     data_name: str,
     frontier: Frontier | None = None,
+    json_fields: Mapping[str, Any] | None = None,
     **more: Any,
 ) -> None:
     """Writes and prints the result, and exits with 1 if a limit is not met.
 
-    `more` is for the report's `Cover`.
+    `json_fields` join those of the result. `more` is for the report's `Cover`.
     """
     if report_flags.html:
         # Matplotlib takes a second to load.
@@ -65,6 +67,7 @@ def finish(
         files.write_bytes(report_flags.html, page_of(result, cover, frontier).encode())
     if report_flags.as_json:
         fields = {
+            **(json_fields or {}),
             "verdict": verdict.to_dict(in_flags) if verdict.limits else None,
             "objections": list(map(in_flags, verdict.objections)),
         }
@@ -107,7 +110,9 @@ def file_in_words(path: Path) -> str:
     return f"{path.name}, {size:,} bytes, SHA-256 {digest.hexdigest()}"
 
 
-def facts_of_file(path: Path, source: InputFile, measured: Measurement) -> dict[str, str]:
+def facts_of_file(
+    path: Path, source: InputFile, measured: Measurement, unscored_rows: int
+) -> dict[str, str]:
     """Returns what a report says of its file: which one it was, and how it was read."""
     spec = source.spec
     columns = (f"{column.name} ({column.flag.removeprefix('--')})" for column in spec.columns)
@@ -120,7 +125,9 @@ def facts_of_file(path: Path, source: InputFile, measured: Measurement) -> dict[
     for title, column in (("Decisions", spec.decision), ("Labels", spec.label)):
         if column in source.answers:
             facts[title] = _answers_in_words(source, column)
-    if weightless := source.counted_rows() - (measured.all_rows or 0):
+    if unscored_rows:
+        facts["Left out for a decision of -1"] = f"{unscored_rows:,} rows"
+    if weightless := source.counted_rows() - unscored_rows - (measured.all_rows or 0):
         facts["Left out for a weight of 0"] = f"{weightless:,} rows"
     return facts
 

@@ -52,8 +52,7 @@ def check_no_shared_rows(policy: Policy, held_out: InputFile, fitted: InputFile)
 def _cell_counts(policy: Policy, source: InputFile, steps: Sequence[float]) -> Ints:
     """Returns the rows in each slot, for each step to which the scores are rounded."""
     counts = np.zeros((len(steps), 2**_SLOT_BITS), np.int64)
-    for batch in source.batches("Looking for shared rows"):
-        rows = source.rows_of(batch)
+    for rows in source.rows():
         groups = policy.positions(rows.groups.levels)[rows.groups.codes].astype(np.uint64)
         scores = rows.scores if rows.scores.ndim == 1 else rows.scores.max(axis=1)
         for step, at_step in zip(steps, counts, strict=True):
@@ -80,4 +79,7 @@ def _excess_of_matches(first: Ints, second: Ints) -> float:
     b = second[has_pairs].astype(np.float64)
     t = a + b
     u = (a - t * p) ** 2 - a * q**2 - b * p**2
-    return float(-np.sum(u / (p * q * np.sqrt(2 * t * (t - 1)))) / math.sqrt(len(t)))
+    standardised = u / (p * q * np.sqrt(2 * t * (t - 1)))
+    # One score that only one file has, in many rows, must not hide what the other cells show.
+    beyond_chance = 16 + 4 * max(p / q, q / p)
+    return float(-np.minimum(standardised, beyond_chance).sum() / math.sqrt(len(t)))

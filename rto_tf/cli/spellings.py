@@ -8,13 +8,17 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from rto_tf.base.messages import InputError, Message, warn
+from rto_tf.base.types import Floats
+from rto_tf.cli.input_spec import InputSpec
+from rto_tf.cli.outcomes import columns_of
 from rto_tf.cli.tables.column_store import ColumnStore
 from rto_tf.cli.tables.columns import ColumnSpec, Spelling, is_real
 from rto_tf.data.inputs import check_positives
 from rto_tf.data.not_known import is_no_answer
-from rto_tf.data.outcomes import classes_of
+from rto_tf.data.outcomes import Outcome, classes_of, numbered
 from rto_tf.data.spelling import tidied
 from rto_tf.data.values import NoKey, appearance, text_of
+from rto_tf.review.logged import UNSCORED
 
 _BOOLEANS = {"true": "1", "false": "0", "": ""}
 # A mark for a missing id that is rarer than two in so many rows moves no rate.
@@ -85,19 +89,20 @@ def feature_dtype(store: ColumnStore, column: ColumnSpec) -> str:
     return "int64" if re.fullmatch(r"U?(TINY|SMALL|BIG)?INT(EGER)?", declared) else "string"
 
 
-def yes_or_no(store: ColumnStore, column: ColumnSpec, positives: Sequence[str]) -> np.ndarray:
-    """Returns 1 or 0 for each spelling of a label or a decision, and NaN for one that may lack.
+def yes_or_no(
+    store: ColumnStore, column: ColumnSpec, names: Sequence[Spelling], positives: Sequence[str]
+) -> np.ndarray:
+    """Returns 1 or 0 for these spellings of a label or a decision, and NaN for one that may lack.
 
     Beside several `positives`, every other value is a no. Beside one, only one other may be.
     """
     noun = column.flag.removeprefix("--")
-    values = store.answers_of(column)
+    values = [name.answer for name in names]
     yeses = [Spelling(positive).answer for positive in positives] or ["1"]
     values = ["" if is_no_answer(value, yeses) else value for value in values]
     if all(value.casefold() in _BOOLEANS for value in values):
         values = [_BOOLEANS[value.casefold()] for value in values]
         yeses = [_BOOLEANS.get(yes.casefold(), yes) for yes in yeses]
-    names = store.spellings[column]
     counts: Counter[str] = Counter()
     for name, value in zip(names, values, strict=True):
         counts[value] += name.count
@@ -160,11 +165,13 @@ def _third_answer(
     )
 
 
-def class_values(store: ColumnStore, column: ColumnSpec, classes: Sequence[str]) -> list[str]:
+def class_values(
+    store: ColumnStore, column: ColumnSpec, names: Sequence[Spelling], classes: Sequence[str]
+) -> list[str]:
     """Returns the name of the class that each spelling stands for, and "" for one that lacks."""
     numbers = classes_of((), classes)
     values = []
-    for name in store.spellings[column]:
+    for name in names:
         number = numbers.get(name.cell, numbers.get(name.answer))
         is_empty = not name.answer or is_no_answer(name.answer, classes)
         if number is None and not (column.may_lack and is_empty):
@@ -178,6 +185,41 @@ def class_values(store: ColumnStore, column: ColumnSpec, classes: Sequence[str])
             )
         values.append("" if number is None else classes[number])
     return values
+
+
+def decision_numbers(store: ColumnStore, spec: InputSpec, outcome: Outcome) -> Floats:
+    """Returns each spelling of a decision as a server numbers it, or else `UNSCORED`."""
+    column = spec.decision
+    assert column is not None
+    names = store.spellings[column]
+    scored = names
+    if _is_from_a_server(set(store.answers_of(column)), spec, outcome):
+        scored = [name for name in names if name.answer != str(UNSCORED)]
+    if names and not scored:
+        raise InputError(
+            "{file}, column {name!r} is -1 in every row. Pass rows that the server could score.",
+            file=store.table.name,
+            name=column.name,
+        )
+    if columns_of(outcome).decisions == "class":
+        classes = outcome.names
+        answers = {name.answer for name in scored}
+        # A server gives a class by its number from 0, even where the names are 1 to 5.
+        if spec.policy and answers <= {*numbered(len(classes))} and not answers <= {*classes}:
+            classes = numbered(len(classes))
+        numbers = list(map(classes.index, class_values(store, column, scored, classes)))
+    else:
+        numbers = yes_or_no(store, column, scored, spec.flags.positive_decision).tolist()
+    by_name = dict(zip(scored, numbers, strict=True))
+    return np.array([by_name.get(name, UNSCORED) for name in names], dtype=np.float64)
+
+
+def _is_from_a_server(answers: set[str], spec: InputSpec, outcome: Outcome) -> bool:
+    """Says whether -1 stands for no decision. Beside 1 alone, it is the usual way to write a no."""
+    yeses = spec.flags.positive_decision
+    if str(UNSCORED) in (*outcome.names, *yeses) or len(yeses) > 1:
+        return False
+    return spec.policy is not None or bool(outcome.names) or {"0", "1"} <= answers
 
 
 def _remedy(values: Collection[str], column: ColumnSpec) -> Message | str:

@@ -37,7 +37,7 @@ def test_max_gap_passes_on_like_rows_and_exits_with_1_after_drift(run):
     (objection,) = json.loads(result.stdout)["objections"]
     assert "over --max-gap 0.1" in objection
     assert "'EU'" in objection
-    assert f"Breached: {objection}" in result.stderr
+    assert result.stderr.count("\nBreached: ") == 1
     assert Path("report.html").exists()
 
 
@@ -86,8 +86,8 @@ def test_the_fit_rows_make_the_frontier_held_out(run, monkeypatch, fit, test):
     scored(test, seed=1).to_csv("test.csv", index=False)
     run("audit policy.json test.csv --score score --held-out --html r.html --fit-rows rows.csv")
     page = " ".join(Path("r.html").read_text(encoding="utf-8").split())
-    assert "measured on held-out rows" in page
-    assert ("bootstrap" in page) == (test == 600)
+    assert "Frontier on held-out rows" in page
+    assert ("resampling" in page.lower()) == (test == 600)
 
 
 def test_scores_that_all_mean_yes_meet_no_limit(run):
@@ -95,9 +95,9 @@ def test_scores_that_all_mean_yes_meet_no_limit(run):
     rows.to_csv("rows.csv", index=False)
     fitted = run("fit rows.csv --score score --group group --score-type logit -o policy.json")
     assert "every row the same answer" in fitted.stderr
-    assert (
-        "Undecided: The base model gives every row" in run(f"{AUDIT} --max-gap 0.5", code=1).stderr
-    )
+    verdict = json.loads(run(f"{AUDIT} --max-gap 0.5 --json", code=1).stdout)["verdict"]
+    assert verdict["status"] == "undecided"
+    assert "The base model gives every row" in verdict["limits"]["max_gap"]["reason"]
 
 
 def test_rows_with_no_group_leave_a_limit_undecided_unless_that_is_accepted(run):
@@ -105,8 +105,9 @@ def test_rows_with_no_group_leave_a_limit_undecided_unless_that_is_accepted(run)
     rows.assign(group=rows.group.mask(rows.index < 3600)).to_csv("rows.csv", index=False)
     verdict = json.loads(run(f"{AUDIT} --max-gap 0.2 --json", code=1).stdout)["verdict"]
     assert (verdict["status"], verdict["compared_share"]) == ("undecided", 0.4)
-    assert "lower --min-compared-share if" in verdict["limits"]["max_gap"]["reason"]
-    assert "compares 40.0%" in run(f"{AUDIT} --max-gap 0.2 --min-compared-share 0.4").stderr
+    assert "--min-compared-share" in verdict["limits"]["max_gap"]["reason"]
+    accepted = "--max-gap 0.2 --min-compared-share 0.4 --missing-at-random --json"
+    assert json.loads(run(f"{AUDIT} {accepted}").stdout)["verdict"]["compared_share"] == 0.4
 
 
 @pytest.mark.parametrize("most", [10_000, 700], ids=["in memory", "in batches"])
@@ -121,7 +122,7 @@ def test_people_and_missing_labels_count_as_in_python_in_a_file_of_any_size(run,
     flags = "--label label --key id --max-gap 0.9 --json"
     for command, expected in {
         f"{AUDIT} --by half": rto_tf.audit(policy, *columns, keys=rows.id, by=rows[["half"]]),
-        "measure rows.csv --score score --group group": rto_tf.measure(
+        "measure rows.csv --score score --cutoff 0.5 --group group": rto_tf.measure(
             *columns, keys=rows.id, cutoff=0.5
         ),
     }.items():
@@ -171,7 +172,7 @@ def test_the_values_that_mean_not_known_apply_to_other_attributes_and_to_measure
     )
     printed = json.loads(run(f"{AUDIT} --by race --by age --bands age=25 --json").stdout)
     assert printed["after"]["by"]["race"]["missing_rows"] == 150
-    measure = "measure rows.csv --score score --group race --json --missing-value n.a."
+    measure = "measure rows.csv --decision label --group race --json --missing-value n.a."
     assert json.loads(run(f"{measure} --missing-value unknown").stdout)["missing_rows"] == 300
 
 

@@ -169,3 +169,26 @@ def test_spellings_that_look_alike_may_be_merged(run):
     scored(900, ("Male", "male", "Female")).to_csv("rows.csv", index=False)
     run(FIT + " --merge group=male:Male")
     assert set(rto_tf.Policy.load("policy.json").groups) == {"Female", "Male"}
+
+
+def test_the_overall_rate_is_kept_unless_the_old_choice_is_asked_for(run):
+    rows = scored(groups=("a", "b"))
+    rows.assign(score=rows.score**4).to_csv("rows.csv", index=False)
+    before = np.mean(rows.score**4 > 0.01)
+    for flag, is_kept in (("", True), ("--rho optimal", False)):
+        run(f"{FIT} --cutoff 0.01 {flag}")
+        after = fitted().predict(rows.score**4, rows.group).mean()
+        assert (abs(after - before) < 1e-6) == is_kept
+
+
+def test_a_group_of_one_leaves_no_trace_of_its_score_unless_that_is_asked_for(run):
+    rows = scored(groups=("a", "b"))
+    rows.loc[0, "group"] = "c"
+    for flag, is_hidden in (("", True), ("--small-groups exact", False)):
+        thresholds = []
+        for score in (0.1, 0.9):
+            rows.loc[0, "score"] = score
+            rows.to_csv("rows.csv", index=False)
+            run(f"{FIT} {flag}")
+            thresholds.append(fitted().thresholds["c"])
+        assert (thresholds[0] == pytest.approx(thresholds[1], abs=1e-9)) == is_hidden

@@ -62,7 +62,7 @@ def test_a_limit_is_judged_on_its_bound(run, limit, code):
     printed = run(f"{HIRING} {limit}", code=code)
     # The gap is 0.4 · 7/24 = 0.1167, and the ratio 0.7667.
     assert "Gap: 0.1167" in printed.stdout
-    assert ("too few rows to tell" if code else "Every limit is met") in printed.stderr
+    assert printed.stderr.startswith("Undecided" if code else "Met")
 
 
 def watched(run, rows, as_of, flags="--every week"):
@@ -80,10 +80,8 @@ def test_a_log_is_judged_on_the_last_period_that_ended(run):
     periods = [(p["start"][5:], p["full"], p["judged"]) for p in fields["periods"]]
     assert periods[1:] == [("03-10", True, False), ("03-17", True, True), ("03-24", False, False)]
     assert [p["measurement"]["gap"] for p in fields["periods"]] == pytest.approx([0, 0, 0.4, 0])
-    assert (
-        "week that ended, 2025-03-17 to 2025-03-23: The gap by sex is 0.4"
-        in fields["objections"][0]
-    )
+    assert "2025-03-17 to 2025-03-23" in fields["objections"][0]
+    assert fields["verdict"]["limits"]["max_gap"]["estimate"] == pytest.approx(0.4)
     assert "(judged)" in Path("log.html").read_text(encoding="utf-8")
 
 
@@ -151,14 +149,14 @@ def test_weekdays_that_the_log_never_has_are_passed_over(run):
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        (log(days=14, each=20), "too few rows to tell"),
+        (log(days=14, each=4), "the true figure could be"),
         (log(days=14).query("at < '2025-03-10' or sex == 'M'"), "fewer than two groups"),
         (pd.concat([log(days=14), log(days=2).assign(sex="X")]), "no rows of 'X'"),
         (log(days=7), "There are no rows"),
         (log(days=10), "runs only from 2025-03-03 to 2025-03-12"),
         (log(days=14, each=2000).query("at < '2025-03-10' or index % 2000 < 400"), "a quarter"),
-        (log(days=14).assign(sex=lambda r: r.sex.mask(r.index > 4479)), "0.4 have no group"),
-        (log(days=14).assign(sex=lambda r: r.sex.mask(r.index > 2799)), "1 have no group"),
+        (log(days=14).assign(sex=lambda r: r.sex.mask(r.index > 4479)), "40.0% have no group"),
+        (log(days=14).assign(sex=lambda r: r.sex.mask(r.index > 2799)), "no rows of 'F', 'M'"),
         (log(days=14).assign(outcome="Declined"), "the same answer"),
     ],
     ids=[
@@ -294,6 +292,7 @@ def test_the_table_of_periods_has_the_gap_that_the_limit_is_on(run):
     rows.to_csv("rows.csv", index=False)
     flags = "--as-of 2025-03-17 --label label --criterion true_positive_rate_parity --max-gap 0.01"
     printed = run(f"{WEEKLY} {flags} --html log.html", code=1)
-    gap = printed.stderr.split("true positive rates by sex is ")[1].split(",")[0]
-    assert f" {gap} " in printed.stdout.splitlines()[-1]
+    # Of the women with the label 1, five in seven are hired. All such men are.
+    assert "28.6 points" in printed.stderr
+    assert " 0.2857 " in printed.stdout.splitlines()[-1]
     assert "Gap in true positive rates, in points" in Path("log.html").read_text(encoding="utf-8")

@@ -112,7 +112,7 @@ class ColumnStore:
         ]
 
     def read(self, column: ColumnSpec, start: int, stop: int) -> np.ndarray:
-        """Returns a range of the rows of a column of numbers."""
+        """Returns a range of the rows of a column of numbers, or of places in `spellings`."""
         return self._spools[column].read(start, stop)
 
     def answers_of(self, column: ColumnSpec) -> list[str]:
@@ -120,7 +120,7 @@ class ColumnStore:
         return [spelling.answer for spelling in self.spellings[column]]
 
     def extent(self, column: ColumnSpec) -> tuple[float, float]:
-        """Returns the least and the greatest number in a column that no row lacks."""
+        """Returns the least and the greatest number in a column."""
         return self._extents[column]
 
     def first_empty(self, column: ColumnSpec) -> int | None:
@@ -135,15 +135,22 @@ class ColumnStore:
         """Says whether no number in a column has a fraction."""
         return not any((self.read(column, *rows) % 1 > 0).any() for rows in self.ranges())
 
-    def outside(self, column: ColumnSpec, low: float, high: float) -> Matches | None:
-        """Returns the rows whose number is outside a range, if there are any."""
+    def outside(
+        self,
+        column: ColumnSpec,
+        low: float,
+        high: float,
+        among: Callable[[int, int], np.ndarray] | None = None,
+    ) -> Matches | None:
+        """Returns the rows whose number is outside a range, of those that `among` marks."""
         least, most = self.extent(column)
         if low <= least and most <= high:
             return None
 
         def is_outside(start: int, stop: int) -> np.ndarray:
             values = self.read(column, start, stop)
-            return (values < low) | (values > high)
+            is_off = (values < low) | (values > high)
+            return is_off & among(start, stop) if among else is_off
 
         return self.rows_where(column, is_outside)
 
@@ -333,7 +340,9 @@ class ColumnStore:
             values = view(batch[field], _TYPES[column.kind])
             spool.append(values)
             low, high = self._extents[column]
-            self._extents[column] = (min(low, values.min().item()), max(high, values.max().item()))
+            least = np.fmin.reduce(values).item()
+            most = np.fmax.reduce(values).item()
+            self._extents[column] = (min(low, least), max(high, most))
 
     def _rewrite(self, selects: Iterable[str]) -> None:
         """Replaces the copy by the last of some select lists, each on the one before."""
@@ -406,6 +415,8 @@ class ColumnStore:
     def _require_numbers(self, column: ColumnSpec) -> None:
         field = self._fields[column]
         unfit = f"({field} IS NULL OR NOT isfinite({field}))"
+        if column.may_be_infinite:
+            unfit = f"{field} IS NULL"
         if column.may_lack:
             # So many different words are no marks for "not known", and the first is reported.
             cells = self._space.all(

@@ -39,6 +39,7 @@ class ColumnSpec:
     kind: ColumnKind
     #: Whether a row may have no number. It then reads as NaN.
     may_lack: bool = False
+    may_be_infinite: bool = False
     #: How days are written, as for `strptime`.
     time_format: str | None = None
     #: For a column of groups, its bands or merges, and the values that mean "not known".
