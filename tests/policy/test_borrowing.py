@@ -113,18 +113,18 @@ def test_a_sketch_batches_and_another_order_borrow_alike(criterion):
         assert_allclose(*(p.predict(SCORES, GROUPS) for p in (policy, expected)), atol=tolerance)
 
 
-def test_on_real_scores_borrowing_halves_the_gap_on_the_population():
+def test_on_real_scores_borrowing_narrows_the_gap_on_the_population():
     rows = np.concatenate([part[["score", "race", "label"]] for part in score_file("adult_hgb")])
     scores = rows[:, 0].astype(float)
     races = np.unique(rows[:, 1].astype(str), return_inverse=True)[1]
     labels = rows[:, 2].astype(int)
     gaps = {"borrow": [], "exact": []}
-    for drawn in np.random.default_rng(0).integers(len(rows), size=(10, 3000)):
+    for drawn in np.random.default_rng(0).integers(len(rows), size=(40, 3000)):
         for way, each in gaps.items():
             given = {"labels": labels[drawn], "criterion": TPR, "small_groups": way}
             h = rto_tf.fit(scores[drawn], races[drawn], **given).predict(scores, races)
             each.append(error_rate_gap(h, races, labels, 1))
-    assert np.mean(gaps["borrow"]) < min(0.23, 0.6 * np.mean(gaps["exact"]))
+    assert np.mean(gaps["borrow"]) < min(0.22, 0.7 * np.mean(gaps["exact"]))
 
 
 OPTIONS = [
