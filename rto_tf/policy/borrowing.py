@@ -13,13 +13,14 @@ that a fit gives out depends on its members' scores or labels.
 """
 
 import dataclasses
+import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from rto_tf.base.types import Bools, Floats, Ints
-from rto_tf.data.sample import FEW_ROWS, RateName, Sample
+from rto_tf.data.sample import FEW_ROWS, RateName, Sample, members_of
 from rto_tf.policy.options import Options
 
 FEWEST_ROWS = 5
@@ -48,17 +49,19 @@ def with_borrowed_rows(sample: Sample, options: Options) -> Sample:
         return sample
     size = int(np.clip(_POINTS_IN_ALL // count, _FEWEST_POINTS, _POINTS_PER_GROUP))
     is_tiny = tiny_groups(sample, options)
-    loans = list(_loans_to_tiny_groups(sample, options, is_tiny, size))
-    # What each point keeps of its weight with the label 0, and with the label 1.
+    lenders = _Lenders(sample, options, size)
+    loans = list(_loans_to_tiny_groups(sample, options, is_tiny, lenders))
+    # What each group keeps of its weight with the label 0, and with the label 1.
     kept_shares = np.tile(np.where(is_tiny, 0.0, 1.0), (2, 1))
     for rate, label in options.fairness.error_rates.items():
-        for groups, lenders in _short_of_rows(sample, options, rate):
-            shares = _kept_shares(sample, options, rate, lenders)[groups]
-            kept_shares[label, groups] = shares
-            weights = sample.counted(rate) * lenders[sample.codes]
-            scores, parts = _pooled(sample, options, weights, size)
-            amounts = (1 - shares) * sample.totals_of(rate)[groups]
-            loans.append(_lent(scores, parts, label, groups, amounts))
+        base_rates = sample.rate_of(rate, lenders.base)
+        sizes = sample.sizes(rate)
+        totals = sample.totals_of(rate)
+        for groups, peers in _short_of_rows(sample, options, rate):
+            shares = _kept_shares(base_rates[peers], sizes[peers], totals[peers])
+            kept_shares[label, groups] = shares[peers.searchsorted(groups)]
+            amounts = (1 - kept_shares[label, groups]) * totals[groups]
+            loans.append(_lent(*lenders.pooled(peers, rate), label, groups, amounts))
     return _joined(sample, kept_shares, loans, options.fits_on_labels)
 
 
@@ -103,29 +106,25 @@ def _may_borrow(sample: Sample, options: Options) -> bool:
     return not (sample.rows < FEW_ROWS).all()
 
 
-def _short_of_rows(
-    sample: Sample, options: Options, rate: RateName
-) -> Iterator[tuple[Ints, Bools]]:
-    """Yields, by stratum, the groups that borrow for an error rate, and which groups lend."""
+def _short_of_rows(sample: Sample, options: Options, rate: RateName) -> Iterator[tuple[Ints, Ints]]:
+    """Yields, by stratum, the groups that borrow for an error rate, and all that have that rate."""
     if not _may_borrow(sample, options):
         return
-    has_rate = sample.has_rate(rate) & ~tiny_groups(sample, options)
-    # The factor allows for rounding in (Σw)²/Σw².
-    enough = FEW_ROWS * (1 - 1e-9)
     sizes = sample.sizes(rate)
-    is_short = has_rate & (sizes < enough)
+    has_rate = np.isfinite(sizes) & sample.has_rate(rate) & ~tiny_groups(sample, options)
+    # The factor allows for rounding in (Σw)²/Σw².
+    is_short = has_rate & (sizes < FEW_ROWS * (1 - 1e-9))
     strata = sample.strata(options.goal.within)
-    for stratum in np.intersect1d(strata[is_short], strata[has_rate & (sizes >= enough)]):
-        is_inside = strata == stratum
-        yield np.flatnonzero(is_short & is_inside), has_rate & is_inside
+    members = members_of(strata, strata.max() + 1)
+    for stratum in np.intersect1d(strata[is_short], strata[has_rate & ~is_short]):
+        groups = members[stratum]
+        yield groups[is_short[groups]], groups[has_rate[groups]]
 
 
-def _kept_shares(sample: Sample, options: Options, rate: RateName, lenders: Bools) -> Floats:
-    """Returns B for each of the lenders, and 1 for any other group."""
-    is_known = lenders & np.isfinite(sample.sizes(rate))
-    rates = sample.rate_of(rate, sample.base(options.outcome))[is_known]
-    pooled = np.average(rates, weights=sample.totals_of(rate)[is_known])
-    variances = _SPREADS[:, None] ** 2 + pooled * (1 - pooled) / sample.sizes(rate)[is_known]
+def _kept_shares(rates: Floats, sizes: Floats, totals: Floats) -> Floats:
+    """Returns each group's B, given its base rate, and the number and weight of rows behind it."""
+    pooled = np.average(rates, weights=totals)
+    variances = _SPREADS[:, None] ** 2 + pooled * (1 - pooled) / sizes
     # The mean of the true rates is not known either, and is integrated out. The pooled rate is
     # no stand-in for it: that is the largest group's, which would then always seem typical.
     precisions = (1 / variances).sum(axis=1)
@@ -133,13 +132,11 @@ def _kept_shares(sample: Sample, options: Options, rate: RateName, lenders: Bool
     misfits = (np.log(variances) + (rates - means[:, None]) ** 2 / variances).sum(axis=1)
     log_likelihoods = -(misfits + np.log(precisions)) / 2
     posterior = np.exp(log_likelihoods - log_likelihoods.max())
-    shares = np.ones(len(lenders))
-    shares[is_known] = np.average(_SPREADS[:, None] ** 2 / variances, 0, posterior)
-    return shares
+    return np.average(_SPREADS[:, None] ** 2 / variances, 0, posterior)
 
 
 def _loans_to_tiny_groups(
-    sample: Sample, options: Options, is_tiny: Bools, size: int
+    sample: Sample, options: Options, is_tiny: Bools, lenders: "_Lenders"
 ) -> Iterator[_Points]:
     """Yields the rows of each tiny group's stratum or, if all of that is tiny, of every stratum."""
     strata = sample.strata(options.goal.within)
@@ -149,28 +146,49 @@ def _loans_to_tiny_groups(
         by_label = {0: "false_positive_rate", 1: "true_positive_rate"}
     for source in np.unique(sources[is_tiny]):
         groups = np.flatnonzero(is_tiny & (sources == source))
-        lenders = ~is_tiny & ((strata == source) | (source < 0))
+        peers = np.flatnonzero(~is_tiny & ((strata == source) | (source < 0)))
         for label, rate in by_label.items():
-            weights = sample.counted(rate) * lenders[sample.codes]
-            if share := weights.sum() / sample.totals[lenders].sum():
-                scores, parts = _pooled(sample, options, weights, size)
-                yield _lent(scores, parts, label, groups, share * sample.totals[groups])
+            if share := np.nansum(sample.totals_of(rate)[peers]) / sample.totals[peers].sum():
+                amounts = share * sample.totals[groups]
+                yield _lent(*lenders.pooled(peers, rate), label, groups, amounts)
 
 
-def _pooled(sample: Sample, options: Options, weights: Floats, size: int) -> tuple[Floats, Floats]:
-    """Returns about `size` scores that stand for the points at these weights, and their shares."""
-    points = np.flatnonzero(weights)
-    shares = weights[points] / weights[points].sum()
-    answers = sample.base(options.outcome)[points]
-    if options.outcome.unordered:
-        return _evenly_spaced(sample.scores[points], shares, answers, size)
-    scores, first, places = np.unique(sample.scores[points], True, True)
-    shares = np.bincount(places, shares)
-    # Slices of equal weight. A heavy tie is one by itself, and none reaches across a cutoff.
+class _Lenders:
+    """Sums up the rows of some groups as about `size` points.
+
+    Attributes:
+        base: The base model's answer at each of the sample's points.
+    """
+
+    def __init__(self, sample: Sample, options: Options, size: int) -> None:
+        self.base = sample.base(options.outcome)
+        self._sample = sample
+        self._outcome = options.outcome
+        self._size = size
+        self._members = members_of(sample.codes, len(sample.groups))
+        self._counted = functools.cache(sample.counted)
+
+    def pooled(self, groups: Ints, rate: RateName) -> tuple[Floats, Floats]:
+        """Returns scores that stand for the rows behind these groups' rate, and their shares."""
+        weights = self._counted(rate)
+        points = np.concatenate([self._members[group] for group in groups])
+        points = points[weights[points] > 0]
+        shares = weights[points] / weights[points].sum()
+        answers = self.base[points] if self._outcome.decides else np.zeros(len(points))
+        sum_up = _evenly_spaced if self._outcome.unordered else _sliced
+        return sum_up(self._sample.scores[points], shares, answers, self._size)
+
+
+def _sliced(scores: Floats, shares: Floats, answers: Floats, size: int) -> tuple[Floats, Floats]:
+    """Returns the mean score and the share of each of about `size` slices of equal weight.
+
+    A heavy tie is a slice by itself, and no slice holds two of the base model's answers.
+    """
+    scores, first, places = np.unique(scores, return_index=True, return_inverse=True)
+    shares = np.bincount(places, shares).astype(np.float64)
     slices = np.floor((shares.cumsum() - shares) * size + 1e-6)
     is_first = (np.diff(slices, prepend=-1) > 0) | (shares * size >= 1)
-    if options.outcome.decides:
-        is_first[1:] |= np.diff(answers[first]) != 0
+    is_first[1:] |= np.diff(answers[first]) != 0
     starts = np.flatnonzero(is_first)
     totals = np.add.reduceat(shares, starts)
     # Sums from a slice's first score keep a tie at exactly its value.
@@ -181,7 +199,7 @@ def _pooled(sample: Sample, options: Options, weights: Floats, size: int) -> tup
 def _evenly_spaced(
     scores: Floats, shares: Floats, answers: Floats, size: int
 ) -> tuple[Floats, Floats]:
-    """`_pooled` for classes, whose scores have no order: some rows of each likeliest class."""
+    """`_sliced` for classes, whose scores have no order: some rows of each likeliest class."""
     order = np.lexsort((scores[:, 0], scores.max(axis=1), answers))
     levels = (np.arange(size) + 0.5) / size
     chosen, counts = np.unique(shares[order].cumsum().searchsorted(levels), return_counts=True)

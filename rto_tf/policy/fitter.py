@@ -129,7 +129,8 @@ class Fitter:
         lenders_only = ~borrowers(sample, self._options)
         real = without_groups(sample, is_tiny | lenders_only)
         numbers = _numbers_of(real, sample)
-        for _ in range(_MOST_CORRECTIONS):
+        # Plain cutoffs move in whole rows, so further rounds would only swing to and fro.
+        for _ in range(_MOST_CORRECTIONS if goal.ramp.gamma else 1):
             offsets = _rate_changes(solution.rule, self.points)
             offsets[lenders_only] = 0
             if real.groups:
@@ -141,7 +142,7 @@ class Fitter:
             try:
                 solution = self._run(self._solver_for(goal), epsilon, solution.search_end)
             except OutOfReachError:
-                # Plain cutoffs move in whole rows, and these were already within the limit.
+                # The cutoffs that were found before are within the limit.
                 break
         return solution
 

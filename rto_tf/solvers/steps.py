@@ -21,6 +21,8 @@ from rto_tf.solvers.untouched import SkipIfMet
 
 # Ties may move a rate that a user asked to preserve by this much, besides a row per group.
 _MOST_MOVED = 0.01
+# While ties move that rate by more, this many of the best places for the band are tried.
+_MOST_BANDS = 200
 # A sketch cannot tell rows of one bucket apart, so its gap may be this much over ε.
 _BUCKET_SLACK = 0.0005
 # A step past all of a group's scores lies on this grid, so that it gives away nobody's score.
@@ -131,7 +133,9 @@ class StepSolver:
             raise _ties_in_the_way("")
         allowed = _MOST_MOVED + len(columns) / np.nan_to_num(sample.rows.sum(), nan=np.inf)
         tried = []
-        for place in np.argsort(totals, kind="stable")[: np.isfinite(totals).sum()]:
+        for place in np.argsort(totals, kind="stable")[
+            : min(np.isfinite(totals).sum(), _MOST_BANDS)
+        ]:
             (costs,) = costs_at(floors[[place]])
             picks = costs.argmin(axis=0)
             if not keeps_rate or abs(shifts[picks, columns].sum()) <= allowed:
