@@ -11,7 +11,14 @@ from rto_tf.data.display import group_label
 from rto_tf.policy.options import Note, Options, option_values
 from rto_tf.policy.wording import words_for
 from rto_tf.report import plots, units, words
-from rto_tf.report.privacy import public_audit, public_log, public_measurement, withheld_groups
+from rto_tf.report.images import audit_images, measurement_images
+from rto_tf.report.privacy import (
+    has_tiny_groups,
+    public_audit,
+    public_log,
+    public_measurement,
+    withheld_groups,
+)
 from rto_tf.report.public_verdict import DISPARITY_LIMITS, public_verdict
 from rto_tf.report.units import PageWording, Units
 from rto_tf.review.figures import reference_of
@@ -105,7 +112,7 @@ def audit_page(whole: Audit, cover: Cover, frontier: Frontier | None) -> str:
         audit=audit,
         policy=policy,
         frontier=frontier,
-        plots=plots.audit_images(audit, frontier, _drawn_limits(verdict)),
+        plots=audit_images(audit, frontier, _drawn_limits(verdict)),
         fairness=policy.options.fairness,
         words=words.Words.of(policy),
         cards=list(words.audit_cards(audit, gap_units)),
@@ -125,8 +132,10 @@ def audit_page(whole: Audit, cover: Cover, frontier: Frontier | None) -> str:
 def measurement_page(result: Measurement | Log, cover: Cover) -> str:
     """Returns the whole page."""
     log = None
+    by_period = []
     if isinstance(result, Log):
         log = public_log(result)
+        by_period = [period.measurement for period in result.periods]
         whole = result.whole
         measurement = log.whole
     else:
@@ -157,12 +166,11 @@ def measurement_page(result: Measurement | Log, cover: Cover) -> str:
         units,
         units,
         log=log,
+        has_tiny_periods=any(each and has_tiny_groups(each) for each in by_period),
         periods=log and period_table(log, statuses),
         cards=list(words.measurement_cards(measurement, units)),
         summary=list(summary_facts(measurement)),
-        plots=plots.measurement_images(
-            measurement, log, compares, _drawn_limits(verdict), statuses
-        ),
+        plots=measurement_images(measurement, log, compares, _drawn_limits(verdict), statuses),
         **frame,
         **_about(measurement, favourable=outcome.favourable, criterion=cover.criterion),
     )
@@ -237,17 +245,29 @@ def _settings(measurement: Measurement, **others: Any) -> dict[str, Any]:
     if (regrouping := settings.regrouping) is not None:
         merges = {name: dict(merge) for name, merge in regrouping.merges.items()}
         shown["regroup"] = {**regrouping.bands, **merges} or None
-        shown["missing_values"] = list(regrouping.missing_values)
+        option = regrouping.missing_values.option
+        shown["missing_values"] = dict(option) if isinstance(option, Mapping) else option
     return {name: value for name, value in shown.items() if value is not None}
 
 
-def _next_step(verdict: Verdict | None, limits: list[LimitWords]) -> str:
-    """Returns the step for the first limit that has the verdict's status."""
+def _banner(verdict: Verdict | None, limits: list[LimitWords]) -> dict[str, str]:
+    """Returns the next step, and what else the banner must say for its status not to mislead."""
     if verdict is None:
-        return ""
-    if verdict.status == "met":
-        return "Check again whenever the model or the people change."
-    return next((x.next_step for x in limits if x.status == verdict.status and x.next_step), "")
+        return {"next_step": "", "also": ""}
+    also = []
+    if breached := list(verdict.periods.values()).count("breached"):
+        also.append(f"Periods in breach: {breached:,} of {len(verdict.periods):,}.")
+    next_step = "Check again whenever the model or the people change."
+    if verdict.status != "met":
+        pairs = zip(verdict.limits.values(), limits, strict=True)
+        limit, in_words = next(pair for pair in pairs if pair[0].status == verdict.status)
+        next_step = in_words.next_step
+        if limit.status == "undecided" and limit.next_step and limit.met_for:
+            also.append(
+                f"“{in_words.asked}” is met among {len(limit.met_for):,} groups, which hold "
+                f"{limit.met_share:.1%} of the rows."
+            )
+    return {"next_step": next_step, "also": " ".join(also)}
 
 
 def _render(
@@ -284,7 +304,7 @@ def _render(
         units=rate_units,
         verdict=verdict,
         limits=limits,
-        next_step=_next_step(verdict, limits),
+        **_banner(verdict, limits),
         confidence=f"{examined.confidence * 100:g}%",
         today=datetime.date.today(),
         version=VERSION,

@@ -1,8 +1,8 @@
-"""The report's plots: rates, distributions, periods, a frontier, shares, calibration and scores."""
+"""The report's plots of distributions, periods, a frontier, shares, calibration and scores."""
 
 import datetime
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,11 @@ from rto_tf.base.types import Floats
 from rto_tf.data.display import reading_order
 from rto_tf.policy.wording import listing_order, ramp_ends
 from rto_tf.report import drawing
-from rto_tf.report.rates_plot import MOST_AT_A_GLANCE, rates_plot
+from rto_tf.report.rates_plot import rates_plot
 from rto_tf.report.words import rate_title
 from rto_tf.review.figures import FEWEST_SHOWN, MeasurementFigures
 from rto_tf.review.periods import Log
 from rto_tf.review.results import Audit, Frontier
-from rto_tf.review.verdict import RATIO_LIMITS
 from rto_tf.review.wording.common import a_yes, draws, has_impact_ratio, rate_name
 from rto_tf.review.wording.group_tables import shown_outcomes
 from rto_tf.review.wording.log import period_figures, period_gap_title
@@ -46,111 +45,11 @@ _COSTS = {
 }
 
 
-def audit_images(
-    audit: Audit, frontier: Frontier | None, limits: Mapping[str, float]
-) -> dict[str, Any]:
-    """Returns the images for an audit's page, by name. One that cannot be drawn is None.
-
-    `limits` are those on the gap and the ratio, from the one with the worst status.
-    """
-    outcome = audit.policy.options.outcome
-    compares = audit.policy.options.fairness.compares
-    with drawing.style():
-        if audit.logged and audit.logged.measurement.groups:
-            images = _glance(audit.logged.measurement, None, compares, limits)
-            images["glance_caption"] = f"These are the logged decisions. {images['glance_caption']}"
-            images["shown_in_full"] = None
-        else:
-            images = _glance(audit.after, audit.before, compares, limits)
-        images["scores"] = None
-        if outcome.several:
-            images["compared"] = [drawing.image(shares_plot(audit.after, audit.before))]
-        else:
-            places = [
-                place
-                for place, each in enumerate(audit.evidence.compared)
-                if each.name != images["shown_in_full"]
-            ]
-            images["compared"] = [drawing.image(compared_plot(audit, k)) for k in places]
-            images["scores"] = drawing.image(scores_plot(audit))
-        images["frontier"] = frontier and drawing.image(frontier_plot(frontier, audit))
-        images["calibration"] = _calibration_image(audit.before)
-    return images
-
-
-def measurement_images(
-    measurement: MeasurementFigures,
-    log: Log | None,
-    compares: Sequence[str],
-    limits: Mapping[str, float],
-    statuses: Mapping[datetime.date, str],
-) -> dict[str, Any]:
-    """Returns the images for the page of a measurement, which may be that of a `log`."""
-    judged = log and log.judged.measurement
-    with drawing.style():
-        if log and judged and judged.groups:
-            images = _glance(judged, None, compares, limits)
-            period = f"This is the {log.every} from {log.judged.start}."
-            images["glance_caption"] = f"{period} {images['glance_caption']}"
-            images["shown_in_full"] = None
-        else:
-            images = _glance(measurement, None, compares, {} if log else limits)
-        images["compared"] = []
-        if measurement.settings.outcome.several:
-            images["compared"] = [drawing.image(shares_plot(measurement))]
-        elif images["shown_in_full"] != "rate":
-            images["compared"] = [drawing.image(measurement_plot(measurement))]
-        images["periods"] = log and drawing.image(periods_plot(log, limits, statuses))
-        images["calibration"] = _calibration_image(measurement)
-    return images
-
-
-def _glance(
-    after: MeasurementFigures,
-    before: MeasurementFigures | None,
-    compares: Sequence[str],
-    limits: Mapping[str, float],
-) -> dict[str, Any]:
-    """Returns the first screen's plot: of the rates that the first limit is about."""
-    is_ratio = next(iter(limits), None) in RATIO_LIMITS
-    names = [name for name in compares if name != "distribution"]
-    if is_ratio or not names or not after.evidence.has_gaps(names):
-        names = ["rate"]
-    candidates = after.evidence.compared(names)
-    new = max(candidates, key=lambda each: -(each.ratio or 0) if is_ratio else each.gap)
-    assert isinstance(new, Rates)
-    old = before and before.evidence.compared(names)[candidates.index(new)]
-    applicable = {
-        name: limit
-        for name, limit in limits.items()
-        if new.name in (("rate",) if name in RATIO_LIMITS else compares)
-    }
-    title = _rates_title(new, is_audit=before is not None)
-    figure = rates_plot(after, new, title, old, applicable, at_a_glance=True)
-    caption = ""
-    if any(line.get_color() == drawing.ALARM for line in figure.axes[0].lines):
-        against = "reference" if new.chosen is not None else "best-off group"
-        caption = (
-            f"A limit's line follows from the {against}'s figure, which is uncertain too. So the "
-            "verdict goes by the range, and not by this picture."
-        )
-    return {
-        "glance": drawing.image(figure),
-        "glance_caption": caption,
-        "shown_in_full": new.name if len(after.groups) <= MOST_AT_A_GLANCE else None,
-    }
-
-
-def _rates_title(rates: Comparison, is_audit: bool) -> str:
+def rates_title(rates: Comparison, is_audit: bool) -> str:
     title = rate_name(rates)
     if is_audit and rates.name == "rate" and not rates.settings.part:
         title = rate_title(rates.settings.outcome)
     return drawing.name(title[0].upper() + title[1:], 50)
-
-
-def _calibration_image(measurement: MeasurementFigures) -> str | None:
-    figure = calibration_plot(measurement)
-    return None if figure is None else drawing.image(figure)
 
 
 def compared_plot(audit: Audit, compared: int = 0) -> Figure:
@@ -160,14 +59,14 @@ def compared_plot(audit: Audit, compared: int = 0) -> Figure:
     if isinstance(old, Distances) and isinstance(new, Distances):
         return _distributions_plot(audit, old, new)
     assert isinstance(new, Rates)
-    return rates_plot(audit.after, new, _rates_title(new, is_audit=True), old)
+    return rates_plot(audit.after, new, rates_title(new, is_audit=True), old)
 
 
 def measurement_plot(measurement: MeasurementFigures) -> Figure:
     """Draws each group's rate."""
     rates = measurement.evidence.comparisons["rate"]
     assert isinstance(rates, Rates)
-    return rates_plot(measurement, rates, _rates_title(rates, is_audit=False))
+    return rates_plot(measurement, rates, rates_title(rates, is_audit=False))
 
 
 def _distributions_plot(audit: Audit, old: Distances, new: Distances) -> Figure:

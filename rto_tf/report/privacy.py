@@ -17,11 +17,11 @@ from rto_tf.review.figures import FEWEST_SHOWN, MeasurementFigures, Period, attr
 from rto_tf.review.findings import measurement_of
 from rto_tf.review.periods import Log
 from rto_tf.review.results import Audit, Measurement
-from rto_tf.review.wording.common import is_tiny
+from rto_tf.review.wording.common import ROWS_OF, is_tiny
 from rto_tf.stats.comparison import Rates
 from rto_tf.stats.errors import Calibration
 from rto_tf.stats.gaps import bound_of, gap_of
-from rto_tf.stats.sums import ERROR_RATES, GroupMeans, Sums
+from rto_tf.stats.sums import GroupMeans, Sums
 
 # These fields of a measurement follow from the answers and the labels.
 _WORKED_OUT_AGAIN = (
@@ -29,7 +29,6 @@ _WORKED_OUT_AGAIN = (
     *("groups", "reference", "left_out", "classes", "cuts"),
 )
 _NEED_LABELS = ("true_positive_rate_gap", "false_positive_rate_gap", "accuracy", "error")
-_ROWS_BEHIND = dict(zip(("rate", *ERROR_RATES), ("rows", "positives", "negatives"), strict=True))
 
 
 def _tiny_groups(measurement: MeasurementFigures) -> list[Group]:
@@ -194,7 +193,7 @@ def _sums_of(measurement: MeasurementFigures) -> Sums:
     for name, rates in measurement.evidence.comparisons.items():
         if isinstance(rates, Rates):
             means[name] = GroupMeans(
-                rows=column(_ROWS_BEHIND[name]),
+                rows=column(ROWS_OF[name][0] if name in ROWS_OF else "rows"),
                 sizes=rates.sizes if rates.variances is not None else rates.safe_sizes,
                 weights=rates.weights,
                 values=rates.values,
@@ -263,8 +262,10 @@ def _means_less(means: GroupMeans, part: GroupMeans) -> GroupMeans:
     values = mean_less(means.values, part.values)
     variances = None
     if means.variances is not None and part.variances is not None:
-        spreads = (each.variances + (each.values - values) ** 2 for each in (means, part))
-        variances = mean_less(*spreads).clip(0)
+        variances = mean_less(
+            means.variances + (means.values - values) ** 2,
+            part.variances + (part.values - values) ** 2,
+        ).clip(0)
     else:
         values = values.round(13).clip(0)
     return GroupMeans(

@@ -46,7 +46,9 @@ def public_verdict(
         return dataclasses.replace(verdict, limits=limits)
     # The distance between two distributions cannot be worked out without the tiny groups.
     has_gap = not isinstance(public, AuditFigures) or not math.isnan(public.gap)
-    asked = {name: limits[name].limit for name in DISPARITY_LIMITS if name in limits}
+    asked: dict[str, Any] = {
+        name: limits[name].limit for name in DISPARITY_LIMITS if name in limits
+    }
     if not has_gap:
         asked.pop("max_gap", None)
     among_others = judge(

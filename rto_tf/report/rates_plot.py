@@ -1,6 +1,7 @@
 """The plot of each group's rate and interval, against any limits."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -15,6 +16,8 @@ from rto_tf.stats.comparison import Comparison, Rates
 
 # The first screen has room for so many names.
 MOST_AT_A_GLANCE = 14
+_RATIO_LINE: dict[str, Any] = {"linestyle": "--", "label": "Limit on the ratio"}
+_GAP_LINE: dict[str, Any] = {"linestyle": ":", "label": "Limit on the gap"}
 
 
 def rates_plot(
@@ -51,8 +54,7 @@ def rates_plot(
         label = drawing.interval_label(measurement.confidence, old is not None)
         colour = drawing.ACCENT if named else drawing.LIGHT
         axes.hlines(places, low, high, color=colour, label=label, zorder=1.5, rasterized=many)
-    for name, limit in limits.items():
-        _draw_limit(axes, new, order, name, limit)
+    _draw_limits(axes, new, order, limits)
     axes.set(ylim=(0.4, count + 0.6), xlabel=title)
     names = _names(measurement, new, 26 if at_a_glance else 34)
     if named:
@@ -63,8 +65,6 @@ def rates_plot(
     axes.tick_params(axis="y", length=0)
     axes.locator_params(axis="x", nbins=5 if at_a_glance else 9)
     if measurement.settings.outcome.decides:
-        most = min(axes.get_xlim()[1], 1.01)
-        axes.set_xlim(-0.01 * most, most)
         drawing.in_percent(axes.xaxis)
     axes.grid()
     drawing.add_legend(figure, 3 if at_a_glance else 8)
@@ -83,8 +83,8 @@ def _names(measurement: MeasurementFigures, rates: Rates, longest: int) -> list[
     return names
 
 
-def limit_positions(rates: Rates, name: str, limit: float) -> list[Floats]:
-    """Returns, for each side that a limit bounds, the last rate that it allows each group.
+def _limit_positions(rates: Rates, name: str, limit: float) -> dict[str, Floats]:
+    """Returns the "least" or the "most" rate that a limit allows each group, or both.
 
     That follows from the measured rate of the group's reference. It is NaN if it has none.
     """
@@ -92,25 +92,33 @@ def limit_positions(rates: Rates, name: str, limit: float) -> list[Floats]:
     outcome = rates.settings.outcome
     is_low = outcome.favourable == "low"
     if name in RATIO_LIMITS and outcome.flags:
-        return [1 - limit * (1 - reference)]
+        return {"most": 1 - limit * (1 - reference)}
     if name in RATIO_LIMITS:
-        return [reference / limit if is_low else reference * limit]
+        return {"most": reference / limit} if is_low else {"least": reference * limit}
     if rates.chosen is not None:
-        return [reference - limit, reference + limit]
-    return [reference + limit if is_low else reference - limit]
+        return {"least": reference - limit, "most": reference + limit}
+    return {"most": reference + limit} if is_low else {"least": reference - limit}
 
 
-def _draw_limit(axes: Axes, rates: Rates, order: Ints, name: str, limit: float) -> None:
-    is_ratio = name in RATIO_LIMITS
+def _draw_limits(axes: Axes, rates: Rates, order: Ints, limits: Mapping[str, float]) -> None:
+    """Draws a line for each limit, and shades the side of it that is not allowed."""
     steps = np.repeat(np.arange(len(order) + 1) + 0.5, 2)[1:-1]
-    for positions in limit_positions(rates, name, limit):
-        is_possible = (positions >= 0) & (positions <= 1) | (not rates.settings.outcome.decides)
-        if np.isfinite(positions[is_possible]).any():
-            axes.plot(
-                np.repeat(positions[order], 2),
-                steps,
-                color=drawing.ALARM,
-                linestyle="--" if is_ratio else ":",
-                linewidth=1.5,
-                label="Limit on the ratio" if is_ratio else "Limit on the gap",
-            )
+    lines = []
+    for name, limit in limits.items():
+        for side, positions in _limit_positions(rates, name, limit).items():
+            is_possible = np.isfinite(positions)
+            if rates.settings.outcome.decides:
+                is_possible = (positions >= 0) & (positions <= 1)
+            if is_possible.any():
+                line = np.repeat(positions[order], 2)
+                style = _RATIO_LINE if name in RATIO_LIMITS else _GAP_LINE
+                axes.plot(line, steps, color=drawing.ALARM, linewidth=1.5, **style)
+                lines.append((side, line))
+    low, high = axes.get_xlim()
+    if rates.settings.outcome.decides:
+        high = min(high, 1.01)
+        low = -0.01 * high
+    for side, line in lines:
+        edge = low if side == "least" else high
+        axes.fill_betweenx(steps, edge, line, color=drawing.ALARM, alpha=0.07, linewidth=0)
+    axes.set_xlim(low, high)

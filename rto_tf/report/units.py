@@ -36,7 +36,7 @@ def fixed(decimals: int, value: float | None) -> str:
 
 
 def p_value(value: float | None) -> str:
-    return ABSENT if value is None else sections.p_value(value)
+    return ABSENT if value is None else sections.p_value(value, 3)
 
 
 def number(value: float | None) -> str:

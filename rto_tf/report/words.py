@@ -67,6 +67,8 @@ def audit_meanings(audit: AuditFigures) -> dict[str, str]:
         meaning = f"It is the model's prediction. A {outcome.favourable} one is favourable."
         return {"What a value means": meaning, **gap}
     cutoff = _cutoff(audit.policy)
+    if outcome.flags:
+        return _yes(outcome, f"The base model flags a person whose score is above {cutoff}.") | gap
     return _yes(outcome, f"Before the policy, it goes to every score above {cutoff}.") | gap
 
 

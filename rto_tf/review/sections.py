@@ -57,9 +57,9 @@ class NumberWording(Wording, ABC):
         return super().format_field(value, format_spec)
 
 
-def p_value(value: float) -> str:
-    """Returns three significant digits, down to where more would tell a reader nothing."""
-    return "< 0.001" if value < 0.001 else f"{value:#.3g}"
+def p_value(value: float, digits: int) -> str:
+    """Returns so many significant digits, down to where more would tell a reader nothing."""
+    return "< 0.001" if value < 0.001 else f"{value:#.{digits}g}"
 
 
 @dataclasses.dataclass(frozen=True)

@@ -132,7 +132,7 @@ class _FourDigits(NumberWording):
         if unit == "accuracy":
             return f"{value:.4f}"
         if unit == "p_value":
-            return p_value(value)
+            return p_value(value, 4)
         return figure(value)
 
 

@@ -21,7 +21,8 @@ def test_a_low_favourable_side_counts_the_newly_flagged_as_losing():
     page = quiet_report(policy, np.multiply(SCORES, 1000), GROUPS, LABELS)
     text = words(page.html)
     assert (
-        "unfavourable decision. Before the policy, it goes to every score above 500 points" in text
+        "unfavourable decision. The base model flags a person whose score is above 500 points"
+        in text
     )
     # 25% over 75% are clear before, and 37.5% over 50% after.
     assert "Lowest clear share ÷ highest 0.333 → 0.750" in text

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import rto_tf
+from rto_tf.review.terminal import frontier_text
 from tests.report.pages import part, plot_texts, table, words
 
 
@@ -41,6 +42,20 @@ def test_each_result_names_its_test_and_a_tiny_p_value_is_short():
         assert f"Test: {test}" in words(rto_tf.Report(measurement).html)
     assert "< 0.001" in str(counted)
     assert table(rto_tf.Report(counted), "by-group-tests")[1][3] == "< 0.001"
+
+
+@pytest.mark.filterwarnings("ignore::rto_tf.RTOWarning")
+def test_every_result_lists_what_it_took_as_missing():
+    scores = np.linspace(0, 1, 600)
+    groups = {"race": ["a", "b", "Race Not Available"] * 200}
+    policy = rto_tf.fit(scores, groups)
+    measurement = rto_tf.measure(scores, groups, cutoff=0.5)
+    audit = rto_tf.audit(policy, scores, groups)
+    texts = [str(measurement), str(audit), str(rto_tf.compare(policy, policy, scores, groups))]
+    texts.append(frontier_text(rto_tf.frontier(scores, groups, None, epsilons=[0.1])))
+    texts += [part(rto_tf.Report(each), "summary") for each in (measurement, audit)]
+    for text in texts:
+        assert "Taken as missing in race: 'Race Not Available'" in text
 
 
 def test_equal_rates_have_no_clearest_difference():

@@ -33,6 +33,7 @@ from rto_tf.review.wording.common import (
     draws,
     in_order,
     in_words,
+    missing_value_facts,
     name_of,
 )
 from rto_tf.review.wording.disparity import clearest_facts, small_group_facts, widest_facts
@@ -165,8 +166,7 @@ def caution_facts(audit: AuditFigures) -> Iterator[Fact]:
     compared = audit.evidence.compared
     yield from clearest_facts(audit.before, audit.evidence.compared_before, "before the policy")
     yield from clearest_facts(after, compared, "after the policy")
-    if len(audit.groups) > 2:
-        yield from widest_facts(after, compared)
+    yield from widest_facts(after, compared)
     yield from _cost_facts(audit)
     for name, old, new in _other_gaps(audit):
         if old is not None and new is not None and new > old * (1 + _NOTICEABLE) + 1e-9:
@@ -247,6 +247,7 @@ def uncounted_facts(audit: AuditFigures) -> Iterator[Fact]:
     """Yields which rows some of an audit's figures do not count."""
     yield from left_out_facts(audit.after)
     yield from label_facts(audit.after)
+    yield from missing_value_facts(audit.taken_as_missing)
     if audit.missing_share:
         yield Fact(
             Message(

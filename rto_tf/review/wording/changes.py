@@ -23,6 +23,7 @@ from rto_tf.review.wording.common import (
     draws,
     hides_totals,
     is_tiny,
+    missing_value_facts,
     name_of,
 )
 
@@ -64,6 +65,7 @@ def changes_facts(changes: ChangeFigures) -> Iterator[Fact]:
             who = "whose tier gets better and worse"
         yield Fact(Message("Gained and lost are the shares of a group {who}.", who=who), "page")
     yield Fact(Message("{method}", method=method_of(changes)))
+    yield from missing_value_facts(changes.taken_as_missing)
 
 
 def changes_tables(changes: ChangeFigures) -> Iterator[Table]:

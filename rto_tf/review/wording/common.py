@@ -1,9 +1,10 @@
 """What the wording of every result shares: names, and which figures rest on too few people."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from rto_tf.base.messages import Message
 from rto_tf.base.types import Group
 from rto_tf.data.display import group_label, reading_order
 from rto_tf.data.outcomes import Outcome
@@ -18,6 +19,7 @@ from rto_tf.review.figures import (
     MeasurementFigures,
 )
 from rto_tf.review.sections import (
+    Fact,
     Surface,
 )
 from rto_tf.stats.comparison import Comparison
@@ -79,3 +81,10 @@ def draws(policy: Policy) -> bool:
     """Says whether a policy leaves any score to chance. One with plain cutoffs does not."""
     ends = ramp_ends(policy.rule)
     return policy.options.outcome.decides if ends is None else bool(np.any(ends[0] < ends[1]))
+
+
+def missing_value_facts(taken_as_missing: Mapping[str, Sequence[str]]) -> Iterator[Fact]:
+    """Yields, for each feature, the values that were taken to mean "not known"."""
+    for feature, values in taken_as_missing.items():
+        name = group_label(feature or "group")
+        yield Fact(Message("Taken as missing in {name}: {values!L}", name=name, values=values))

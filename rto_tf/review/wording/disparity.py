@@ -62,6 +62,8 @@ def widest_facts(measurement: MeasurementFigures, compared: Sequence[Comparison]
     if rates.settings.part:
         template += ", and is largest {part}"
     few = [f"{rates.sizes[k]:,.0f} of {group_label(groups[k])}" for k in _with_few(rates, pair)]
+    if len(groups) == 2 and not few and not rates.settings.part:
+        return
     template += ". It rests on few rows: {few}." if few else "."
     part = rates.settings.part
     yield Fact(Message(template, worse=worse, better=better, part=part, few=" and ".join(few)))

@@ -1,25 +1,31 @@
 """A frontier in words."""
 
-import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 from rto_tf.base.messages import Message
 from rto_tf.data.display import figure
 from rto_tf.review.sections import Column, Fact, RowName, Table
+from rto_tf.review.wording.common import missing_value_facts
 
 _FIGURES = ("gap", "gap_bound", "accuracy", "error", "error_increase")
 
 
-@dataclasses.dataclass(frozen=True)
 class FrontierFigures(Protocol):
     """What the wording reads of a `Frontier`."""
 
-    points: Sequence[Any]
-    held_out: bool
-    confidence: float
-    folds: int | None
-    out_of_reach: Sequence[float]
+    @property
+    def points(self) -> Sequence[Any]: ...
+    @property
+    def held_out(self) -> bool: ...
+    @property
+    def confidence(self) -> float: ...
+    @property
+    def folds(self) -> int | None: ...
+    @property
+    def out_of_reach(self) -> Sequence[float]: ...
+    @property
+    def taken_as_missing(self) -> Mapping[str, Sequence[str]]: ...
 
 
 def _has_bands(frontier: FrontierFigures) -> bool:
@@ -47,6 +53,9 @@ def frontier_facts(frontier: FrontierFigures) -> Iterator[Fact]:
     if frontier.out_of_reach:
         values = ", ".join(map(figure, frontier.out_of_reach))
         yield Fact(Message("Out of reach on these rows: epsilon {values}", values=values))
+    for fact in missing_value_facts(frontier.taken_as_missing):
+        # The page lists those of its audit.
+        yield Fact(fact.message, "terminal")
     if _has_bands(frontier):
         message = Message(
             "A band comes from resampling the rows. It is no guarantee, and a limit is held to the "

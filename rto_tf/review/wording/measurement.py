@@ -19,7 +19,7 @@ from rto_tf.review.sections import (
     Section,
     Unit,
 )
-from rto_tf.review.wording.common import in_words, ratio_surface
+from rto_tf.review.wording.common import in_words, missing_value_facts, ratio_surface
 from rto_tf.review.wording.disparity import (
     clearest_facts,
     small_group_facts,
@@ -54,6 +54,7 @@ def measurement_facts(measurement: MeasurementFigures) -> Iterator[Fact]:
     if measurement.error is not None:
         yield Fact(Message("Mean squared error: {measurement.error:number}"))
     yield from label_facts(measurement)
+    yield from missing_value_facts(measurement.taken_as_missing)
 
 
 def summary_facts(measurement: MeasurementFigures) -> Iterator[Fact]:
@@ -66,6 +67,7 @@ def summary_facts(measurement: MeasurementFigures) -> Iterator[Fact]:
     yield from clearest_facts(measurement, compared)
     yield from left_out_facts(measurement)
     yield from small_group_facts(measurement, compared)
+    yield from missing_value_facts(measurement.taken_as_missing)
     if measurement.accuracy is not None or measurement.error is not None:
         yield from label_facts(measurement)
     elif measurement.unlabelled_share < 1:

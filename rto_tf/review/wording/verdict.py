@@ -28,35 +28,52 @@ _CHECKS = {
 _SYMBOLS = {"points": " points", "share": "%"}
 
 
-@dataclasses.dataclass(frozen=True)
 class LimitFigures(Protocol):
     """What the wording reads of a `Limit`."""
 
-    status: str
-    limit: float | None
-    estimate: float | None
-    lower: float | None
-    upper: float | None
-    measured: str | None
-    unit: str
-    period: str | None
-    withheld: bool
-    finding: Message | None
-    doubts: Sequence[Message]
-    known: Sequence[Message]
-    next_step: Message | None
-    message: Message
+    @property
+    def status(self) -> str: ...
+    @property
+    def limit(self) -> float | None: ...
+    @property
+    def estimate(self) -> float | None: ...
+    @property
+    def lower(self) -> float | None: ...
+    @property
+    def upper(self) -> float | None: ...
+    @property
+    def measured(self) -> str | None: ...
+    @property
+    def unit(self) -> str: ...
+    @property
+    def period(self) -> str | None: ...
+    @property
+    def withheld(self) -> bool: ...
+    @property
+    def finding(self) -> Message | None: ...
+    @property
+    def doubts(self) -> Sequence[Message]: ...
+    @property
+    def known(self) -> Sequence[Message]: ...
+    @property
+    def next_step(self) -> Message | None: ...
+    @property
+    def message(self) -> Message: ...
 
 
-@dataclasses.dataclass(frozen=True)
 class VerdictFigures(Protocol):
     """What the wording reads of a `Verdict`."""
 
-    status: str
-    headline: str
-    scope: str
-    assumptions: Sequence[str]
-    limits: Mapping[str, LimitFigures]
+    @property
+    def status(self) -> str: ...
+    @property
+    def headline(self) -> str: ...
+    @property
+    def scope(self) -> str: ...
+    @property
+    def assumptions(self) -> Sequence[str]: ...
+    @property
+    def limits(self) -> Mapping[str, LimitFigures]: ...
 
 
 @dataclasses.dataclass(frozen=True)
