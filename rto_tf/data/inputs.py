@@ -261,9 +261,6 @@ def read_answers(name: str, column: ArrayLike, argument: str, positive: Any) -> 
     return np.array(answers, dtype=np.float64)[coded.codes]
 
 
-is_not_known = is_no_answer
-
-
 def check_positives(
     column: Message | str, seen: Collection[str], argument: str, yeses: Collection[Any]
 ) -> None:
