@@ -7,6 +7,7 @@ from rto_tf.base.checks import check_seed
 from rto_tf.base.messages import Message
 from rto_tf.base.types import ArrayLike
 from rto_tf.data.groups import read_feature_names, read_groups
+from rto_tf.data.missing_checks import check_missing_values
 from rto_tf.data.missing_values import MissingValuesOption
 from rto_tf.data.outcomes import Favourable
 from rto_tf.data.rows import Rows
@@ -205,5 +206,6 @@ def fit_sample(sample: Sample, options: Options, solver: Solver = "exact", seed:
         layer = RTOLayer(**options_as_given(options))
         fit_by_sgd(layer.train_step, sample, seed)
         return layer.to_policy()
+    check_missing_values(sample, options.regrouping)
     validate_fit(sample, options)
     return policy_for(sample, options)

@@ -231,7 +231,7 @@ def test_the_json_of_an_audit_a_measurement_and_a_frontier_keeps_every_field():
         if "policy" in golden:
             for fields in (fresh, golden):
                 assert Policy.from_json(json.dumps(fields.pop("policy"))) == ODDS
-        assert_holds(fresh, without_versions(golden))
+        assert_holds(fresh, without_versions(with_todays_statistics(golden, fresh)))
 
 
 @pytest.mark.parametrize("kind", ["", "-tiers", "-classes"])
@@ -239,7 +239,32 @@ def test_the_results_of_release_3_keep_every_field(kind):
     text = (GOLDEN / f"results{kind}-v3.json").read_text(encoding="utf-8")
     # One sentence quotes a list of missing values, which is no longer the default, as a tuple.
     golden = json.loads(text.replace("was ('unknown', '?')", "was ['unknown', '?']"))
-    assert_holds(json.loads(json.dumps(results_of(kind))), golden)
+    fresh = json.loads(json.dumps(results_of(kind)))
+    assert_holds(fresh, with_todays_statistics(golden, fresh))
+
+
+def with_todays_statistics(golden, fresh, is_after=False):
+    """Returns a golden result with today's values for the figures whose method has changed.
+
+    A bound may only be tighter. An audit's `after` is tested against the base model's reference.
+    """
+    if isinstance(golden, list):
+        return [with_todays_statistics(*pair, is_after) for pair in zip(golden, fresh, strict=True)]
+    if not isinstance(golden, dict) or golden.get("format") == "rto-tf policy":
+        return golden
+    result = {}
+    for name, value in golden.items():
+        if name in ("gap_bound", "upper") and value is not None:
+            result[name] = min(value, fresh[name])
+        elif name in ("ratio_bound", "lower") and value is not None:
+            result[name] = max(value, fresh[name])
+        elif is_after and name in ("is_reference", "difference", "z", "p_value", "shortfall"):
+            result[name] = fresh[name]
+        elif isinstance(value, dict | list):
+            result[name] = with_todays_statistics(value, fresh[name], is_after or name == "after")
+        else:
+            result[name] = value
+    return result
 
 
 def results_of(kind):

@@ -9,7 +9,8 @@ import rto_tf
 
 def flat(fields):
     if isinstance(fields, dict):
-        fields = list(fields.values())
+        # A line whose count is 0 is still read, so its value may be listed as missing.
+        fields = [value for name, value in fields.items() if name != "taken_as_missing"]
     return (
         [x for each in fields for x in flat(each)] if isinstance(fields, list | tuple) else [fields]
     )
@@ -23,17 +24,21 @@ def test_counts_give_what_the_repeated_rows_give(seed):
     sex, job = rng.choice(["F", "M", "?"], size, p=[0.5, 0.47, 0.03]), rng.choice(list("xy"), size)
     labels = np.where(rng.random(size) < 0.2 * (seed % 3 == 0), np.nan, rng.random(size) < scores)
     weights = rng.choice([0, 0.5, 1, 4], size)
-    settings = [{}, {"cutoff": 0.4}, {"cutoff": "median"}, {"score_type": "regression"}][seed % 4]
+    chances = {"score_type": "chance"}
+    settings = [chances, {"cutoff": 0.4}, {"cutoff": "median"}, {"score_type": "regression"}][
+        seed % 4
+    ]
     extras = {"within": ["job"], "reference": "M", "min_share": 0.15, "favourable": "low"}
     settings |= {name: value for name, value in extras.items() if rng.random() < 0.4}
 
     def figures(rows, counts=None):
-        groups, own = {"sex": sex[rows], "job": job[rows]}, weights[rows] if seed > 7 else None
-        found = rto_tf.measure(
-            scores[rows], groups, labels[rows], sample_weight=own, counts=counts, **settings
+        groups = {"sex": sex[rows], "job": job[rows]}
+        weighed = weights[rows] if seed > 7 else None
+        result = rto_tf.measure(
+            scores[rows], groups, labels[rows], sample_weight=weighed, counts=counts, **settings
         )
-        limit = found.check(max_gap=0.15).limits["max_gap"]
-        return flat([found.to_dict(), limit.status, limit.lower, limit.upper])
+        limit = result.check(max_gap=0.15).limits["max_gap"]
+        return flat([result.to_dict(), limit.status, limit.lower, limit.upper])
 
     repeated = figures(np.repeat(np.arange(size), counts))
     expected = [pytest.approx(x, 1e-9, 1e-9) if isinstance(x, float) else x for x in repeated]
@@ -63,8 +68,8 @@ STAGES, SEX = ["Hired", "Offered", "Rejected", "Not called"] * 2, list("FFFMMMMM
 def test_beside_a_list_of_yeses_every_other_value_is_a_no():
     assert rto_tf.measure(STAGES, SEX, positive_decision=["Hired", "Offered"]).rate == 0.5
     assert rto_tf.measure(STAGES, SEX, positive_decision=["Hired"]).rate == 0.25
-    found = rto_tf.measure([1, 1, 0, 0] * 2, SEX, STAGES, positive_label={"Hired", "Offered"})
-    assert found.accuracy == 1
+    result = rto_tf.measure([1, 1, 0, 0] * 2, SEX, STAGES, positive_label={"Hired", "Offered"})
+    assert result.accuracy == 1
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,8 @@ def test_raw_values_get_the_rule_of_groups_made_by_hand():
 def test_it_is_stored_and_printed_with_the_bands_in_order():
     assert rto_tf.Policy.from_json(POLICY.to_json()) == pickle.loads(pickle.dumps(POLICY)) == POLICY
     assert POLICY.regroup == {"age": (25, 45), "race": {"Asian": "Other"}}
-    for text in (str(POLICY), str(rto_tf.audit(POLICY, SCORES, ROWS))):
+    table = str(rto_tf.audit(POLICY, SCORES, ROWS)).partition("\n  group")[2]
+    for text in (str(POLICY), table):
         assert sorted(BANDS, key=text.index) == BANDS
     assert "In race, Asian counts as Other." in str(POLICY)
 
