@@ -431,7 +431,9 @@ def _breach_by_ungrouped(
         return None
     limit = claim.checked.limit or 0
     is_ratio = claim.name in RATIO_LIMITS
-    weights = measurement.evidence.comparisons["rate"].weights  # type: ignore[attr-defined]
+    plain = measurement.evidence.comparisons["rate"]
+    assert isinstance(plain, Rates)
+    weights = plain.weights
     missing = weights.sum() * measurement.missing_share / (1 - measurement.missing_share)
     remedy = Message(
         "Fill in their groups, or pass {@missing_at_random} if their being blank has nothing to "
