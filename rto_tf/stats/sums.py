@@ -28,8 +28,6 @@ _MOST_OVERFLOW = 0.01
 _MOST_WITH_CELLS = 30
 # So few rows whose answer a policy changed may all lack a label by chance.
 _FEW_CHANGED = 20
-# The bounds still hold where the variance is this many times what the effective size implies.
-_SPARE = 1.5
 YES_OR_NO = outcome_for("probability")
 
 
@@ -161,7 +159,7 @@ class GroupMeans:
         heavy = self.by_squares
         implied = rates * (1 - rates)
         actual = heavy * (1 - rates) ** 2 + (1 - heavy) * rates**2
-        return self.sizes * np.fmin(1, _SPARE * implied / np.where(implied > 1e-12, actual, np.nan))
+        return self.sizes * np.fmin(1, implied / np.where(implied > 1e-12, actual, np.nan))
 
     @property
     def whole(self) -> "GroupMeans":

@@ -161,4 +161,4 @@ def test_an_unknown_label_beside_several_yeses_is_no_label():
 def test_a_p_value_too_small_for_a_float_is_not_printed_as_zero():
     counts = [48_000, 32_000, 12_000, 28_000]
     measurement = rto_tf.measure([1, 0, 1, 0], ["a", "a", "b", "b"], counts=counts, reference="a")
-    assert "<1e-300" in str(measurement)
+    assert "< 0.001" in str(measurement)

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from scipy import stats
 
 import rto_tf
 
@@ -23,8 +22,7 @@ def assert_seldom_decided(verdicts):
     statuses = [verdict.status for verdict in verdicts]
     met, breached = (statuses.count(status) / len(statuses) for status in ("met", "breached"))
     print(f"met {met:.3f}, breached {breached:.3f}")
-    # The true chance may be close to 5%, so this allows for the luck of so few runs.
-    assert max(met, breached) <= stats.binom.ppf(0.995, len(statuses), 0.05) / len(statuses)
+    assert max(met, breached) <= 0.05
 
 
 @pytest.mark.parametrize("sizes", [[2000, 2000], [500, 25, 10]], ids=["large", "small"])
@@ -51,7 +49,7 @@ def test_chances_in_place_of_decisions():
     groups = np.arange(1000) % 2
     rates = np.array([0.5, 0.4])[groups]
     # Most are near 0 or 1, as a policy's are.
-    runs = np.random.default_rng(0).beta(0.1 * rates, 0.1 * (1 - rates), (RUNS, 1000))
+    runs = np.random.default_rng(0).beta(0.1 * rates, 0.1 * (1 - rates), (8 * RUNS, 1000))
     assert_seldom_decided(
         rto_tf.measure(h, groups, score_type="chance").check(max_gap=0.1) for h in runs
     )
@@ -74,6 +72,22 @@ def test_heavy_weights_on_the_rare_answer():
     runs = drawn(np.random.default_rng(0), rates / (rates + (1 - rates) / 50))
     measurement = (rto_tf.measure(yes, groups, sample_weight=np.where(yes, 1, 50)) for yes in runs)
     assert_seldom_decided(each.check(max_gap=0.1) for each in measurement)
+
+
+@pytest.mark.parametrize(
+    ("rates", "weight"), [((0.9, 0.8), 10), ((0.7, 0.6), 2), ((0.3, 0.2), 0.3)]
+)
+def test_weights_that_go_by_the_answer(rates, weight):
+    # Each no stands for `weight` of them.
+    sampled = np.divide(rates, rates + np.subtract(1, rates) / weight)
+    runs = np.random.default_rng(0).binomial(5000, sampled, (6 * RUNS, 2))
+    columns = {
+        "outcomes": [1, 1, 0, 0],
+        "groups": [*"abab"],
+        "sample_weight": [1, 1, weight, weight],
+    }
+    tables = (rto_tf.measure(**columns, counts=np.append(yeses, 5000 - yeses)) for yeses in runs)
+    assert_seldom_decided(each.check(max_gap=0.1) for each in tables)
 
 
 @pytest.mark.parametrize(("kept", "highest"), [(1, 0.7), (0.15, 0.7), (0.15, 0.99)])
