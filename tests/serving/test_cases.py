@@ -18,7 +18,13 @@ def test_each_case_in_a_session(tmp_path, case):
 
         def load(folder):
             session = stack.enter_context(Session(folder))
-            return lambda inputs: session.run_batch([inputs])
+
+            def ask(inputs):
+                # Lists, as a server's answer over REST has.
+                outputs = session.run_batch([inputs])
+                return {name: values.tolist() for name, values in outputs.items()}
+
+            return ask
 
         CASES[case](tmp_path, load)
 
