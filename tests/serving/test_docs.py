@@ -1,13 +1,14 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 from google.protobuf import text_format
 from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
 from rto_tf.serving.session import Session
-from tests.support.docs import blocks
+from tests.support.docs import blocks, run_shell
 
 PAGE = "docs/serving.md"
 
@@ -30,3 +31,24 @@ def test_the_page_publishes_a_version_that_gives_the_answer_shown(page):
             assert {
                 name: np.round(value[0].astype(float), 3).tolist() for name, value in answer.items()
             } == shown
+
+
+@pytest.mark.slow
+def test_the_pages_audit_passes_a_true_log_and_fails_one_with_a_wrong_decision(page, tmp_path):
+    folder, _ = page
+    (tmp_path / "models").symlink_to(folder / "models")
+    rng = np.random.default_rng(1)
+    sex = rng.choice(["Female", "Male"], 5000)
+    request = {"sex": sex, "customer_id": [f"c-{row}" for row in range(5000)]}
+    income = rng.normal(np.where(sex == "Male", 0.4, -0.4))[:, None]
+    with Session(folder / "models/loans/2") as session:
+        answer = session.run(request | {"income": income})
+    log = pd.DataFrame(request | {name: values[:, 0] for name, values in answer.items()})
+    log = log.rename(columns={"output_0": "score"})
+    log.to_csv(tmp_path / "log.csv", index=False)
+    run_shell(PAGE, tmp_path)
+    log.loc[log["score"].idxmin(), "rto_decision"] = 1
+    log.to_csv(tmp_path / "log.csv", index=False)
+    with pytest.raises(AssertionError) as failure:
+        run_shell(PAGE, tmp_path)
+    assert "breached" in str(failure.value).lower()
