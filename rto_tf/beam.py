@@ -150,7 +150,8 @@ class _SketchFn(beam.CombineFn):
         if not isinstance(row, Mapping):
             raise InputError(
                 "Each element must be a dict, a beam.Row, a named tuple, or an Arrow RecordBatch "
-                "or Table; got {element!r}."
+                "or Table; got one of type {kind}.",
+                kind=type(element).__name__,
             )
         self._require_columns(row)
         partial.waiting.append(tuple(row[name] for name in self._names))

@@ -315,7 +315,7 @@ def test_a_code_is_missing_only_in_its_feature_and_groups_are_tidied(tmp_path):
     [
         ({"score": 0.5, "gender": "Male"}, "no column 'sex'; it has 'score', 'gender'"),
         (pa.table({"p": [0.5], "sex": ["Male"]}), "no column 'score'"),
-        ((0.5, "Male"), "must be a dict, a beam.Row"),
+        ((0.5, "Male"), "must be a dict, a beam.Row.*got one of type tuple"),
         ({"score": -2.0, "sex": "Male"}, 'pass score_type="logit"'),
         ({"score": None, "sex": "Male"}, "finite"),
         (pa.table({"score": [0.5, None], "sex": ["a", "b"]}), "finite"),
