@@ -151,9 +151,13 @@ def test_training_goes_on_from_a_backup(tmp_path):
 
     with pytest.raises(KeyboardInterrupt):
         fit(fair_model(), keras.callbacks.LambdaCallback(on_epoch_begin=fail))
-    history = fit(fair_model(vocabulary=["Male", "Female"]))
+    fair = fair_model(vocabulary=["Male", "Female"])
+    history = fit(fair)
     assert history.epoch == [2, 3]
     assert history.history["gap"][-1] < 1e-4
+    again = fair.fit(X | {"x": 1 - X["x"]}, batch_size=1000, verbose=0)
+    assert again.epoch == [0]
+    assert again.history["gap"][-1] < 1e-4
 
 
 def test_the_golden_weights_load_by_position_with_a_warning():
