@@ -24,7 +24,7 @@ def tables(scale: float) -> Iterator[str]:
         peer_seconds, peer = best(tools.holisticai, rows)
         # Each is held to the exact answer for its own ρ.
         errors = [
-            rate_error(layer.to_policy().predict, rows, "optimal"),
+            rate_error(layer.to_policy().predict, rows, "preserve"),
             rate_error(peer, rows, np.mean(rows.scores)),
         ]
         lines.append(

@@ -179,7 +179,7 @@ class FairModel(keras.Model):
     def compute_output_spec(self, inputs: dict[str, Any]) -> dict[str, keras.KerasTensor]:
         """Returns the shapes and types of `call`, also before the fit."""
         outputs = self._scoring.symbolic_outputs(inputs)
-        added = {}
+        added: dict[str, keras.KerasTensor] = {}
         for head in self._scoring.heads:
             shape = head.scores_in(outputs).shape
             added |= head.state.kind.symbolic_answers(shape).named(head.prefix)

@@ -230,7 +230,7 @@ class Routing:
         """Takes the inputs out of entries that are nested as the base model nests them."""
         if not isinstance(self.structure, Mapping):
             return given
-        flat = {}
+        flat: dict[Any, Any] = {}
         for entry, values in given.items():
             flat |= _taken_apart(self.structure.get(entry, entry), values, str(entry))
         return flat

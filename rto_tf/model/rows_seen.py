@@ -20,7 +20,7 @@ def without_weights(rows: Rows) -> Rows | None:
     """Returns the rows with each weight above 0 as 1; None if they have no weights."""
     if rows.weights is None:
         return None
-    return dataclasses.replace(_without_keys(rows), weights=1.0 * (rows.weights > 0))
+    return dataclasses.replace(_without_keys(rows), weights=np.sign(rows.weights))
 
 
 def _without_keys(rows: Rows) -> Rows:

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import pandas as pd
 
-ROWS = 240
+ROWS = 320
 
 
 @dataclasses.dataclass(frozen=True)

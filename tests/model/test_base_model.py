@@ -1,4 +1,4 @@
-"""What is served has the base model's own scores, from the weights that the policy was fitted on."""
+"""What is served has the base model's own scores, from the weights that the fit saw."""
 
 import keras
 import numpy as np
