@@ -6,13 +6,12 @@ does a gap that it sets. So its sums are taken out, and every figure is worked o
 
 import dataclasses
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
 
 from rto_tf.base.types import Floats, Group
-from rto_tf.data.groups import parts_of
 from rto_tf.review.figures import FEWEST_SHOWN, MeasurementFigures, Period, attribute_of
 from rto_tf.review.findings import measurement_of
 from rto_tf.review.periods import Log
@@ -60,11 +59,15 @@ def public_measurement(measurement: Measurement, beside: Measurement | None = No
         return measurement
     private = set(_tiny_groups(measurement))
     sums = _sums_of(measurement)
+    shown_sums = _only(sums, measurement.groups.keys() - private)
     by = {}
     for name, alone in measurement.by.items():
         by_sums = _sums_of(alone)
         if name in measurement.group_features:
             by_sums = _less(by_sums, _only(sums, private).by(name))
+            if private and alone.label_correction:
+                # What allows for missing labels is no sum, so the tiny groups would leave a trace.
+                by_sums = _with_errors_of(by_sums, shown_sums.by(name))
         sizes = dict(zip(by_sums.groups, by_sums.means["rate"].sizes.round(), strict=True))
         kept = [group for group, size in sizes.items() if not size < FEWEST_SHOWN]
         is_whole = not private and len(kept) == len(sizes)
@@ -78,7 +81,7 @@ def public_measurement(measurement: Measurement, beside: Measurement | None = No
         earlier = beside and beside.by[name]
         by_sums = _only(by_sums, earlier.groups if earlier else kept)
         by[name] = _measured_again(alone, by_sums, earlier)
-    public = _measured_again(measurement, _only(sums, measurement.groups.keys() - private), beside)
+    public = _measured_again(measurement, shown_sums, beside)
     return dataclasses.replace(public, by=by)
 
 
@@ -234,15 +237,28 @@ def _only(sums: Sums, groups: Collection[Group]) -> Sums:
     )
 
 
+def _aligned(part: Sums, sums: Sums) -> dict[str, GroupMeans]:
+    """Returns the means of a part of some rows, for each group of those rows."""
+    place_of = {group: place for place, group in enumerate(sums.groups)}
+    places = np.array([place_of[group] for group in part.groups], dtype=np.int64)
+    shared = (name for name in sums.means if name in part.means)
+    return {name: part.means[name].pooled(places, len(sums.groups)) for name in shared}
+
+
+def _with_errors_of(sums: Sums, part: Sums) -> Sums:
+    """Returns the sums with the error rates and the accuracy of a part of their rows."""
+    return dataclasses.replace(
+        sums,
+        means=_aligned(part, sums) | {"rate": sums.means["rate"]},
+        classes=tuple(map(_with_errors_of, sums.classes, part.classes)),
+        cuts=tuple(map(_with_errors_of, sums.cuts, part.cuts)),
+    )
+
+
 def _less(sums: Sums, part: Sums) -> Sums:
-    """Returns the sums without a part of their rows, whose groups are among theirs."""
-    place_of: Mapping[Any, int] = {parts_of(group): k for k, group in enumerate(sums.groups)}
-    places = np.array([place_of[parts_of(group)] for group in part.groups], dtype=np.int64)
-    means = {
-        name: _means_less(each, part.means[name].pooled(places, len(sums.groups)))
-        for name, each in sums.means.items()
-        if name in part.means
-    }
+    """Returns the sums without a part of their rows."""
+    taken = _aligned(part, sums)
+    means = {name: _means_less(sums.means[name], each) for name, each in taken.items()}
     return dataclasses.replace(
         sums,
         means=means,

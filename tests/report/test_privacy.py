@@ -37,8 +37,9 @@ def measured(score, people=1, limits=LIMITS, **settings):
     return rto_tf.Report(measurement, **limits)
 
 
-def crossed(score):
+def crossed(score, unlabelled=0):
     scores, _, labels = rows(score)
+    labels = np.where(np.arange(len(labels)) < unlabelled, np.nan, labels)
     groups = {"sex": [*SEX, "F"], "race": [*RACE, "c"]}
     return rto_tf.Report(
         rto_tf.measure(scores, groups, labels, cutoff=0.5, min_share=0.02), **LIMITS
@@ -69,6 +70,7 @@ PAGES = {
     "four who alone would breach the limit": lambda score: measured(score, 4, {"min_ratio": 0.95}),
     "tiers": lambda score: measured(score, cutoff=[0.4, 0.6]),
     "a cell of a cross, left out": crossed,
+    "a cell of a cross, with labels missing": lambda score: crossed(score, 100),
     "an audit with a frontier and changes": audited,
     "means": lambda score: regression(score, "statistical_parity"),
     "distributions": lambda score: regression(score, "distribution_parity"),

@@ -301,8 +301,8 @@ def _part_table(
         id=id,
         title="The gap in each class" if outcome.unordered else "The gap at each cutoff",
         help=[
-            f"With {measurement.confidence * 100:g}% confidence, all the bounds of a column hold "
-            f"at once. The ratio is the lowest share {where}, divided by {divisor}."
+            f"Each bound holds with {measurement.confidence * 100:g}% confidence. The ratio is the "
+            f"lowest share {where}, divided by {divisor}."
         ],
         names_title="class" if outcome.unordered else "cutoff",
         names=[RowName(name) for name in names],
