@@ -30,7 +30,7 @@ from rto_tf.review.row_changes import (
     differing_in,
     row_changes,
 )
-from rto_tf.review.wording import name_of
+from rto_tf.review.wording.common import name_of
 
 # {(the old group, the new group): a sum for each name in _SUMMED}. None is a missing group.
 ChangeSums: TypeAlias = dict[tuple[Group | None, Group | None], Floats]

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rto_tf.base.types import Group
-from rto_tf.data.display import frame_by_group, frame_of, table
+from rto_tf.data.display import frame_by_group, frame_of
 from rto_tf.data.groups import parts_of
 from rto_tf.policy.options import Options
 from rto_tf.policy.policy import Policy
@@ -20,9 +20,9 @@ from rto_tf.review.figures import (
 )
 from rto_tf.review.judge import judge
 from rto_tf.review.limits import changed_share_bounds
-from rto_tf.review.terminal import audit_text, changes_text, measurement_text
+from rto_tf.review.terminal import audit_text, changes_text, frontier_text, measurement_text
 from rto_tf.review.verdict import MIN_COMPARED_SHARE, Verdict, require_a_limit
-from rto_tf.review.wording import method_of
+from rto_tf.review.wording.changes import method_of
 from rto_tf.stats.errors import ERROR_TABLE
 
 # The figures in a measurement's file. Nothing reads it back, and no field ever goes away.
@@ -412,34 +412,6 @@ class Frontier:
         return [{n: v for n, v in vars(point).items() if n != "policy"} for point in self.points]
 
     def __str__(self) -> str:
-        names = [
-            name
-            for name in ("gap", "gap_bound", "accuracy", "error", "error_increase")
-            if all(getattr(point, name) is not None for point in self.points)
-        ]
-        rows = [[f"{p.epsilon:.4g}", *(_cell(p, name) for name in names)] for p in self.points]
-        before = {name: f"{getattr(self, f'{name}_before', 0.0):.4g}" for name in names}
-        rows.append(
-            ["base model", *("" if name == "gap_bound" else before[name] for name in names)]
-        )
-        title = f"Frontier on {'held-out rows' if self.held_out else 'the fit rows'}"
-        if self.folds:
-            title = f"Frontier by cross-validation: {self.folds} held-out folds together"
-        elif self.points[0].gap_band or self.points[0].error_band:
-            title += f", with {self.confidence * 100:g}% bands"
-        lines = [title, *table(["epsilon", *names], rows, len(rows), None)]
-        if self.folds:
-            lines.append("Errors cancel between folds, so new rows will show a larger gap.")
-        if self.out_of_reach:
-            values = ", ".join(f"{epsilon:.4g}" for epsilon in self.out_of_reach)
-            lines.append(f"Out of reach on these rows: epsilon {values}")
-        return "\n".join(lines)
+        return frontier_text(self)
 
     __repr__ = __str__
-
-
-def _cell(point: FrontierPoint, name: str) -> str:
-    text = f"{getattr(point, name):.4g}"
-    if band := getattr(point, f"{name}_band", None):
-        text += f" ({band[0]:.4g} to {band[1]:.4g})"
-    return text

@@ -14,6 +14,7 @@ from rto_tf.data.display import figure, group_label
 from rto_tf.data.groups import parts_of
 from rto_tf.policy.options import Options
 from rto_tf.review.kinds import review_of
+from rto_tf.review.terminal import verdict_text
 
 # Beyond so many times the rows at hand, their number is of no use to a reader.
 _MOST_TIMES_WORDED = 10
@@ -281,12 +282,6 @@ def _as_lists(groups: Iterable[Group]) -> list[list[str]]:
 def worst(limits: Iterable[Limit]) -> Limit:
     """Returns the first limit that is breached, or else undecided, or else met."""
     return min(limits, key=lambda limit: WORST_FIRST.index(limit.status))
-
-
-def verdict_text(verdict: Verdict, word: Callable[[Message], str] = str) -> str:
-    """Returns a line for each limit, and one for the verdict. `word` words each reason."""
-    lines = [f"{x.status.capitalize()}: {word(x.message)}" for x in verdict.limits.values()]
-    return "\n".join([*lines, f"{verdict.headline} {verdict.scope}"])
 
 
 def require_a_limit(verdict: Verdict) -> Verdict:

@@ -154,7 +154,7 @@ def test_an_epsilon_that_ties_put_out_of_reach_is_named():
     rows = rows_of(policy.options, scores, groups).sample()
     audit = rto_tf.audit(policy, scores, groups)
     page = rto_tf.Report(audit, frontier_around(audit, rows, None))
-    assert "No fit on these rows reaches ε = 0," in page.html
+    assert "Out of reach on these rows: epsilon 0" in page.html
 
 
 @pytest.mark.filterwarnings("ignore::rto_tf.RTOWarning")

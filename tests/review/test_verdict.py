@@ -150,7 +150,7 @@ def test_the_verdict_says_what_it_does_not_cover():
     race = audit.after.by["race"]
     assert (verdict.status, verdict.covers) == ("met", ("sex",))
     assert verdict.not_covered == {"race": {"gap": race.gap, "ratio": race.ratio}}
-    assert f"does not cover race, by which the gap is {race.gap:.4g}" in str(verdict)
+    assert f"does not cover race, by which the gap is {race.gap:.4g}" in verdict.scope
 
 
 def test_a_feature_that_is_unfair_in_crosses_that_are_left_out_breaches_an_audit():
@@ -170,7 +170,7 @@ def test_labels_for_some_noes_are_corrected_for():
     wide, narrow = (gap_limit(each, criterion="true_positive_rate_parity") for each in (some, full))
     assert wide.upper - wide.lower > 2 * (narrow.upper - narrow.lower)
     assert "missing at random" in str(some)
-    assert "missing at random" in str(some.check(max_gap=0.1, criterion="equalized_odds"))
+    assert "missing at random" in some.check(max_gap=0.1, criterion="equalized_odds").scope
     assert full.label_correction is None
 
 
@@ -317,7 +317,7 @@ def test_a_few_rows_with_no_group_cannot_hide_a_breach(kind, limit):
         "classes": lambda: rto_tf.measure(np.c_[scores, 1 - scores, 0 * scores], groups).classes[0],
     }[kind]()
     assert result.check(**limit).status == "undecided"
-    assert "If they belong to 'X'" in str(result.check(**limit))
+    assert "If they belong to 'X'" in str(result.check(**limit).objections[0])
     assert result.check(**limit, min_compared_share=0).status == "undecided"
     assert result.check(**limit, missing_at_random=True).status == "met"
 
