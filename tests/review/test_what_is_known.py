@@ -50,7 +50,9 @@ def test_an_undecided_limit_gives_the_groups_that_meet_it_and_the_share_that_lea
     (checked,) = verdict.limits.values()
     assert (checked.status, checked.met_for) == ("undecided", ("a", "b", "c"))
     assert (checked.worst[0], checked.met_share) == ("e", pytest.approx(49_000 / 50_039))
-    fewer = measured(table, reference=reference, min_share=checked.next_step.fields["step"].fields["min_share"])
+    fewer = measured(
+        table, reference=reference, min_share=checked.next_step.fields["step"].fields["min_share"]
+    )
     assert (fewer.left_out, fewer.check(**limit).status) == (["d", "e"], "met")
     assert next(iter(verdict.to_dict()["limits"].values()))["met_for"] == [["a"], ["b"], ["c"]]
 
