@@ -9,7 +9,6 @@ Below, t_k is group k's threshold, and π_k is its share of the weight.
 """
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -182,73 +181,44 @@ def _balance(curves: RateCurves, band: Band, prices: Floats) -> Floats:
 def at_overall_rate(curves: RateCurves, band: Band, budget: float, neutral: float) -> Placement:
     """Returns the cheapest thresholds under which the overall rate is `budget`.
 
-    Raising ν lowers every rate, so this finds the ν that meets the budget, with the best band for
-    each ν that it tries.
+    For any ν, the budget says where the band must lie. That leaves the root of Σ π_k (t_k - ν), as
+    in `at_best_rho`, and that sum falls as ν rises.
     """
-    if placement := _at_only_balance(curves, band, budget):
-        return placement
     slack = 10 * curves.noise
-    tried: dict[float, float] = {}
-
-    def overall(nu: float) -> float:
-        if nu not in tried:
-            rates = curves.rates(at_best_rho(curves, band, nu).thresholds)
-            tried[nu] = float(curves.shares @ rates)
-        return tried[nu]
+    span = curves.last - curves.first
 
     def nu_for(rate: float) -> float:
-        # Each ν tried so far narrows the search, so the second one has little left to do.
-        left = max([curves.first, *(nu for nu in tried if tried[nu] > rate)])
-        right = min([curves.last, *(nu for nu in tried if tried[nu] <= rate and nu > left)])
-        tolerance = 1e-14 * (curves.last - curves.first)
-        return bracket_root(lambda nu: overall(nu) - rate, left, right, tolerance)[1]
+        def balance(nu: float) -> float:
+            floor = _floor_for(curves, band, curves.rates(nu), rate)
+            # Where the band may not go, ν has to move the rate instead.
+            if floor < band.limits[0]:
+                return span
+            if floor > band.limits[1]:
+                return -span
+            return float(_balance(curves, band, _held(curves, band, floor, nu) - nu))
 
-    if abs(overall(neutral) - budget) <= slack:
-        return at_best_rho(curves, band, neutral)
+        return bracket_root(balance, curves.first, curves.last, 1e-14 * span)[1]
+
+    unmoved = at_best_rho(curves, band, neutral)
+    if abs(curves.shares @ curves.rates(unmoved.thresholds) - budget) <= slack:
+        return unmoved
     # Where a stretch of ν meets the budget, take its middle, or else its finite end.
     ends = [nu_for(r) for r in (budget + slack, budget - slack) if curves.low < r < curves.high]
     return at_best_rho(curves, band, sum(ends) / len(ends))
 
 
-def _at_only_balance(curves: RateCurves, band: Band, budget: float) -> Placement | None:
-    """Returns `at_overall_rate` in one search, or None where several thresholds are as good.
+def _floor_for(curves: RateCurves, band: Band, rates: Floats, overall: float) -> float:
+    """Returns the floor of the band that brings these rates to an overall one."""
+    lowest = band.floor(overall)
+    highest = max(overall, band.floor(overall + np.max(band.drop)))
 
-    For any ν, the budget says where the band lies without a look at the curves. That leaves the
-    root of Σ π_k (t_k - ν), as in `at_best_rho`.
-    """
-    if np.any(band.lift) or np.any(band.drop):
-        return None
-    span = curves.last - curves.first
+    def shortfall(floor: float) -> float:
+        low, high = band.edges(floor)
+        return overall - float(curves.shares @ np.minimum(np.maximum(rates, low), high))
 
-    @functools.cache
-    def floor_for(nu: float) -> float:
-        rates = curves.rates(nu)
-
-        def shortfall(floor: float) -> float:
-            held = np.minimum(np.maximum(rates, floor), band.ceiling(floor))
-            return budget - float(curves.shares @ held)
-
-        return bracket_root(shortfall, band.floor(budget), budget, curves.noise / 1e4)[1]
-
-    def balance(nu: float) -> float:
-        return float(_balance(curves, band, _held(curves, band, floor_for(nu), nu) - nu))
-
-    # In a band of no width every group is at the budget, and ν is the mean of these.
-    at_budget = curves.thresholds(budget)
-    nu = float(curves.shares @ at_budget)
-    if band.ceiling(budget) > budget:
-        nu = bracket_root(balance, at_budget.min(), at_budget.max(), 1e-15 * span)[1]
-    slack = 10 * curves.noise
-    floors = floor_for(nu) + np.array([[0], [-slack], [slack]])
-    thresholds, upper, lower = _held(curves, band, floors, nu)
-    # A threshold in a gap between scores could lie anywhere in it, and so could ν if none binds.
-    is_only = (upper - lower).max() < 1e-7 * span < np.ptp(thresholds)
-    is_balanced = abs(_balance(curves, band, thresholds - nu)) < 1e-11 * span
-    is_on_budget = abs(curves.shares @ curves.rates(thresholds) - budget) <= slack
-    is_inside = curves.low + slack < budget < curves.high - slack
-    if is_only and is_balanced and is_on_budget and is_inside:
-        return Placement(thresholds, nu)
-    return None
+    if lowest == highest:
+        return highest
+    return bracket_root(shortfall, lowest, highest, curves.noise / 100)[1]
 
 
 def at_best_gain(
