@@ -187,7 +187,7 @@ def at_overall_rate(curves: RateCurves, band: Band, budget: float, neutral: floa
     slack = 10 * curves.noise
     span = curves.last - curves.first
 
-    def nu_for(rate: float) -> float:
+    def nu_for(rate: float, least: float) -> float:
         def balance(nu: float) -> float:
             floor = _floor_for(curves, band, curves.rates(nu), rate)
             # Where the band may not go, ν has to move the rate instead.
@@ -197,28 +197,36 @@ def at_overall_rate(curves: RateCurves, band: Band, budget: float, neutral: floa
                 return -span
             return float(_balance(curves, band, _held(curves, band, floor, nu) - nu))
 
-        return bracket_root(balance, curves.first, curves.last, 1e-14 * span)[1]
+        return bracket_root(balance, least, curves.last, 1e-14 * span)[1]
 
     unmoved = at_best_rho(curves, band, neutral)
     if abs(curves.shares @ curves.rates(unmoved.thresholds) - budget) <= slack:
         return unmoved
     # Where a stretch of ν meets the budget, take its middle, or else its finite end.
-    ends = [nu_for(r) for r in (budget + slack, budget - slack) if curves.low < r < curves.high]
+    ends: list[float] = []
+    for rate in (budget + slack, budget - slack):
+        if curves.low < rate < curves.high:
+            ends.append(nu_for(rate, max(ends, default=curves.first)))
     return at_best_rho(curves, band, sum(ends) / len(ends))
 
 
 def _floor_for(curves: RateCurves, band: Band, rates: Floats, overall: float) -> float:
     """Returns the floor of the band that brings these rates to an overall one."""
-    lowest = band.floor(overall)
-    highest = max(overall, band.floor(overall + np.max(band.drop)))
-
-    def shortfall(floor: float) -> float:
-        low, high = band.edges(floor)
-        return overall - float(curves.shares @ np.minimum(np.maximum(rates, low), high))
-
-    if lowest == highest:
-        return highest
-    return bracket_root(shortfall, lowest, highest, curves.noise / 100)[1]
+    shares = curves.shares
+    # The overall rate is piecewise linear in the floor. A group rises with the ceiling until that
+    # clears its rate, and with the floor once that reaches it.
+    released = band.floor(rates + band.drop)
+    knots = np.concatenate([released, rates - band.lift])
+    order = knots.argsort()
+    knots = knots[order]
+    slopes = band.slope + np.concatenate([-band.slope * shares, shares])[order].cumsum()
+    first = shares @ (rates - band.slope * (released - knots[0]))
+    if overall <= first:
+        return float(knots[0] - (first - overall) / band.slope)
+    heights = first + (slopes[:-1].clip(0) * (knots[1:] - knots[:-1])).cumsum()
+    piece = heights.searchsorted(overall)
+    start = heights[piece - 1] if piece else first
+    return float(knots[piece] + (overall - start) / slopes[piece])
 
 
 def at_best_gain(
