@@ -24,6 +24,8 @@ def test_the_golden_file_opens_whole():
         gamma=0.1,
         rho="preserve",
         small_groups="exact",
+        missing_values=["unknown", "?"],
+        group_spelling="exact",
         cutoff=0.4,
         unknown_group="error",
         decision_seed=7,

@@ -54,8 +54,7 @@ def test_by_default_each_class_keeps_its_share_at_the_least_change(seeds):
         options = {"epsilon": [0, 0.02, 0.15][seed % 3], "gamma": [0.05, 0.5, 0.005][seed // 3 % 3]}
         policy = fit(p, codes, sample_weight=weights, **options)
         assert_allclose(policy.fitted_on.rate, policy.fitted_on.rate_before, atol=1e-6, rtol=0)
-        # A share of 0 that must be kept leaves the QP no interior, on which its solver can stall.
-        if not policy.widths and min(policy.fitted_on.rate_before) > 0:
+        if not policy.widths:
             expected = qp_classes.solve(p, codes, weights, rho="preserve", **options)
             assert_allclose(policy.predict(p, codes), expected, atol=1e-3, err_msg=str(seed))
 

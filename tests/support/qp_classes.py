@@ -31,19 +31,21 @@ def solve(p, codes, weights=None, gamma=0.05, epsilon=0.0, margins=0.0, rho="opt
         overall = sparse.kron([np.append(w, 0)], sparse.eye(classes - 1, classes))
         equal.append((overall, np.bincount(p.argmax(axis=1), w, classes)[:-1]))
 
-    settings = clarabel.DefaultSettings()
-    settings.verbose = False
-    if gamma:
-        # A row that sits on a bound with no force on it converges as the square root of these.
-        settings.tol_gap_abs = settings.tol_gap_rel = 1e-14
     sizes = [sum(len(bound) for _, bound in part) for part in (equal, below)]
-    solution = clarabel.DefaultSolver(
+    problem = (
         sparse.diags(gamma / classes * np.append(w, 0).repeat(classes)).tocsc(),
         np.append(-p * w[:, None], np.zeros(classes)),
         sparse.vstack([matrix for matrix, _ in equal + below]).tocsc(),
         np.concatenate([bound for _, bound in equal + below]),
         [clarabel.ZeroConeT(sizes[0]), clarabel.NonnegativeConeT(sizes[1])],
-        settings,
-    ).solve()
-    assert "Solved" in str(solution.status), solution.status
-    return np.reshape(solution.x[: p.size], p.shape)
+    )
+    settings = clarabel.DefaultSettings()
+    settings.verbose = False
+    # A row that sits on a bound with no force on it converges as the square root of the tolerance.
+    # Clarabel sometimes stalls short of the finest.
+    for tolerance in (1e-14, 1e-11, 1e-9) if gamma else (settings.tol_gap_abs,):
+        settings.tol_gap_abs = settings.tol_gap_rel = tolerance
+        solution = clarabel.DefaultSolver(*problem, settings).solve()
+        if "Solved" in str(solution.status):
+            return np.reshape(solution.x[: p.size], p.shape)
+    raise AssertionError(solution.status)
