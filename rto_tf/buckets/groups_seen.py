@@ -29,6 +29,8 @@ class GroupsSeen:
             "features": (),
             "dtypes": (),
             "merged": frozenset(),
+            "taken_as_missing": frozenset(),
+            "in_doubt": frozenset(),
             "weightless": frozenset(),
             "missing_rows": 0.0,
             "missing_weight": 0.0,
@@ -80,7 +82,7 @@ class GroupsSeen:
         # A batch with no group has no value to tell a feature's type by.
         if groups:
             layout["dtypes"] = common_dtypes(layout["dtypes"] or added["dtypes"], added["dtypes"])
-        for name in ("merged", "weightless"):
+        for name in ("merged", "taken_as_missing", "in_doubt", "weightless"):
             layout[name] |= frozenset(added[name])
         for name in ("missing_rows", "missing_weight"):
             layout[name] += added[name]

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -318,8 +318,15 @@ def _settings(options: Options) -> list[str]:
             settings.append(f"{name}={' and '.join(f'{each:g}' for each in np.ravel(value))}")
     if options.score_range:
         settings.append("score_range={:g} to {:g}".format(*options.score_range))
-    if options.missing_values != Options.missing_values:
+    if isinstance(options.missing_values, Mapping):
+        by_feature = {feature: list(values) for feature, values in options.missing_values.items()}
+        settings.append(f"missing_values={by_feature}")
+    elif options.missing_values is not None:
         settings.append(f"missing_values={list(options.missing_values)}")
+    if options.group_spelling != Options.group_spelling:
+        settings.append(f"group_spelling={options.group_spelling}")
+    if options.no_key is not None:
+        settings.append(f"no_key={options.no_key!r}")
     if options.favourable == "low":
         settings.append("favourable=low")
     return settings

@@ -17,7 +17,6 @@ import numpy as np
 
 from rto_tf.base.messages import InputError
 from rto_tf.base.types import Floats
-from rto_tf.data.outcomes import Outcome
 from rto_tf.data.sample import RateName, Sample
 from rto_tf.rules.ramp import Ramp
 from rto_tf.solvers import band
@@ -80,30 +79,21 @@ def label_gain(sample: Sample, ramp: Ramp, plain: RateCurves) -> band.Gain:
 def rate_to_keep(sample: Sample, goal: Goal) -> float:
     """Returns the overall rate that `rho="preserve"` asks of these points."""
     outcome = goal.ramp.outcome
-    if goal.is_rho_given:
-        rate = base_rate(sample, outcome)
-    else:
-        base = sample.base(outcome)
-        rate = sample.mean(base)
-        if not outcome.low < rate < outcome.high:
-            # Only one value for everybody could come near that mean, so the range goes first.
-            rate = sample.mean(base.clip(outcome.low, outcome.high))
+    base = sample.base(outcome)
+    rate = sample.mean(base)
+    rounding = 1e-12 * abs(rate)
+    if not outcome.low - rounding <= rate <= outcome.high + rounding:
+        if goal.is_rho_given:
+            raise InputError(
+                "{@rho:preserve} is out of reach: the mean score, {rate:g}, lies outside "
+                "{@output_range} {output_range}. Widen the range, or pass {@rho:optimal}.",
+                output_range=outcome.option_values["output_range"],
+            )
+        # Only one value for everybody could come near that mean, so the range goes first.
+        rate = sample.mean(base.clip(outcome.low, outcome.high))
     if goal.rate_offsets is None:
         return rate
     return float(np.clip(rate + sample.shares @ goal.rate_offsets, outcome.low, outcome.high))
-
-
-def base_rate(sample: Sample, outcome: Outcome) -> float:
-    """Returns the base model's overall rate, and refuses one that no rule can reach."""
-    rate = sample.mean(sample.base(outcome))
-    rounding = 1e-12 * abs(rate)
-    if not outcome.low - rounding <= rate <= outcome.high + rounding:
-        raise InputError(
-            "{@rho:preserve} is out of reach: the mean score, {rate:g}, lies outside "
-            "{@output_range} {output_range}. Widen the range, or pass {@rho:optimal}.",
-            output_range=outcome.option_values["output_range"],
-        )
-    return rate
 
 
 def _with_finite_range(goal: Goal, scores: Floats) -> Ramp:

@@ -42,9 +42,11 @@ def solve(p, codes, weights=None, gamma=0.05, epsilon=0.0, margins=0.0, rho="opt
     settings = clarabel.DefaultSettings()
     settings.verbose = False
     # A row that sits on a bound with no force on it converges as the square root of the tolerance.
-    # Clarabel sometimes stalls short of the finest.
-    for tolerance in (1e-14, 1e-11, 1e-9) if gamma else (settings.tol_gap_abs,):
-        settings.tol_gap_abs = settings.tol_gap_rel = tolerance
+    if gamma:
+        settings.tol_gap_abs = settings.tol_gap_rel = 1e-14
+    # Where Clarabel stalls, shorter steps get it there.
+    for fraction in (0.99, 0.9, 0.7):
+        settings.max_step_fraction = fraction
         solution = clarabel.DefaultSolver(*problem, settings).solve()
         if "Solved" in str(solution.status):
             return np.reshape(solution.x[: p.size], p.shape)
