@@ -118,12 +118,18 @@ def test_clean_rows_raise_no_warning():
 
 
 @pytest.mark.parametrize(
-    "pair",
-    [("Male", "male"), ("a", "a "), ("1", " 1"), ("New York", "new  york"), ("é", "e\u0301")],
+    ("pair", "spelling"),
+    [
+        (("Male", "male"), "tidy"),
+        (("New York", "new  york"), "tidy"),
+        (("a", "a "), "exact"),
+        (("1", " 1"), "exact"),
+        (("é", "e\u0301"), "exact"),
+    ],
 )
-def test_groups_that_differ_by_case_or_spaces_are_kept_with_a_warning(pair):
+def test_groups_that_differ_by_case_or_spaces_are_kept_with_a_warning(pair, spelling):
     with pytest.warns(UserWarning, match="differ only by case or spaces"):
-        policy = rto_tf.fit(np.linspace(0, 1, 400), list(pair) * 200)
+        policy = rto_tf.fit(np.linspace(0, 1, 400), list(pair) * 200, group_spelling=spelling)
     assert set(policy.thresholds) == set(pair)
 
 

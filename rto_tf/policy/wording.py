@@ -325,7 +325,7 @@ def _settings(options: Options) -> list[str]:
         settings.append(f"missing_values={list(options.missing_values)}")
     if options.group_spelling != Options.group_spelling:
         settings.append(f"group_spelling={options.group_spelling}")
-    if options.no_key is not None:
+    if options.no_key != Options.no_key:
         settings.append(f"no_key={options.no_key!r}")
     if options.favourable == "low":
         settings.append("favourable=low")

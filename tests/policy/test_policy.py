@@ -26,6 +26,7 @@ def test_the_golden_file_opens_whole():
         small_groups="exact",
         missing_values=["unknown", "?"],
         group_spelling="exact",
+        no_key=None,
         cutoff=0.4,
         unknown_group="error",
         decision_seed=7,

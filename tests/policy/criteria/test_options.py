@@ -115,7 +115,7 @@ def test_held_out_rows_are_held_to_the_ratio_and_not_to_epsilon_alone(favourable
     ],
 )
 def test_each_stratum_is_fitted_on_its_own_and_the_gap_is_the_largest(options):
-    degree = np.resize(["BSc", "PhD", "none"], len(SCORES))
+    degree = np.resize(["BSc", "PhD", "school"], len(SCORES))
     scores = SCORES ** np.resize([1, 0.5, 2], len(SCORES))
     groups = {"sex": GROUPS, "degree": degree}
     options = {**options, "epsilon": 0.02, "labels": LABELS}
@@ -130,7 +130,7 @@ def test_each_stratum_is_fitted_on_its_own_and_the_gap_is_the_largest(options):
     assert result.gap == pytest.approx(max(audit.gap for audit in audits), abs=1e-6)
     assert result.gap_before == pytest.approx(max(audit.gap_before for audit in audits))
     assert max(audit.gap_bound for audit in audits) < result.gap_bound < 0.25
-    assert h[degree == "PhD"].mean() - h[degree == "none"].mean() > 0.05
+    assert h[degree == "PhD"].mean() - h[degree == "school"].mean() > 0.05
 
 
 @pytest.mark.parametrize("criterion", ["statistical_parity", "equalized_odds"])
