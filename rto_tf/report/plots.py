@@ -13,11 +13,12 @@ from matplotlib.figure import Figure
 
 from rto_tf.base.types import Floats
 from rto_tf.data.display import reading_order
+from rto_tf.policy.borrowing import FEWEST_ROWS
 from rto_tf.policy.wording import listing_order, ramp_ends
 from rto_tf.report import drawing
 from rto_tf.report.rates_plot import rates_plot
 from rto_tf.report.words import rate_title
-from rto_tf.review.figures import FEWEST_SHOWN, MeasurementFigures
+from rto_tf.review.figures import MeasurementFigures
 from rto_tf.review.periods import Log
 from rto_tf.review.results import Audit, Frontier
 from rto_tf.review.wording.common import a_yes, draws, has_impact_ratio, rate_name
@@ -82,7 +83,7 @@ def _distributions_plot(audit: Audit, old: Distances, new: Distances) -> Figure:
         if k in named:
             style = {**_STYLES[named.index(k)], "label": drawing.name(groups[k], 20)}
         # A quantile is somebody's own score, so each point is the mean of those of several rows.
-        width = max(FEWEST_SHOWN, math.ceil(len(LEVELS) * FEWEST_SHOWN / np.fmax(old.sizes[k], 6)))
+        width = max(FEWEST_ROWS, math.ceil(len(LEVELS) * FEWEST_ROWS / np.fmax(old.sizes[k], 6)))
         scores, values, levels = (
             np.convolve(each, np.ones(width) / width, "valid")
             for each in (old.quantiles[k], new.quantiles[k], LEVELS)

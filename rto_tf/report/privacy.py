@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from rto_tf.base.types import Floats, Group
-from rto_tf.review.figures import FEWEST_SHOWN, MeasurementFigures, Period, attribute_of
+from rto_tf.policy.borrowing import FEWEST_ROWS
+from rto_tf.review.figures import MeasurementFigures, Period, attribute_of
 from rto_tf.review.findings import measurement_of
 from rto_tf.review.periods import Log
 from rto_tf.review.results import Audit, Measurement
@@ -69,13 +70,11 @@ def public_measurement(measurement: Measurement, beside: Measurement | None = No
                 # What allows for missing labels is no sum, so the tiny groups would leave a trace.
                 by_sums = _with_errors_of(by_sums, shown_sums.by(name))
         sizes = dict(zip(by_sums.groups, by_sums.means["rate"].sizes.round(), strict=True))
-        kept = [group for group, size in sizes.items() if not size < FEWEST_SHOWN]
+        kept = [group for group, size in sizes.items() if not size < FEWEST_ROWS]
         is_whole = not private and len(kept) == len(sizes)
         # Another attribute's total and that of the groups as given differ by the tiny groups
         # alone, unless some more people are missing from it.
-        adds_up = (
-            name not in measurement.group_features and (alone.missing_rows or 0) < FEWEST_SHOWN
-        )
+        adds_up = name not in measurement.group_features and (alone.missing_rows or 0) < FEWEST_ROWS
         if adds_up and not is_whole:
             kept = sorted(kept, key=sizes.__getitem__)[1:]
         earlier = beside and beside.by[name]

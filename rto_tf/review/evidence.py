@@ -15,8 +15,8 @@ from rto_tf.base.messages import Message, warn
 from rto_tf.base.types import Bools, Floats, Group
 from rto_tf.data.outcomes import YesOrNo
 from rto_tf.data.sample import FEW_ROWS, Sample
+from rto_tf.policy.borrowing import FEWEST_ROWS
 from rto_tf.review.figures import (
-    FEWEST_SHOWN,
     ChangeFigures,
     LogFigures,
     LoggedDecisions,
@@ -458,7 +458,7 @@ def _breach_by_ungrouped(
             is_breach = figure < limit if is_ratio else figure > limit
             if not is_breach:
                 continue
-            if ungrouped is None or ungrouped.rows[0] < FEWEST_SHOWN or tiny_groups(measurement):
+            if ungrouped is None or ungrouped.rows[0] < FEWEST_ROWS or tiny_groups(measurement):
                 return unknown
             title = compared.settings.outcome.rate_word if then.name == "rate" else then.title
             unit: Unit = "share" if compared.variances is None else "value"
@@ -497,7 +497,7 @@ def _too_many_are_unscored(logged: LoggedDecisions, claim: Claim) -> Message | N
     for group, unscored in logged.unscored_by_group.items():
         figures = None if group is None else groups.get(group)
         scored = (figures.rows or 0) if figures else 0
-        if group is not None and unscored >= FEWEST_SHOWN and unscored > most * (unscored + scored):
+        if group is not None and unscored >= FEWEST_ROWS and unscored > most * (unscored + scored):
             short.append(group)
     if not short and logged.unscored_rows <= most * (logged.unscored_rows + logged.rows) + 1e-9:
         return None

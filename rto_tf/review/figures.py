@@ -12,6 +12,7 @@ from typing import Any, Literal, TypeVar
 from rto_tf.base.messages import Message, listing
 from rto_tf.base.types import Floats, Group
 from rto_tf.data.display import group_label
+from rto_tf.policy.borrowing import FEWEST_ROWS
 from rto_tf.policy.policy import Policy
 from rto_tf.review.changes import CostBounds
 from rto_tf.stats.comparison import Comparison, MeasureSettings
@@ -20,9 +21,6 @@ from rto_tf.stats.gaps import together
 
 M = TypeVar("M", bound="MeasurementFigures", covariant=True)
 Every = Literal["day", "week", "month", "quarter", "year"]
-
-# With fewer rows than this, a group's figures would give away those of a person.
-FEWEST_SHOWN = 5
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -197,7 +195,7 @@ def tiny_groups(measurement: MeasurementFigures) -> list[Group]:
     return [
         group
         for group, figures in measurement.groups.items()
-        if figures.rows is not None and figures.rows < FEWEST_SHOWN and not figures.left_out
+        if figures.rows is not None and figures.rows < FEWEST_ROWS and not figures.left_out
     ]
 
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from rto_tf.base.messages import Message, listing
 from rto_tf.base.types import Bools, Floats, Group
+from rto_tf.policy.borrowing import FEWEST_ROWS
 from rto_tf.review.evidence import with_biased_labels, with_evidence
 from rto_tf.review.figures import (
-    FEWEST_SHOWN,
     GroupMeasurement,
     MeasurementEvidence,
     OutcomeMeasurements,
@@ -204,7 +204,7 @@ def fault_of_labels(sums: Sums, settings: MeasureSettings) -> str | None:
     if not cells.any():
         return None
     # To name the answer of a tiny group's unlabelled row would give it away.
-    is_tiny = plain.rows < FEWEST_SHOWN
+    is_tiny = plain.rows < FEWEST_ROWS
     if not cells[~is_tiny].any():
         tiny = listing([sums.groups[k] for k in np.flatnonzero(cells.any(axis=1))])
         return f"in {tiny} too few rows have a label"

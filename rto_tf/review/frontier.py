@@ -12,6 +12,7 @@ from rto_tf.base.checks import check_confidence, check_seed, check_whole
 from rto_tf.base.messages import InputError, silenced, warn
 from rto_tf.base.types import ArrayLike, Floats, Ints
 from rto_tf.data.groups import Groups, read_feature_names, read_groups
+from rto_tf.data.missing_checks import check_missing_values
 from rto_tf.data.rows import Rows
 from rto_tf.data.sample import Sample, members_of
 from rto_tf.policy.fitter import policies_for
@@ -121,6 +122,7 @@ def frontier_of(
         )
     if folds is not None:
         check_whole("folds", folds, 2, 100)
+    check_missing_values(sample, options.regrouping)
     validate_fit(sample, options)
     is_chosen = epsilons is not None
     epsilons = _epsilons(sample, options, epsilons)
@@ -284,7 +286,8 @@ def _measure(
     old, before = measured(base)
     figures: list[dict[str, Any]] = [{} for _ in policies]
     # The resamples are of single rows, each with one prediction, and with a label if any has.
-    are_plain = all(x is None for x in (sample.bucketing, sample.persons, sample.labelled))
+    has_keys = sample.persons is not None or bool(sample.people)
+    are_plain = not has_keys and sample.bucketing is None and sample.labelled is None
     if held_out and are_plain and not options.outcome.several:
         figures = bands(policies, sample, before[0].strata, seed, confidence)
     for policy, point in zip(policies, figures, strict=True):

@@ -11,8 +11,8 @@ import numpy as np
 from rto_tf.base.messages import Message, shown
 from rto_tf.base.types import Bools, Group
 from rto_tf.data.display import figure
+from rto_tf.policy.borrowing import FEWEST_ROWS
 from rto_tf.review.figures import (
-    FEWEST_SHOWN,
     AuditFigures,
     ChangeFigures,
     LoggedDecisions,
@@ -279,7 +279,7 @@ def _withheld(checked: Limit, name: str, tiny: Sequence[Group]) -> Limit:
         verb=verbs[checked.status],
         name=name,
         limit=checked.limit,
-        fewest=FEWEST_SHOWN,
+        fewest=FEWEST_ROWS,
         tiny=tiny,
     )
     next_step = Message(_ADD_ROWS) if checked.status == "undecided" else checked.next_step
@@ -306,7 +306,7 @@ class _GroupPair:
         compared = self.compared
         size = compared.sizes[place]
         facts = []
-        if size > FEWEST_SHOWN - 0.5:
+        if size > FEWEST_ROWS - 0.5:
             value = float(compared.typical[place])
             if _is_a_mean(compared):
                 facts.append(f"mean {figure(value)} of {size:,.0f} rows")

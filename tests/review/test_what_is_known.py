@@ -39,6 +39,15 @@ def test_most_published_hiring_tables_are_decided():
     assert statuses.count("breached") >= 33
 
 
+def test_a_published_ratio_of_two_thirds_among_24_599_people_is_a_breach():
+    audits = pd.read_csv(data_path("hiring-audits.csv.gz"))
+    rows = audits[audits.groupby("table").applicants.transform("sum") == 24_599]
+    table = {row.group: (row.selected, row.applicants) for row in rows.itertuples()}
+    limit = ratio_limit(measured(table))
+    assert limit.status == "breached"
+    assert limit.estimate == pytest.approx(0.667, abs=0.001)
+
+
 @pytest.mark.parametrize("reference", [None, "c"])
 @pytest.mark.parametrize("limit", [{"min_ratio": 0.8}, {"max_gap": 0.06}], ids=str)
 def test_an_undecided_limit_gives_the_groups_that_meet_it_and_the_share_that_leaves_them(

@@ -8,10 +8,10 @@ from rto_tf.base.messages import Message
 from rto_tf.base.types import Group
 from rto_tf.data.display import group_label, reading_order
 from rto_tf.data.outcomes import Outcome
+from rto_tf.policy.borrowing import FEWEST_ROWS
 from rto_tf.policy.policy import Policy
 from rto_tf.policy.wording import ramp_ends
 from rto_tf.review.figures import (
-    FEWEST_SHOWN,
     ChangedShares,
     ChangeFigures,
     GroupAudit,
@@ -33,7 +33,7 @@ ROWS_OF = {"true_positive_rate": ("positives", 1), "false_positive_rate": ("nega
 def is_tiny(figures: GroupMeasurement | GroupAudit | MeasurementFigures | ChangedShares) -> bool:
     """Says whether figures rest on so few people that they would give somebody away."""
     sizes = (figures.rows, getattr(figures, "effective_rows", None))
-    return any(size is not None and round(size) < FEWEST_SHOWN for size in sizes)
+    return any(size is not None and round(size) < FEWEST_ROWS for size in sizes)
 
 
 def hides_totals(changes: ChangeFigures) -> bool:

@@ -86,7 +86,7 @@ def ratio_is_on_few_rows(measurement: MeasurementFigures) -> bool:
     rates = next(e for e in measurement.evidence.compared() if e.ratio == measurement.ratio)
     assert isinstance(rates, Rates)
     lowest = int(np.nanargmin(rates.ratios))
-    return bool(_with_few(rates, [lowest, int(rates.references[lowest])]))
+    return bool(_with_few(rates, [lowest, int(rates.best_off[lowest])]))
 
 
 def small_group_facts(

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from rto_tf.base.messages import Message, listing
 from rto_tf.data.display import group_label
+from rto_tf.policy.borrowing import FEWEST_ROWS
 from rto_tf.review.figures import (
-    FEWEST_SHOWN,
     AuditFigures,
     MeasurementFigures,
     attribute_of,
@@ -233,4 +233,4 @@ def missing_facts(measurement: MeasurementFigures) -> Iterator[Fact]:
     if measurement.missing_rate is not None:
         word = measurement.settings.outcome.rate_word
         message = Message("Their {word} is {measurement.missing_rate:rate}", word=word)
-        yield Fact(message, "terminal" if (rows or 0) < FEWEST_SHOWN else None)
+        yield Fact(message, "terminal" if (rows or 0) < FEWEST_ROWS else None)
