@@ -13,6 +13,8 @@ from rto_tf.fitting import fit_sample
 from rto_tf.policy.accumulator import FitAccumulator
 from rto_tf.policy.fitter import warn_if_coarse
 from rto_tf.policy.options import Solver, check_solver
+from rto_tf.review.figures import values_by_feature
+from rto_tf.review.wording.common import missing_value_facts
 
 
 @click.command()
@@ -70,4 +72,6 @@ def fit(
 
     policy.save(output)
     click.echo(policy)
+    for fact in missing_value_facts(values_by_feature(sample.taken_as_missing)):
+        click.echo(flags.in_flags(fact.message), err=True)
     click.echo(f"Read {row_count:,} rows and wrote {output}.", err=True)

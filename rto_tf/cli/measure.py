@@ -13,8 +13,9 @@ from rto_tf.base.checks import check_confidence, check_min_share
 from rto_tf.base.messages import InputError, warn
 from rto_tf.base.types import Floats, Ints
 from rto_tf.cli import flags, reporting
-from rto_tf.cli.input_file import MAX_EXACT_ROWS, FileBatch, InputFile, open_input
+from rto_tf.cli.input_file import MAX_EXACT_ROWS, InputFile, open_input
 from rto_tf.cli.input_spec import ColumnFlags, InputSpec
+from rto_tf.cli.published_table import refuse_totals, yeses_and_noes
 from rto_tf.cli.reporting import RepeatableCommand, ReportFlags
 from rto_tf.cli.unscored import UnscoredRows
 from rto_tf.data.rows import Rows
@@ -183,6 +184,8 @@ def measure(
         reporting.print_answers(source)
         if column_flags.score and not (option_flags["score_type"] or option_flags["cutoff"]):
             _refuse_fractions(source)
+        if column_flags.yeses:
+            refuse_totals(source)
         options = source.options
         if is_median:
             at_median = _options_at_median(source, option_flags["score_type"], last_day)
@@ -378,7 +381,7 @@ def _log(batches: _Batches, job: MeasureJob, every: Every, last_day: datetime.da
 def _rows_and_days(source: InputFile, job: MeasureJob, unscored: UnscoredRows) -> _Batches:
     """Yields the rows that have an outcome, and counts the others in `unscored`."""
     for whole in source.batches("Measuring"):
-        for batch in _yeses_and_noes(whole) if source.spec.yeses else [whole]:
+        for batch in yeses_and_noes(whole) if source.spec.yeses else [whole]:
             rows = job.read(
                 batch.outcomes,
                 batch.groups,
@@ -395,12 +398,3 @@ def _rows_and_days(source: InputFile, job: MeasureJob, unscored: UnscoredRows) -
                 days = None if days is None else days[is_scored]
             if len(rows):
                 yield source.with_words_noted(rows), days
-
-
-def _yeses_and_noes(batch: FileBatch) -> list[FileBatch]:
-    """Returns the rows of a published table as counts of each decision."""
-    yeses = batch.outcomes
-    return [
-        dataclasses.replace(batch, outcomes=np.ones(len(yeses)), counts=yeses),
-        dataclasses.replace(batch, outcomes=np.zeros(len(yeses)), counts=batch.counts - yeses),
-    ]

@@ -90,7 +90,7 @@ def test_an_audit_by_other_columns_has_the_librarys_figures(run, monkeypatch):
     assert "columns of --by" in run(f"{audit} --bands age=40", code=2).stderr
     bound = expected.after.ratio_bound
     run(f"{audit} --min-ratio {bound - 1e-6}")
-    assert "Undecided: The ratio" in run(f"{audit} --min-ratio {bound + 1e-6}", code=1).stderr
+    assert "Undecided: Ratio" in run(f"{audit} --min-ratio {bound + 1e-6}", code=1).stderr
 
 
 def test_a_failed_audit_writes_a_page_that_says_so_first(run):

@@ -18,7 +18,7 @@ OVER = "clearly over what the policy allows"
 def people(seed, lift=1.0, count=3000):
     rng = np.random.default_rng(seed)
     sex = rng.choice(["F", "M"], count)
-    degree = rng.choice(["none", "some"], count)
+    degree = rng.choice(["school", "some"], count)
     x = rng.normal(-1, 1, count) + lift * (sex == "M") + 1.5 * (degree == "some")
     score = 1 / (1 + np.exp(-x))
     columns = {"score": score, "sex": sex, "degree": degree, "id": np.arange(count)}
