@@ -21,6 +21,8 @@ SECTIONS = (
     "shuffle",
     "quality",
     "criteria",
+    "small_groups",
+    "verdict",
     "outcomes",
     "defaults",
     "assurance",

@@ -31,7 +31,7 @@ def tables(scale: float) -> Iterator[str]:
             commands = {
                 "fit": [file, "--group", "region", "-o", policy],
                 "apply": [policy, file, "--key", "id", "-o", file.with_stem("decisions")],
-                "measure": [file, "--group", "region"],
+                "measure": [file, "--group", "region", "--cutoff", "0.5"],
             }
             for name, arguments in commands.items():
                 seconds, megabytes = peak("rto-tf", name, *arguments, "--score", "score")

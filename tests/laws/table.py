@@ -36,7 +36,7 @@ NO_SINGLE_RATE = "min_ratio level_up rho_number plain_cutoffs"
 CLASSES = "multiclass multiclass_logit"
 SEVERAL = f"tiers {CLASSES}"
 NEED_ONE_CUTOFF = "low_cutoff high_cutoff rho_labels rho_number output_range ties_at_cutoff"
-NEED_AN_ORDER = f"{NEED_ONE_CUTOFF} plain_cutoffs preserve min_ratio level_up low_is_favourable"
+NEED_AN_ORDER = f"{NEED_ONE_CUTOFF} plain_cutoffs min_ratio level_up low_is_favourable"
 NAMED = {"outcome_names": ["low", "middle", "high"]}
 POINTS = {"score_type": "points", "score_range": (300, 850)}
 
@@ -79,6 +79,7 @@ OPTIONS = {
         {"assurance": 0.8, "epsilon": 0.12}, "small_group cross within merges bands"
     ),
     "preserve": Entry({"rho": "preserve"}),
+    "optimal": Entry({"rho": "optimal"}),
     "rho_labels": Entry({"rho": "labels"}, "regression"),
     "rho_number": Entry({"rho": 0.3}),
     "min_ratio": Entry({"min_ratio": 0.9}, "regression"),
@@ -90,6 +91,9 @@ OPTIONS = {
     "merges": Entry({"regroup": {"race": {"c": "b"}}}, feature="race"),
     "bands": Entry({"regroup": {"age": [45.7]}}, feature="age"),
     "decision_seed": Entry({"decision_seed": 7}, "regression"),
+    "no_key": Entry({"no_key": 0}, "regression"),
+    "exact_groups": Entry({"small_groups": "exact"}),
+    "exact_spelling": Entry({"group_spelling": "exact"}),
     "metadata": Entry({"metadata": {"model": "v7"}}),
     "refuse_unknown": Entry({"unknown_group": "error"}, "missing"),
     "missing_values": Entry(

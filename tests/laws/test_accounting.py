@@ -83,8 +83,9 @@ def test_the_compared_share_is_the_weight_that_is_not_missing_left_out_or_alone(
 @pytest.mark.parametrize(
     ("options", "missing"),
     [
-        pytest.param({}, {"Unknown", "UNKNOWN", "?"}, id="default"),
+        pytest.param({}, {"Unknown", "UNKNOWN", "?", "withheld"}, id="default"),
         pytest.param({"missing_values": ["withheld"]}, {"withheld"}, id="listed"),
+        pytest.param({"missing_values": {"sex": ["?"]}}, {"?"}, id="by_feature"),
         pytest.param({"missing_values": []}, set(), id="none"),
     ],
 )

@@ -65,6 +65,22 @@ def test_over_5_percent_with_no_group_meet_no_limit_unless_that_is_allowed(judge
 
 
 @each_surface(JUDGES, [PLAIN])
+@pytest.mark.parametrize("min_compared_share", [0.95, 0.949, 0])
+def test_blanking_the_declined_of_one_group_meets_no_limit_unless_at_random(
+    surface, case, min_compared_share
+):
+    rows = case.rows(20_000, seed=2, unfairness=0)
+    policy = case.fit(rows, epsilon=0.2)
+    declined = (rows.groups["sex"] == "F") & (np.arange(len(rows)) % 9 == 0)
+    rows = case.scored(rows.but(chances=np.where(declined, 0.01, rows.chances)))
+    limits = {"max_gap": 0.03, "min_compared_share": min_compared_share}
+    assert not surface.run(case, policy, rows, **limits)
+    blanked = rows.with_group(declined, sex="")
+    assert not surface.run(case, policy, blanked, **limits)
+    assert surface.run(case, policy, blanked, **limits, missing_at_random=True)
+
+
+@each_surface(JUDGES, [PLAIN])
 def test_blanking_a_whole_small_group_does_not_meet_a_limit(surface, case):
     rows = case.rows(8000, seed=2, unfairness=0).with_group(slice(0, 320), sex="X")
     policy = case.fit(rows, epsilon=0.2)

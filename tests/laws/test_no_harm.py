@@ -1,5 +1,7 @@
 """No harm: a model within its limits keeps its answers, and no fit widens its own gap."""
 
+import collections
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -77,14 +79,34 @@ def test_a_model_within_its_limits_keeps_its_answers_outside_the_ramp(case):
 @each(CASES)
 def test_a_fit_closes_its_gap_to_epsilon(case):
     rows = case.rows()
-    audit = result_in_python(case, case.policy, rows)
+    # A group that borrows is within epsilon on other rows than its own.
+    borrowed = case.policy.fitted_on.borrowed
+    policy = case.fit(rows, small_groups="exact") if borrowed else case.policy
+    audit = result_in_python(case, policy, rows)
     # Under min_ratio the band is wider than epsilon, by up to that share of a rate.
     allowed = case.options["epsilon"] + 1 - case.options.get("min_ratio", 1)
     assert audit.gap <= allowed + slack(case, rows)
     assert audit.gap <= max(audit.gap_before, case.options["epsilon"]) + slack(case, rows)
     if case.has("parity"):
-        answers = case.policy.predict(rows.scores, rows.groups)
+        answers = policy.predict(rows.scores, rows.groups)
         assert audit.gap == pytest.approx(gap_by_hand(case, rows, answers), rel=1e-6, abs=1e-9)
+
+
+@each(having("true_positives false_positives odds", without("exact_groups assurance")))
+def test_the_groups_that_do_not_borrow_are_within_epsilon(case):
+    rows = case.rows()
+    borrowed = case.policy.fitted_on.borrowed
+    audit = result_in_python(case, case.policy, rows)
+    strata = collections.defaultdict(list)
+    for group, figures in audit.after.groups.items():
+        if group not in borrowed:
+            stratum = group[case.features.index("race")] if case.has("within") else None
+            strata[stratum].append(figures)
+    allowed = case.options["epsilon"] + 1 - case.options.get("min_ratio", 1) + slack(case, rows)
+    rates = {"true_positive_rate": "true_positives", "false_positive_rate": "false_positives"}
+    for rate, name in rates.items():
+        for groups in strata.values() if case.has(f"{name} odds") else ():
+            assert np.ptp([getattr(figures, rate) for figures in groups]) <= allowed
 
 
 @pytest.mark.parametrize("epsilon", [0, 0.05])

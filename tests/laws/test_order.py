@@ -12,9 +12,9 @@ from tests.laws.table import CASES, SEVERAL, each, having, to_measure, without
 MEASURED = to_measure([case for case in CASES if not {"tiers", "plain_cutoffs"} <= {*case.names}])
 
 
-def summary(case, rows, new):
+def summary(case, rows, new, **options):
     """Returns the predictions of the rows' policy for new rows, and the figures of its audit."""
-    policy = case.fit(rows)
+    policy = case.fit(rows, **options)
     predictions = policy.predict(new.scores, new.groups)
     if case not in MEASURED:
         return predictions
@@ -50,12 +50,13 @@ def test_the_order_of_the_rows_and_the_names_of_the_groups_change_nothing(case):
     assert_allclose(summary(case, renamed(rows), renamed(new)), expected, atol=case.within)
 
 
-# A weight is no evidence, so with `assurance` two rows promise more than one of twice the weight.
+# A weight is no evidence. So two rows promise more than one of twice the weight, and borrow less.
 @each(without("distributions assurance"))
 def test_a_weight_of_two_is_two_rows(case):
     doubled, repeated = once_and_twice(case.rows())
     new = case.new_rows()
-    assert_allclose(summary(case, doubled, new), summary(case, repeated, new), atol=case.within)
+    first, second = (summary(case, rows, new, small_groups="exact") for rows in (doubled, repeated))
+    assert_allclose(first, second, atol=case.within)
 
 
 @each(having("distributions"))
