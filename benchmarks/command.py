@@ -19,7 +19,7 @@ _PEAK = "import atexit; atexit.register(lambda: print(open('/proc/self/status').
 _COMMAND = "from rto_tf.cli.main import main; main()"
 _DUCKDB = "import duckdb, sys; duckdb.execute(sys.argv[1]).fetchall()"
 _FLAGS = {
-    "measure": "{file} --group region --label label",
+    "measure": "{file} --group region --label label --cutoff 0.5",
     "fit": "{file} --group region -o policy.json",
     "audit": "policy.json {file} --label label",
     "apply": "policy.json {file} --key id -o out_{file}",

@@ -198,6 +198,9 @@ def check_length(name: str, length: int, rows: int) -> None:
 def read_numbers(name: str, values: ArrayLike) -> Floats:
     """Returns real numbers, of any shape, as float64."""
     try:
+        if hasattr(values, "detach"):
+            # NumPy cannot read a PyTorch tensor that has a gradient, or that is on a GPU.
+            values = values.detach().cpu().double()
         if np.ma.isMaskedArray(values):
             values = np.ma.filled(values.astype(np.float64), np.nan)
         array = np.asarray(values)

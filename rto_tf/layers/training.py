@@ -14,6 +14,7 @@ import tensorflow as tf
 from rto_tf.base.messages import InputError, Message, warn
 from rto_tf.base.types import Floats, Ints
 from rto_tf.data.columns import is_table, named_columns
+from rto_tf.data.missing_checks import check_missing_values
 from rto_tf.data.sample import FEW_ROWS, Sample
 from rto_tf.graph.rules import arrays_of
 from rto_tf.layers import sgd
@@ -249,6 +250,7 @@ def forget_rows(state: LayerState) -> None:
 
 def _validated(state: LayerState, sample: Sample) -> Options:
     """Refuses rows that the layer cannot be fitted on, and returns its options for them."""
+    check_missing_values(sample, state.options.regrouping)
     validate_fit(sample, state.options)
     options = state.options.with_count(sample.scores.shape[-1])
     state.kind.check_rows(sample)

@@ -12,6 +12,7 @@ from rto_tf.data.inputs import read_labels
 from rto_tf.data.missing_checks import check_missing_values
 from rto_tf.data.not_known import usual_meaning
 from rto_tf.data.rows import Rows
+from rto_tf.policy.accumulator import FitAccumulator
 from rto_tf.policy.options import Options
 
 pytestmark = pytest.mark.filterwarnings("ignore::rto_tf.RTOWarning")
@@ -191,7 +192,29 @@ def test_an_ordinary_no_stays_a_no(yes, no):
     assert rto_tf.measure([yes, no] * 2, list("aabb"), positive_decision=yes).rate == 0.5
 
 
-@pytest.mark.parametrize("verb", [rto_tf.fit, rto_tf.measure])
+def test_the_checks_see_the_values_of_every_batch():
+    options = Options(missing_values={"sex": [3, 4]})
+    accumulator = FitAccumulator(options)
+    for sex, race in [(1, "NA"), (3, "a"), (2, "Unknown"), (4, "b")]:
+        groups = read_groups({"sex": [1, sex], "race": ["a", race]}, (), options.regrouping)
+        accumulator.add(Rows.read([0.2, 0.7], groups, options.outcome))
+    sample = accumulator.result()
+    assert sample.taken_as_missing == {("sex", "3"), ("sex", "4"), ("race", "Unknown")}
+    assert sample.in_doubt == {("race", "NA")}
+
+
+def frontier(scores, groups, **options):
+    rto_tf.frontier(scores, groups, None, **options)
+
+
+def adapt(scores, groups, **options):
+    rto_tf.RTOLayer(**options).adapt(scores, groups)
+
+
+@pytest.mark.parametrize(
+    "verb",
+    [rto_tf.fit, rto_tf.measure, frontier, pytest.param(adapt, marks=pytest.mark.slow)],
+)
 def test_a_fit_and_a_measurement_make_the_checks(verb):
     with pytest.raises(InputError) as caught:
         verb([0, 1, 1, 0], ["NA", "NA", "ZA", "ZA"])

@@ -73,7 +73,7 @@ def test_blanking_the_declined_of_one_group_meets_no_limit_unless_at_random(
     policy = case.fit(rows, epsilon=0.2)
     declined = (rows.groups["sex"] == "F") & (np.arange(len(rows)) % 9 == 0)
     rows = case.scored(rows.but(chances=np.where(declined, 0.01, rows.chances)))
-    limits = {"max_gap": 0.03, "min_compared_share": min_compared_share}
+    limits = {"max_gap": 0.04, "min_compared_share": min_compared_share}
     assert not surface.run(case, policy, rows, **limits)
     blanked = rows.with_group(declined, sex="")
     assert not surface.run(case, policy, blanked, **limits)

@@ -132,7 +132,7 @@ def test_levelling_up_takes_from_nobody(case):
     assert gains.min() >= -1e-9
 
 
-@each(having("preserve points odds", without("level_up", KEEPING)))
+@each(without("level_up optimal distributions", KEEPING))
 def test_the_overall_rate_is_kept_where_rho_is_preserve_or_defaults_to_it(case):
     rows = case.rows()
     rows = rows[group_names(rows, case.options) != ""]

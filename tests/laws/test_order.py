@@ -10,6 +10,7 @@ from tests.laws.table import CASES, SEVERAL, each, having, to_measure, without
 
 # Plain cutoffs may miss by one row, so the figures of tiers depend a little on what a row is.
 MEASURED = to_measure([case for case in CASES if not {"tiers", "plain_cutoffs"} <= {*case.names}])
+EXACT_CUTOFFS = {"exact_parity", "plain_cutoffs"}
 
 
 def summary(case, rows, new, **options):
@@ -51,7 +52,8 @@ def test_the_order_of_the_rows_and_the_names_of_the_groups_change_nothing(case):
 
 
 # A weight is no evidence. So two rows promise more than one of twice the weight, and borrow less.
-@each(without("distributions assurance"))
+# Two rows are a tie too, and with ties plain cutoffs cannot make the rates exactly equal.
+@each([case for case in without("distributions assurance") if not {*case.names} >= EXACT_CUTOFFS])
 def test_a_weight_of_two_is_two_rows(case):
     doubled, repeated = once_and_twice(case.rows())
     new = case.new_rows()
