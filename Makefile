@@ -27,21 +27,27 @@ pipeline:
 	@env=$$($(PYTHON) scripts/tfx_environment.py newest) && \
 	"$$env/bin/python" -m examples.pipeline $(ARGS)
 
+# Runs pytest with these arguments on each version of TFX.
 # Exit status 3 means that no TFX loads here, which the script has just said.
+define on_each_tfx
+@for version in $(TFX); do \
+    env=$$($(PYTHON) scripts/tfx_environment.py $$version); status=$$?; \
+    if [ $$status = 3 ]; then echo "The TFX tests were NOT run."; continue; fi; \
+    [ $$status = 0 ] && echo "Testing in $$env" && \
+    "$$env/bin/python" $(PYTEST) $(BY_FILE) $(1) $(ARGS) || exit 1; \
+done
+endef
+
 test: dev
 	$(DEV)/python $(PYTEST) $(BY_FILE) $(NO_TFX) -m "not simulation" $(ARGS)
-	@for version in $(TFX); do \
-	    env=$$($(PYTHON) scripts/tfx_environment.py $$version); status=$$?; \
-	    if [ $$status = 3 ]; then echo "The TFX tests were NOT run."; continue; fi; \
-	    [ $$status = 0 ] && echo "Testing in $$env" && \
-	    "$$env/bin/python" $(PYTEST) $(BY_FILE) $(TFX_TESTS) $(ARGS) || exit 1; \
-	done
+	$(call on_each_tfx,$(TFX_TESTS) -m "not simulation")
 
 quick: dev
 	$(DEV)/python $(PYTEST) $(BY_FILE) $(NO_TFX) -m "not slow and not simulation" $(ARGS)
 
 simulations: dev
 	$(DEV)/python $(PYTEST) --dist=worksteal $(NO_TFX) -m simulation $(ARGS)
+	$(call on_each_tfx,$(TFX_TESTS) -m simulation)
 
 lint: dev
 	$(DEV)/ruff check .

@@ -101,7 +101,7 @@ def test_the_api_page_has_every_public_name_with_its_arguments():
 
 def test_the_citation_and_the_changelog_name_this_version():
     assert f"\nversion: {rto_tf.__version__}\n" in text_of("CITATION.cff")
-    assert re.search("^## (.*)", text_of("CHANGELOG.md"), re.MULTILINE)[1] == rto_tf.__version__
+    assert re.search(r"^## (\d.*)", text_of("CHANGELOG.md"), re.MULTILINE)[1] == rto_tf.__version__
 
 
 def test_the_table_of_sampling_error_is_what_an_audit_gives():

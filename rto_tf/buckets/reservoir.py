@@ -64,7 +64,19 @@ class Reservoir:
 
     def merge(self, other: "Reservoir") -> None:
         """Adds the rows that another reservoir has seen."""
-        self._keep(other._parts, self._groups.merge(other._groups))
+        # Two reservoirs that began with the same scores have drawn the same lots.
+        parts = [other._with_new_lots(int(self._rows_seen.sum()))] if other._parts else []
+        self._keep(parts, self._groups.merge(other._groups))
+
+    def _with_new_lots(self, seed: int) -> _KeptRows:
+        """Returns the kept rows, with the lowest of a fresh lot for every row that was seen."""
+        rows = self._thinned()
+        random = np.random.default_rng([zlib.crc32(rows.lots.data), seed])
+        kept = np.bincount(rows.numbers, minlength=len(self._groups))
+        dropped = self._rows_seen - kept
+        # The k lowest of n lots are uniform below the next, which is Beta(k + 1, n - k).
+        ceilings = np.where(dropped > 0, random.beta(kept + 1, np.maximum(dropped, 1)), 1.0)
+        return rows._replace(lots=random.random(len(rows.lots)) * ceilings[rows.numbers])
 
     @property
     def kept_shares(self) -> Floats:

@@ -59,3 +59,21 @@ def test_a_small_group_is_whole_and_a_large_one_is_a_fair_sample_of_its_weight(w
 
 def test_a_reservoir_with_no_rows_gives_a_sample_with_no_groups():
     assert Reservoir.from_bytes(Reservoir().to_bytes()).as_sample().groups == ()
+
+
+@pytest.mark.parametrize("workers", [1, 8, 400])
+def test_workers_whose_batches_have_the_same_scores_draw_other_lots(workers):
+    """40,000 rows are sorted by 8 tied scores, and a tenth of them are kept."""
+    groups = read_groups({"g": ["a"] * 100}, ("g",), OPTIONS.regrouping)
+    reservoirs = [Reservoir(4000) for _ in range(workers)]
+    for k in range(400):
+        scores = np.tile([k // 50 / 8, 1 - k // 50 / 8], (100, 1))
+        labels = np.arange(100) % 2
+        batch = Rows.read(scores, groups, OPTIONS.outcome, labels=labels).sample()
+        reservoirs[k % workers].add(batch)
+    for other in reservoirs[1:]:
+        reservoirs[0].merge(other)
+    sample = reservoirs[0].as_sample()
+    cells = (16 * sample.scores[:, 0] + sample.labels).astype(int)
+    # A fair draw gives 15 on average, and over 45 once in ten thousand times.
+    assert ((np.bincount(cells, minlength=16) - 250) ** 2 / 250).sum() < 45
