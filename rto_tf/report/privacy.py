@@ -13,11 +13,11 @@ import numpy as np
 
 from rto_tf.base.types import Floats, Group
 from rto_tf.policy.borrowing import FEWEST_ROWS
-from rto_tf.review.figures import MeasurementFigures, Period, attribute_of
+from rto_tf.review.figures import MeasurementFigures, Period, attribute_of, is_tiny
 from rto_tf.review.findings import measurement_of
 from rto_tf.review.periods import Log
 from rto_tf.review.results import Audit, Measurement
-from rto_tf.review.wording.common import ROWS_OF, is_tiny
+from rto_tf.review.wording.common import ROWS_OF
 from rto_tf.stats.comparison import Rates
 from rto_tf.stats.errors import Calibration
 from rto_tf.stats.gaps import bound_of, gap_of

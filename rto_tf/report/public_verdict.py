@@ -1,7 +1,6 @@
-"""A verdict as the page shows it, in which no limit speaks of a group of under 5 people."""
+"""A verdict as the page shows it: the same statuses, and no figure that counts a tiny group."""
 
 import dataclasses
-import math
 from typing import Any
 
 from rto_tf.base.messages import Message
@@ -9,13 +8,14 @@ from rto_tf.report.privacy import has_tiny_groups
 from rto_tf.review.figures import (
     AuditFigures,
     ChangeFigures,
-    GroupMeasurement,
     LogFigures,
     MeasurementFigures,
+    features_judged_alone,
+    is_tiny,
 )
 from rto_tf.review.judge import judge
 from rto_tf.review.verdict import COST_LIMITS, RATIO_LIMITS, Limit, Verdict
-from rto_tf.review.wording.common import hides_totals, is_tiny
+from rto_tf.review.wording.common import hides_totals
 
 DISPARITY_LIMITS = ("max_gap", *RATIO_LIMITS)
 
@@ -31,8 +31,8 @@ def public_verdict(
 ) -> Verdict | None:
     """Returns the verdict on `whole` with the figures of `public`; None if it has no limit.
 
-    A limit on the gap or the ratio is shown as undecided where a tiny group could decide it, since
-    the status alone would tell its answers. No limit is shown as met unless it is.
+    The judge keeps tiny groups out of a gap and a ratio. They still count in a cost, and in each
+    feature of a cross, from which the page's tables could be subtracted.
     """
     if verdict is None or not verdict.limits:
         return None
@@ -40,16 +40,16 @@ def public_verdict(
     if changes is not None and hides_totals(changes) and "max_changed_share" in limits:
         limits["max_changed_share"] = _without_figures(limits["max_changed_share"])
     judged = _judged(whole)
-    periods = whole.periods if isinstance(whole, LogFigures) else []
-    by_start = {each.start: each.measurement for each in periods if each.measurement}
-    if not any(map(has_tiny_groups, [*judged, *by_start.values()])):
+    if not any(map(has_tiny_groups, judged)):
         return dataclasses.replace(verdict, limits=limits)
-    # The distance between two distributions cannot be worked out without the tiny groups.
-    has_gap = not isinstance(public, AuditFigures) or not math.isnan(public.gap)
-    asked: dict[str, Any] = {
-        name: limits[name].limit for name in DISPARITY_LIMITS if name in limits
-    }
-    if not has_gap:
+    asked: dict[str, Any] = {}
+    if any(features_judged_alone(each, ["rate"]) for each in judged):
+        asked = {name: limits[name].limit for name in DISPARITY_LIMITS if name in limits}
+    if (
+        isinstance(public, AuditFigures)
+        and "distribution" in public.policy.options.fairness.compares
+    ):
+        # No feature is held to that gap by itself.
         asked.pop("max_gap", None)
     among_others = judge(
         public,
@@ -58,35 +58,22 @@ def public_verdict(
         **asked,
         **settings,
     )
-    tiny = [figures for each in judged for figures in _tiny_figures(each)]
-    are_compared = any(not figures.left_out for figures in tiny)
-    for name, limit in limits.items() if tiny else ():
-        if name in asked:
-            limits[name] = _among_others(limit, among_others.limits[name], are_compared)
-        elif name == "max_gap":
-            status = "undecided" if are_compared else limit.status
-            limits[name] = _without_figures(dataclasses.replace(limit, status=status))
+    for name, limit in limits.items() if any(map(_has_tiny_judged_groups, judged)) else ():
+        if name in asked and not limit.has_tiny_groups:
+            others = among_others.limits[name]
+            limits[name] = others if others.status == limit.status else _without_figures(limit)
         elif name in (*COST_LIMITS, "held_out"):
             limits[name] = _without_figures(limit)
-    statuses = dict(verdict.periods)
-    for start, status in statuses.items():
-        is_breached = status == among_others.periods.get(start) == "breached"
-        if not is_breached and any(not each.left_out for each in _tiny_figures(by_start[start])):
-            statuses[start] = "undecided"
     return dataclasses.replace(
-        verdict,
-        limits=limits,
-        periods=statuses,
-        not_covered=among_others.not_covered,
-        remarks=among_others.remarks,
+        verdict, limits=limits, not_covered=among_others.not_covered, remarks=among_others.remarks
     )
 
 
-def _tiny_figures(measurement: MeasurementFigures) -> list[GroupMeasurement]:
-    """Returns those of the tiny groups, among the groups as given and by each of their features."""
+def _has_tiny_judged_groups(measurement: MeasurementFigures) -> bool:
+    """Says whether there is one among the groups as given, or by one of their features."""
     features = (measurement.by[n] for n in measurement.group_features if n in measurement.by)
     parts = (measurement, *features)
-    return [figures for each in parts for figures in each.groups.values() if is_tiny(figures)]
+    return any(is_tiny(figures) for each in parts for figures in each.groups.values())
 
 
 def _judged(result: Result) -> list[MeasurementFigures]:
@@ -97,23 +84,6 @@ def _judged(result: Result) -> list[MeasurementFigures]:
         periods = (result.judged, result.in_progress)
         return [each.measurement for each in periods if each and each.measurement] or [result.whole]
     return [result] if isinstance(result, MeasurementFigures) else []
-
-
-def _among_others(limit: Limit, others: Limit, are_compared: bool) -> Limit:
-    """Returns a limit with the figures of the groups that are shown."""
-    if limit.status == others.status and (limit.status == "breached" or not are_compared):
-        return others
-    if are_compared:
-        known = Message("Among the groups that are shown it is {others.status}.")
-        return others.with_parts(
-            status="undecided",
-            known=(*others.known, known),
-            next_step=Message(
-                "Merge the groups of under 5 people, or leave them out with {@min_share}."
-            ),
-            to_settle=None,
-        )
-    return _without_figures(limit)
 
 
 def _without_figures(limit: Limit) -> Limit:

@@ -117,6 +117,7 @@ class PageWording(NumberWording):
             "expected_count": count,
             "shortfall": functools.partial(fixed, 1),
             "rate": units.rate,
+            "mean": units.rate,
             "short_rate": functools.partial(share, decimals=min(units.decimals, 2)),
             "compared_rate": gap_units.rate,
             "share": share,

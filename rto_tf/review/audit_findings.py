@@ -28,7 +28,7 @@ from rto_tf.review.evidence import (
     with_biased_labels,
     with_evidence,
 )
-from rto_tf.review.figures import AuditEvidence, GroupAudit, LoggedDecisions
+from rto_tf.review.figures import AuditEvidence, GroupAudit, LoggedDecisions, is_tiny
 from rto_tf.review.findings import (
     by_group,
     fault_of_labels,
@@ -145,7 +145,7 @@ def audit_sample(
     fault = fault_of_labels(sums_after, settings)
     if fault and sample.labels is not None:
         _report_fault(policy, after, fault)
-    edges, shares = _histograms(sample, outcome)
+    edges, shares = _histograms(sample, outcome, after)
     evidence = AuditEvidence(
         compared=after.evidence.compared(compares),
         compared_before=before.evidence.compared(compares),
@@ -252,13 +252,18 @@ def _group_audits(
     return by_group(GroupAudit, after.groups, columns)
 
 
-def _histograms(sample: Sample, outcome: Outcome) -> tuple[Floats, Floats]:
+def _histograms(
+    sample: Sample, outcome: Outcome, measurement: Measurement
+) -> tuple[Floats, Floats]:
     """Returns the edges of some bins, and each group's shares in them; none for rows of scores."""
     if sample.scores.ndim == 2:
         return np.zeros(0), np.zeros((len(sample.groups), 0))
     ends = outcome.scale.domain
     if not outcome.scale.bounded:
-        ends = (sample.scores.min(), sample.scores.max())
+        # No plot shows a tiny group, and the bins must not tell how far its scores reach.
+        is_shown = np.array([not is_tiny(each) for each in measurement.groups.values()])
+        scores = sample.scores[is_shown[sample.codes]] if is_shown.any() else sample.scores
+        ends = (scores.min(), scores.max())
     edges = np.histogram_bin_edges(ends, 1)
     if not outcome.scale.bounded:
         # The least and the greatest score are somebody's own.
@@ -266,6 +271,6 @@ def _histograms(sample: Sample, outcome: Outcome) -> tuple[Floats, Floats]:
         edges = step * np.array([math.ceil(edges[0] / step) - 1, math.floor(edges[1] / step) + 1])
     edges = np.linspace(edges[0], edges[1], _BINS + 1)
     places = (sample.scores - edges[0]) * (_BINS / (edges[-1] - edges[0]))
-    cells = sample.codes * _BINS + places.astype(np.int64).clip(0, _BINS - 1)
+    cells = sample.codes * _BINS + places.clip(0, _BINS - 1).astype(np.int64)
     weights = np.bincount(cells, sample.weights, len(sample.groups) * _BINS).reshape(-1, _BINS)
     return edges, weights / sample.totals[:, None]

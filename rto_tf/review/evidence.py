@@ -22,7 +22,9 @@ from rto_tf.review.figures import (
     LoggedDecisions,
     MeasurementFigures,
     OutcomeMeasurements,
+    compared_without_tiny,
     features_judged_alone,
+    is_tiny,
     tiny_groups,
 )
 from rto_tf.review.kinds import review_of
@@ -341,8 +343,14 @@ def _stratum_lacks_reference(measurement: MeasurementFigures, claim: Claim) -> M
 
 def _all_have_one_answer(measurement: MeasurementFigures, claim: Claim) -> Message | None:
     compared = measurement.evidence.compared()
-    if not all(isinstance(each, Rates) and each.has_one_answer for each in compared):
-        return None
+    # Whether a tiny group has the answer of all the others would give its members away.
+    larger = np.flatnonzero([not is_tiny(each) for each in measurement.groups.values()])
+    for each in compared:
+        if not isinstance(each, Rates):
+            return None
+        rates = each.of_stratum(larger, each.values[larger]) if len(larger) > 1 else each
+        if not rates.has_one_answer:
+            return None
     return Message(
         "Every row has the same answer, so these rows say nothing about fairness. Check what "
         "counts as a yes."
@@ -393,10 +401,12 @@ def _ungrouped_could_breach(measurement: MeasurementFigures, claim: Claim) -> Me
             continue
         # Where it is met for only some groups, that is all that those rows could undo.
         kept = np.isin(np.arange(len(new.groups)), _places_met(new, claim.checked))
-        compared = new.evidence.compared(claim.compares)
-        for each, unadjusted in zip(compared, old.evidence.compared(claim.compares), strict=True):
+        compared = compared_without_tiny(new, claim.compares)
+        for each, unadjusted in zip(
+            compared, compared_without_tiny(old, claim.compares), strict=True
+        ):
             if not isinstance(unadjusted, Rates):
-                unadjusted = old.evidence.comparisons["rate"]
+                (unadjusted,) = compared_without_tiny(old)
             if _ungrouped_may_be_unlike(unadjusted) and (
                 doubt := _breach_by_ungrouped(new, each.among(kept), claim)
             ):

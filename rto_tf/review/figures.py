@@ -9,6 +9,8 @@ import datetime
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, TypeVar
 
+import numpy as np
+
 from rto_tf.base.messages import Message, listing
 from rto_tf.base.types import Floats, Group
 from rto_tf.data.display import group_label
@@ -109,6 +111,8 @@ class MeasurementEvidence:
         comparisons: The groups side by side, on "rate" and on whatever else the rows give.
         part_rates: The rates at each cutoff, or of each class. `comparisons` then has the one with
             the largest gap.
+        distances_without_tiny: The comparison of whole distributions among the groups that are not
+            tiny, where some are. Unlike one of rates, it takes the rows to work out.
         absent_groups: Those that the policy has, and the rows lack.
         base_has_one_answer: Whether the base model, before the policy, answers every row alike.
         emptied_answer: An answer of which the policy leaves next to nothing.
@@ -119,6 +123,7 @@ class MeasurementEvidence:
 
     comparisons: Mapping[str, Comparison]
     part_rates: tuple[Comparison, ...] = ()
+    distances_without_tiny: Comparison | None = None
     calibration: Calibration | None = None
     absent_groups: tuple[Group, ...] = ()
     base_has_one_answer: bool = False
@@ -190,13 +195,32 @@ def values_by_feature(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
     return values
 
 
+def is_tiny(figures: "GroupMeasurement | GroupAudit | MeasurementFigures | ChangedShares") -> bool:
+    """Says whether figures rest on so few people that they would give somebody away."""
+    sizes = (figures.rows, getattr(figures, "effective_rows", None))
+    return any(size is not None and round(size) < FEWEST_ROWS for size in sizes)
+
+
 def tiny_groups(measurement: MeasurementFigures) -> list[Group]:
-    """Returns the compared groups whose members a gap, a ratio or a bound could give away."""
-    return [
-        group
-        for group, figures in measurement.groups.items()
-        if figures.rows is not None and figures.rows < FEWEST_ROWS and not figures.left_out
-    ]
+    """Returns the compared groups whose members a gap, a ratio or a status could give away."""
+    strata = measurement.evidence.comparisons["rate"].comparable()
+    compared = {k for stratum in strata for k in stratum.tolist()}
+    groups = enumerate(measurement.groups.items())
+    return [group for k, (group, figures) in groups if k in compared and is_tiny(figures)]
+
+
+def compared_without_tiny(
+    measurement: MeasurementFigures, names: Iterable[str] = ("rate",)
+) -> tuple[Comparison, ...]:
+    """Returns what a criterion compares, where no tiny group is compared with another."""
+    evidence = measurement.evidence
+    compared = evidence.compared(names)
+    if not tiny_groups(measurement):
+        return compared
+    if compared[0].name == "distribution" and evidence.distances_without_tiny:
+        return (evidence.distances_without_tiny,)
+    kept = np.array([not is_tiny(figures) for figures in measurement.groups.values()])
+    return tuple(each.among(kept) for each in compared)
 
 
 def attribute_of(measurement: MeasurementFigures) -> str:

@@ -15,6 +15,7 @@ from rto_tf.review.figures import (
     GroupMeasurement,
     MeasurementEvidence,
     OutcomeMeasurements,
+    is_tiny,
 )
 from rto_tf.review.kinds import review_of
 from rto_tf.review.results import Measurement
@@ -65,15 +66,20 @@ def measurement_of(
     }
     if beside and isinstance(earlier := beside.evidence.comparisons["rate"], Rates):
         rates["rate"] = dataclasses.replace(rates["rate"], fixed_references=earlier.references)
+    groups = _groups(sums, means, rates, settings, is_left_out)
     comparisons: dict[str, Comparison] = dict(rates)
+    without_tiny = None
     if distributed:
         distances = Distances.of(distributed, strata, settings, chosen)
         comparisons["distribution"] = dataclasses.replace(distances, sizes=plain.sizes)
+        if (are_tiny := np.array([is_tiny(each) for each in groups.values()])).any():
+            apart = settings.strata(sums.groups, sums.features, is_left_out | are_tiny)
+            distances = Distances.of(distributed, apart, settings, chosen)
+            without_tiny = dataclasses.replace(distances, sizes=plain.sizes)
 
     answers = _figures_or_reasons(sums, means, rates, settings, is_left_out)
     figures: dict[str, Any] = {n: None if isinstance(v, str) else v for n, v in answers.items()}
     compared = sum(float(plain.weights[groups].sum()) for groups in rates["rate"].comparable())
-    groups = _groups(sums, means, rates, settings, is_left_out)
     references = [group for group, each in groups.items() if each.is_reference]
     return Measurement(
         **figures,
@@ -95,7 +101,7 @@ def measurement_of(
         classes=OutcomeMeasurements(),
         cuts=(),
         settings=settings,
-        evidence=MeasurementEvidence(comparisons=comparisons),
+        evidence=MeasurementEvidence(comparisons=comparisons, distances_without_tiny=without_tiny),
     )
 
 
@@ -204,11 +210,11 @@ def fault_of_labels(sums: Sums, settings: MeasureSettings) -> str | None:
     if not cells.any():
         return None
     # To name the answer of a tiny group's unlabelled row would give it away.
-    is_tiny = plain.rows < FEWEST_ROWS
-    if not cells[~is_tiny].any():
+    are_tiny = plain.rows < FEWEST_ROWS
+    if not cells[~are_tiny].any():
         tiny = listing([sums.groups[k] for k in np.flatnonzero(cells.any(axis=1))])
         return f"in {tiny} too few rows have a label"
-    cells[is_tiny] = False
+    cells[are_tiny] = False
     cell = int(cells.any(axis=0).argmax())
     groups = listing([sums.groups[k] for k in np.flatnonzero(cells[:, cell])])
     answer, is_changed = divmod(cell, 2)

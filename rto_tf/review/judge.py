@@ -102,12 +102,16 @@ def _decide(claim: Claim) -> Limit:
     checked = dataclasses.replace(checked, met_for=(), met_share=0.0)
     if checked.status == "breached":
         return checked
+    next_step = None if checked.to_settle else checked.next_step
+    if next_step and "min_share" in next_step.fields:
+        # That share leaves the groups of `met_for`, and now there are none.
+        next_step = next_step.fields["step"]
     return checked.with_parts(
         status="undecided",
         doubts=tuple(doubts),
         finding=Message("Apart from that: {finding}", finding=checked.finding or checked.message),
         known=tuple(each for each in checked.known if "met_for" not in each.fields),
-        next_step=None if checked.to_settle else checked.next_step,
+        next_step=next_step,
         to_settle=None,
     )
 

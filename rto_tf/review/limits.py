@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 import numpy as np
 
 from rto_tf.base.messages import Message, shown
-from rto_tf.base.types import Bools, Group
+from rto_tf.base.types import Bools, Floats, Group
 from rto_tf.data.display import figure
 from rto_tf.policy.borrowing import FEWEST_ROWS
 from rto_tf.review.figures import (
@@ -18,7 +18,9 @@ from rto_tf.review.figures import (
     LoggedDecisions,
     MeasurementFigures,
     attribute_of,
+    compared_without_tiny,
     features_judged_alone,
+    is_tiny,
     reference_of,
     tiny_groups,
     unseen_groups,
@@ -128,7 +130,11 @@ def _with_rows_needed(checked: Limit, to_settle: RowsToSettle) -> Limit:
 
 @dataclasses.dataclass(frozen=True)
 class Disparity:
-    """A limit on the gap in `compares`, or on the ratio."""
+    """A limit on the gap in `compares`, or on the ratio.
+
+    A verdict is published, and even its status could give away the answers of a tiny group. So only
+    the other groups set its figures, and while a tiny group is compared they cannot meet it.
+    """
 
     name: str
     limit: float
@@ -173,8 +179,9 @@ class Disparity:
     def _status_alone(self, measurement: MeasurementFigures) -> Status:
         if _why_unbounded(measurement, self.compares):
             return "undecided"
-        estimate = self.estimate(measurement.evidence.compared(self.compares))
-        return _status_of(self.name, self.limit, estimate)
+        estimate = self.estimate(compared_without_tiny(measurement, self.compares))
+        status = _status_of(self.name, self.limit, estimate)
+        return "undecided" if status == "met" and tiny_groups(measurement) else status
 
 
 def _with_ratios(compared: Sequence[Comparison]) -> list[Rates]:
@@ -192,8 +199,14 @@ def check_disparity(
     unseen = unseen_groups(audit) if audit and deciding is measurement else []
     mend = Message("{step}", step=_REFIT if audit else _FIND_THE_CAUSE)
     checked = _check_alone(deciding, disparity, mend, unseen)
+    has_tiny_groups = bool(tiny_groups(deciding))
+    if has_tiny_groups and checked.status != "breached":
+        checked = _undecided_by_tiny_groups(checked, deciding, min_compared_share)
     if checked.estimate is not None:
         checked = _with_met_for(checked, deciding, disparity, min_compared_share)
+    if has_tiny_groups:
+        # The rows that would settle it follow from the tiny groups' rates.
+        return checked
     rows = measurement.all_rows
     if checked.status != "undecided" or None in (checked.lower, checked.upper) or not rows:
         return checked
@@ -203,15 +216,13 @@ def check_disparity(
     sizes = {groups[k]: float(fewest[k]) for stratum in compared[0].comparable() for k in stratum}
     parts = _deciding_parts(measurement) if disparity.name == "max_gap" else measurement
     to_settle = RowsToSettle(rows, functools.partial(_disparity_settles, parts, disparity), sizes)
-    if checked.withheld:
-        return dataclasses.replace(checked, to_settle=to_settle)
     return _with_rows_needed(checked, to_settle)
 
 
 def _check_alone(
     measurement: MeasurementFigures, disparity: Disparity, mend: Message, unseen: Collection[Group]
 ) -> Limit:
-    """Checks the groups as given. `mend` is the step after a breach."""
+    """Checks the groups as given, but for the tiny ones. `mend` is the step after a breach."""
     name = disparity.name
     limit = disparity.limit
     is_ratio = name in RATIO_LIMITS
@@ -219,15 +230,15 @@ def _check_alone(
     by = attribute_of(measurement)
     if reference := reference_of(measurement):
         by += f", against {reference},"
+    cause = _why_unbounded(measurement, disparity.compares)
+    if tiny_groups(measurement) and not cause:
+        by = f"{by.rstrip(',')}, among the groups of {FEWEST_ROWS} people or more,"
     plain_name = f"The {'ratio' if is_ratio else 'gap'} by {by}"
-    tiny = tiny_groups(measurement)
-    if cause := _why_unbounded(measurement, disparity.compares):
+    if cause:
         why = Message("That is because {cause}.", cause=cause)
         checked = _check_bounds(name, limit, _Estimate(), plain_name, "value", {})
-        if tiny and "gap" not in measurement.reasons:
-            return _withheld(checked, name, tiny)
         return checked.with_parts(known=(why,))
-    compared = measurement.evidence.compared(disparity.compares)
+    compared = compared_without_tiny(measurement, disparity.compares)
     estimate = disparity.estimate(compared)
     has_bound = (estimate.lower if is_ratio else estimate.upper) is not None
     next_steps: dict[Status, Message] = {
@@ -235,8 +246,7 @@ def _check_alone(
         "undecided": Message(_ADD_ROWS) if has_bound else _no_bound(compared, groups, is_ratio),
     }
     if is_ratio and estimate.value is None:
-        checked = _check_bounds(name, limit, estimate, plain_name, "ratio", next_steps)
-        return _withheld(checked, name, tiny) if tiny else checked
+        return _check_bounds(name, limit, estimate, plain_name, "ratio", next_steps)
     unit: Unit = "ratio"
     if is_ratio:
         farthest_apart = min(_with_ratios(compared), key=lambda each: each.ratio or 0)
@@ -258,32 +268,56 @@ def _check_alone(
     if has_difference:
         checked = dataclasses.replace(checked, worst=(groups[worst.worse], groups[worst.better]))
         known.append(worst.in_words("{worse} is worse off than {better}{part}.", groups, unseen))
-    pair = {groups[surest.worse], groups[surest.better]}
-    if checked.status == "breached" and pair.isdisjoint(tiny) and (tiny or surest != worst):
-        clear = surest.in_words("{worse} is clearly worse off than {better}{part}.", groups, unseen)
-        known = [clear] if tiny else [*known, clear]
-    elif tiny:
-        known = []
-    if tiny:
-        checked = _withheld(dataclasses.replace(checked, measured=plain_name), name, tiny)
+    if checked.status == "breached" and surest != worst:
+        template = "{worse} is clearly worse off than {better}{part}."
+        known.append(surest.in_words(template, groups, unseen))
     return checked.with_parts(known=tuple(known))
 
 
-def _withheld(checked: Limit, name: str, tiny: Sequence[Group]) -> Limit:
-    """Returns the limit with a reason that does not depend on the rows of tiny groups."""
-    verbs = {"met": "meets", "breached": "breaches", "undecided": "cannot be shown to meet"}
-    finding = Message(
-        "{measured} {verb} {name!A}{limit:g}. No figure is given, as there are under {fewest} "
-        "rows of {tiny!l}.",
-        measured=checked.measured,
-        verb=verbs[checked.status],
-        name=name,
-        limit=checked.limit,
+def _undecided_by_tiny_groups(
+    checked: Limit, measurement: MeasurementFigures, min_compared_share: float
+) -> Limit:
+    """Returns a limit that the other groups do not breach, with the step that gets it decided."""
+    tiny = tiny_groups(measurement)
+    shares = _shares_of_all_rows(measurement)
+    remedy = Message(_ADD_ROWS)
+    if strata := compared_without_tiny(measurement)[0].comparable():
+        others = shares[np.concatenate(strata)]
+        tiny_set = set(tiny)
+        largest = shares[[group in tiny_set for group in measurement.groups]].max()
+        if min_share := _round_number(largest, others.min()):
+            remedy = _with_least_shares(
+                "Merge them into another group, or leave them out with {shares}.",
+                min_share,
+                float(others.sum()),
+                min_compared_share,
+            )
+    next_step = Message(
+        "There are under {fewest} people in {tiny!l}, and a verdict would give away their answers. "
+        "{remedy}",
         fewest=FEWEST_ROWS,
         tiny=tiny,
+        remedy=remedy,
     )
-    next_step = Message(_ADD_ROWS) if checked.status == "undecided" else checked.next_step
-    return checked.with_parts(finding=finding, next_step=next_step, withheld=True)
+    return checked.with_parts(status="undecided", next_step=next_step, has_tiny_groups=True)
+
+
+def _shares_of_all_rows(measurement: MeasurementFigures) -> Floats:
+    """Returns each group's share, where the rows with no group count too."""
+    shares = np.array([each.share for each in measurement.groups.values()])
+    return shares * (1 - measurement.missing_share)
+
+
+def _with_least_shares(
+    template: str, min_share: float, share_left: float, min_compared_share: float, **fields: Message
+) -> Message:
+    """Fills in `shares`: a `min_share`, and any `min_compared_share` that the rest then need."""
+    settings = "{@min_share=}{min_share:g}"
+    if share_left < min_compared_share:
+        settings += " and {@min_compared_share=}{least:g}"
+    least = math.floor(100 * share_left) / 100
+    template = template.replace("{shares}", settings)
+    return Message(template, min_share=min_share, least=least, **fields)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -339,12 +373,12 @@ def _with_met_for(
     checked: Limit, measurement: MeasurementFigures, disparity: Disparity, min_compared_share: float
 ) -> Limit:
     """Adds the groups among which the limit is met, and the `min_share` that leaves only those."""
-    compared = measurement.evidence.compared(disparity.compares)
+    compared = compared_without_tiny(measurement, disparity.compares)
     first = compared[0]
     groups = list(measurement.groups)
-    shares = np.array([each.share for each in measurement.groups.values()])
-    shares *= 1 - measurement.missing_share
-    candidates = np.concatenate(first.comparable())
+    tiny = set(tiny_groups(measurement))
+    shares = _shares_of_all_rows(measurement)
+    candidates = np.concatenate(measurement.evidence.comparisons["rate"].comparable())
     order = candidates[np.argsort(-shares[candidates], kind="stable")]
 
     def largest(count: int) -> Bools:
@@ -354,8 +388,6 @@ def _with_met_for(
 
     count = len(order)
     if checked.status != "met":
-        # Which side of a limit a tiny group is on could give away its members.
-        tiny = set(tiny_groups(measurement))
         most = next((n for n, k in enumerate(order.tolist()) if groups[k] in tiny), count)
         count = bisect.bisect_left(
             range(1, most + 1), True, key=lambda n: not disparity.is_met_among(compared, largest(n))
@@ -371,13 +403,14 @@ def _with_met_for(
         return checked
     known = Message("It is met among {met_for!l}, which hold {met_share:.1%} of the rows.")
     next_step = checked.next_step
-    rest = shares[np.setdiff1d(order, met)]
-    if len(rest) and (min_share := _round_number(rest.max(), shares[met].min())):
-        template = "To judge only those, pass {@min_share=}{min_share:g}"
-        if met_share < min_compared_share:
-            template += " and {@min_compared_share=}{least:g}"
-        least = math.floor(100 * met_share) / 100
-        next_step = Message(template + ". {step}", min_share=min_share, least=least, step=next_step)
+    rest = np.setdiff1d(order, met)
+    # Where all the rest are tiny, the next step already gives that share.
+    has_larger = any(groups[k] not in tiny for k in rest.tolist())
+    if next_step and has_larger and (least := _round_number(shares[rest].max(), shares[met].min())):
+        template = "To judge only those, pass {shares}. {step}"
+        next_step = _with_least_shares(
+            template, least, met_share, min_compared_share, step=next_step
+        )
     return checked.with_parts(known=(*checked.known, known), next_step=next_step)
 
 
@@ -425,8 +458,14 @@ def _why_unbounded(measurement: MeasurementFigures, compares: Sequence[str]) -> 
     reasons = measurement.reasons
     if not (measurement.settings.held_out or measurement.settings.fitted_here):
         return reasons["gap_bound"]
-    if "gap" in reasons or measurement.evidence.has_gaps(compares):
-        return reasons.get("gap")
+    if "gap" in reasons:
+        return reasons["gap"]
+    if tiny_groups(measurement) and set(compares) <= measurement.evidence.comparisons.keys():
+        if all(each.has_gap for each in compared_without_tiny(measurement, compares)):
+            return None
+        return f"no two groups of {FEWEST_ROWS} people or more can be compared"
+    if measurement.evidence.has_gaps(compares):
+        return None
     return next(reasons[f"{name}_gap"] for name in compares if f"{name}_gap" in reasons)
 
 
@@ -556,7 +595,10 @@ def check_logged(logged: LoggedDecisions) -> Limit:
 
 
 def _faults_of_log(logged: LoggedDecisions) -> Iterator[Message]:
-    if logged.differing_rows:
+    if logged.differing_rows and any(map(is_tiny, logged.measurement.groups.values())):
+        # If the base model was served, the count less the other groups' changes is a tiny group's.
+        yield Message("In some rows the policy cannot have given that decision.")
+    elif logged.differing_rows:
         yield Message(
             "In {count:,} of {rows:,} rows the policy cannot have given that decision.",
             count=logged.differing_rows,

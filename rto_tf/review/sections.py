@@ -16,6 +16,8 @@ Unit = Literal[
     "expected_count",
     "shortfall",
     "rate",
+    # What a table of a regression has in place of a rate.
+    "mean",
     # A rate in a table of many, and one that the policy's criterion compares.
     "short_rate",
     "compared_rate",
@@ -60,6 +62,11 @@ class NumberWording(Wording, ABC):
 def p_value(value: float, digits: int) -> str:
     """Returns so many significant digits, down to where more would tell a reader nothing."""
     return "< 0.001" if value < 0.001 else f"{value:#.{digits}g}"
+
+
+def percentage(share: float) -> str:
+    """Returns a share as the terminal writes it, with more decimals for a rare one."""
+    return f"{share:.4%}" if 1e-9 < share < 0.001 else f"{share:.2%}"
 
 
 @dataclasses.dataclass(frozen=True)

@@ -15,7 +15,16 @@ from rto_tf.review.figures import (
     MeasurementFigures,
     attribute_of,
 )
-from rto_tf.review.sections import Column, Fact, NumberWording, Section, Table, p_value, shown_on
+from rto_tf.review.sections import (
+    Column,
+    Fact,
+    NumberWording,
+    Section,
+    Table,
+    p_value,
+    percentage,
+    shown_on,
+)
 from rto_tf.review.wording.audit import audit_facts, policy_sections
 from rto_tf.review.wording.changes import changes_facts, changes_tables, rule_changes
 from rto_tf.review.wording.common import name_of
@@ -40,6 +49,7 @@ _ROOM_FOR_NAMES = 20
 _LONGEST_TITLE = 20
 _LINES_IN_CELL = 2
 _LONGEST_CELL = 68
+_RATES = ("rate", "short_rate", "compared_rate")
 
 
 def measurement_text(measurement: MeasurementFigures) -> str:
@@ -128,7 +138,7 @@ class _FourDigits(NumberWording):
         if unit in ("expected_count", "shortfall"):
             return f"{value:,.1f}".removesuffix(".0")
         if unit in ("share", "group_share", "outcome_share"):
-            return f"{value:.2%}"
+            return percentage(value)
         if unit == "accuracy":
             return f"{value:.4f}"
         if unit == "p_value":
@@ -223,9 +233,10 @@ def _cell(column: Column, row: int) -> str:
         if band := column.intervals and column.intervals[row]:
             text += f" ({figure(band[0])} to {figure(band[1])})"
         return text
-    text = _WORDING.number(column.content, value)
+    unit = "share" if column.content in _RATES else column.content
+    text = _WORDING.number(unit, value)
     if column.before is not None:
-        text = f"{_WORDING.number(column.content, column.before[row])} to {text}"
+        text = f"{_WORDING.number(unit, column.before[row])} to {text}"
     note = column.note
     if note is not None and note.only != "page" and note.values[row] is not None:
         text += " " + note.title.format(_WORDING.number(note.content, note.values[row]))

@@ -118,7 +118,8 @@ class Limit:
     Attributes:
         status: "met", "breached" or "undecided".
         limit: What was asked for; None for a check that has no number.
-        estimate: The figure on these rows; None if they give none.
+        estimate: The figure on these rows; None if they give none. A gap or a ratio, its bounds and
+            `worst` are those among the groups of 5 people or more.
         lower, upper: Bounds on the true figure, each at the stated confidence; or None.
         worst: The worse-off and the better-off group behind the estimate; None if none differ.
         met_for: The groups among which it is met, adding them from the largest down until one
@@ -126,7 +127,7 @@ class Limit:
         met_share: Their share of all the rows.
         measured, unit: What the figure is, such as "The gap by sex", and what it is in.
         period: For a log, the period that the figure is of.
-        withheld: Whether the reason leaves out the figures, as they could give away a person.
+        has_tiny_groups: Whether it is undecided while a group of under 5 people is compared.
         finding, doubts, known, next_step: The parts of the reason: the figure beside the limit,
             why the evidence is incomplete, what else the rows show, and what to do.
 
@@ -147,7 +148,7 @@ class Limit:
     measured: str | None = dataclasses.field(default=None, compare=False, repr=False)
     unit: Unit = dataclasses.field(default="value", compare=False, repr=False)
     period: str | None = dataclasses.field(default=None, compare=False, repr=False)
-    withheld: bool = dataclasses.field(default=False, compare=False, repr=False)
+    has_tiny_groups: bool = dataclasses.field(default=False, compare=False, repr=False)
     finding: Message | None = dataclasses.field(default=None, compare=False, repr=False)
     doubts: tuple[Message, ...] = dataclasses.field(default=(), compare=False, repr=False)
     known: tuple[Message, ...] = dataclasses.field(default=(), compare=False, repr=False)

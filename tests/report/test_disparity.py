@@ -132,3 +132,21 @@ def test_the_summary_leads_with_an_attribute_that_is_worse_than_the_cross():
         "By race alone, the gap is 40.0 percentage points and the lowest impact ratio is 0.2"
         in page
     )
+
+
+def test_the_terminals_tables_have_rates_as_percentages_and_means_as_numbers():
+    scores = np.tile([0.25, 0.25, 0.25, 0.75], 50)
+    groups = np.repeat(["a", "b"], 100)
+    policy = rto_tf.Policy(thresholds={"a": 0.0, "b": 0.0}, gamma=0)
+    results = {
+        "25.00%": [
+            rto_tf.measure(scores, groups, cutoff=0.5),
+            rto_tf.audit(policy, scores, groups),
+        ],
+        "0.375": [rto_tf.measure(scores, groups, score_type="regression")],
+    }
+    for rate, each in results.items():
+        for result in each:
+            row = next(line for line in str(result).splitlines() if line.startswith("  a "))
+            assert rate in row.split()
+            assert row.endswith("%") == rate.endswith("%")

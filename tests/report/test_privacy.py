@@ -37,12 +37,12 @@ def measured(score, people=1, limits=LIMITS, **settings):
     return rto_tf.Report(measurement, **limits)
 
 
-def crossed(score, unlabelled=0):
+def crossed(score, unlabelled=0, min_share=0.02):
     scores, _, labels = rows(score)
     labels = np.where(np.arange(len(labels)) < unlabelled, np.nan, labels)
     groups = {"sex": [*SEX, "F"], "race": [*RACE, "c"]}
     return rto_tf.Report(
-        rto_tf.measure(scores, groups, labels, cutoff=0.5, min_share=0.02), **LIMITS
+        rto_tf.measure(scores, groups, labels, cutoff=0.5, min_share=min_share), **LIMITS
     )
 
 
@@ -73,6 +73,8 @@ PAGES = {
     "a cell of a cross, with labels missing": lambda score: crossed(score, 100),
     "an audit with a frontier and changes": audited,
     "means": lambda score: regression(score, "statistical_parity"),
+    "an extreme score": lambda score: regression(100 * score, "statistical_parity"),
+    "a cell of a cross, compared": lambda score: crossed(score, min_share=0),
     "distributions": lambda score: regression(score, "distribution_parity"),
 }
 
@@ -106,6 +108,17 @@ def test_a_tiny_group_neither_hides_a_breach_nor_lets_a_limit_be_met():
     assert "The limit is breached." in words(rto_tf.Report(apart, max_gap=0.3).html)
     assert "The limit is undecided." in words(measured(0.9, 1, {"max_gap": 0.3}).html)
     assert "Every limit is met." in words(measured(0.9, 1, {"max_gap": 0.3}, min_share=0.02).html)
+
+
+@pytest.mark.parametrize("min_share", [0, 0.02])
+@pytest.mark.parametrize("max_gap", [0.001, 0.9])
+@pytest.mark.parametrize("is_crossed", [False, True])
+def test_the_page_has_the_status_that_check_gives(is_crossed, max_gap, min_share):
+    scores, sex, _ = rows(0.9)
+    groups = {"sex": [*SEX, "F"], "race": [*RACE, "c"]} if is_crossed else sex
+    measurement = rto_tf.measure(scores, groups, cutoff=0.5, min_share=min_share, confidence=0.5)
+    headline = measurement.check(max_gap=max_gap).headline
+    assert headline in words(rto_tf.Report(measurement, max_gap=max_gap).html)
 
 
 def test_another_attributes_table_does_not_add_up_to_the_total():

@@ -33,8 +33,10 @@ from rto_tf.review.wording.common import (
     draws,
     in_order,
     in_words,
+    interval_text,
     missing_value_facts,
     name_of,
+    rate_unit,
 )
 from rto_tf.review.wording.disparity import clearest_facts, small_group_facts, widest_facts
 from rto_tf.review.wording.group_tables import (
@@ -126,12 +128,12 @@ def _logged_facts(audit: AuditFigures) -> Iterator[Fact]:
     logged = audit.logged
     if logged is None:
         return
-    yield Fact(
-        Message(
-            "Logged decisions: {logged.rows:count}, of which the policy cannot have given "
-            "{logged.differing_rows:count}"
-        )
+    message = Message(
+        "Logged decisions: {logged.rows:count}, of which the policy cannot have given "
+        "{logged.differing_rows:count}"
     )
+    # The page's verdict has the count, wherever it gives nobody away.
+    yield Fact(message, "terminal" if logged.differing_rows else None)
     yield Fact(bounded_figure("Gap in the logged decisions", "gap", logged.measurement, None))
     if logged.unscored_rows:
         counts = logged.unscored_by_group
@@ -373,6 +375,7 @@ def _compared_sections(
 def _compared_columns(
     audit: AuditFigures, groups: Sequence[Group], before: Comparison, after: Comparison
 ) -> Iterator[Column]:
+    outcome = audit.policy.options.outcome
     place_of = {group: place for place, group in enumerate(audit.groups)}
     places = [place_of[group] for group in groups]
     field, label = ROWS_OF.get(after.name, ("rows", None))
@@ -395,10 +398,19 @@ def _compared_columns(
         if isinstance(side, Rates):
             ends = np.transpose(side.interval)[places]
             intervals = [(low, high) if math.isfinite(low + high) else None for low, high in ends]
-        content: Content = "rate" if label is None else "compared_rate"
+        content: Content = rate_unit(outcome) if label is None else "compared_rate"
         yield Column(title, content, values, intervals=intervals)
     lacking = after.lacking
-    known = LazyCells(lambda k: "none" if lacking[k] else after.in_words(k), places)
+
+    def interval_in_words(k: int) -> str:
+        if lacking[k]:
+            return "none"
+        if isinstance(after, Rates):
+            low, high = after.interval
+            return interval_text(outcome, (low[k], high[k]))
+        return after.in_words(k)
+
+    known = LazyCells(interval_in_words, places)
     yield Column("interval", "text", known, only="terminal")
 
 

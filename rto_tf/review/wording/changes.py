@@ -9,6 +9,7 @@ from rto_tf.base.types import Group
 from rto_tf.review.figures import (
     ChangeFigures,
     GroupChanges,
+    is_tiny,
 )
 from rto_tf.review.sections import (
     Column,
@@ -22,7 +23,6 @@ from rto_tf.review.sections import (
 from rto_tf.review.wording.common import (
     draws,
     hides_totals,
-    is_tiny,
     missing_value_facts,
     name_of,
 )

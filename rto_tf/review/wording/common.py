@@ -8,19 +8,17 @@ from rto_tf.base.messages import Message
 from rto_tf.base.types import Group
 from rto_tf.data.display import group_label, reading_order
 from rto_tf.data.outcomes import Outcome
-from rto_tf.policy.borrowing import FEWEST_ROWS
 from rto_tf.policy.policy import Policy
 from rto_tf.policy.wording import ramp_ends
 from rto_tf.review.figures import (
-    ChangedShares,
     ChangeFigures,
-    GroupAudit,
-    GroupMeasurement,
-    MeasurementFigures,
+    is_tiny,
 )
 from rto_tf.review.sections import (
     Fact,
     Surface,
+    Unit,
+    percentage,
 )
 from rto_tf.stats.comparison import Comparison
 
@@ -28,12 +26,6 @@ from rto_tf.stats.comparison import Comparison
 _SAFE_TOTAL = 10_000
 # The field that counts the rows behind each error rate, and their label.
 ROWS_OF = {"true_positive_rate": ("positives", 1), "false_positive_rate": ("negatives", 0)}
-
-
-def is_tiny(figures: GroupMeasurement | GroupAudit | MeasurementFigures | ChangedShares) -> bool:
-    """Says whether figures rest on so few people that they would give somebody away."""
-    sizes = (figures.rows, getattr(figures, "effective_rows", None))
-    return any(size is not None and round(size) < FEWEST_ROWS for size in sizes)
 
 
 def hides_totals(changes: ChangeFigures) -> bool:
@@ -64,6 +56,18 @@ def has_impact_ratio(outcome: Outcome) -> bool:
 def ratio_surface(outcome: Outcome) -> Surface | None:
     # A reviewer would take any ratio on the page for an impact ratio.
     return None if has_impact_ratio(outcome) else "terminal"
+
+
+def rate_unit(outcome: Outcome) -> Unit:
+    """Returns the unit of a column of rates, which for a regression are means."""
+    return "rate" if outcome.decides else "mean"
+
+
+def interval_text(outcome: Outcome, ends: tuple[float, float] | None) -> str:
+    """Returns the interval of a rate or of a mean, for the terminal."""
+    if ends is None:
+        return "none"
+    return " to ".join(percentage(end) if outcome.decides else f"{end:.4g}" for end in ends)
 
 
 def a_yes(outcome: Outcome) -> str:

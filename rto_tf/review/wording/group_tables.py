@@ -28,6 +28,8 @@ from rto_tf.review.wording.common import (
     a_yes,
     in_order,
     in_words,
+    interval_text,
+    rate_unit,
     ratio_surface,
 )
 from rto_tf.stats.comparison import Rates
@@ -109,7 +111,7 @@ def _rate_columns(
         )
     intervals = columns.values("interval") if before is None else None
     yield columns.changing(
-        outcome.rate_word, "rate", "rate", intervals=intervals, total=total("rate")
+        outcome.rate_word, rate_unit(outcome), "rate", intervals=intervals, total=total("rate")
     )
     title = "impact ratio" if outcome.decides else "ratio"
     yield columns.changing(title, "ratio", "ratio", only=ratio_surface(outcome))
@@ -122,11 +124,8 @@ def _rate_columns(
         title = "mean squared error"
         yield columns.changing(title, "number", "error", total=total("error"), only=only)
     if intervals is not None:
-        yield Column("interval", "text", LazyCells(_interval_text, intervals), only="terminal")
-
-
-def _interval_text(ends: tuple[float, float] | None) -> str:
-    return "none" if ends is None else f"{ends[0]:.4g} to {ends[1]:.4g}"
+        texts = LazyCells(lambda ends: interval_text(outcome, ends), intervals)
+        yield Column("interval", "text", texts, only="terminal")
 
 
 def _error_columns(columns: ColumnMaker) -> Iterator[Column]:

@@ -16,6 +16,7 @@ from rto_tf.review.sections import (
 )
 from rto_tf.review.wording.common import (
     in_words,
+    rate_unit,
     ratio_surface,
 )
 from rto_tf.stats.gaps import bound_of, gap_of
@@ -75,7 +76,7 @@ def period_table(log: LogFigures, statuses: Mapping[datetime.date, str]) -> Tabl
     figures = ColumnMaker([period_figures(log, period) for period in log.periods])
     columns = [figures.sizes()]
     if any(rate is not None for rate in figures.values("rate")):
-        columns.append(figures.plain(outcome.rate_word, "rate", "rate"))
+        columns.append(figures.plain(outcome.rate_word, rate_unit(outcome), "rate"))
     columns.append(figures.plain(period_gap_title(log), "gap", "gap"))
     columns.append(figures.plain("at most", "gap_bound", "gap_bound"))
     if not outcome.unordered:

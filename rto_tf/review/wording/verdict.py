@@ -48,8 +48,6 @@ class LimitFigures(Protocol):
     @property
     def period(self) -> str | None: ...
     @property
-    def withheld(self) -> bool: ...
-    @property
     def finding(self) -> Message | None: ...
     @property
     def doubts(self) -> Sequence[Message]: ...
@@ -111,7 +109,7 @@ def _asked(name: str, limit: LimitFigures) -> str:
 def _lines(limit: LimitFigures, word: Callable[[Message], str]) -> Iterator[str]:
     if limit.period:
         yield f"In {limit.period}:"
-    if limit.estimate is None or limit.withheld:
+    if limit.estimate is None:
         yield word(limit.finding or limit.message)
     else:
         # A reader holds a ratio to a line such as four fifths, so it is never rounded up.
