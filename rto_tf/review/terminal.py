@@ -44,8 +44,9 @@ _AUDITED_ROWS = {
     False: "the fit rows",
     None: "rows not stated to be held out",
 }
-# What a table leaves for its names and their margins.
+# The most that a table leaves for its names and their margins.
 _ROOM_FOR_NAMES = 20
+_MARGINS = 4
 _LONGEST_TITLE = 20
 _LINES_IN_CELL = 2
 _LONGEST_CELL = 68
@@ -194,7 +195,8 @@ def _table(source: Table, most: int | None = MOST) -> Iterator[str]:
     if columns[-1].content in ("text", "status", "lines"):
         ends = [f"{text}  {mark}".strip() for text, mark in zip(texts.pop(), ends, strict=True)]
     firsts = [source.names_title, *(name.text for name in names)]
-    for place, block in enumerate(_blocks(texts, WIDTH - _ROOM_FOR_NAMES - _width(ends))):
+    room = WIDTH - min(_width(firsts) + _MARGINS, _ROOM_FOR_NAMES) - _width(ends)
+    for place, block in enumerate(_blocks(texts, room)):
         if place:
             yield ""
         header, *rows = zip(firsts, *block, ends, strict=True)
