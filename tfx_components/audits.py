@@ -15,8 +15,9 @@ from rto_tf.data.sample import Sample
 from rto_tf.policy.options import Options
 from rto_tf.review.results import Audit, Changes
 from rto_tf.review.verdict import Limit
+from rto_tf.serving.source import Source
 from rto_tf.stats.sums import ERROR_RATES
-from tfx_components.evaluation import Evaluation
+from tfx_components.evaluation import Evaluation, preprocessing_doubt
 from tfx_components.export import ExportedModel
 from tfx_components.inputs import ExampleSplits, Inputs
 from tfx_components.scoring import ModelRunner, ScoredRows
@@ -47,42 +48,58 @@ class ModelAudit:
 def evaluated_rows(
     runner: ModelRunner,
     evaluation: Evaluation,
+    base_model: Source,
     inputs: Inputs,
     *,
     has_module: bool,
-    doubt: Message | None,
 ) -> ScoredRows:
     """Returns the Evaluator's rows, which are scored again if its histograms leave a question open.
 
-    `has_module` is whether it had a `module_file`, and `doubt` is from `preprocessing_doubt`.
+    `has_module` is whether it had a `module_file`.
     """
-    assert evaluation.sketch is not None
     reader = runner.reader
     options = reader.options
-    sample = evaluation.sketch.as_sample(options.outcome, reader.group_features, options.regrouping)
-    if doubt and not inputs.evaluated:
-        raise InputError(doubt)
+    sample = evaluation.as_sample(reader.group_features, options)
+    doubt = preprocessing_doubt(base_model, evaluation, sample)
+    lacks_sizes = np.isnan(sample.effective_rows).any()
+    if not inputs.evaluated:
+        if doubt:
+            raise InputError(doubt)
+        if lacks_sizes and options.assurance:
+            raise InputError(
+                "{@assurance} needs to know how evenly the rows are weighted. This evaluation does "
+                "not say, and does not lead to its examples. Pass the Evaluator's own output as "
+                "{@evaluation}, and not that of an Importer or a resolver."
+            )
+        return ScoredRows(sample)
     may_be_changed = has_module or doubt is not None
-    if not inputs.evaluated or not (may_be_changed or reader.key_feature):
+    # The margins of `assurance` depend on which scores the heavy rows have.
+    is_weighted = not np.allclose(sample.effective_rows, sample.rows)
+    needs_weights = lacks_sizes or (options.assurance and is_weighted)
+    if not (may_be_changed or needs_weights or reader.key_feature):
         return ScoredRows(sample)
     # A module may make the labels, as long as no other rows are judged.
     with_labels = inputs.held_out is not None or not has_module
     rescored = runner.score(inputs.evaluated, with_labels=with_labels)
     if may_be_changed:
         _check_reproduced(rescored.sample, sample, evaluation, options, doubt)
-    if rescored.has_keys and rescored.sample.groups == sample.groups:
-        return ScoredRows(_with_people_of(rescored.sample, sample), has_keys=True)
-    return ScoredRows(sample)
+    if with_labels:
+        return rescored
+    return dataclasses.replace(rescored, sample=_with_sizes_of(rescored, sample))
 
 
-def _with_people_of(rescored: Sample, evaluated: Sample) -> Sample:
-    """Returns the Evaluator's buckets, with the people who were counted in its examples."""
-    people = dict(rescored.people)
-    if rescored.labels is None:
-        # The labels are a module's, so each label is taken to have its share of the people.
+def _with_sizes_of(rescored: ScoredRows, evaluated: Sample) -> Sample:
+    """Returns the Evaluator's buckets and labels, with the sizes that its examples show."""
+    counted = rescored.sample
+    people = {}
+    if rescored.has_keys:
+        people["rate"] = counted.people["rate"]
+        # Each label is taken to have its share of the people.
         for rate in ERROR_RATES:
             people[rate] = people["rate"] * evaluated.totals_of(rate) / evaluated.totals
-    return dataclasses.replace(evaluated, people=people, effective_rows=rescored.effective_rows)
+    return dataclasses.replace(
+        evaluated, rows=counted.rows, effective_rows=counted.effective_rows, people=people
+    )
 
 
 def check_held_out_rows(

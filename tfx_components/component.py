@@ -12,7 +12,7 @@ from tfx.dsl.components.base.base_beam_component import BaseBeamComponent
 from tfx.dsl.components.base.executor_spec import BeamExecutorSpec
 from tfx.orchestration.data_types import RuntimeParameter
 
-from rto_tf.base.checks import check_choice, check_seed
+from rto_tf.base.checks import check_choice, check_confidence, check_flag, check_seed
 from rto_tf.base.messages import InputError
 from rto_tf.data.groups import check_within
 from rto_tf.data.missing_values import MissingValuesOption
@@ -70,6 +70,10 @@ class RandomizedThresholdOptimizer(BaseBeamComponent):
         max_changed_share: The largest share of rows whose answer may differ from the baseline's.
         min_compared_share: The least share of the rows, evaluated or held out, that must be in a
             group that is compared with another. It holds even if no limit is set.
+        missing_at_random: Accepts that the rows with no group could hide a breach.
+        confidence: The chance that a bound holds. 0.5 judges the observed figures alone.
+        allow_new_inputs: Accepts that clients must send more than the base model needs. Otherwise
+            the model is refused if a request that the base model serves no longer works.
         key_feature, feature_dtypes, score_output, score_column, prefix, signatures, mode: As for
             `rto_tf.append_to_saved_model`. The score is by default the one that was evaluated.
             Rows that share a key count as one person.
@@ -80,7 +84,8 @@ class RandomizedThresholdOptimizer(BaseBeamComponent):
     Outputs:
         model: A standard Model, with the policy appended.
         policy: A folder with policy.json.
-        blessing: A standard ModelBlessing, with its `status`, `reason` and `compared_share`.
+        blessing: A standard ModelBlessing, with its `status`, `reason`, `compared_share` and
+            `request_features`.
         report: A folder with audit.json and report.html.
 
     >>> from tfx import v1 as tfx
@@ -116,6 +121,9 @@ class RandomizedThresholdOptimizer(BaseBeamComponent):
         max_error_increase: Number | None = None,
         max_changed_share: Number | None = None,
         min_compared_share: Number = MIN_COMPARED_SHARE,
+        missing_at_random: bool = False,
+        confidence: Number = spec.CONFIDENCE,
+        allow_new_inputs: bool = False,
         epsilon: Number = Options.epsilon,
         gamma: Number | None = Options.gamma,
         rho: RhoRule | Number | None = Options.rho,
@@ -212,6 +220,8 @@ def _check_options(options: Mapping[str, Any], features: tuple[str, ...]) -> Non
     check_choice("solver", known.get("solver", "exact"), Solver)
     check_choice("mode", known.get("mode", "add"), Mode)
     check_seed("seed", known.get("seed", 0))
+    check_confidence(known.get("confidence", spec.CONFIDENCE))
+    check_flag("allow_new_inputs", known.get("allow_new_inputs", False))
     check_prefix(known.get("prefix", DEFAULT_PREFIX))
     read_score_column(known.get("score_column"))
     # What the other options mean depends on these, and points have no default cutoff.
@@ -253,7 +263,7 @@ def _baseline_inputs(model: Any, policy: Any, limit: Any, has_rows: bool) -> dic
     if model is None or policy is None:
         raise InputError(
             "{@baseline_model} and {@baseline_policy} go together, and {@max_changed_share} needs "
-            "both. Pass the `model` and the `model_blessing` of a latest-blessed-model resolver."
+            "both. Pass the `model` and the `model_blessing` of a LastBlessedStrategy resolver."
         )
     if not has_rows:
         raise InputError(

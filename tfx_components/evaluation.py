@@ -14,7 +14,6 @@ from rto_tf.base.messages import InputError, Message, listing
 from rto_tf.buckets import tally
 from rto_tf.data.sample import Sample
 from rto_tf.policy.options import Options
-from rto_tf.policy.policy import Policy
 from rto_tf.policy.sketch import Sketch
 from rto_tf.serving.parsers import example_inputs
 from rto_tf.serving.session import DEFAULT_SIGNATURE
@@ -38,16 +37,24 @@ class Evaluation:
         sketch: Its rows; None for classes, whose scores no histogram holds.
         model_spec: How it ran the model, and where it found labels and weights.
         plot: Which output the scores came from, and whether the rows were weighted.
+        ungrouped: The buckets of the rows with no group, which a sketch only counts.
     """
 
     sketch: Sketch | None
     model_spec: tfma.ModelSpec
     plot: PlotKey
+    ungrouped: Sample | None = None
 
     @property
     def signature(self) -> str:
         """The name of the signature that it ran."""
         return self.model_spec.signature_name or DEFAULT_SIGNATURE
+
+    def as_sample(self, features: tuple[str, ...], options: Options) -> Sample:
+        """Returns each bucket as one point, with the rows that have no group beside them."""
+        assert self.sketch is not None
+        sample = self.sketch.as_sample(options.outcome, features, options.regrouping)
+        return dataclasses.replace(sample, ungrouped=self.ungrouped)
 
     def in_its_buckets(self, sample: Sample, options: Options) -> Sample:
         """Returns other rows as coarsely as its histograms would hold them."""
@@ -96,7 +103,8 @@ def read_evaluation(
     if plot.column != column:
         line = line.replace(two_columns=True)
     builder = SketchBuilder(plot, eval_config.weight_key(spec, plot.output), options, line)
-    return Evaluation(builder.sketch(overall, slices, noted), spec, plot)
+    sketch, ungrouped = builder.read(overall, slices, noted)
+    return Evaluation(sketch, spec, plot, ungrouped)
 
 
 def evaluated_output(model: Source, evaluation: Evaluation) -> str | None:
@@ -129,7 +137,7 @@ def evaluated_output(model: Source, evaluation: Evaluation) -> str | None:
     return name
 
 
-def preprocessing_doubt(model: Source, evaluation: Evaluation, policy: Policy) -> Message | None:
+def preprocessing_doubt(model: Source, evaluation: Evaluation, sample: Sample) -> Message | None:
     """Says that the Evaluator may have sliced on other values than requests hold, if it may have.
 
     TFMA slices on a transformed feature in preference to a raw one of the same name. Where the two
@@ -138,7 +146,7 @@ def preprocessing_doubt(model: Source, evaluation: Evaluation, policy: Policy) -
     doubt = None
     for name in evaluation.model_spec.preprocessing_function_names or _USUAL_PREPROCESSING:
         definition = model.signatures.get(name)
-        for feature, dtype in zip(policy.group_features, policy.feature_dtypes, strict=True):
+        for feature, dtype in zip(sample.features, sample.dtypes, strict=True):
             if definition is None or feature not in definition.outputs:
                 continue
             doubt = Message(

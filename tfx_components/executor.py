@@ -7,20 +7,15 @@ from tfx.components.evaluator.executor import Executor as EvaluatorExecutor
 from tfx.types import Artifact
 
 from rto_tf.base.messages import InputError, Message
-from rto_tf.fitting import fit_sample, fit_sketch
-from rto_tf.policy.options import options_as_given
+from rto_tf.fitting import fit_sample
+from rto_tf.policy.fitter import warn_if_coarse
 from rto_tf.policy.policy import Policy
 from rto_tf.review.audit_findings import audit_sample
 from rto_tf.review.judge import judge
 from rto_tf.serving.source import Source, open_source
 from tfx_components import audits
 from tfx_components.audits import ModelAudit
-from tfx_components.evaluation import (
-    Evaluation,
-    evaluated_output,
-    preprocessing_doubt,
-    read_evaluation,
-)
+from tfx_components.evaluation import Evaluation, evaluated_output, read_evaluation
 from tfx_components.export import ExportedModel, export_model
 from tfx_components.inputs import ExampleSplits, Inputs
 from tfx_components.outputs import Outputs, report_cover
@@ -68,7 +63,7 @@ class Executor(EvaluatorExecutor):
             policy, fit_rows = _fit(execution)
             exported = _export(execution, policy, outputs.model_path)
             audit = _audit(execution, fit_rows, exported)
-            _bless(execution, audit, outputs)
+            _bless(execution, exported, audit, outputs)
         except BaseException:
             outputs.empty()
             raise
@@ -102,6 +97,7 @@ class Executor(EvaluatorExecutor):
                 base_model_path=inputs.base_model_path,
                 model_spec=evaluation.model_spec,
                 reader=RowReader.of(base_model, evaluation, parameters),
+                confidence=parameters.confidence,
                 make_pipeline=self._make_beam_pipeline,
                 scratch_folder=self._get_tmp_dir(),
             ),
@@ -110,26 +106,23 @@ class Executor(EvaluatorExecutor):
 
 def _fit(execution: _Execution) -> tuple[Policy, ScoredRows]:
     """Fits on the Evaluator's histograms or, where it has none, on a sample of the examples."""
-    options = execution.parameters.options
-    solver = execution.parameters.solver
-    seed = execution.parameters.seed
-    sketch = execution.evaluation.sketch
-    if sketch is None:
+    parameters = execution.parameters
+    has_histograms = execution.evaluation.sketch is not None
+    if has_histograms:
+        rows = audits.evaluated_rows(
+            execution.runner,
+            execution.evaluation,
+            execution.base_model,
+            execution.inputs,
+            has_module=parameters.evaluator_has_module,
+        )
+    else:
         assert execution.fit_examples
         rows = execution.runner.score(execution.fit_examples)
-        return fit_sample(rows.sample, options, solver, seed), rows
-
-    policy = fit_sketch(sketch, solver=solver, seed=seed, **options_as_given(options))
-    rows = audits.evaluated_rows(
-        execution.runner,
-        execution.evaluation,
-        execution.inputs,
-        has_module=execution.parameters.evaluator_has_module,
-        doubt=preprocessing_doubt(execution.base_model, execution.evaluation, policy),
-    )
-    if options.assurance and rows.has_keys:
-        # Its margins depend on the number of people, which the histograms do not have.
-        policy = fit_sample(rows.sample, options, solver, seed)
+    policy = fit_sample(rows.sample, parameters.options, parameters.solver, parameters.seed)
+    if has_histograms:
+        remedy = Message("Use a {@score_range} that fits the scores closely, or a larger {@gamma}.")
+        warn_if_coarse(rows.sample, policy, remedy)
     return policy, rows
 
 
@@ -153,10 +146,11 @@ def _audit(execution: _Execution, fit_rows: ScoredRows, exported: ExportedModel)
     runner = execution.runner
     policy = exported.policy
     key = execution.parameters.export.key_feature
+    confidence = execution.parameters.confidence
     caveats = [*exported.caveats, *audits.sampling_caveats(fit_rows, "fit")]
     if key and not fit_rows.has_keys and (policy.assurance or not inputs.held_out):
         caveats.append(Message("Each fit row counts as one person, as no key was found for it."))
-    fit_audit = audit_sample(policy, fit_rows.sample, held_out=False)
+    fit_audit = audit_sample(policy, fit_rows.sample, confidence=confidence, held_out=False)
 
     if not inputs.held_out:
         changes = None
@@ -185,7 +179,7 @@ def _audit(execution: _Execution, fit_rows: ScoredRows, exported: ExportedModel)
             runner, execution.evaluation, held_out_rows.sample, fit_rows.sample, inputs.held_out
         )
     return ModelAudit(
-        audit=audit_sample(policy, held_out_rows.sample, held_out=True),
+        audit=audit_sample(policy, held_out_rows.sample, confidence=confidence, held_out=True),
         fit_audit=fit_audit,
         fit_sample=fit_rows.sample,
         held_out_sample=held_out_rows.sample,
@@ -195,11 +189,17 @@ def _audit(execution: _Execution, fit_rows: ScoredRows, exported: ExportedModel)
     )
 
 
-def _bless(execution: _Execution, model_audit: ModelAudit, outputs: Outputs) -> None:
+def _bless(
+    execution: _Execution, exported: ExportedModel, model_audit: ModelAudit, outputs: Outputs
+) -> None:
     """Judges the model, and writes the policy, the report and, last of all, the blessing."""
     inputs = execution.inputs
     parameters = execution.parameters
-    faults = {"base_model": inputs.base_model_fault, "export": model_audit.export_fault}
+    faults = {
+        "base_model": inputs.base_model_fault,
+        "export": model_audit.export_fault,
+        "requests": exported.broken_requests,
+    }
     verdict = judge(
         model_audit.audit,
         fit_audit=model_audit.fit_audit,
@@ -212,4 +212,4 @@ def _bless(execution: _Execution, model_audit: ModelAudit, outputs: Outputs) -> 
     outputs.write_policy(model_audit.audit.policy)
     outputs.write_report(model_audit, verdict, cover)
     outputs.record_figures(model_audit, inputs.base_model)
-    outputs.write_blessing(model_audit, verdict, parameters, inputs.base_model)
+    outputs.write_blessing(exported, model_audit, verdict, parameters, inputs.base_model)

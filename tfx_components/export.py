@@ -4,7 +4,6 @@ import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 
-import numpy as np
 import tensorflow as tf
 from tensorflow_metadata.proto.v0 import schema_pb2
 from tfx.utils import io_utils
@@ -13,14 +12,13 @@ from rto_tf.base.messages import InputError, Message
 from rto_tf.policy.policy import Policy
 from rto_tf.serving.append import Appended, append_policy
 from rto_tf.serving.features import Traffic, dtypes_in
-from rto_tf.serving.parsers import example_inputs
-from rto_tf.serving.session import Request
+from rto_tf.serving.request_features import RequestFeature
 from rto_tf.serving.source import Source, read_signature_names
 from rto_tf.serving.wrapper import ServedPolicy, read_score_outputs
+from tfx_components import old_requests
 from tfx_components.inputs import ExampleSplits, Inputs
 from tfx_components.spec import ExportOptions
 
-_RECORDS_PER_REQUEST = 256
 _SCHEMA_TYPES = {
     schema_pb2.BYTES: tf.string,
     schema_pb2.INT: tf.int64,
@@ -34,6 +32,8 @@ class ExportedModel:
 
     Attributes:
         tensor_inputs: The group features and the key that it takes as tensors, with their types.
+        request_features: What each signature with the policy reads from a request.
+        broken_requests: Why a request that the base model serves no longer works, if one does not.
         caveats: What could not be checked about it.
     """
 
@@ -41,6 +41,8 @@ class ExportedModel:
     signature: str
     served: ServedPolicy
     tensor_inputs: Mapping[str, tf.DType]
+    request_features: Mapping[str, Sequence[RequestFeature]]
+    broken_requests: Message | None
     caveats: Sequence[Message]
 
     @property
@@ -85,12 +87,22 @@ def export_model(
         traffic=traffic,
     )
     judged = evaluated_signature if evaluated_signature in signatures else signatures[0]
-    features = appended[judged].signature.features
+    wrapped = {name: each.signature for name, each in appended.items()}
+    loaded = base_model.load()
+    requests = [request for each in traffic for request in each.requests]
+    if inputs.held_out:
+        old_requests.check_base_model_serves(loaded, wrapped[judged], requests)
+    requests += old_requests.warm_up_requests(base_model)
+    features = wrapped[judged].features
     return ExportedModel(
         path=path,
         signature=judged,
         served=appended[judged].served,
         tensor_inputs={each.name: each.dtype for each in features if not each.parsed_from},
+        request_features={name: each.request_features for name, each in appended.items()},
+        broken_requests=old_requests.broken_requests(
+            loaded, path, wrapped, requests, options.allow_new_inputs
+        ),
         caveats=_caveats(appended, judged),
     )
 
@@ -116,17 +128,11 @@ def _score_outputs(
 
 
 def _example_traffic(examples: ExampleSplits, model: Source, signatures: list[str]) -> Traffic:
-    """Returns the calls that send the first examples to each signature that takes tf.Examples."""
+    """Returns the calls that send the first examples to each signature, and their types."""
     records = examples.first_records()
     requests = []
     for name in signatures:
-        definition = model.signatures[name]
-        for input_name in example_inputs(model.graph, definition):
-            rank = len(definition.inputs[input_name].tensor_shape.dim)
-            for start in range(0, len(records), _RECORDS_PER_REQUEST):
-                batch = np.array(records[start : start + _RECORDS_PER_REQUEST], dtype=object)
-                batch = np.expand_dims(batch, tuple(range(1, rank)))
-                requests.append(Request(name, {input_name: batch}))
+        requests += old_requests.requests_of(records, model, name)
     return Traffic(Message("{@examples}"), dtypes_in(records), requests)
 
 

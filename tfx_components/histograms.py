@@ -18,6 +18,7 @@ from rto_tf.base.types import Floats, Group
 from rto_tf.data.groups import Groups, parts_of, read_groups
 from rto_tf.data.outcomes import Outcome
 from rto_tf.data.regrouping import Noted, Regrouping
+from rto_tf.data.sample import Sample
 from rto_tf.data.scales import ROUNDING
 from rto_tf.policy.options import Options
 from rto_tf.policy.sketch import Histogram, Sketch
@@ -59,6 +60,11 @@ class Plot:
     def total(self) -> float:
         """The weight of the slice."""
         return float(self.weights.sum())
+
+    def sums(self) -> Floats:
+        """Returns Σ weight, Σ weight·score and Σ weight·label for every bucket, in three rows."""
+        summed = (self.weights, self.weights * self.scores, self.weights * self.labels)
+        return np.stack([np.bincount(self.numbers, each, self.count + 2) for each in summed])
 
 
 @dataclasses.dataclass
@@ -180,8 +186,10 @@ class SketchBuilder:
     options: Options
     line: SuggestedConfig
 
-    def sketch(self, overall: Slice, slices: list[Slice], noted: Noted) -> Sketch:
-        """Returns the sketch of the slices that have a group, which are of raw values."""
+    def read(
+        self, overall: Slice, slices: list[Slice], noted: Noted
+    ) -> tuple[Sketch, Sample | None]:
+        """Returns the sketch of the slices that have a group, and the rows that are in none."""
         outcome = self.options.outcome
         regrouping = self.options.regrouping
         dtypes = _encoded(slices, self.line.features, regrouping.bands_alone()).dtypes
@@ -200,9 +208,18 @@ class SketchBuilder:
                 "the examples and the ModelSpec's `example_weight_key`.",
                 features=self.line.features,
             )
-        missing = self._missing(overall, slices)
-        empty = _empty_sketch(slices[0].plots[self.plot], outcome, regrouping)
-        return empty.with_histograms(histograms, self.line.features, dtypes, *missing, noted)
+        features = self.line.features
+        plot = slices[0].plots[self.plot]
+        empty = _empty_sketch(plot, outcome, regrouping)
+        rest = self._ungrouped(overall, slices)
+        if rest is None:
+            return empty.with_histograms(histograms, features, dtypes, noted=noted), None
+        weight = float(rest.weights.sum())
+        sketch = empty.with_histograms(histograms, features, dtypes, rest.rows, weight, noted)
+        # To a sketch "" is no group, so these rows get that name once they are out of it.
+        alone = _empty_sketch(plot, outcome, Regrouping())
+        sample = alone.with_histograms({"rest": rest}, (), ("string",)).as_sample(outcome)
+        return sketch, dataclasses.replace(sample, groups=("",))
 
     def _by_group(self, slices: list[Slice], regrouping: Regrouping) -> dict[Group, list[Slice]]:
         encoded = _encoded(slices, self.line.features, regrouping)
@@ -224,7 +241,9 @@ class SketchBuilder:
 
     def _histogram_of(self, slices: list[Slice]) -> Histogram:
         rows, weight_squares = np.sum([self._sizes(each) for each in slices], axis=0)
-        plot = self._plot_of(slices)
+        return self._histogram(self._plot_of(slices), rows, weight_squares)
+
+    def _histogram(self, plot: Plot, rows: float, weight_squares: float) -> Histogram:
         outcome = self.options.outcome
         scores = np.clip(plot.scores, *outcome.scale.domain)
         labels = np.clip(plot.labels, 0, 1) if outcome.decides else plot.labels
@@ -263,24 +282,36 @@ class SketchBuilder:
             )
         return np.array([round(total), total])
 
-    def _missing(self, overall: Slice, slices: list[Slice]) -> tuple[float, float]:
-        """Returns the number and the weight of the rows that are in no group."""
+    def _ungrouped(self, overall: Slice, slices: list[Slice]) -> Histogram | None:
+        """Returns the overall histogram less the groups', if anything is left."""
         whole = overall.plots[self.plot]
-        parts = self._plot_of(slices)
-        weight = whole.total - parts.total
-        rows = self._sizes(overall)[0] - sum(self._sizes(each)[0] for each in slices)
+        sizes = np.sum([self._sizes(each) for each in slices], axis=0)
+        rows, weight_squares = self._sizes(overall) - sizes
         # Bucket by bucket, so that rows in two groups cannot make up for rows in none.
-        held = np.bincount(whole.numbers, whole.weights, whole.count + 2)
-        grouped = np.bincount(parts.numbers, parts.weights, parts.count + 2)
-        if rows < 0 or held.shape != grouped.shape or (grouped > held * (1 + 1e-6)).any():
+        held = whole.sums()
+        grouped = self._plot_of(slices).sums()
+        if rows < 0 or held.shape != grouped.shape or (grouped[0] > held[0] * (1 + 1e-6)).any():
             raise InputError(
                 "The groups hold more rows than the whole evaluation, so some rows have several "
                 "values for {features!l}. Pass {@group_features} with one value per row.",
                 features=self.line.features,
             )
-        if rows == 0 or weight < 1e-9 * whole.total:
-            return 0.0, 0.0
-        return rows, weight
+        rest = held - grouped
+        # Where the groups hold the whole bucket, only rounding is left.
+        numbers = np.flatnonzero(rest[0] > 1e-9 * held[0])
+        if rows == 0 or not len(numbers):
+            return None
+        weights, score_sums, label_sums = rest[:, numbers]
+        plot = dataclasses.replace(
+            whole,
+            numbers=numbers,
+            weights=weights,
+            scores=score_sums / weights,
+            labels=label_sums / weights,
+        )
+        # A difference of float32 sums may lie outside what these rows can have.
+        weight_squares = np.clip(weight_squares, plot.total**2 / rows, plot.total**2)
+        return self._histogram(plot, rows, weight_squares)
 
 
 def with_a_group(

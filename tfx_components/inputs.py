@@ -21,10 +21,11 @@ from tfx_components.artifacts import BASE_MODEL_URI, POLICY_ID
 from tfx_components.spec import Parameters
 
 BASELINE_REMEDY = Message(
-    "Take both from one latest-blessed-model resolver, whose `model_blessing` channel has this "
-    "component's id as its `producer_component_id`, and pass its blessing as {@baseline_policy}."
+    "Take both from one resolver with LastBlessedStrategy, and pass its blessing as "
+    "{@baseline_policy}."
 )
 _MOST_RECORDS = 1024
+_RECORD_FORMATS = {example_gen_pb2.FORMAT_TF_EXAMPLE, example_gen_pb2.FORMAT_TF_SEQUENCE_EXAMPLE}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,10 +54,10 @@ class ExampleSplits:
         return [io_utils.all_files_pattern(uri) for each in uris for uri in each]
 
     def first_records(self) -> list[bytes]:
-        """Returns the first serialized tf.Examples; none if the rows are in another format."""
+        """Returns the first tf.Examples or SequenceExamples; none of rows in another format."""
         files = [file for pattern in self.patterns for file in sorted(tf.io.gfile.glob(pattern))]
         formats = set(map(examples_utils.get_payload_format, self.examples))
-        if formats != {example_gen_pb2.FORMAT_TF_EXAMPLE}:
+        if not formats <= _RECORD_FORMATS:
             return []
         records: list[bytes] = []
         for file in files:
@@ -196,14 +197,13 @@ def _read_baseline(
     if policy is not None:
         baseline = Baseline(path, Policy.load(policy.uri), None)
         fitted_for = policy.get_string_custom_property(BASE_MODEL_URI)
-        is_paired = not fitted_for or same_path(fitted_for, model.uri)
     elif blessing is not None:
         baseline = _blessed_baseline(path, blessing)
-        # Our blessing names the Trainer's model by its id, and the exported one by its folder.
-        id_key = constants.ARTIFACT_PROPERTY_CURRENT_MODEL_ID_KEY
-        is_paired = blessing.get_int_custom_property(id_key) == model.id
+        # Not by the model's id, which on Vertex AI is a name in the blessing and a number here.
+        fitted_for = blessing.get_string_custom_property(BASE_MODEL_URI)
     else:
         return None
+    is_paired = not fitted_for or same_path(fitted_for, model.uri)
     is_our_export = any(attached.id == baseline.policy.id for _, attached in attachments_in(path))
     if is_our_export or not is_paired:
         raise InputError(

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from absl import logging
 from tfx.components.evaluator import constants
@@ -19,10 +19,13 @@ from rto_tf.report.page import page_of
 from rto_tf.report.pages import Cover
 from rto_tf.review.frontier import frontier_around
 from rto_tf.review.results import Audit
-from rto_tf.review.verdict import MIN_COMPARED_SHARE, Verdict
+from rto_tf.review.terminal import verdict_text
+from rto_tf.review.verdict import Verdict
+from rto_tf.serving.request_features import RequestFeature
 from tfx_components.artifacts import AUDIT_FILE, BASE_MODEL_URI, PAGE_FILE, POLICY_ID
 from tfx_components.audits import ModelAudit
 from tfx_components.evaluation import Evaluation
+from tfx_components.export import ExportedModel
 from tfx_components.inputs import ExampleSplits, Inputs
 from tfx_components.spec import Parameters
 
@@ -103,6 +106,7 @@ class Outputs:
 
     def write_blessing(
         self,
+        exported: ExportedModel,
         model_audit: ModelAudit,
         verdict: Verdict,
         parameters: Parameters,
@@ -110,7 +114,7 @@ class Outputs:
     ) -> None:
         """Blesses the model if the verdict is "met". The reason is filed, recorded and logged."""
         is_blessed = bool(verdict)
-        reason = _reason(model_audit, verdict, parameters)
+        reason = _reason(exported, model_audit, verdict, parameters)
         level = logging.INFO if is_blessed and not model_audit.caveats else logging.WARNING
         logging.log(level, "%s", reason)
 
@@ -121,11 +125,13 @@ class Outputs:
         blessing.set_string_custom_property("status", verdict.status)
         blessing.set_float_custom_property("compared_share", float(verdict.compared_share))
         blessing.set_string_custom_property("reason", reason)
+        request_features = json.dumps(exported.request_features, default=dataclasses.asdict)
+        blessing.set_string_custom_property("request_features", request_features)
         blessing.set_string_custom_property(
             constants.ARTIFACT_PROPERTY_CURRENT_MODEL_URI_KEY, self.model.uri
         )
-        # The latest-blessed-model resolver takes the model of this id as the next run's baseline,
-        # which must be the Trainer's and not our copy of it.
+        # A resolver takes the model of this id as the next run's baseline, which must be the
+        # Trainer's and not our copy of it.
         blessing.set_int_custom_property(
             constants.ARTIFACT_PROPERTY_CURRENT_MODEL_ID_KEY, base_model.id
         )
@@ -172,24 +178,43 @@ def _write(artifact: Artifact, name: str, text: str) -> None:
     io_utils.write_bytes_file(os.path.join(artifact.uri, name), text.encode())
 
 
-def _reason(model_audit: ModelAudit, verdict: Verdict, parameters: Parameters) -> str:
+def _reason(
+    exported: ExportedModel, model_audit: ModelAudit, verdict: Verdict, parameters: Parameters
+) -> str:
+    """Returns the verdict as a terminal shows it, and then a line for each other thing to know."""
     audit = model_audit.audit
     changes = model_audit.changes
     split = parameters.examples_split
-    sentences = ["Blessed." if verdict else "Not blessed.", *verdict.objections]
-    sentences.append(_figures_in_words(audit, split))
+    lines: list[str | Message] = ["Blessed." if verdict else "Not blessed."]
+    lines += [verdict_text(verdict), _figures_in_words(audit, split)]
     if changes:
         template = "{share:.2%} of the rows get another answer than under the baseline, {id}."
-        sentences.append(Message(template, share=changes.changed_share, id=changes.old.id))
+        lines.append(Message(template, share=changes.changed_share, id=changes.old.id))
     elif "max_changed_share" in parameters.limits:
-        template = "There is no baseline yet, so {@max_changed_share} was not checked."
-        sentences.append(Message(template))
-    if not verdict or verdict.compared_share < MIN_COMPARED_SHARE:
-        sentences.append(f"The verdict is {verdict.status}. {verdict.scope}")
+        lines.append(Message("There is no baseline yet, so {@max_changed_share} was not checked."))
     absent = [group for group in audit.policy.groups if group not in audit.groups]
     if absent and verdict:
-        sentences.append(Message("The split {split!r} has no rows of {absent!l}."))
-    return " ".join(str(sentence) for sentence in [*sentences, *model_audit.caveats])
+        lines.append(Message("The split {split!r} has no rows of {absent!l}."))
+    for signature, features in exported.request_features.items():
+        lines.append(_request_in_words(signature, features))
+    return "\n".join(str(line) for line in [*lines, *model_audit.caveats])
+
+
+def _request_in_words(signature: str, features: Sequence[RequestFeature]) -> str:
+    names = [feature.name for feature in features]
+    sentences = [Message("A request to {signature!r} must carry {names!L}.", names=names)]
+    for feature in features:
+        if not feature.is_new:
+            continue
+        if feature.fails_old_requests:
+            effect = "the request fails"
+        elif feature.role == "key":
+            effect = "a row gets a fresh draw"
+        else:
+            effect = "a row has no group"
+        template = "The base model does not read {name!r} ({dtype}); without it {effect}."
+        sentences.append(Message(template, name=feature.name, dtype=feature.dtype, effect=effect))
+    return " ".join(map(str, sentences))
 
 
 def _figures_in_words(audit: Audit, split: str | None) -> Message:

@@ -27,7 +27,7 @@ from tfx.utils import io_utils
 from rto_tf.base.messages import InputError
 from rto_tf.base.types import Bools, Floats, Group
 from rto_tf.beam import one_value_a_row
-from rto_tf.data.groups import read_groups
+from rto_tf.data.groups import Groups, read_groups
 from rto_tf.data.inputs import read_scores
 from rto_tf.data.rows import Rows
 from rto_tf.data.sample import Sample
@@ -73,7 +73,8 @@ class ScoredRows:
     """What was learnt of some examples. The rows of one key count as one person.
 
     Attributes:
-        sample: The rows, in buckets or, where no buckets can hold them, sampled.
+        sample: The rows, in buckets or, where no buckets can hold them, sampled. Those with no
+            group are its `ungrouped`.
         is_whole: Whether `sample` stands for every row, and not for a random part of them.
         has_keys: Whether any row with a group has a key.
         wrong_rows: On how many rows the exported model departs from its policy.
@@ -209,6 +210,7 @@ class ModelRunner:
     base_model_path: str
     model_spec: tfma.ModelSpec
     reader: RowReader
+    confidence: float
     make_pipeline: Callable[[], beam.Pipeline]
     scratch_folder: str
 
@@ -248,7 +250,7 @@ class ModelRunner:
                 batches = _with_each_person_in_one_batch(batches)
             totals = batches | beam.CombineGlobally(_AddBatches(job))
             totals | beam.Map(_save, path)
-        return pickle.loads(io_utils.read_bytes_file(path)).result()
+        return pickle.loads(io_utils.read_bytes_file(path)).result(self.confidence)
 
     def _run_models(self, extracts: beam.PCollection, job: _ScoringJob) -> beam.PCollection:
         spec = tfma.ModelSpec()
@@ -405,7 +407,7 @@ def _one_number_per_row(what: str, values: Any, rows: int) -> np.ndarray:
     if not is_numeric or values.shape not in ((rows,), (rows, 1), (rows, 2)):
         raise InputError(
             "Each held-out example needs one numeric {what}, under the key that the evaluation's "
-            "ModelSpec names; got {values!r}. Fill it in, or leave {@examples} out."
+            "ModelSpec names. Fill it in, or leave {@examples} out."
         )
     return values.reshape(rows, -1)[:, -1].astype(np.float64)
 
@@ -442,6 +444,7 @@ class _JobTotals:
     def __init__(self, job: _ScoringJob) -> None:
         self._job = job
         self._points = FitAccumulator(job.reader.options)
+        self._ungrouped_points = FitAccumulator(job.reader.options)
         self._rows_by_group = collections.Counter[Group]()
         self._has_keys = False
         self._wrong_rows = 0
@@ -466,6 +469,8 @@ class _JobTotals:
             self._points.add(rows.take(slice(0)))
         batch = self._points.add(rows)
         self._rows_by_group.update(dict(zip(batch.groups, map(int, batch.rows), strict=True)))
+        if rows.ungrouped.any():
+            self._ungrouped_points.add(_as_one_group(rows.take(rows.ungrouped)))
         if _PERSON in columns:
             self._has_keys |= any(itertools.compress(columns[_PERSON], rows.in_sample))
         self._wrong_rows += sum(columns.get(_IS_WRONG, ()))
@@ -474,25 +479,33 @@ class _JobTotals:
 
     def merge(self, other: "_JobTotals") -> None:
         self._points.merge(other._points)
+        self._ungrouped_points.merge(other._ungrouped_points)
         self._rows_by_group += other._rows_by_group
         self._has_keys |= other._has_keys
         self._wrong_rows += other._wrong_rows
         if self._changes and other._changes:
             self._changes.merge(other._changes)
 
-    def result(self) -> ScoredRows:
+    def result(self, confidence: float) -> ScoredRows:
         sample = self._points.result()
         all_rows = np.array([self._rows_by_group[group] for group in sample.groups])
         kept_shares = sample.rows / all_rows
         if sample.people and sample.bucketing is None:
             sample = _with_people_of_reservoir(sample, kept_shares)
+        if sample.missing_weight:
+            sample = dataclasses.replace(sample, ungrouped=self._ungrouped_points.result())
         return ScoredRows(
             sample=sample,
             is_whole=bool((kept_shares == 1).all()),
             has_keys=self._has_keys,
             wrong_rows=self._wrong_rows,
-            changes=self._changes.result() if self._changes and sample.groups else None,
+            changes=self._changes.result(confidence) if self._changes and sample.groups else None,
         )
+
+
+def _as_one_group(rows: Rows) -> Rows:
+    """Returns the rows in the group "", which no policy has."""
+    return dataclasses.replace(rows, groups=Groups(np.zeros(len(rows), np.int64), [""], (), ()))
 
 
 def _before_and_after(columns: Columns, job: _ScoringJob) -> tuple[Rows, Rows]:

@@ -17,6 +17,7 @@ from tfx.orchestration.data_types import RuntimeParameter
 from tfx.types import ComponentSpec, standard_artifacts
 from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 
+from rto_tf.base.checks import check_confidence
 from rto_tf.base.messages import InputError
 from rto_tf.data.values import text_of
 from rto_tf.policy.options import DECLARATIONS, Form, Options, Solver, options_among, options_stored
@@ -26,6 +27,7 @@ from rto_tf.serving.wrapper import Mode
 from tfx_components.artifacts import PolicyArtifact, ReportArtifact
 
 FIT_SPLIT = "eval"
+CONFIDENCE = 0.95
 FIT_OPTIONS: dict[str, Form] = {
     **{name: declared.form for name, declared in DECLARATIONS.items()},
     "solver": "word",
@@ -35,9 +37,18 @@ EXPORT_OPTIONS: dict[str, Form] = {
     **dict.fromkeys(["key_feature", "prefix", "mode"], "word"),
     **dict.fromkeys(["feature_dtypes", "score_output", "score_column"], "mapping"),
     "signatures": "list",
+    "allow_new_inputs": "flag",
 }
-LIMIT_OPTIONS: dict[str, Form] = dict.fromkeys([*LIMITS, "min_compared_share"], "number")
-OPTIONS = FIT_OPTIONS | EXPORT_OPTIONS | LIMIT_OPTIONS
+LIMIT_OPTIONS: dict[str, Form] = {
+    **dict.fromkeys([*LIMITS, "min_compared_share"], "number"),
+    "missing_at_random": "flag",
+}
+OPTIONS: dict[str, Form] = {
+    **FIT_OPTIONS,
+    **EXPORT_OPTIONS,
+    **LIMIT_OPTIONS,
+    "confidence": "number",
+}
 
 _RANGES = {
     name: (name.replace("range", "low"), name.replace("range", "high"))
@@ -92,7 +103,7 @@ class RandomizedThresholdOptimizerSpec(ComponentSpec):
 
 @dataclasses.dataclass(frozen=True)
 class ExportOptions:
-    """The arguments of `rto_tf.append_to_saved_model` that the component takes."""
+    """The arguments of `rto_tf.append_to_saved_model` that the component takes, and one more."""
 
     key_feature: str | None = None
     feature_dtypes: Mapping[str, str] | None = None
@@ -101,6 +112,7 @@ class ExportOptions:
     prefix: str = DEFAULT_PREFIX
     signatures: Sequence[str] | None = None
     mode: Mode = "add"
+    allow_new_inputs: bool = False
 
     @property
     def score_outputs(self) -> list[str]:
@@ -126,6 +138,7 @@ class Parameters:
     seed: int
     export: ExportOptions
     limits: Mapping[str, Any]
+    confidence: float
     examples_split: str | None
     fit_split: str
     evaluated_splits: Sequence[str]
@@ -146,6 +159,7 @@ class Parameters:
             seed=given.get("seed", 0),
             export=ExportOptions(**{name: given[name] for name in EXPORT_OPTIONS if name in given}),
             limits=limits,
+            confidence=check_confidence(given.get("confidence", CONFIDENCE)),
             examples_split=given.get("examples_split"),
             fit_split=given.get("fit_split", FIT_SPLIT),
             evaluated_splits=given.get("evaluated_splits", []),

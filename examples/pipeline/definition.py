@@ -8,7 +8,7 @@ import tensorflow_model_analysis as tfma
 from tfx import v1 as tfx
 
 from examples.pipeline.model import LABEL
-from tfx_components import RandomizedThresholdOptimizer, with_rto_histograms
+from tfx_components import LastBlessedStrategy, RandomizedThresholdOptimizer, with_rto_histograms
 
 SPLITS = ("train", "eval", "test")
 GROUP_FEATURES = ["sex"]
@@ -39,8 +39,12 @@ def create_pipeline(
     train_steps: int = TRAIN_STEPS,
     beam_args: Sequence[str] = (),
     max_changed_share: float = MAX_CHANGED_SHARE,
+    baseline_strategy: type = LastBlessedStrategy,
 ) -> tfx.dsl.Pipeline:
-    """Returns the pipeline that reads FOLDER/data/SPLIT.csv and pushes to FOLDER/serving."""
+    """Returns the pipeline that reads FOLDER/data/SPLIT.csv and pushes to FOLDER/serving.
+
+    Vertex AI runs only TFX's own strategies, so there pass LatestBlessedModelStrategy.
+    """
     splits = [tfx.proto.Input.Split(name=name, pattern=f"{name}.csv") for name in SPLITS]
     example_gen = tfx.components.CsvExampleGen(f"{folder}/data", tfx.proto.Input(splits=splits))
     examples = example_gen.outputs["examples"]
@@ -60,12 +64,9 @@ def create_pipeline(
         train_args=tfx.proto.TrainArgs(num_steps=train_steps),
     )
     baseline = tfx.dsl.Resolver(
-        strategy_class=tfx.dsl.experimental.LatestBlessedModelStrategy,
+        strategy_class=baseline_strategy,
         model=tfx.dsl.Channel(type=Artifacts.Model),
-        # The Evaluator may bless a model that was then not pushed, so only our blessings count.
-        model_blessing=tfx.dsl.Channel(
-            type=Artifacts.ModelBlessing, producer_component_id="RandomizedThresholdOptimizer"
-        ),
+        model_blessing=tfx.dsl.Channel(type=Artifacts.ModelBlessing),
     ).with_id("Baseline")
     evaluator = tfx.components.Evaluator(
         examples=examples,

@@ -48,7 +48,10 @@ def test_the_component_fits_measures_and_serves_as_python_does(bench, case):
     new = case.new_rows()
     run, _ = evaluate(bench, case, rows)
     key = "id" if case.decides else None
-    result = bench.optimize(run, case.features, key_feature=key, **case.options)
+    # Histograms do not show which scores the heavy rows have, so the examples are read again.
+    in_pipeline = "assurance" in case.options and case.has("weights")
+    options = {"key_feature": key, "in_pipeline": in_pipeline, **case.options}
+    result = bench.optimize(run, case.features, **options)
     assert_fits_alike(case, rows, result.fitted, within=2e-3)
     audit = result_in_python(case, result.fitted, rows)
     for name in ("gap", "gap_before", "missing_share"):

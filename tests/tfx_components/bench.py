@@ -60,6 +60,12 @@ def make_rows(count, seed, lift=1.2):
     }
 
 
+def hiding(rows):
+    """Returns the rows' sex, which three in four of the declined women leave blank."""
+    is_blank = (rows["sex"] == "Female") & (rows["x"] < 0) & (np.arange(len(rows["x"])) % 4 > 0)
+    return np.where(is_blank, None, rows["sex"])
+
+
 def scores_of(rows, output):
     return OUTPUTS[output](tf.constant(rows["x"])[:, None]).numpy()[:, -1].astype(float)
 
@@ -85,6 +91,23 @@ def serve(result, rows):
     with Session(f"{result.model.uri}/Format-Serving") as session:
         outputs = session.run({"examples": serialize(rows)})
     return {name: values.squeeze() for name, values in outputs.items()}
+
+
+def save_model(folder, outputs, shift=0.0, transform=None):
+    """Saves a model of `x + shift`. `outputs` maps names to functions or to keys of OUTPUTS."""
+    module = tf.Module()
+    module.shift = tf.Variable(shift)
+    spec = [tf.TensorSpec([None], tf.string, name="examples")]
+
+    @tf.function(input_signature=spec)
+    def serve(examples):
+        x = tf.io.parse_example(examples, {"x": tf.io.FixedLenFeature([1], tf.float32)})["x"]
+        return {name: OUTPUTS.get(f, f)(x + module.shift) for name, f in outputs.items()}
+
+    signatures = {"serving_default": serve}
+    if transform:
+        signatures["transform_features"] = tf.function(transform, input_signature=spec)
+    tf.saved_model.save(module, folder, signatures)
 
 
 def config(text):
@@ -138,7 +161,8 @@ class Result(SimpleNamespace):
 
     @property
     def reason(self):
-        return self.blessing.get_string_custom_property("reason")
+        """The blessing's reason, on one line."""
+        return " ".join(self.blessing.get_string_custom_property("reason").split())
 
     def files(self):
         return [path for artifact in vars(self).values() for path in Path(artifact.uri).iterdir()]
@@ -163,7 +187,7 @@ class Bench:
         Path(artifact.uri).mkdir()
         return artifact
 
-    def write_examples(self, splits):
+    def write_examples(self, splits, serialize=serialize):
         examples = self.artifact(standard_artifacts.Examples)
         examples.split_names = artifact_utils.encode_split_names(list(splits))
         for split, rows in splits.items():
@@ -181,21 +205,8 @@ class Bench:
         return schema
 
     def model(self, outputs, shift=0.0, transform=None):
-        """Saves a model of `x + shift`. `outputs` maps names to functions or to keys of OUTPUTS."""
-        module = tf.Module()
-        module.shift = tf.Variable(shift)
-        spec = [tf.TensorSpec([None], tf.string, name="examples")]
-
-        @tf.function(input_signature=spec)
-        def serve(examples):
-            x = tf.io.parse_example(examples, {"x": tf.io.FixedLenFeature([1], tf.float32)})["x"]
-            return {name: OUTPUTS.get(f, f)(x + module.shift) for name, f in outputs.items()}
-
-        signatures = {"serving_default": serve}
-        if transform:
-            signatures["transform_features"] = tf.function(transform, input_signature=spec)
         model = self.artifact(standard_artifacts.Model)
-        tf.saved_model.save(module, f"{model.uri}/Format-Serving", signatures)
+        save_model(f"{model.uri}/Format-Serving", outputs, shift, transform)
         return model
 
     def evaluate(self, model, eval_config, split="eval", baseline=None, examples=None, **more):

@@ -99,7 +99,8 @@ def repeated(bench):
     def rows_of(seed):
         order = np.append(np.arange(600) % 100, np.arange(100, 160))
         rows = {name: column[order] for name, column in make_rows(160, seed).items()}
-        rows["customer"] = np.where(order < 100, rows["customer"], None)
+        no_key = np.where(order % 2, None, "-1")
+        rows["customer"] = np.where(order < 100, rows["customer"], no_key)
         return rows | {"weight": make_rows(660, seed)["weight"]}
 
     splits = {"eval": rows_of(0), "test": rows_of(1)}
@@ -159,6 +160,25 @@ def test_assurance_leaves_a_margin_for_the_people_and_not_for_their_rows(bench, 
     assert by_person.audit["gap"] < by_row.audit["gap"] - 0.03
     assert "counts as one person" in by_row.reason
     assert rto_tf.Policy.load(f"{by_person.model.uri}/Format-Serving") == by_person.fitted
+
+
+def test_weights_beside_preprocessing_are_counted_in_the_examples(bench):
+    def transform(examples):
+        return tf.io.parse_example(examples, {"x": tf.io.FixedLenFeature([1], tf.float32)})
+
+    users = config('model_specs { label_key: "label" example_weight_key: "weight" }')
+    users.model_specs[0].preprocessing_function_names.append("transform_features")
+    model = bench.model({"outputs": "probability"}, transform=transform)
+    run = bench.evaluate(model, with_rto_histograms(users, ["sex"]))
+    options = {"epsilon": 0.2, "assurance": 0.95}
+    result = bench.optimize(run, in_pipeline=True, **options)
+    rows = bench.rows["eval"]
+    columns = scores_of(rows, "probability"), rows["sex"]
+    expected = rto_tf.fit(*columns, sample_weight=rows["weight"], **options)
+    assert result.fitted.thresholds == pytest.approx(expected.thresholds, abs=1e-4)
+    audit = rto_tf.audit(result.fitted, *columns, sample_weight=rows["weight"])
+    assert result.audit["gap_bound"] == pytest.approx(audit.gap_bound, abs=5e-3)
+    assert_fails(bench, "does not lead to its examples", run, **options)
 
 
 @pytest.mark.filterwarnings("ignore:Signature .* but not 'client'")

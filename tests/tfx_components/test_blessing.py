@@ -1,7 +1,5 @@
 """What is blessed, what the reason says, and which model the blessing names."""
 
-import argparse
-import json
 from pathlib import Path
 
 import numpy as np
@@ -10,14 +8,23 @@ import tensorflow as tf
 from tfx.dsl.input_resolution.strategies.latest_blessed_model_strategy import (
     LatestBlessedModelStrategy,
 )
-from tfx.orchestration.kubeflow.v2.container import kubeflow_v2_run_executor
 from tfx.types import standard_artifacts
 
-from examples.pipeline.__main__ import LOCAL_BEAM_ARGS
-from tests.tfx_components.bench import LABELLED, component, config, make_rows, serve
+import rto_tf
+from tests.tfx_components.bench import (
+    LABELLED,
+    component,
+    config,
+    hiding,
+    make_rows,
+    scores_of,
+    serve,
+)
+from tests.tfx_components.vertex import described, run_on_vertex
 from tfx_components import with_rto_histograms
 
 pytestmark = pytest.mark.filterwarnings("ignore:The .* left out")
+SPLITS = ("eval", "test")
 
 
 @pytest.fixture(scope="module")
@@ -33,41 +40,19 @@ def test_the_blessing_is_of_our_model_and_leads_the_resolver_to_the_trainers(ben
     ]
 
 
-def test_on_vertex_the_blessing_names_the_trainers_model_as_the_resolver_asks(bench, tmp_path):
-    """This is TFX's own entry point for a container on Vertex AI, given local paths."""
-
-    def described(artifacts):
-        return {
-            name: {
-                "artifacts": [
-                    {
-                        "name": f"stores/default/artifacts/{each.id}",
-                        "uri": each.uri,
-                        "type": {"instanceSchema": f"title: {kind.__module__}.{kind.__name__}"},
-                        "metadata": {"blessed": 1} if name == "model_blessing" else {},
-                    }
-                ]
-            }
-            for name, each in artifacts.items()
-            for kind in [type(each)]
-        }
-
+def test_on_vertex_the_blessing_names_the_trainers_model_and_is_the_next_baseline(bench):
     run = bench.plain
-    output_file = tmp_path / "task" / "output.json"
     inputs = {"base_model": run.model, "evaluation": run.evaluation, "model_blessing": run.blessing}
-    values = {name: {"stringValue": text} for name, text in component().exec_properties.items()}
-    invocation = {
-        "inputs": {"artifacts": described(inputs), "parameters": values},
-        "outputs": {"artifacts": described(vars(bench.outputs())), "outputFile": str(output_file)},
-    }
-    arguments = argparse.Namespace(
-        executor_class_path="tfx_components.executor.Executor",
-        json_serialized_invocation_args=json.dumps(invocation),
-    )
-    kubeflow_v2_run_executor._run_executor(arguments, list(LOCAL_BEAM_ARGS))
-    (blessing,) = json.loads(output_file.read_text())["artifacts"]["blessing"]["artifacts"]
+    inputs = {name: described(artifact) for name, artifact in inputs.items()}
+    properties = component().exec_properties
+    blessing = run_on_vertex(bench, inputs, properties)["blessing"]
     assert blessing["metadata"]["blessed"] == 1
-    assert blessing["metadata"]["current_model_id"] == f"stores/default/artifacts/{run.model.id}"
+    assert blessing["metadata"]["current_model_id"] == inputs["base_model"]["name"]
+
+    inputs["examples"] = described(bench.examples)
+    inputs |= {"baseline_model": inputs["base_model"], "baseline_blessing": blessing}
+    second = run_on_vertex(bench, inputs, properties)["blessing"]["metadata"]
+    assert (second["blessed"], second["changed_share"]) == (1, 0)
 
 
 def test_the_reason_gives_the_figures_of_the_audit(blessed):
@@ -75,7 +60,10 @@ def test_the_reason_gives_the_figures_of_the_audit(blessed):
         "gap {gap_before:.4g} before, {gap:.4g} after (upper bound {gap_bound:.4g}); accuracy "
         "{accuracy_before:.4f} before, {accuracy:.4f} after."
     )
-    assert blessed.reason.endswith(figures.format(**blessed.audit))
+    assert figures.format(**blessed.audit) in blessed.reason
+    assumptions = blessed.audit["verdict"]["assumptions"]
+    assert "Every row is a different person." in assumptions
+    assert all(assumption in blessed.reason for assumption in assumptions)
     assert blessed.model.get_int_custom_property("held_out") == 0
 
 
@@ -151,13 +139,52 @@ def blank(bench):
     return bench.evaluate(bench.plain.model, eval_config, examples=bench.write_examples(splits))
 
 
-@pytest.mark.parametrize(("options", "is_group"), [({}, False), ({"missing_values": []}, True)])
+@pytest.fixture(scope="module")
+def hidden(bench):
+    """An evaluation of weighted rows, in both of whose splits blank groups hide a breach."""
+    splits = {name: bench.rows[name] | {"sex": hiding(bench.rows[name])} for name in SPLITS}
+    users = config('model_specs { label_key: "label" example_weight_key: "weight" }')
+    eval_config = with_rto_histograms(users, ["sex"])
+    examples = bench.write_examples(splits)
+    return splits, bench.evaluate(bench.plain.model, eval_config, examples=examples)
+
+
+@pytest.mark.parametrize(
+    ("split", "confidence", "missing_at_random"),
+    [("eval", 0.5, False), ("eval", 0.5, True), ("test", 0.9, False)],
+)
+def test_blank_groups_that_could_hide_a_breach_are_judged_as_in_python(
+    bench, hidden, split, confidence, missing_at_random
+):
+    splits, run = hidden
+    limits = {"max_gap": 0.15, "min_compared_share": 0, "missing_at_random": missing_at_random}
+    examples = run.examples if split == "test" else None
+    result = bench.optimize(run, examples=examples, confidence=confidence, **limits)
+    rows = splits[split]
+    columns = result.fitted, scores_of(rows, "probability"), rows, rows["label"]
+    given = {"sample_weight": rows["weight"], "held_out": split == "test"}
+    audit = rto_tf.audit(*columns, confidence=confidence, **given)
+    expected = audit.check(**limits).limits["max_gap"]
+    assert result.status == expected.status == ("met" if missing_at_random else "undecided")
+    assert result.audit["gap_bound"] == pytest.approx(audit.gap_bound, abs=2e-3)
+    assert result.audit["gap_bound"] < 0.15
+    for side in ("before", "after"):
+        missing_rate = getattr(audit, side).missing_rate
+        assert result.audit[side]["missing_rate"] == pytest.approx(missing_rate, abs=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("options", "is_group"), [({}, False), ({"missing_values": {"coded": []}}, True)]
+)
 def test_missing_values_hold_in_the_fit_the_held_out_rows_and_the_model(
     bench, blank, options, is_group
 ):
     result = bench.optimize(blank, ["coded"], examples=blank.examples, **options)
     assert ("Unknown" in result.fitted.groups) == result.blessed == is_group
     assert result.audit["missing_share"] == pytest.approx(0.02 if is_group else 0.22, abs=0.015)
+    assert result.audit["before"]["taken_as_missing"] == (
+        {} if is_group else {"coded": ["Unknown"]}
+    )
     outputs = serve(result, coded(make_rows(160, seed=1)))
     assert set(outputs["rto_known_group"]) == {is_group}
 
@@ -185,7 +212,7 @@ def test_blank_groups_leave_the_blessing_the_file_and_the_page_undecided(
     share = result.blessing.get_float_custom_property("compared_share")
     assert share == verdict["compared_share"] == pytest.approx(0.39, abs=0.011)
     (objection,) = result.audit["objections"]
-    assert objection in result.reason
+    assert "have no group" in result.reason
     assert "have no group" in objection
     page = Path(result.report.uri, "report.html").read_text("utf-8")
     assert "is undecided" in page

@@ -99,6 +99,9 @@ def test_every_number_may_be_a_runtime_parameter():
         ({"min_compared_share": 95}, "`min_compared_share` is a share"),
         ({"min_compared_share": None}, "`min_compared_share`"),
         ({"max_gap": 5, "criterion": Parameter("criterion", str)}, "5 points is 0.05"),
+        ({"confidence": 95}, "`confidence`"),
+        ({"missing_at_random": "yes"}, "`missing_at_random`"),
+        ({"allow_new_inputs": ["sex"]}, "`allow_new_inputs`"),
         ({"solver": "adam"}, "`solver`"),
         ({"mode": "append"}, "`mode`"),
         ({"max_gap": 5}, "5 points is 0.05"),
@@ -125,7 +128,11 @@ def test_a_split_that_the_evaluator_reads_is_refused(splits, split):
 def compiled(tmp_path_factory):
     """The example, compiled for Vertex AI with ε as a runtime parameter."""
     folder = tmp_path_factory.mktemp("vertex")
-    pipeline = create_pipeline(str(folder), epsilon=Parameter("epsilon", float, 0.02))
+    pipeline = create_pipeline(
+        str(folder),
+        epsilon=Parameter("epsilon", float, 0.02),
+        baseline_strategy=tfx.dsl.experimental.LatestBlessedModelStrategy,
+    )
     runner = KubeflowV2DagRunner(KubeflowV2DagRunnerConfig(default_image="image"), str(folder))
     runner.run(pipeline)
     return json.loads((folder / "pipeline.json").read_text())["pipelineSpec"]

@@ -57,13 +57,15 @@ def test_the_figures_are_in_the_report_and_on_every_artifact(bench, on_fit_rows)
     assert on_fit_rows.model.get_float_custom_property("epsilon") == 0.02
     page = Path(on_fit_rows.report.uri, "report.html").read_text(encoding="utf-8")
     assert page.count("Female") > 1
-    assert '<section id="frontier">' in page
+    assert '<section id="frontier"' in page
 
 
 def test_a_blessing_on_the_fit_rows_says_that_they_are_not_held_out(on_fit_rows):
     assert on_fit_rows.blessed
-    assert on_fit_rows.reason.startswith("Blessed. The figures are not held-out")
-    assert Path(on_fit_rows.blessing.uri, "BLESSED").read_text() == on_fit_rows.reason + "\n"
+    assert on_fit_rows.reason.startswith("Blessed. Met: Gap at most 20 points")
+    assert "The figures are not held-out" in on_fit_rows.reason
+    reason = on_fit_rows.blessing.get_string_custom_property("reason")
+    assert Path(on_fit_rows.blessing.uri, "BLESSED").read_text() == reason + "\n"
 
 
 def test_every_objection_is_written_down_and_logged(bench, caplog):
@@ -73,10 +75,10 @@ def test_every_objection_is_written_down_and_logged(bench, caplog):
             run, ["band"], model_blessing=run.blessing, max_gap=0.01, max_accuracy_drop=0, rho=0.9
         )
     assert not result.blessed
-    for objection in ("base model was not blessed", "max_gap=0.01", "max_accuracy_drop=0"):
+    for objection in ("base model was not blessed", "Gap at most 1 points", "accuracy at most 0"):
         assert objection in result.reason
     assert [path.name for path in Path(result.blessing.uri).iterdir()] == ["NOT_BLESSED"]
-    assert result.reason in caplog.text
+    assert result.blessing.get_string_custom_property("reason") in caplog.text
     # Integer groups are parsed as integers.
     assert serve(result, bench.rows["small"])["rto_known_group"].all()
 
@@ -142,7 +144,7 @@ def test_regression_is_held_to_max_error_increase(bench):
         model_blessing=run.blessing,
     )
     assert_judged_on(result, rows, "amount", "target")
-    assert "over max_error_increase=1." in result.reason
+    assert "Breached: Rise in error at most 1" in result.reason
     assert "the Evaluator's config has no threshold" in result.reason
     assert serve(result, rows)["rto_prediction"].min() == 20
 
@@ -150,7 +152,7 @@ def test_regression_is_held_to_max_error_increase(bench):
 def test_held_out_rows_that_differ_from_the_fit_rows_are_refused(bench):
     result = bench.optimize(bench.plain, examples=bench.examples, examples_split="drifted")
     assert not result.blessed
-    assert "by more than sampling error explains" in result.reason
+    assert result.audit["verdict"]["limits"]["held_out"]["status"] == "breached"
 
 
 def test_an_export_that_disagrees_with_the_policy_is_refused(bench, monkeypatch):
@@ -162,11 +164,11 @@ def test_an_export_that_disagrees_with_the_policy_is_refused(bench, monkeypatch)
     monkeypatch.setattr(export, "append_policy", append_another)
     result = bench.optimize(bench.plain, examples=bench.examples)
     assert not result.blessed
-    assert re.match(r"Not blessed. The exported model disagrees .* on \d+ held-out", result.reason)
+    assert re.search(r"The exported model disagrees .* on \d+ held-out", result.reason)
 
 
 def test_a_keras_model_that_takes_tensors_gets_its_group_as_a_new_input(bench):
-    options = {"examples": bench.examples, "key_feature": "account"}
+    options = {"examples": bench.examples, "key_feature": "account", "allow_new_inputs": True}
     result = bench.optimize(bench.of_tensors, ["band"], **options)
     assert_judged_on(result, bench.rows["test"], "probability")
     # The key becomes a new input too, of the type that the examples show.

@@ -81,7 +81,7 @@ def test_the_ratio_is_judged_on_its_bound_and_the_report_shows_the_verdict(bench
     ratio, bound = map(result.model.get_float_custom_property, ("ratio", "ratio_bound"))
     assert bound < 0.75 < ratio == pytest.approx(0.8, abs=1e-3)
     assert not result.blessed
-    assert "on either side of min_ratio_bound=0.75" in result.reason
+    assert "Undecided: Ratio at least 0.75" in result.reason
     assert "1 of 2 limits is undecided" in Path(result.report.uri, "report.html").read_text("utf-8")
     assert bench.optimize(bench.plain, min_ratio=0.8, min_ratio_bound=bound - 1e-6).blessed
     # This is what InteractiveContext.show calls. Outside a notebook, IPython prints the page.

@@ -1,4 +1,4 @@
-"""Whole pipelines under LocalDagRunner: the one in docs/tfx.md, and the example on Adult."""
+"""Whole pipelines under LocalDagRunner: the docs' other steps, and the example on Adult."""
 
 import contextlib
 import io
@@ -22,10 +22,11 @@ from examples import adult_data
 from examples.pipeline import __main__ as example
 from examples.pipeline.definition import EPSILON
 from rto_tf.serving.session import Session
+from tests.serving import models
 from tests.support import docs
 from tests.support.data import DATA
-from tests.tfx_components.bench import LABELLED, config, make_rows, serialize
-from tfx_components import RandomizedThresholdOptimizer, with_rto_histograms
+from tests.tfx_components.bench import LABELLED, ONE_THRESHOLD, config, hiding, make_rows, serialize
+from tfx_components import LastBlessedStrategy, RandomizedThresholdOptimizer, with_rto_histograms
 
 pytestmark = pytest.mark.filterwarnings("ignore:The .* left out")
 Artifacts = tfx.types.standard_artifacts
@@ -67,6 +68,29 @@ def keras2_steps(bench, folder):
         train_args=tfx.proto.TrainArgs(num_steps=100),
     )
     return [schema, examples.with_id("Examples"), transform, trainer]
+
+
+def blessed_steps(page):
+    """The steps of the weekly pipeline that the page's later blocks build on."""
+    model = page["trainer"].outputs["model"]
+    eval_config = config(ONE_THRESHOLD)
+    evaluator = tfx.components.Evaluator(
+        page["examples"], model, eval_config=with_rto_histograms(eval_config, ["sex"])
+    )
+    rto = RandomizedThresholdOptimizer(
+        model=model,
+        evaluation=evaluator.outputs["evaluation"],
+        model_blessing=evaluator.outputs["blessing"],
+        group_features=["sex"],
+        epsilon=0.02,
+        examples=page["examples"],
+        max_gap=0.2,
+    )
+    destination = tfx.proto.PushDestination(filesystem={"base_directory": "serving"})
+    pusher = tfx.components.Pusher(
+        rto.outputs["model"], rto.outputs["blessing"], push_destination=destination
+    )
+    return {"eval_config": eval_config, "evaluator": evaluator, "rto": rto, "pusher": pusher}
 
 
 def refused_steps(page, folder):
@@ -118,9 +142,10 @@ def page_run(bench, tmp_path_factory):
     folder = tmp_path_factory.mktemp("page")
     steps = keras2_steps(bench, folder)
     page = {"examples": steps[1].outputs["result"], "trainer": steps[-1]}
+    page |= blessed_steps(page)
     exec("\n".join(docs.blocks("docs/tfx.md", "python")), page)
     steps += [page[n] for n in ("evaluator", "rto", "pusher", "fair_evaluator", "bulk_inferrer")]
-    steps += [page["last_blessed"], page["weekly"], *refused_steps(page, folder)]
+    steps += refused_steps(page, folder)
     readme = {name: page[name] for name in ("examples", "trainer", "eval_config")}
     exec("\n".join(docs.blocks("README.md", "py")), readme)
     steps += [readme[name].with_id(f"Readme_{name}") for name in ("evaluator", "rto")]
@@ -130,6 +155,11 @@ def page_run(bench, tmp_path_factory):
     passing = json.loads(spec["eval_config"])
     passing["metrics_specs"][0]["metrics"][0]["threshold"] = {"value_threshold": {"lower_bound": 0}}
     spec["eval_config"] = json.dumps(passing)
+    page["baseline"] = tfx.dsl.Resolver(
+        strategy_class=LastBlessedStrategy,
+        model=tfx.dsl.Channel(type=Artifacts.Model),
+        model_blessing=tfx.dsl.Channel(type=Artifacts.ModelBlessing),
+    )
     for name in ("baseline", "warm_start"):
         page[name].add_upstream_node(page["fair_evaluator"])
         destination = tfx.proto.PushDestination(filesystem={"base_directory": str(folder / name)})
@@ -176,8 +206,8 @@ def test_a_keras_2_model_is_blessed_pushed_and_serves_its_policy(bench, page_run
 @pytest.mark.parametrize(
     ("name", "reason"),
     [
-        ("Unblessed", "The base model was not blessed. The figures"),
-        ("Unreachable", "max_gap=0.001"),
+        ("Unblessed", "The base model was not blessed."),
+        ("Unreachable", "Gap at most 0.1 points"),
     ],
 )
 def test_pusher_pushes_nothing_that_we_refuse(page_run, name, reason):
@@ -242,49 +272,104 @@ def test_the_pages_resolvers_take_the_trainers_model_though_ours_is_newer_and_bl
     assert (baseline / graph.name).read_bytes() == graph.read_bytes()
 
 
-def test_a_pipeline_with_blank_groups_is_not_pushed_and_one_with_a_few_is(bench, tmp_path):
-    rows = make_rows(600, seed=0)
+def applicants(seed):
+    """Rows for a model of SequenceExamples, with three versions of the sex that have blanks."""
+    rows = make_rows(600, seed)
     sex = np.where(rows["sex"] == "Male", "Male", "Female")
-    features = {f"Blank{n}": np.where(np.arange(600) % 100 < n, None, sex) for n in (60, 1)}
-    written = bench.write_examples({"eval": rows | features})
-    properties = {"split_names": written.split_names}
-    steps = [
-        tfx.dsl.Importer(written.uri, Artifacts.Examples, properties=properties).with_id("Rows"),
-        tfx.dsl.Importer(bench.model({"y": "probability"}).uri, Artifacts.Model).with_id("Model"),
-    ]
+    groups = {f"Blank{n}": np.where(np.arange(600) % 100 < n, None, sex) for n in (60, 1)}
+    return {"income": rows["x"], "label": rows["label"], "Hiding": hiding(rows), **groups}
+
+
+def sequences(rows):
+    records = []
+    for row, context in enumerate(serialize(rows)):
+        record = tf.train.SequenceExample(context=tf.train.Example.FromString(context).features)
+        steps = record.feature_lists.feature_list["payments"].feature
+        for _ in range(1 + row % 3):
+            steps.add().float_list.value.append(0.1)
+        records.append(record.SerializeToString())
+    return records
+
+
+@pytest.fixture(scope="module")
+def on_sequences(bench, tmp_path_factory):
+    """Runs one pipeline on SequenceExamples, with a component and a Pusher for each feature."""
+    folder = tmp_path_factory.mktemp("sequences")
+    written = bench.write_examples({"eval": applicants(0), "test": applicants(1)}, sequences)
+    models.export_sequences(folder / "source" / "Format-Serving")
+    rows = tfx.dsl.Importer(
+        written.uri,
+        Artifacts.Examples,
+        properties={"split_names": written.split_names},
+        custom_properties={"payload_format": "FORMAT_TF_SEQUENCE_EXAMPLE"},
+    )
+    source = tfx.dsl.Importer(str(folder / "source"), Artifacts.Model)
+    steps = [rows.with_id("Rows"), source.with_id("Model")]
     examples, model = (step.outputs["result"] for step in steps)
+    variants = {
+        "Blank60": {"max_gap": 0.4},
+        "Blank1": {"max_gap": 0.4, "examples": examples},
+        "Hiding": {"max_gap": 0.2, "min_compared_share": 0, "examples": examples},
+    }
     eval_config = config(LABELLED)
-    for name in features:
+    for name in variants:
         eval_config = with_rto_histograms(eval_config, [name])
     evaluator = tfx.components.Evaluator(examples, model, eval_config=eval_config)
     steps.append(evaluator)
-    for name in features:
+    for name, options in variants.items():
         rto = RandomizedThresholdOptimizer(
             model=model,
             evaluation=evaluator.outputs["evaluation"],
             group_features=[name],
-            max_gap=0.4,
+            **options,
         )
-        destination = tfx.proto.PushDestination(filesystem={"base_directory": f"{tmp_path}/{name}"})
+        destination = tfx.proto.PushDestination(filesystem={"base_directory": f"{folder}/{name}"})
         pusher = tfx.components.Pusher(
             rto.outputs["model"], rto.outputs["blessing"], push_destination=destination
         )
         steps += [rto.with_id(name), pusher.with_id(f"{name}Pusher")]
     tfx.orchestration.LocalDagRunner().run(
         tfx.dsl.Pipeline(
-            pipeline_name="blanks",
-            pipeline_root=str(tmp_path / "artifacts"),
+            pipeline_name="sequences",
+            pipeline_root=str(folder / "artifacts"),
             components=steps,
-            metadata_connection_config=sqlite_metadata_connection_config(f"{tmp_path}/metadata.db"),
+            metadata_connection_config=sqlite_metadata_connection_config(f"{folder}/metadata.db"),
             beam_pipeline_args=example.LOCAL_BEAM_ARGS,
         )
     )
-    many, few = (outputs_of(tmp_path, name, "blessing")[0].custom_properties for name in features)
-    assert [(tmp_path / name).exists() for name in features] == [False, True]
+    return folder
+
+
+def test_a_pipeline_with_blank_groups_is_not_pushed_and_one_with_a_few_is(on_sequences):
+    names = ("Blank60", "Blank1")
+    many, few = (outputs_of(on_sequences, name, "blessing")[0].custom_properties for name in names)
+    assert [(on_sequences / name).exists() for name in names] == [False, True]
     assert [each["status"].string_value for each in (many, few)] == ["undecided", "met"]
     shares = [each["compared_share"].double_value for each in (many, few)]
     assert shares == pytest.approx([0.4, 0.99])
     assert "have no group" in many["reason"].string_value
+
+
+def test_blank_groups_that_could_hide_a_breach_stop_the_push_at_any_share(on_sequences):
+    (blessing,) = outputs_of(on_sequences, "Hiding", "blessing")
+    properties = blessing.custom_properties
+    assert not (on_sequences / "Hiding").exists()
+    assert properties["status"].string_value == "undecided"
+    assert properties["gap_bound"].double_value < 0.2
+    assert "missing_at_random" in properties["reason"].string_value
+
+
+def test_a_model_of_sequence_examples_answers_the_sources_own_requests(on_sequences):
+    (pushed,) = (on_sequences / "Blank1").iterdir()
+    rows = applicants(2)
+    request = {"examples": sequences(rows)}
+    with Session(on_sequences / "source" / "Format-Serving") as source, Session(pushed) as export:
+        scores = source.run(request)["score"]
+        outputs = export.run(request)
+    np.testing.assert_array_equal(outputs["score"], scores)
+    with pytest.warns(UserWarning, match="missing or unknown"):
+        expected = rto_tf.Policy.load(pushed).predict(scores, rows)
+    np.testing.assert_allclose(outputs["rto_prediction"], expected, atol=1e-9)
 
 
 @pytest.fixture(scope="module")
@@ -323,7 +408,8 @@ def test_the_example_pushes_a_model_whose_gap_by_sex_is_near_epsilon(adult, exam
     assert gap(outputs["rto_prediction"]) < EPSILON + 0.025
     assert gap(outputs["rto_decision"]) < EPSILON + 0.025
     assert (outputs["rto_decision"] == test["label"]).mean() > 0.82
-    assert "Blessed. The figures are held-out" in printed
+    assert printed.startswith("Blessed.") or "\nBlessed.\n" in printed
+    assert "The figures are held-out" in printed
     assert f"Pushed: {pushed}" in printed
     assert "There is no baseline yet" in printed
 
@@ -331,7 +417,7 @@ def test_the_example_pushes_a_model_whose_gap_by_sex_is_near_epsilon(adult, exam
 def test_a_second_model_is_compared_with_the_last_one_that_was_pushed(adult, example_run):
     folder, _ = example_run
     printed = run_example(folder, adult, "--train-steps", "800", "--max-changed-share", "0.001")
-    assert "over max_changed_share=0.001" in printed
+    assert "Breached: Share of changed answers at most 0.1%" in printed
     assert len(list((folder / "serving").iterdir())) == 1
     # The Evaluator blessed that model. It must not become its own baseline in the next run.
     printed = run_example(folder, adult, "--train-steps", "800")
