@@ -38,6 +38,7 @@ from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils import estimator_checks
 
 import rto_tf
+from rto_tf.base.messages import InputError
 from rto_tf.policy.options import OPTION_NAMES, Options
 from rto_tf.sklearn import RTOClassifier, RTORegressor
 from tests.support.golden import GOLDEN
@@ -702,3 +703,11 @@ def test_names_of_classes_in_another_order_than_the_estimators_are_refused():
     fair = RTOClassifier(LogisticRegression(), outcome_names=["part", "full", "over"])
     with pytest.raises(ValueError, match="Put them in one order"):
         fair.fit(X, ["part", "full", "over"] * 100, sensitive_features=["a", "b"] * 150)
+
+
+def test_a_word_for_not_recorded_does_not_become_a_class():
+    X = np.linspace(0, 1, 600)[:, None]
+    y = np.resize(["repaid", "default", "repaid", "Not recorded", "default"], 600)
+    with pytest.raises(InputError) as caught:
+        RTOClassifier(LogisticRegression()).fit(X, y, sensitive_features=np.arange(600) % 2)
+    assert (caught.value.arguments, caught.value.fields["label"]) == (["y"], "Not recorded")

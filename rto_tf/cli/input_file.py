@@ -155,7 +155,10 @@ class InputFile:
 
     def rows_of(self, batch: FileBatch, **more: Any) -> Rows:
         """Checks a batch of scores. `more` is for `Rows.read`; keys are slow, so they go there."""
-        groups = read_groups(batch.groups, (), self.options.regrouping)
+        if self.spec.policy is None:
+            groups = read_groups(batch.groups, (), self.options.regrouping)
+        else:
+            groups = self.spec.policy.read_groups(batch.groups)
         attributes = read_attributes(batch.by, self.spec.by_regrouping, groups) if batch.by else {}
         rows = Rows.read(
             batch.outcomes,

@@ -13,7 +13,7 @@ from rto_tf.cli.input_spec import InputSpec
 from rto_tf.cli.outcomes import columns_of
 from rto_tf.cli.tables.column_store import ColumnStore
 from rto_tf.cli.tables.columns import ColumnSpec, Spelling, is_real
-from rto_tf.data.inputs import check_positives
+from rto_tf.data.inputs import SOME_LABELS, check_positives
 from rto_tf.data.not_known import is_no_answer
 from rto_tf.data.outcomes import Outcome, classes_of, numbered
 from rto_tf.data.spelling import tidied
@@ -123,12 +123,11 @@ def yes_or_no(
 
 def _no_answer(store: ColumnStore, column: ColumnSpec, name: Spelling) -> InputError:
     noun = column.flag.removeprefix("--")
+    remedy: Message | str = "Fill it in, or remove the row."
     if noun == "label":
-        remedy = "fill it in, or leave that flag out if nothing needs it"
-    else:
-        remedy = "fill it in, or remove the row"
+        remedy = Message("Fill it in if you can. {others}", others=SOME_LABELS)
     return InputError(
-        "{at}: {what}. {flag} needs a {noun} in every row; {remedy}.",
+        "{at}: {what}. {flag} needs a {noun} in every row. {remedy}",
         at=store.at(name.first_row, column),
         what=f"it holds {name.value!r}" if name.value else store.table.no_value,
         flag=column.flag,

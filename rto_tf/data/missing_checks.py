@@ -6,8 +6,9 @@ Prediction, serving and the audit of a policy do not: its groups are settled.
 from collections.abc import Collection, Mapping
 
 from rto_tf.base.messages import InputError, Message, Setting, warn
-from rto_tf.data.groups import group_order
+from rto_tf.data.groups import group_order, parts_of
 from rto_tf.data.missing_values import PLAIN_MISSING_VALUES, folded
+from rto_tf.data.not_known import usual_meaning
 from rto_tf.data.regrouping import Regrouping
 from rto_tf.data.sample import Sample
 from rto_tf.data.spelling import is_whole
@@ -26,16 +27,43 @@ def check_missing_values(sample: Sample, regrouping: Regrouping) -> None:
     names = {name: values for name, values in in_doubt.items() if name not in regrouping.bands}
     _refuse_either(names, missing, regrouping)
     _refuse_shared_codes(missing, regrouping)
-    for feature in regrouping.bands:
-        if codes := in_doubt[feature]:
+    warn_of_codes_in_bands(sample.in_doubt, sample.taken_as_missing, features, regrouping)
+    _warn_of_unlisted(sample, missing, regrouping)
+    _warn_of_unused(missing, regrouping)
+
+
+def warn_of_codes_in_bands(
+    in_doubt: Collection[tuple[str, str]],
+    taken_as_missing: Collection[tuple[str, str]],
+    features: tuple[str, ...],
+    regrouping: Regrouping,
+) -> None:
+    """Warns of a number such as 8888 in a feature that goes into bands. Prediction does so too."""
+    missing = _by_feature(taken_as_missing, features)
+    for feature, codes in _by_feature(in_doubt, features).items():
+        if codes and feature in regrouping.bands:
             warn(
                 "{feature!r} holds {codes!l}, far outside its bands, and such a number is often a "
                 'code for "not known". Those rows are in the first or the last band. If it is a '
-                "code, pass {as_missing}.",
-                codes=codes,
+                "code, blank it, or fit or measure with {as_missing}.",
                 as_missing=_setting({feature: [*missing[feature], *codes]}, missing, regrouping),
             )
-    _warn_of_unused(missing, regrouping)
+
+
+def _warn_of_unlisted(sample: Sample, missing: ByFeature, regrouping: Regrouping) -> None:
+    """Warns of "Decline to state" as a group, since a list takes the place of the usual values."""
+    for place, feature in enumerate(missing):
+        if not regrouping.missing_values.listed(feature):
+            continue
+        values = dict.fromkeys(parts_of(group)[place] for group in sample.groups)
+        if unlisted := [value for value in values if usual_meaning(value) == "missing"]:
+            warn(
+                "{where} has the groups {unlisted!l}, as {@missing_values} does not list them. If "
+                'they mean "not known", pass {as_missing}.',
+                where=_place([feature]),
+                unlisted=unlisted,
+                as_missing=_setting({feature: [*missing[feature], *unlisted]}, missing, regrouping),
+            )
 
 
 def _by_feature(pairs: Collection[tuple[str, str]], features: tuple[str, ...]) -> ByFeature:

@@ -23,6 +23,8 @@ from rto_tf.data.groups import (
     read_groups,
 )
 from rto_tf.data.inputs import check_length, read_scores
+from rto_tf.data.missing_checks import warn_of_codes_in_bands
+from rto_tf.data.regrouping import Regrouping
 from rto_tf.data.rows import Rows
 from rto_tf.data.sample import Sample
 from rto_tf.data.values import FEATURE_DTYPES
@@ -141,6 +143,7 @@ class Policy:
             raise InputError("{@cutoffs} must map each group to its cutoff; got {cutoffs!r}.")
         features = settings.regrouping.features_among(read_feature_names(group_features))
         groups, parameters = _by_group({"cutoffs": cutoffs}, len(features) or 1)
+        _check_band_names(groups, features, settings.regrouping)
         rule = rule_at_cutoffs(settings.blank_rule, parameters["cutoffs"])
         return cls.of(settings, groups, rule, features, feature_dtypes)
 
@@ -235,6 +238,9 @@ class Policy:
         """Encodes a user's `groups` by the policy's features."""
         encoded = read_groups(groups, self.group_features, self.options.regrouping)
         self.check_features(encoded.features)
+        if in_doubt := encoded.noted.in_doubt:
+            regrouping = self.options.regrouping
+            warn_of_codes_in_bands(in_doubt, encoded.taken_as_missing, encoded.features, regrouping)
         return encoded
 
     def check_features(self, features: tuple[str, ...]) -> None:
@@ -466,6 +472,20 @@ def _refuse_points_as_thresholds(policy: Policy) -> None:
             "cutoffs in points.",
             value=thresholds[abs(thresholds).argmax()],
         )
+
+
+def _check_band_names(
+    groups: Sequence[Group], features: tuple[str, ...], regrouping: Regrouping
+) -> None:
+    """Refuses a group that no row can be in, as it names no band."""
+    for group in groups:
+        for feature, name in zip(features, parts_of(group), strict=False):
+            if feature in regrouping.bands and name not in regrouping.bands[feature].names:
+                raise InputError(
+                    "{@cutoffs} names {name!r}, which is no band of {feature!r}. Its bands are "
+                    "{bands!L}.",
+                    bands=regrouping.bands[feature].names,
+                )
 
 
 def _by_group(given: Mapping[str, Any], arity: int) -> tuple[list[Group], dict[str, list[Any]]]:

@@ -13,6 +13,7 @@ from rto_tf.base.messages import InputError
 from rto_tf.base.types import Floats
 from rto_tf.data.inputs import read_numbers
 from rto_tf.data.missing_values import MissingValuesOption
+from rto_tf.data.not_known import is_no_answer
 from rto_tf.data.outcomes import Favourable, check_order, outcome_for
 from rto_tf.data.scales import ScoreType
 from rto_tf.data.spelling import GroupSpelling
@@ -170,6 +171,7 @@ class RTOClassifier(ClassifierMixin, Adjusted):
             # This refuses it before it fails on the names of the classes.
             classifiers.score_type_of(self.estimator)
         known = getattr(self.estimator, "classes_", y) if self.prefit else y
+        self._require_labels(y, known if known is not y else self.outcome_names)
         if len(np.unique(known)) > 2:
             return self._options_for_classes("multiclass")
         options = Options(**self._options())
@@ -191,6 +193,18 @@ class RTOClassifier(ClassifierMixin, Adjusted):
                 classes=sorted(classes),
             )
         return options
+
+    def _require_labels(self, y: np.ndarray, named_classes: Any) -> None:
+        """Refuses a word for "not recorded", unless the user has made it a class."""
+        texts = [label for label in np.unique(y).tolist() if isinstance(label, str)]
+        named = [] if named_classes is None else [str(name) for name in named_classes]
+        for label in texts:
+            others = [text for text in texts if text != label]
+            if label != self.positive_label and is_no_answer(label, [*named, *others]):
+                raise InputError(
+                    "{@y} holds {label!r}, which stands for no label. Leave those rows out; if it "
+                    "is a class, rename it."
+                )
 
     def _options_for_classes(self, score_type: ScoreType) -> Options:
         if self.positive_label is not None:

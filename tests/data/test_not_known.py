@@ -1,5 +1,6 @@
 """The usual words for "not known", the codes of a mortgage file, and the checks on all the rows."""
 
+import functools
 import warnings
 
 import numpy as np
@@ -222,3 +223,27 @@ def test_a_fit_and_a_measurement_make_the_checks(verb):
     with pytest.raises(InputError) as caught:
         verb([0, 1, 1, 0, 1], CODES, missing_values=[3])
     assert caught.value.fields["features"] == ["sex", "race"]
+
+
+def test_a_code_that_first_comes_after_the_fit_is_named_too():
+    scores = np.linspace(0, 1, 600)
+    policy = rto_tf.fit(scores, {"age": np.resize([20, 30, 60], 600)}, regroup={"age": [25, 45]})
+    ages = {"age": np.resize([20, 30, 60, 8888], 600)}
+    for call in (policy.decide, functools.partial(rto_tf.audit, policy)):
+        with pytest.warns(rto_tf.RTOWarning) as caught:
+            call(scores, ages)
+        assert ["8888"] in [each.message.fields.get("codes") for each in caught]
+
+
+def test_a_list_that_leaves_a_usual_word_as_a_group_gets_a_warning():
+    races = np.resize(["White", "Black", "NA", "Decline to state"], 800)
+    with pytest.warns(rto_tf.RTOWarning) as caught:
+        rto_tf.fit(np.linspace(0, 1, 800), {"race": races}, missing_values=["NA"])
+    assert ["Decline to state"] in [each.message.fields.get("unlisted") for each in caught]
+
+
+def test_a_cutoff_for_a_band_that_does_not_exist_is_refused():
+    with pytest.raises(InputError) as caught:
+        rto_tf.Policy.from_cutoffs({"under 25": 0.4, "25 to 45": 0.5}, regroup={"age": [25, 45]})
+    assert caught.value.fields["name"] == "25 to 45"
+    assert "25 to under 45" in caught.value.fields["bands"]
