@@ -8,8 +8,8 @@ B is the posterior mean of τ² / (τ² + v). Here v = m(1 - m) / n for the base
 and τ is the spread of the groups' true base rates, with a flat prior from 0 to 0.3. So the more
 the groups are seen to differ, the less they borrow.
 
-A tiny group, of under 5 rows, uses none of its own under any criterion, and lends none. So nothing
-that a fit gives out depends on its members' scores or labels.
+A tiny group, of under 5 rows or under 5 people, uses none of its own rows under any criterion, and
+lends none. So nothing that a fit gives out depends on its members' scores or labels.
 """
 
 import dataclasses
@@ -42,7 +42,7 @@ class _Points(NamedTuple):
 def with_borrowed_rows(sample: Sample, options: Options) -> Sample:
     """Returns the points that a solver fits on: the validated sample itself, if no group borrows.
 
-    The groups, their numbers of rows and their weights stay as they are.
+    The groups and their weights stay as they are, and their numbers of rows are `head_counts`.
     """
     count = np.count_nonzero(borrowers(sample, options))
     if not count:
@@ -76,7 +76,20 @@ def borrowers(sample: Sample, options: Options) -> Bools:
 
 def tiny_groups(sample: Sample, options: Options) -> Bools:
     """Says for each group whether a fit uses none of its rows."""
-    return (sample.rows < FEWEST_ROWS) & _may_borrow(sample, options)
+    return (head_counts(sample) < FEWEST_ROWS) & _may_borrow(sample, options)
+
+
+def head_counts(sample: Sample) -> Floats:
+    """Returns each group's number of rows, or of people where keys show that it has under 5.
+
+    People are counted by their effective number, which is never more than their true number.
+    """
+    if sample.persons is None and "rate" not in sample.people:
+        return sample.rows
+    people = sample.sizes("rate")
+    # Keys that all differ say nothing new. The factor allows for rounding in (Σw)²/Σw².
+    has_repeats = people < sample.effective_rows * (1 - 1e-9)
+    return np.where(has_repeats & (people.round() < FEWEST_ROWS), people.round(), sample.rows)
 
 
 def without_tiny_groups(sample: Sample, options: Options) -> Sample:
@@ -103,7 +116,7 @@ def _may_borrow(sample: Sample, options: Options) -> bool:
     # A promise is about each group's own rows, and a rule that reads vectors has no part per group.
     if options.small_groups == "exact" or options.assurance or sample.membership is not None:
         return False
-    return not (sample.rows < FEW_ROWS).all()
+    return not (head_counts(sample) < FEW_ROWS).all()
 
 
 def _short_of_rows(sample: Sample, options: Options, rate: RateName) -> Iterator[tuple[Ints, Ints]]:
@@ -248,5 +261,6 @@ def _joined(sample: Sample, kept_shares: Floats, loans: list[_Points], has_label
         labelled=None,
         persons=None,
         counts=None,
+        rows=head_counts(sample),
         bucketing=bucketing,
     )

@@ -1,7 +1,7 @@
 """What a policy remembers of its fit rows. None of it is anybody's own score.
 
 A figure over all rows gives one person away to whoever can subtract the others. So a tiny group
-that borrowed its rule is in none of the figures, and the record holds only its number of rows.
+that borrowed its rule is in none of the figures, and the record holds only its size.
 """
 
 import dataclasses
@@ -13,11 +13,11 @@ import numpy as np
 
 from rto_tf.base.checks import check_number, check_whole
 from rto_tf.base.messages import InputError, listing
-from rto_tf.base.types import CHUNK, FrozenMapping, Group
+from rto_tf.base.types import Floats, FrozenMapping, Group
 from rto_tf.data.display import group_label
 from rto_tf.data.groups import check_group, group_of, group_order, parts_of
 from rto_tf.data.sample import MODULUS, Sample, checksum_of
-from rto_tf.policy.borrowing import FEWEST_ROWS, without_groups
+from rto_tf.policy.borrowing import FEWEST_ROWS, head_counts, without_groups
 
 # A rate or a mean; for tiers and classes, the share of each.
 Overall = float | tuple[float, ...]
@@ -27,6 +27,9 @@ Fingerprint = tuple[float, float, float]
 # Fingerprints match if they are within this many standard errors. Rounding to 4 decimals moves a
 # probability's figures by far less, and new rows come this near in all three under once in 10⁶.
 _SAME_ROWS = 0.003
+# A part of this many scores stays in the processor's cache. `np.dot` is the quickest way to sum it,
+# and on over 10,000 it would start threads, which cost more than they save.
+_PART = 8192
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +42,8 @@ class FittedOn:
     The overall rate went from 0.5 to 0.5.
 
     Attributes:
-        rows: {group: its number of rows}. A number is None if a histogram did not say.
+        rows: {group: its number of rows}. A number is None if a histogram did not say. A group
+            that borrowed because it has under 5 people has their effective number here.
         gap_before, gap: The criterion's gap on those rows, without and with the policy.
         checksum: Of their scores as float32, in any order; None if a histogram hid them.
         rate_before, rate: The share of all those rows that get the decision 1, without and with
@@ -72,8 +76,9 @@ class FittedOn:
         # Rounding in the sums depends on the order of the rows, and a file should not.
         gap_before, gap = (float(f"{gap:.9f}") for gap in gaps)
         rate_before, rate = (_overall(np.round(rate, 9).tolist()) for rate in rates)
+        rows = sample.rows if shown is sample else head_counts(sample)
         return cls(
-            rows=FrozenMapping(dict(zip(sample.groups, _counts(sample), strict=True))),
+            rows=FrozenMapping(dict(zip(sample.groups, _counts(rows), strict=True))),
             gap_before=gap_before,
             gap=gap,
             checksum=checksum_of(shown),
@@ -88,10 +93,21 @@ class FittedOn:
 
         Their scores may have been rounded since.
         """
-        if sorted(self.rows.values(), key=str) != sorted(_counts(sample), key=str):
+        if len(sample.groups) != len(self.rows):
             return False
-        if self._hides_tiny_groups:
-            sample = without_groups(sample, sample.rows < FEWEST_ROWS)
+        if not (hidden := self._hidden_groups):
+            return self._matches_shown(sample)
+        # Without keys, only its name tells a group of a few people who have many rows each.
+        is_named = np.array([group in hidden for group in sample.groups])
+        is_tiny = head_counts(sample) < FEWEST_ROWS
+        return any(self._matches_shown(without_groups(sample, by)) for by in (is_tiny, is_named))
+
+    def _matches_shown(self, sample: Sample) -> bool:
+        """Says whether a sample is the fit rows of the groups that are not hidden."""
+        hidden = self._hidden_groups
+        counts = [count for group, count in self.rows.items() if group not in hidden]
+        if sorted(counts, key=str) != sorted(_counts(sample.rows), key=str):
+            return False
         if self.checksum is not None and checksum_of(sample) == self.checksum:
             return True
         if self.fingerprint is None or (fingerprint := _fingerprint(sample)) is None:
@@ -101,8 +117,8 @@ class FittedOn:
         return bool(differences.max() < _SAME_ROWS * standard_error)
 
     @property
-    def _hides_tiny_groups(self) -> bool:
-        return any((self.rows.get(group) or math.inf) < FEWEST_ROWS for group in self.borrowed)
+    def _hidden_groups(self) -> set[Group]:
+        return {g for g in self.borrowed if (self.rows.get(g) or math.inf) < FEWEST_ROWS}
 
     def stored(self) -> dict[str, Any]:
         """Returns the record as JSON holds it."""
@@ -154,8 +170,8 @@ class FittedOn:
                 f"\nWith few rows of their own, {listing(self.borrowed, group_label)} borrowed "
                 "from everybody's. The limit holds among the other groups."
             )
-        if self._hides_tiny_groups:
-            text += f" These figures leave out groups of under {FEWEST_ROWS} rows."
+        if self._hidden_groups:
+            text += f" These figures leave out groups of under {FEWEST_ROWS} rows or people."
         return text
 
     def __str__(self) -> str:
@@ -166,17 +182,23 @@ class FittedOn:
 def _fingerprint(sample: Sample) -> Fingerprint | None:
     """Returns None for scores so large that their squares overflow."""
     scores = sample.scores if sample.scores.ndim == 1 else sample.scores.max(axis=1)
+    ones = np.ones(_PART)
     weights = sample.weights
-    mean = sample.mean(scores)
-    sums = np.zeros(2)
-    # In chunks that stay in the processor's cache, as a fit takes only a few passes in all.
-    for start in range(0, len(scores), CHUNK):
-        rows = slice(start, start + CHUNK)
-        deviations = scores[rows] - mean
+    parts = []
+    for start in range(0, len(scores), _PART):
+        rows = slice(start, start + _PART)
+        part = scores[rows]
+        parts.append((part, ones[: len(part)] if weights is None else weights[rows]))
+    total = float(sample.totals.sum())
+    mean = float(sum(part.dot(part_weights) for part, part_weights in parts)) / total
+    variance = 0.0
+    deviation = 0.0
+    for part, part_weights in parts:
+        deviations = part - mean
         np.abs(deviations, out=deviations)
-        weighted = deviations if weights is None else deviations * weights[rows]
-        sums += np.einsum("i,i", weighted, deviations), weighted.sum()
-    variance, deviation = (sums / sample.totals.sum()).tolist()
+        deviation += float(deviations.dot(part_weights)) / total
+        weighted = deviations if weights is None else deviations * part_weights
+        variance += float(weighted.dot(deviations)) / total
     if not math.isfinite(variance):
         return None
     spread = math.sqrt(variance)
@@ -197,8 +219,8 @@ def _figures(value: Overall) -> str:
     return f"{round(value, 7) + 0.0:.{4 if abs(value) < 1000 else 7}g}"
 
 
-def _counts(sample: Sample) -> list[int | None]:
-    return [None if math.isnan(count) else round(count) for count in sample.rows.tolist()]
+def _counts(rows: Floats) -> list[int | None]:
+    return [None if math.isnan(count) else round(count) for count in rows.tolist()]
 
 
 def _whole_or_none(value: Any, most: int = MODULUS) -> int | None:

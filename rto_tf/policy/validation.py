@@ -12,7 +12,7 @@ from rto_tf.data.groups import check_not_ids, parts_of
 from rto_tf.data.outcomes import Outcome
 from rto_tf.data.sample import FEW_ROWS, Sample, require_rows
 from rto_tf.data.values import appearance
-from rto_tf.policy.borrowing import without_tiny_groups
+from rto_tf.policy.borrowing import FEWEST_ROWS, head_counts, tiny_groups, without_tiny_groups
 from rto_tf.policy.options import Options
 from rto_tf.policy.policy import Policy, UnknownGroupWarning
 
@@ -130,8 +130,10 @@ def warn_of_lookalikes(groups: Sequence[Group]) -> None:
 
 
 def _warn_of_small_groups(sample: Sample, options: Options) -> None:
+    heads = head_counts(sample)
+    sizes = np.where(heads < sample.effective_rows, heads, sample.effective_rows)
     # The factor allows for rounding in (Σw)²/Σw².
-    small = np.flatnonzero(sample.effective_rows < FEW_ROWS * (1 - 1e-9))
+    small = np.flatnonzero(sizes < FEW_ROWS * (1 - 1e-9))
     if not len(small):
         return
     spread = 0.5
@@ -140,14 +142,25 @@ def _warn_of_small_groups(sample: Sample, options: Options) -> None:
         spread = math.sqrt(public.mean((public.scores - public.mean(public.scores)) ** 2))
 
     def describe(k: int) -> str:
-        rows = sample.effective_rows[k]
+        rows = sizes[k]
         return f"{shown(sample.groups[k])} ({rows:.3g} rows, ±{1.96 * spread / rows**0.5:.2g})"
 
-    smallest = small[np.argsort(sample.effective_rows[small], kind="stable")].tolist()
+    smallest = small[np.argsort(sizes[small], kind="stable")].tolist()
+    is_exposed = (heads < FEWEST_ROWS) & ~tiny_groups(sample, options)
+    exposed = [sample.groups[k] for k in np.flatnonzero(is_exposed)]
+    exposure = Message("")
+    if exposed:
+        exposure = Message(
+            " Each of {exposed!l} has under {fewest} people and is fitted on their rows, so the "
+            "policy can give away their scores.",
+            fewest=FEWEST_ROWS,
+        )
     warn(
         "Groups with under {few_rows} effective rows have uncertain rates on new data (shown at "
-        "about 95%): {smallest}. Add rows, or merge small groups.",
+        "about 95%): {smallest}. Add rows, or merge small groups.{exposure}",
         few_rows=FEW_ROWS,
+        exposed=exposed,
+        exposure=exposure,
         smallest=listing(smallest, describe),
     )
 

@@ -149,12 +149,13 @@ def all_that_a_fit_gives_out(surface, tiny_scores, tiny_labels, options):
     labels = np.append(LABELS, tiny_labels)
     sexes = np.append(SEXES, np.full(len(tiny_scores), "X"))
     groups = {"sex": sexes, "site": np.where(sexes == "X", 0, np.arange(len(scores)) % 2)}
+    keys = np.minimum(np.arange(len(scores)), len(SCORES)) if surface == "keys" else None
     if options.get("score_type") == "multiclass":
         scores = special.softmax(np.outer(scores - 0.5, [-6, 0, 6]) + np.array([0, 0.5, 0]), axis=1)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        if surface == "rows":
-            policy = rto_tf.fit(scores, groups, labels=labels, **options)
+        if surface != "sketch":
+            policy = rto_tf.fit(scores, groups, labels=labels, keys=keys, **options)
         else:
             sketch = rto_tf.Sketch(options.get("score_type", "probability"), (0, 1))
             sketch.update(scores, groups, labels)
@@ -177,6 +178,45 @@ def test_nothing_depends_on_the_score_or_the_label_of_a_tiny_groups_member(surfa
         for score, label in [(0.001, 0), (0.9999, 1)]
     )
     assert first == second
+
+
+@pytest.mark.parametrize("options", OPTIONS, ids=str)
+def test_nothing_depends_on_the_scores_or_the_labels_of_one_person_with_many_rows(options):
+    first, second = (
+        all_that_a_fit_gives_out("keys", np.linspace(low, low + 0.4, 10), labels, options)
+        for low, labels in [(0.001, np.zeros(10)), (0.59, np.arange(10) > 2)]
+    )
+    assert first == second
+
+
+@pytest.mark.parametrize(("people", "borrowed", "size"), [(4, ("X",), 4), (5, (), 200)])
+def test_a_group_is_tiny_by_its_people_and_the_fit_rows_are_still_known(people, borrowed, size):
+    scores = np.append(SCORES, np.linspace(0.1, 0.9, 200))
+    groups = np.append(SEXES, np.full(200, "X"))
+    keys = np.append(np.arange(3000), 3000 + np.arange(200) % people)
+    policy = rto_tf.fit(scores, groups, keys=keys)
+    record = policy.fitted_on
+    assert (record.borrowed, record.rows["X"]) == (borrowed, size)
+    assert record.matches(rows_of(policy.options, scores, groups).sample())
+    assert not record.matches(rows_of(policy.options, scores**2, groups).sample())
+
+
+def test_keys_that_all_differ_make_no_group_tiny_however_uneven_its_weights():
+    weights = np.where(np.arange(3000) == 0, 1000.0, 1.0)
+    keyed = rto_tf.fit(SCORES, GROUPS, sample_weight=weights, keys=np.arange(3000))
+    assert keyed.to_json() == rto_tf.fit(SCORES, GROUPS, sample_weight=weights).to_json()
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "exposed"),
+    [(3000, {}, []), (100, {}, ["X"]), (3000, {"small_groups": "exact"}, ["X"])],
+    ids=["it borrows", "no large group", "asked not to"],
+)
+def test_the_warning_names_a_tiny_group_that_is_fitted_on_its_own_rows(rows, options, exposed):
+    with pytest.warns(rto_tf.RTOWarning) as caught:
+        rto_tf.fit([*SCORES[:rows], 0.9], [*SEXES[:rows], "X"], **options)
+    fields = [each.message.fields for each in caught]
+    assert [each["exposed"] for each in fields if "exposed" in each] == [exposed]
 
 
 def test_a_tiny_group_gets_the_rule_under_which_everybody_would_have_the_common_rate():
