@@ -2,11 +2,16 @@
 
 A mean of independent people with the weights w is as certain as a plain mean of (Σw)² / Σw² people:
 their effective number. One person's rows are not independent, so w is the weight of all of them.
+
+A rate r is less certain than that where the heavy people have the rarer answer. If the yeses have
+the share s of Σw², its variance is s(1 - r)² + (1 - s)r² over the effective number, and not
+r(1 - r). Where the people are no longer at hand, s is taken at the worst that the sums allow.
 """
 
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -80,17 +85,90 @@ def effective_sizes(
     return 1 / np.where(sums > 0, sums, np.nan)
 
 
+def variance_factors(rates: Floats, least: Floats, most: Floats) -> Floats:
+    """Returns how many times r(1 - r) a rate's variance is per effective person; at least 1.
+
+    The yeses have from `least` to `most` of Σw².
+    """
+    yes_shares = np.where(rates < 0.5, most, least)
+    implied = rates * (1 - rates)
+    actual = yes_shares * (1 - rates) ** 2 + (1 - yes_shares) * rates**2
+    return np.fmax(1, actual / np.where(implied > 1e-12, implied, np.nan))
+
+
+class Headcount(NamedTuple):
+    """Each group's number of people, and the weight of its heaviest; NaN where unknown."""
+
+    people: Floats
+    heaviest: Floats
+
+    def at(self, groups: Ints) -> "Headcount":
+        """Returns that of some groups."""
+        return Headcount(self.people[groups], self.heaviest[groups])
+
+    def most_of_squares(self, shares: Floats, totals: Floats, sizes: Floats) -> Floats:
+        """Returns the most of Σw² that a part of each group can have, given its share of Σw.
+
+        Let D be the people over their effective number. Say the rest has the share c of the weight,
+        and a of the people. Then it has at least c² / (aD) of the squares, and
+        c² / a + (1 - c)² / (1 - a) ≤ D gives the greatest a. Besides, nobody in the part weighs
+        more than the heaviest person, or than the whole part.
+        """
+        rest = 1 - shares
+        with np.errstate(divide="ignore", invalid="ignore"):
+            unevenness = self.people / sizes
+            unevenness = np.where(unevenness < 1 + 1e-9, 1, unevenness)
+            root = np.sqrt((unevenness - 1) * (unevenness - (rest - shares) ** 2))
+            by_count = 1 - 2 * rest**2 / (unevenness + rest - shares + root)
+            by_weight = np.fmin(self.heaviest / totals, shares) * shares * sizes
+        return np.fmin(by_count, by_weight).clip(shares, 1)
+
+
+def yes_share_range(
+    most_yes: Floats, most_no: Floats, known_yes: Floats, known_no: Floats
+) -> tuple[Floats, Floats]:
+    """Returns the least and the most of Σw² that the yeses can have.
+
+    Each answer has at most one share of it, and is known to have another. Those come from parts of
+    people, such as their rows, whose squares add up to no more than the person's own.
+    """
+    most = np.fmin(most_yes, 1 - known_no).clip(0, 1)
+    least = np.fmax(1 - most_no, known_yes).clip(0, most)
+    return least, most
+
+
+def _headcount(
+    codes: Ints, weights: Floats, groups: int, persons: Ints | None, counts: Floats | None
+) -> Headcount:
+    if persons is not None:
+        weights = np.bincount(persons, weights).astype(np.float64)
+        codes_of_persons = np.zeros(len(weights), np.int64)
+        codes_of_persons[persons] = codes
+        codes = codes_of_persons
+    each = np.where(weights > 0, 1.0 if counts is None else counts, 0)
+    people = np.bincount(codes, each, groups).astype(np.float64)
+    return Headcount(people, _greatest(codes, weights / np.where(each > 0, each, 1), groups))
+
+
+def _greatest(codes: Ints, values: Floats, groups: int) -> Floats:
+    greatest = np.zeros(groups)
+    np.maximum.at(greatest, codes, values)
+    return greatest
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class People:
     """The people behind each group's rates. It adds up over batches that share no person.
 
     Attributes:
         totals, sizes: For each rate, each group's Σ weight and its effective number of people.
+        headcounts: For each rate, what says how uneven those people are.
     """
 
     groups: tuple[Group, ...] = ()
     totals: Mapping[str, Floats] = dataclasses.field(default_factory=dict)
     sizes: Mapping[str, Floats] = dataclasses.field(default_factory=dict)
+    headcounts: Mapping[str, Headcount] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(
@@ -110,7 +188,11 @@ class People:
             rate: effective_sizes(codes, weights[rate], totals[rate], persons, counts)
             for rate in weights
         }
-        return cls(tuple(groups), totals, sizes)
+        headcounts = {
+            rate: _headcount(codes, each, len(groups), persons, counts)
+            for rate, each in weights.items()
+        }
+        return cls(tuple(groups), totals, sizes, headcounts)
 
     def __add__(self, other: "People") -> "People":
         if not self.groups or not other.groups:
@@ -119,15 +201,29 @@ class People:
         codes = np.array([numbers.setdefault(g, len(numbers)) for g in self.groups + other.groups])
         totals = {}
         sizes = {}
+        headcounts = {}
         for rate in self.totals:
             weights = np.append(self.totals[rate], other.totals[rate])
             counts = np.append(self.sizes[rate], other.sizes[rate])
             totals[rate] = np.bincount(codes, weights).astype(np.float64)
             sizes[rate] = effective_sizes(codes, weights, totals[rate], counts=counts)
-        return People(tuple(numbers), totals, sizes)
+            people, heaviest = np.hstack([self.headcounts[rate], other.headcounts[rate]])
+            headcounts[rate] = Headcount(
+                np.bincount(codes, people).astype(np.float64),
+                _greatest(codes, heaviest, len(numbers)),
+            )
+        return People(tuple(numbers), totals, sizes, headcounts)
 
     def sizes_of(self, groups: Sequence[Group]) -> dict[str, Floats]:
         """Returns `sizes` for these groups, in this order."""
-        numbers = {group: number for number, group in enumerate(self.groups)}
-        places = [numbers[group] for group in groups]
+        places = self._places(groups)
         return {rate: sizes[places] for rate, sizes in self.sizes.items()}
+
+    def headcounts_of(self, groups: Sequence[Group]) -> dict[str, Headcount]:
+        """Returns `headcounts` for these groups, in this order."""
+        places = self._places(groups)
+        return {rate: headcount.at(places) for rate, headcount in self.headcounts.items()}
+
+    def _places(self, groups: Sequence[Group]) -> Ints:
+        numbers = {group: number for number, group in enumerate(self.groups)}
+        return np.array([numbers[group] for group in groups], dtype=np.int64)

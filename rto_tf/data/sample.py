@@ -11,7 +11,7 @@ from rto_tf.base.messages import InputError
 from rto_tf.base.types import CHUNK, Bools, Floats, Group, Ints
 from rto_tf.data.groups import strata_of
 from rto_tf.data.outcomes import Outcome
-from rto_tf.data.people import People, effective_sizes
+from rto_tf.data.people import Headcount, People, effective_sizes, weight_of_person, yes_share_range
 
 # A group's mean prediction over all of its rows, over those with label 1, and those with label 0.
 RateName = Literal["rate", "true_positive_rate", "false_positive_rate"]
@@ -69,6 +69,8 @@ class Sample:
     effective_rows: Floats
     # The effective number of people behind a rate, where they were counted from other points.
     people: Mapping[str, Floats] = dataclasses.field(default_factory=dict)
+    # How uneven those people are. Without it, they are as uneven as the number of rows allows.
+    headcounts: Mapping[str, Headcount] = dataclasses.field(default_factory=dict)
     features: tuple[str, ...]
     dtypes: tuple[str, ...]
     # What was left out: rows with no group, and groups whose weights are all 0.
@@ -84,6 +86,11 @@ class Sample:
     # None where the points are rows.
     bucketing: Bucketing | None = None
     _counting: dict[MeanName, "_Counting"] = dataclasses.field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        # A solver's buckets keep the other fields of their rows, but are nobody's own.
+        if self.persons is not None and len(self.persons) != len(self.scores):
+            object.__setattr__(self, "persons", None)
 
     @property
     def shares(self) -> Floats:
@@ -122,24 +129,99 @@ class Sample:
     def sizes(self, rate: MeanName) -> Floats:
         """Returns the effective number of each group's rows that count toward a rate.
 
-        people.py says what that is.
+        people.py says what that is. It may be an estimate, so a bound takes `least_sizes`.
         """
-        if rate in self.people:
-            return self.people[rate]
         totals = self.totals_of(rate)
         if self.persons is not None:
             return effective_sizes(self.codes, self.counted(rate), totals, self.persons)
+        if rate in self.people:
+            return self.people[rate]
         shares = totals / self.totals
         if self.counts_all(rate) or (squares := self.squares(rate)) is None:
             # A sketch has no Σ weight² by label, so its weights are taken to vary alike in both.
             return self.effective_rows * shares
         return shares**2 / np.bincount(self.codes, squares, len(self.groups))
 
-    def squares(self, rate: MeanName) -> Floats | None:
-        """Returns each point's Σ weight² toward a rate, over its group's total squared.
+    def least_sizes(self, rate: MeanName) -> Floats:
+        """Returns `sizes` where they are known, and else the least that the known sums allow."""
+        if self._knows_size(rate):
+            return self.sizes(rate)
+        shares = self.totals_of(rate) / self.totals
+        return self.sizes("rate") * shares * (shares / self._most_toward(rate))
 
-        It is None where all weights are 1, or where a sketch has not kept it.
+    @property
+    def is_even(self) -> bool:
+        """Whether every row is another person's, and weighs what the others of its group do."""
+        if self.persons is not None or self.people:
+            return False
+        return bool((self.effective_rows >= self.rows * (1 - 1e-9)).all())
+
+    @property
+    def knows_squares(self) -> bool:
+        """Whether `squares` are those of whole people, and not only of their rows."""
+        if self.persons is not None:
+            return True
+        return not self.people and (self.bucketing is None or self.bucketing.squares is not None)
+
+    def yes_share_range(self, rate: MeanName, chances: Floats) -> tuple[Floats, Floats]:
+        """Returns the least and the most of each group's Σ weight² that its yeses can have.
+
+        They are one figure where the sample `knows_squares`. The sum is that of `least_sizes`.
         """
+        rates = self.rate_of(rate, chances)
+        if self.is_even:
+            return rates, rates
+        known_yes = self.sum_of_squares(rate, chances)
+        known_no = self.sum_of_squares(rate, 1 - chances)
+        if self.knows_squares:
+            known = known_yes + known_no
+            exact = known_yes / np.where(known > 0, known, np.nan)
+            return exact, exact
+        totals = self.totals_of(rate)
+        sizes = self.least_sizes(rate)
+        answers = np.clip([rates, 1 - rates], 0, 1)
+        shares = totals / self.totals
+        if self._knows_size(rate):
+            most = self.headcount(rate).most_of_squares(answers, totals, sizes)
+        else:
+            most = self._most_of_squares(answers * shares) / self._most_toward(rate)
+        whole = shares**2 / sizes
+        return yes_share_range(most[0], most[1], known_yes / whole, known_no / whole)
+
+    def headcount(self, rate: MeanName) -> Headcount:
+        """Returns the people behind a rate. If they were not counted, it takes the rows."""
+        unknown = Headcount(self.rows, np.full(len(self.groups), np.nan))
+        return self.headcounts.get("rate" if self.counts_all(rate) else rate, unknown)
+
+    def sum_of_squares(self, rate: MeanName, values: Floats | float = 1.0) -> Floats:
+        """Returns each group's sum of `squares` times one value per point; 0 if it has none."""
+        if (squares := self.squares(rate)) is None:
+            return np.zeros(len(self.groups))
+        return np.bincount(self.codes, squares * values, len(self.groups)).astype(np.float64)
+
+    def _knows_size(self, rate: MeanName) -> bool:
+        if self.knows_squares or self.counts_all(rate) or self.is_even:
+            return True
+        return rate in self.people and rate in self.headcounts
+
+    def _most_of_squares(self, shares: Floats) -> Floats:
+        return self.headcount("rate").most_of_squares(shares, self.totals, self.sizes("rate"))
+
+    def _most_toward(self, rate: MeanName) -> Floats:
+        """Returns the most of each group's Σ weight² that can count toward a rate."""
+        most = self._most_of_squares(self.totals_of(rate) / self.totals)
+        elsewhere = (self.sum_of_squares("rate") - self.sum_of_squares(rate)) * self.sizes("rate")
+        return np.minimum(most, np.where(elsewhere < 1, 1 - elsewhere, 1))
+
+    def squares(self, rate: MeanName) -> Floats | None:
+        """Returns each point's part of Σ weight² toward a rate, over its group's total squared.
+
+        A person's rows share the square of their sum. It is None where every row is a person of
+        the weight 1, or where a sketch has not kept it.
+        """
+        if self.persons is not None:
+            shares = self.counted(rate) / self.totals[self.codes]
+            return shares * weight_of_person(shares, self.persons)
         if self.bucketing is None and self.weights is not None:
             squares = (self.weights / self.totals[self.codes]) ** 2
             squares = squares if self.counts is None else squares / self.counts
@@ -191,13 +273,20 @@ class Sample:
             rows=self.rows[groups],
             totals=self.totals[groups],
             effective_rows=self.effective_rows[groups],
+            persons=None if self.persons is None else self.persons[points],
             people={rate: sizes[groups] for rate, sizes in self.people.items()},
+            headcounts={rate: each.at(groups) for rate, each in self.headcounts.items()},
             bucketing=bucketing,
         )
 
     def with_people(self, people: People) -> "Sample":
         """Returns the same points, with the people that were counted among the rows behind them."""
-        return dataclasses.replace(self, persons=None, people=people.sizes_of(self.groups))
+        return dataclasses.replace(
+            self,
+            persons=None,
+            people=people.sizes_of(self.groups),
+            headcounts=people.headcounts_of(self.groups),
+        )
 
     def count_people(self) -> People:
         """Returns the people behind each mean that these rows have."""

@@ -1,5 +1,6 @@
 """Gathers the rows of a fit, which may come in any number of batches."""
 
+import dataclasses
 from collections.abc import Callable, Iterable
 
 from rto_tf.buckets.summary import Summary
@@ -47,4 +48,7 @@ class FitAccumulator:
             sample = refined(store, lambda: map(Rows.sample, read_again()), self._options)
         else:
             sample = self._points.result()
-        return sample.with_people(self._people) if self._people.groups else sample
+        if not self._people.groups:
+            return sample
+        # A lone batch keeps its persons, by which the margins of `assurance` are exact.
+        return dataclasses.replace(sample.with_people(self._people), persons=sample.persons)

@@ -5,8 +5,9 @@ every two groups to be z standard errors of their difference inside the limit, w
 the number of such pairs. With v′ the least v of any other group, a margin of z·v_k / √(v_k + v′) at
 each edge of the band does that: any two of those add up to at least z·√(v_j + v_k).
 
-Under weights, v_k depends on which answers the heavy rows get. Where the few who were declined
-weigh much, it is several times what the group's effective number of rows would say.
+Under weights or keys, v_k depends on which answers the heavy people get. Where the few who were
+declined weigh much, it is several times what the group's effective number would say. Where the
+sample does not say who they are, v_k is the most that its sums allow (data/people.py).
 
 A small group's two margins may not fit into the band. Then it is held at the middle, and the other
 groups make up what it lacks.
@@ -19,6 +20,7 @@ import numpy as np
 
 from rto_tf.base.messages import Message, listing, shown
 from rto_tf.base.types import Floats, Ints
+from rto_tf.data.people import variance_factors
 from rto_tf.data.sample import RateName, Sample, members_of
 from rto_tf.rules.rule import Rule
 from rto_tf.solvers.band import Band
@@ -47,8 +49,8 @@ class Assurance:
         members = members_of(strata, int(strata.max()) + 1)
         each = ((r, groups[sample.has_rate(r)[groups]]) for r in rates for groups in members)
         self._compared = [(rate, groups) for rate, groups in each if len(groups) > 1]
-        self._sizes = {rate: sample.sizes(rate) for rate in rates}
-        self._is_uneven = bool((sample.effective_rows < sample.rows * (1 - 1e-9)).any())
+        self._sizes = {rate: sample.least_sizes(rate) for rate in rates}
+        self._is_uneven = not sample.is_even
         pairs = sum(len(groups) * (len(groups) - 1) for _, groups in self._compared)
         self._z = statistics.NormalDist().inv_cdf(1 - (1 - assurance) / (max(pairs, 2) * shared_by))
 
@@ -115,23 +117,33 @@ class Assurance:
             return (chances * (1 - chances) * factors).max(axis=0)
         deviations = (predictions[-1] - rates[-1][points.codes]) ** 2
         variances = points.group_means(deviations)
-        if self._is_uneven and (squares := points.squares(rate)) is not None:
-            variances = np.fmax(variances, _group_means(points, deviations, squares))
+        if self._is_uneven:
+            variances = np.fmax(variances, self._by_squares(rate, deviations))
         return variances * sizes / np.where(sizes > 1, sizes - 1, np.nan)
 
+    def _by_squares(self, rate: RateName, deviations: Floats) -> Floats:
+        """Returns the most that each group's mean squared deviation can be under Σ weight²."""
+        sample = self._sample
+        sizes = self._sizes[rate]
+        known = sizes * sample.sum_of_squares(rate, deviations)
+        if sample.knows_squares or not sample.people:
+            return known
+        # The squares that no row accounts for may lie at the farthest value. But nobody weighs
+        # more than the heaviest person.
+        farthest = np.zeros(len(sizes))
+        np.maximum.at(farthest, sample.codes, deviations)
+        unplaced = (1 - sizes * sample.sum_of_squares(rate)).clip(0)
+        heaviest = sample.headcount(rate).heaviest / sample.totals
+        return np.fmin(
+            known + unplaced * farthest, heaviest * sizes * sample.group_means(deviations)
+        )
+
     def _weight_factors(self, rate: RateName, h: Floats) -> Floats:
-        """Returns how many times r(1 - r) the variance of a rate r is, per effective row."""
+        """Returns how many times r(1 - r) the variance of a rate r is, per effective person."""
         sample = self._sample
         if not self._is_uneven:
             return np.ones(len(sample.groups))
-        rates = sample.rate_of(rate, h)
-        if (squares := sample.squares(rate)) is None:
-            yes_shares = _worst_yes_shares(rates, sample.rows / sample.effective_rows)
-        else:
-            yes_shares = _group_means(sample, h, squares)
-        variances = yes_shares * (1 - rates) ** 2 + (1 - yes_shares) * rates**2
-        plain = rates * (1 - rates)
-        return np.fmax(variances / np.where(plain > 1e-9, plain, np.nan), 1)
+        return variance_factors(sample.rate_of(rate, h), *sample.yes_share_range(rate, h))
 
     def _too_few_rows(
         self, rate: RateName, groups: Ints, spreads: Floats, room: float
@@ -159,27 +171,6 @@ class Assurance:
             assurance=self._assurance,
             lack=lack,
         )
-
-
-def _group_means(sample: Sample, values: Floats, weights: Floats) -> Floats:
-    """Returns each group's mean under other weights than the sample's; NaN if it has none."""
-    totals = np.bincount(sample.codes, weights, len(sample.groups))
-    sums = np.bincount(sample.codes, values * weights, len(sample.groups))
-    return sums / np.where(totals > 0, totals, np.nan)
-
-
-def _worst_yes_shares(rates: Floats, unevenness: Floats) -> Floats:
-    """Returns the yeses' share of Σ weight² at which a rate is least certain.
-
-    A sketch knows only D, a group's rows over its effective rows. Say the commoner answer has the
-    share c of the weight, and a of the rows. Then it has at least c² / (aD) of the squares, and
-    c² / a + (1 - c)² / (1 - a) ≤ D gives the greatest a. The rarer answer may have all the rest.
-    """
-    common = np.maximum(rates, 1 - rates)
-    middle = unevenness + 2 * common - 1
-    root = np.sqrt(np.maximum(middle**2 - 4 * unevenness * common**2, 0))
-    least = 2 * common**2 / (middle + root)
-    return np.where(rates >= 0.5, least, 1 - least)
 
 
 def _margins(squares: Floats, ratio: float, room: float) -> Floats:

@@ -61,7 +61,7 @@ def _share(
     """Returns the share of one label among the rows of both that have an answer (None: any)."""
 
     def sums(means: GroupMeans) -> Floats:
-        """Returns Σ weight, Σ weight² and the slack of the rows that have the answer."""
+        """Returns Σ weight, the most Σ weight² and the slack of the rows that have the answer."""
         shares = np.array([means.values, means.by_squares])
         slack = means.slack
         if answer is None:
@@ -69,6 +69,8 @@ def _share(
             slack = 0 * slack
         elif answer == 0:
             shares = 1 - shares
+        else:
+            shares[1] += means.unplaced
         each = means.weights * [shares[0], shares[1] * means.weights / means.sizes, slack]
         return np.where(means.weights > 0, each, 0)
 

@@ -15,7 +15,7 @@ from rto_tf.base.messages import InputError
 from rto_tf.base.types import Bools, Floats, Group, Ints
 from rto_tf.data.groups import group_order, parts_of
 from rto_tf.data.outcomes import Outcome, outcome_for
-from rto_tf.data.people import People, effective_sizes
+from rto_tf.data.people import Headcount, People, effective_sizes, variance_factors, yes_share_range
 from rto_tf.data.sample import MeanName, RateName, Sample
 
 K = TypeVar("K")
@@ -121,7 +121,8 @@ class GroupMeans:
         values: NaN for a group that has no such rows.
         slack: How far buckets may have moved each mean.
         variances: Those of a regression's values; None for any other mean.
-        by_squares: The mean under the squares of the weights, which the heavy rows decide.
+        by_squares: The mean under the squares of the weights, which the heavy people decide.
+        unplaced: How much higher that may be, where the sums do not say who has which answer.
     """
 
     rows: Floats
@@ -131,6 +132,10 @@ class GroupMeans:
     slack: Floats
     variances: Floats | None
     by_squares: Floats
+    unplaced: Floats = dataclasses.field(default_factory=lambda: np.zeros(()))
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "unplaced", self.unplaced + np.zeros(len(self.values)))
 
     @classmethod
     def of(cls, outcomes: Predictions, name: MeanName) -> "GroupMeans":
@@ -144,22 +149,33 @@ class GroupMeans:
             slack = sample.rate_of(name, outcomes.errors)
         variances = _variances(outcomes, values) if name == "rate" and not decides else None
         weights = np.nan_to_num(sample.totals_of(name))
-        by_squares = values
-        if decides and (squares := sample.squares(name)) is not None:
-            sums = np.bincount(sample.codes, squares * outcomes.values, count)
-            with np.errstate(invalid="ignore"):
-                by_squares = sums / np.bincount(sample.codes, squares, count)
+        least = most = values
+        if decides and not sample.is_even:
+            least, most = sample.yes_share_range(name, outcomes.values)
         rows = sample.rows_of(name)
-        return cls(rows, sample.sizes(name), weights, values, slack, variances, by_squares)
+        sizes = sample.least_sizes(name)
+        return cls(rows, sizes, weights, values, slack, variances, least, most - least)
 
     @property
     def safe_sizes(self) -> Floats:
-        """The sizes of rates, less where the heavy rows are those with the rarer answer."""
-        rates = self.values
-        heavy = self.by_squares
-        implied = rates * (1 - rates)
-        actual = heavy * (1 - rates) ** 2 + (1 - heavy) * rates**2
-        return self.sizes * np.fmin(1, implied / np.where(implied > 1e-12, actual, np.nan))
+        """The sizes of rates, less where the heavy people have, or may have, the rarer answer."""
+        most = self.by_squares + self.unplaced
+        return self.sizes / variance_factors(self.values, self.by_squares, most)
+
+    def with_people(self, sizes: Floats, headcount: Headcount) -> "GroupMeans":
+        """Returns the means of batches that shared persons, given a count of all of them.
+
+        The squares that the batches saw keep their answers. The rest are `unplaced`.
+        """
+        if self.variances is not None:
+            return dataclasses.replace(self, sizes=sizes)
+        seen = sizes / self.sizes
+        answers = np.clip([self.values, 1 - self.values], 0, 1)
+        most_yes, most_no = headcount.most_of_squares(answers, self.weights, sizes)
+        least, most = yes_share_range(
+            most_yes, most_no, seen * self.by_squares, seen * (1 - self.by_squares - self.unplaced)
+        )
+        return dataclasses.replace(self, sizes=sizes, by_squares=least, unplaced=most - least)
 
     @property
     def whole(self) -> "GroupMeans":
@@ -188,8 +204,11 @@ class GroupMeans:
                 variances = total(shares * (self.variances + (self.values - values[codes]) ** 2))
             sizes = effective_sizes(codes, self.weights, weights, counts=self.sizes)
             by_squares = sizes * total(shares**2 / self.sizes * self.by_squares)
+            unplaced = sizes * total(shares**2 / self.sizes * self.unplaced)
         slack = total(shares * self.slack)
-        return GroupMeans(total(self.rows), sizes, weights, values, slack, variances, by_squares)
+        return GroupMeans(
+            total(self.rows), sizes, weights, values, slack, variances, by_squares, unplaced
+        )
 
     def followed_by(self, other: "GroupMeans") -> "GroupMeans":
         """Returns the means of these groups and then of the other's."""
@@ -343,6 +362,7 @@ class Sums:
                     weights=np.nan_to_num(weights),
                     values=sums / weights,
                     by_squares=sums / weights,
+                    unplaced=np.zeros(len(weights)),
                     sizes=sizes * weights / plain.weights / np.maximum(usual, scarcest),
                 )
         return means
@@ -382,10 +402,13 @@ class Sums:
     def with_people(self, people: People) -> "Sums":
         """Returns the sums of batches that shared persons, given a count of all of them at once."""
         sizes = people.sizes_of(self.groups)
-        means = {
-            name: dataclasses.replace(each, sizes=sizes[name if name in sizes else "labelled"])
-            for name, each in self.means.items()
-        }
+        headcounts = people.headcounts_of(self.groups)
+        means = {}
+        for name, each in self.means.items():
+            if name in sizes:
+                means[name] = each.with_people(sizes[name], headcounts[name])
+            else:
+                means[name] = dataclasses.replace(each, sizes=sizes["labelled"])
         return dataclasses.replace(
             self,
             means=means,

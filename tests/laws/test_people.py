@@ -1,6 +1,10 @@
 """People: where keys repeat, every surface has the bounds of one weighted row for each person.
 
 The repeats are uneven. If everybody had as many rows, a count of the keys would do as well.
+
+Two surfaces know how uneven the people are, but not which answers the heavy ones have: `apply`, and
+a fit on a file that is read in several batches. They take the worst case. So unless the people are
+even, `apply` has the wider bounds, and that fit leaves the smaller gap or is refused.
 """
 
 import functools
@@ -42,6 +46,13 @@ def rows_and_people(case):
     return with_uneven_repeats(case.rows(7010, seed=2), np.random.default_rng(2), most=300)
 
 
+@functools.cache
+def even_rows_and_people(case):
+    """Returns the rows of 1,500 people who have 10 each, and those people. All weigh the same."""
+    people = case.rows(1500, seed=2).but(weights=None)
+    return people[np.random.default_rng(2).permutation(15_000) % 1500], people
+
+
 def assured(case):
     """Returns options that so few people can promise, and that the base model does not meet."""
     if not case.decides:
@@ -75,8 +86,7 @@ def test_a_review_bounds_the_gap_by_people(case, verb, readings):
     by_person = result_in_python(case, policy, people, **options)
     for name, group in by_person.groups.items():
         assert keyed.groups[name].effective_rows == pytest.approx(group.effective_rows)
-    # A bound also widens where heavy rows have the rarer answer, and that goes by the row.
-    assert keyed.gap_bound == pytest.approx(by_person.gap_bound, abs=0.005)
+    assert keyed.gap_bound == pytest.approx(by_person.gap_bound)
 
     for reading in readings:
         printed = json.loads(result_of_command(case, policy, rows, key="id", **options).stdout)
@@ -115,35 +125,71 @@ def limit_on_decisions(case, rows):
     return measurement.check(max_gap=0.5, criterion=case.policy.criterion).limits["max_gap"]
 
 
+def figures_of_apply(case, rows):
+    """Returns the gap that `apply` prints, and its lower and upper bounds."""
+    case.policy.save("policy.json")
+    words = ["apply", "policy.json", *file_and_columns(rows, group=[]), "--key=id", "-o", "out.csv"]
+    said = command(*words).stderr
+    figures = re.search(r" is (\S+), with 95% bounds of (\S+) and (\S+)\. ", said).groups()
+    return list(map(float, figures))
+
+
 @each(DECIDING)
 def test_apply_bounds_the_gap_of_what_it_wrote_by_people(case, readings):
     rows, _ = rows_and_people(case)
-    expected = limit_on_decisions(case, rows)
-    case.policy.save("policy.json")
-    words = ["apply", "policy.json", *file_and_columns(rows, group=[]), "--key=id", "-o", "out.csv"]
+    limit = limit_on_decisions(case, rows)
+    whole, in_batches = (figures_of_apply(case, rows) for _ in readings)
+    assert in_batches == pytest.approx(whole, rel=1e-3)
+    gap, lower, upper = whole
+    assert gap == pytest.approx(limit.estimate, rel=1e-3)
+    assert lower <= limit.lower
+    assert upper > limit.upper
+
+
+@each(DECIDING)
+def test_apply_has_one_bound_for_even_people(case, readings):
+    rows, people = even_rows_and_people(case)
+    limit = limit_on_decisions(case, people)
+    expected = pytest.approx([limit.estimate, limit.lower, limit.upper], rel=1e-3)
     for reading in readings:
-        said = command(*words).stderr
-        figures = re.search(r" is (\S+), with 95% bounds of (\S+) and (\S+)\. ", said).groups()
-        assert list(map(float, figures)) == pytest.approx(
-            [expected.estimate, expected.lower, expected.upper], rel=1e-3
-        ), reading
+        assert figures_of_apply(case, rows) == expected, reading
+
+
+def fitted_by_command(case, rows, options):
+    """Returns the policy, or None if the rows are too few for the promise."""
+    words = ["fit", *file_and_columns(rows), *flags(case.options | options), "--key=id"]
+    result = command(*words, "-o", "fitted.json", codes=(0, 1, 2))
+    if result.exit_code:
+        assert "--assurance 0.8 cannot be given" in result.stderr
+        return None
+    return rto_tf.Policy.load("fitted.json")
+
+
+def assert_same_answers(case, policy, expected):
+    new = case.new_rows()
+    answers = (each.predict(new.scores, new.groups) for each in (policy, expected))
+    assert_allclose(*answers, atol=case.within)
 
 
 @each(without("cross", REPEATING))
 def test_assurance_leaves_a_margin_for_people(case, readings):
     rows, people = rows_and_people(case)
-    new = case.new_rows()
+    options = assured(case)
+    expected = case.fit(people, **options)
+    assert case.fit(rows, **options).fitted_on.gap > 1.05 * expected.fitted_on.gap
+    assert_same_answers(case, case.fit(rows, keys=rows.keys, **options), expected)
 
-    def answers(policy):
-        return policy.predict(new.scores, new.groups)
+    whole, in_batches = (fitted_by_command(case, rows, options) for _ in readings)
+    assert_same_answers(case, whole, expected)
+    assert in_batches is None or in_batches.fitted_on.gap <= whole.fitted_on.gap + 1e-6
 
-    expected = answers(case.fit(people, **assured(case)))
-    assert abs(answers(case.fit(rows, **assured(case))) - expected).mean() > 0.01
 
-    keyed = case.fit(rows, keys=rows.keys, **assured(case))
-    assert_allclose(answers(keyed), expected, atol=case.within)
-    words = ["fit", *file_and_columns(rows), *flags(case.options | assured(case)), "--key=id"]
-    for reading in readings:
-        command(*words, "-o", "fitted.json")
-        fitted = rto_tf.Policy.load("fitted.json")
-        assert_allclose(answers(fitted), expected, atol=case.within, err_msg=reading)
+@each(without("cross", REPEATING))
+def test_assurance_gives_one_policy_for_even_people(case, readings):
+    rows, people = even_rows_and_people(case)
+    options = {"assurance": 0.8, "epsilon": 0.12 if case.decides else 4}
+    expected = case.fit(people, **options)
+    assert case.fit(rows, **options).fitted_on.gap > 1.05 * expected.fitted_on.gap
+    assert_same_answers(case, case.fit(rows, keys=rows.keys, **options), expected)
+    for _ in readings:
+        assert_same_answers(case, fitted_by_command(case, rows, options), expected)

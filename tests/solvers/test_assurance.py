@@ -7,7 +7,11 @@ import pytest
 from scipy import stats
 
 import rto_tf
+from rto_tf.policy.accumulator import FitAccumulator
+from rto_tf.policy.fitter import policy_for
+from rto_tf.policy.options import Options
 from tests.support.problems import biased_rows, error_rate_gap, group_rates
+from tests.support.rows import rows_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::rto_tf.RTOWarning")
 
@@ -212,4 +216,33 @@ def test_the_promise_is_kept_under_sampling_weights(surface):
     for seed in range(500):
         h = promised(surface, *with_few_declined(seed)).predict(SCORES, SEXES)
         kept += np.ptp(group_rates(h, SEXES == "Male")) <= 0.08
+    assert kept >= 470
+
+
+def promised_by_keys(batches, scores, sexes, weights):
+    """Fits on a row for each unit of a person's weight, in batches that share no person."""
+    options = Options(cutoff=LENIENT, epsilon=0.08, assurance=0.95)
+    accumulator = FitAccumulator(options)
+    for people in np.array_split(np.arange(len(scores)), batches):
+        keys = people.repeat(weights[people].astype(int))
+
+        accumulator.add(rows_of(options, scores[keys], sexes[keys], keys=keys))
+    return policy_for(accumulator.result(), options)
+
+
+def test_heavy_people_get_the_margin_of_heavy_rows_and_in_batches_a_little_more():
+    rows = with_few_declined(0)
+    expected = promised("rows", *rows).fitted_on.gap
+    assert promised_by_keys(1, *rows).fitted_on.gap == pytest.approx(expected, abs=1e-6)
+    assert expected - 0.01 < promised_by_keys(3, *rows).fitted_on.gap <= expected + 1e-6
+
+
+@pytest.mark.simulation
+@pytest.mark.parametrize("batches", [1, 2])
+def test_the_promise_is_kept_where_the_declined_have_many_rows(batches):
+    kept = 0
+    for seed in range(500):
+        h = promised_by_keys(batches, *with_few_declined(seed)).predict(SCORES, SEXES)
+        kept += np.ptp(group_rates(h, SEXES == "Male")) <= 0.08
+    print(f"kept {kept} of 500")
     assert kept >= 470
