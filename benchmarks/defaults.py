@@ -25,10 +25,10 @@ def tables(scale: float) -> Iterator[str]:
     for criterion in CRITERIA:
         for form in FORMS:
             worst = np.max([changes(rows, form, criterion) for rows in classifiers().values()], 0)
-            default, preserve, labels, fair, changed = worst
-            cells = [f"{100 * default:.2f}", f"{preserve:.0e}", f"{100 * labels:.2f}"]
+            default, optimal, labels, fair, changed = worst
+            cells = [f"{default:.0e}", f"{100 * optimal:.2f}", f"{100 * labels:.2f}"]
             lines.append([f"`{criterion}`", form, *cells, f"{100 * fair:.2f}", int(changed)])
-    header = ["Criterion", "Scores", "Default, points", '`"preserve"`', '`"labels"`, points']
+    header = ["Criterion", "Scores", "Default", '`"optimal"`, points', '`"labels"`, points']
     header += ["Within ε: points", "Within ε: answers changed"]
     yield table("The largest change in the overall rate", header, lines)
 
@@ -44,7 +44,7 @@ def changes(rows: Rows, form: str, criterion: str) -> list[float]:
         scores = logits + 1.5 * (FORMS.index(form) - 1)
     base = scores > options.get("cutoff", 0)
     fits = [
-        rto_tf.fit(scores, rows.groups, rho=rho, **options) for rho in (None, "preserve", "labels")
+        rto_tf.fit(scores, rows.groups, rho=rho, **options) for rho in (None, "optimal", "labels")
     ]
     fits.append(
         rto_tf.fit(scores, rows.groups, epsilon=fits[0].fitted_on.gap_before + 1e-6, **options)

@@ -123,7 +123,7 @@ def test_fitting_and_reviewing_need_few_packages(imports):
 def test_fitting_and_auditing_load_no_tensorflow(tmp_path):
     code = """
 import sys, rto_tf
-rows = [0.2, 0.9] * 200, ["a", "b"] * 200
+rows = [0.2, 0.4, 0.6, 0.8] * 200, ["a", "a", "b", "b"] * 200
 rto_tf.audit(rto_tf.fit(*rows), *rows), rto_tf.frontier(*rows, None), rto_tf.Sketch().update(*rows)
 rto_tf.measure(*rows, cutoff=0.5)
 print({"tensorflow", "keras", "pandas"} & set(sys.modules))"""

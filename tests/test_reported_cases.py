@@ -122,7 +122,7 @@ def test_aif360_87_unequal_groups_reach_the_optimum():
     random = np.random.default_rng(0)
     scores = np.concatenate([random.beta(4, 2, 90), random.beta(2, 4, 10)])
     groups = np.repeat([0, 1], [90, 10])
-    h = rto_tf.fit(scores, groups).predict(scores, groups)
+    h = rto_tf.fit(scores, groups, rho="optimal").predict(scores, groups)
     assert qp.objective(h, scores) == pytest.approx(
         qp.objective(qp.solve(scores, groups), scores), abs=1e-6
     )
