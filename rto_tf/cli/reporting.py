@@ -19,7 +19,7 @@ from rto_tf.cli.tables.columns import ColumnSpec
 from rto_tf.policy.options import Note, read_metadata
 from rto_tf.review.periods import Log
 from rto_tf.review.results import Audit, Changes, Frontier, Measurement
-from rto_tf.review.terminal import verdict_text
+from rto_tf.review.terminal import log_text, verdict_text
 from rto_tf.review.verdict import Verdict
 
 _ARGUMENTS = "rto_tf.arguments"
@@ -73,7 +73,7 @@ def finish(
         }
         click.echo(json.dumps({**result.to_dict(), **fields}, indent=2))
     else:
-        click.echo(result)
+        click.echo(log_text(result, verdict.periods) if isinstance(result, Log) else result)
     if report_flags.html:
         click.echo(f"Wrote {report_flags.html}.", err=True)
     if verdict.limits:

@@ -42,7 +42,7 @@ def test_a_file_in_batches_gives_what_python_does(run, monkeypatch, keyed):
 def test_the_limit_sets_the_exit_code_and_heads_the_page(run):
     prepare(old=OLD.replace(group_features=[]))
     said = run(f"{COMPARE} --max-changed-share 0.02 --html page.html", code=1)
-    assert "That is over --max-changed-share 0.02" in said.stderr
+    assert said.stderr.count("Breached: ") == 1
     assert "get another answer" in said.stdout
     page = Path("page.html").read_text(encoding="utf-8")
     assert "The limit is breached." in page

@@ -294,5 +294,7 @@ def test_the_table_of_periods_has_the_gap_that_the_limit_is_on(run):
     printed = run(f"{WEEKLY} {flags} --html log.html", code=1)
     # Of the women with the label 1, five in seven are hired. All such men are.
     assert "28.6 points" in printed.stderr
-    assert " 0.2857 " in printed.stdout.splitlines()[-1]
+    judged = [line.split() for line in printed.stdout.splitlines() if line.endswith("judged")]
+    assert "0.2857" in judged[0]
+    assert "breached" in judged[0]
     assert "Gap in true positive rates, in points" in Path("log.html").read_text(encoding="utf-8")

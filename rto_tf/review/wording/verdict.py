@@ -20,10 +20,10 @@ _ASKED = {
     "max_changed_share": "Share of changed answers at most",
 }
 _CHECKS = {
-    "decisions": "The logged decisions are the policy's",
-    "held_out": "The fit holds on held-out rows",
-    "fit_rows": "The fit rows are complete",
-    "held_out_rows": "The held-out rows are complete",
+    "decisions": "Logged decisions must be the policy's",
+    "held_out": "The fit must hold on held-out rows",
+    "fit_rows": "The fit rows must be complete",
+    "held_out_rows": "The held-out rows must be complete",
 }
 _SYMBOLS = {"points": " points", "share": "%"}
 
