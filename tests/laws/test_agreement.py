@@ -129,5 +129,7 @@ def test_every_surface_gives_the_verdict_of_the_bound(surface, case):
     bound = surfaces.result_in_python(case, policy, rows).gap_bound
     # A sketch keeps no scores of the rows with no group, so it would have to fear the worst.
     accepted = {"missing_at_random": True} if surface is JUDGES["sketch"] else {}
-    assert surface.run(case, policy, rows, max_gap=bound * 1.2, **accepted)
+    # Nor does it know which labels and answers the heavy rows have.
+    room = 1.5 if surface is JUDGES["sketch"] and case.has("weights") else 1.2
+    assert surface.run(case, policy, rows, max_gap=bound * room, **accepted)
     assert not surface.run(case, policy, rows, max_gap=bound * 0.8, **accepted)
