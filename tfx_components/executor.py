@@ -179,7 +179,13 @@ def _audit(execution: _Execution, fit_rows: ScoredRows, exported: ExportedModel)
             runner, execution.evaluation, held_out_rows.sample, fit_rows.sample, inputs.held_out
         )
     return ModelAudit(
-        audit=audit_sample(policy, held_out_rows.sample, confidence=confidence, held_out=True),
+        audit=audit_sample(
+            policy,
+            held_out_rows.sample,
+            confidence=confidence,
+            held_out=True,
+            others=held_out_rows.sums,
+        ),
         fit_audit=fit_audit,
         fit_sample=fit_rows.sample,
         held_out_sample=held_out_rows.sample,

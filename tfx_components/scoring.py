@@ -35,10 +35,12 @@ from rto_tf.data.values import NoKey, is_missing
 from rto_tf.policy.accumulator import FitAccumulator
 from rto_tf.policy.options import Options
 from rto_tf.policy.policy import Policy
+from rto_tf.review.changes import PairedSums, outcomes_under, paired_sums
 from rto_tf.review.compare import CompareAccumulator, check_comparable, groups_under, read_sides
 from rto_tf.review.results import Changes
 from rto_tf.serving.session import dense_specs
 from rto_tf.serving.source import Source
+from rto_tf.stats.sums import Predictions, added
 from tfx_components.evaluation import Evaluation
 from tfx_components.export import ExportedModel
 from tfx_components.histograms import PlotKey
@@ -78,6 +80,7 @@ class ScoredRows:
         is_whole: Whether `sample` stands for every row, and not for a random part of them.
         has_keys: Whether any row with a group has a key.
         wrong_rows: On how many rows the exported model departs from its policy.
+        sums: The policy's exact sums, where the buckets have lost who the people are.
         changes: Who gets another answer than under the baseline.
     """
 
@@ -85,6 +88,7 @@ class ScoredRows:
     is_whole: bool = True
     has_keys: bool = False
     wrong_rows: int = 0
+    sums: PairedSums | None = None
     changes: Changes | None = None
 
 
@@ -448,6 +452,7 @@ class _JobTotals:
         self._rows_by_group = collections.Counter[Group]()
         self._has_keys = False
         self._wrong_rows = 0
+        self._sums: PairedSums = {}
         self._changes = None
         if job.baseline and job.policy:
             self._changes = CompareAccumulator(job.baseline.policy, job.policy)
@@ -473,6 +478,8 @@ class _JobTotals:
             self._ungrouped_points.add(_as_one_group(rows.take(rows.ungrouped)))
         if _PERSON in columns:
             self._has_keys |= any(itertools.compress(columns[_PERSON], rows.in_sample))
+        if self._job.exported and _PERSON in columns:
+            self._sums = added(self._sums, _sums_under(self._job.exported.policy, rows))
         self._wrong_rows += sum(columns.get(_IS_WRONG, ()))
         if self._changes:
             self._changes.add(*_before_and_after(columns, self._job))
@@ -482,6 +489,7 @@ class _JobTotals:
         self._ungrouped_points.merge(other._ungrouped_points)
         self._rows_by_group += other._rows_by_group
         self._has_keys |= other._has_keys
+        self._sums = added(self._sums, other._sums)
         self._wrong_rows += other._wrong_rows
         if self._changes and other._changes:
             self._changes.merge(other._changes)
@@ -499,8 +507,16 @@ class _JobTotals:
             is_whole=bool((kept_shares == 1).all()),
             has_keys=self._has_keys,
             wrong_rows=self._wrong_rows,
+            sums=self._sums if sample.bucketing else None,
             changes=self._changes.result(confidence) if self._changes and sample.groups else None,
         )
+
+
+def _sums_under(policy: Policy, rows: Rows) -> PairedSums:
+    """Returns a batch's sums before the policy and after it."""
+    batch = rows.sample(with_ungrouped=True)
+    before = Predictions.of_base(batch, policy.options.outcome)
+    return paired_sums(before, outcomes_under(policy, batch), is_batch=True)
 
 
 def _as_one_group(rows: Rows) -> Rows:
