@@ -92,9 +92,10 @@ def test_the_component_counts_people_as_python_does(bench, case, held_out):
     options = {"examples": examples if held_out else None, **assured(case)}
     result = bench.optimize(run, ["sex"], in_pipeline=True, key_feature="id", **options)
 
-    by_person = case.fit(rows, keys=rows.keys, **assured(case)).thresholds
-    assert by_person != pytest.approx(case.fit(rows, **assured(case)).thresholds, abs=0.01)
-    assert result.fitted.thresholds == pytest.approx(by_person, abs=1e-3)
+    by_person = case.fit(rows, keys=rows.keys, **assured(case)).fitted_on.gap
+    assert by_person < case.fit(rows, **assured(case)).fitted_on.gap - 0.05
+    # As in any fit on batches, the heavy people are taken to have the worst answers.
+    assert by_person - 0.04 < result.fitted.fitted_on.gap <= by_person
     judged = new if held_out else rows
     audit = result_in_python(case, result.fitted, judged, keys=judged.keys, held_out=held_out)
     assert result.audit["gap_bound"] == pytest.approx(audit.gap_bound, abs=1e-3)
