@@ -98,7 +98,11 @@ def _with_sizes_of(rescored: ScoredRows, evaluated: Sample) -> Sample:
         for rate in ERROR_RATES:
             people[rate] = people["rate"] * evaluated.totals_of(rate) / evaluated.totals
     return dataclasses.replace(
-        evaluated, rows=counted.rows, effective_rows=counted.effective_rows, people=people
+        evaluated,
+        rows=counted.rows,
+        effective_rows=counted.effective_rows,
+        people=people,
+        headcounts=counted.headcounts,
     )
 
 
