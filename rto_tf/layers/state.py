@@ -11,6 +11,7 @@
     fingerprint  `FittedOn.fingerprint`, or NaN.
     base_checksums
                  Of the base model's weights, or 0 where not known: see model/base_weights.py.
+    input_types  Of the groups and the key in an appended model's fit: see model/input_types.py.
     rho, nu      ρ and ν. ν is NaN while SGD waits for the labels to place the band.
 
 The last axis of each array runs over the slots, in the order of the layer's vocabulary. Keras moves
@@ -45,8 +46,8 @@ from rto_tf.rules.rule import Rule
 
 # The version of the weights, and of the configuration that is stored with them.
 VERSION = 4
-_ADDED_IN_4 = ("rows_seen", "borrowed", "fingerprint", "base_checksums")
-_NOT_BY_GROUP = ("fingerprint", "base_checksums", "rho", "nu")
+_ADDED_IN_4 = ("rows_seen", "borrowed", "fingerprint", "base_checksums", "input_types")
+_NOT_BY_GROUP = ("fingerprint", "base_checksums", "input_types", "rho", "nu")
 
 # Arrays or tensors by name. Their order and their shapes are part of the stored formats.
 Weights: TypeAlias = dict[str, Any]
@@ -96,7 +97,7 @@ class LayerState:
             self.layer._lookup = self._lookup
         if self.variables:
             return
-        start = self.unfitted_weights() | starting_band(options)
+        start = self.unfitted_weights() | _no_input_types(self.vocabulary) | starting_band(options)
         with tf.init_scope():
             self._add_weights({name: array.shape for name, array in start.items()})
         self.variables = {weight.name: weight for weight in self.layer.weights}
@@ -135,7 +136,7 @@ class LayerState:
                 self.variables[name].value.assign(values)
 
     def unfitted_weights(self) -> Weights:
-        """Returns the weights, but for ρ and ν, in which no group is fitted."""
+        """Returns the weights, but for ρ, ν and the inputs' types, in which no group is fitted."""
         return in_order(weights_of_rule(self.options.blank_rule, np.zeros(0)), self.vocabulary)
 
     def restore_order(self) -> None:
@@ -232,7 +233,7 @@ class LayerState:
 
 
 def weights_of_rule(rule: Rule, hashes: Floats) -> Weights:
-    """Returns the weights, but for ρ and ν, that hold a rule for the groups with these hashes."""
+    """Returns those weights that hold a rule, for the groups with these hashes."""
     arrays = arrays_of(rule)
     thresholds = np.zeros(len(hashes))
     if "thresholds" in arrays:
@@ -272,6 +273,11 @@ def starting_band(options: Options) -> Weights:
     """Returns ρ and ν before any rows have come."""
     nu = math.nan if labels_place_band(options) else kind_of(options).neutral_threshold
     return {"rho": np.array(0.0), "nu": np.array(nu)}
+
+
+def _no_input_types(vocabulary: Vocabulary) -> Weights:
+    """Returns an empty row for each group feature, and one for the key."""
+    return {"input_types": np.zeros(((vocabulary.arity or 1) + 1, 3))}
 
 
 def _packed(fitted_on: FittedOn, policy: Policy) -> Weights:
@@ -376,7 +382,8 @@ def upgraded(
     blank = options.blank_rule
     # What those versions do not store is, for every group, as for an unknown one.
     defaults = blank.with_unknown(released_unknown_rule(options)) if hashes.any() else blank
-    new = weights_of_rule(defaults.take(np.full(len(hashes), -1)), hashes) | starting_band(options)
+    new = weights_of_rule(defaults.take(np.full(len(hashes), -1)), hashes)
+    new |= _no_input_types(vocabulary) | starting_band(options)
     if not hashes.any():
         return new
     new |= {name: weights[name] for name in weight_names(version, blank) if name != "fitted"}

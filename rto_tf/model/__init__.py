@@ -3,6 +3,7 @@
 append        `append_to_model`
 fair_model    the model that it returns
 routing       which input goes to the base model, and which to a layer
+input_types   the types of the groups and the key, which a layer keeps for the export
 tables        which columns of a DataFrame are features
 scoring       from a user's data, through the base model, to each policy's `Rows`
 base_scores   the check that those scores are the base model's own

@@ -95,7 +95,8 @@ class BaseWeights:
             "The weights of the base model {model!r} are not those that the layer {layer!r} was "
             "fitted on, so its thresholds no longer hold the gap. Call `fit` again, with the "
             "layer's `trainable` True. To keep the thresholds all the same, audit them on the new "
-            "scores, and append `RTOLayer.from_policy(layer.to_policy())`.",
+            "scores, and append `RTOLayer.from_policy(layer.to_policy())`. A policy holds no "
+            "key, so export that with `input_signature=[old_model.input]` to keep the same inputs.",
             model=self._model.name,
             layer=state.layer.name,
         )

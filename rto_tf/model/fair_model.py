@@ -165,7 +165,7 @@ class FairModel(keras.Model):
                 'The inputs lack {absent!l}. Pass them all; a key of "" gets a fresh draw.',
                 absent=absent,
             )
-        self._scoring.routing.note(named, is_fit=False)
+        self._scoring.routing.note(named, named, is_fit=False)
         checks = [] if _is_checked.get() else self._scoring.base_weights.spot_check()
         with tf.control_dependencies(checks):
             outputs = self._scoring.outputs(named)
@@ -221,7 +221,9 @@ class FairModel(keras.Model):
         """Writes a SavedModel to a new folder, whole or not at all.
 
         It holds its policy file and a warm-up record. Each new input has the type and shape in
-        which `fit` met it, and an input with no name has the one that `fit` was given.
+        which `fit` met it, and an input with no name has the one that `fit` was given. A key
+        that no fit has met is text, with a warning. To choose, pass `input_signature`: a list with
+        one dict that has a `tf.TensorSpec` or a `keras.Input` for each input, as `input` has.
         """
         if format != "tf_saved_model":
             raise InputError(
@@ -233,7 +235,9 @@ class FairModel(keras.Model):
         policies = [head.layer.to_policy() for head in heads]
         self._require_same_base()
         scoring.base_scores.require_compared()
-        signature = input_signature or [scoring.signature()]
+        if not input_signature:
+            self._warn_of_unknown_types()
+        signature = tf.nest.map_structure(_as_spec, input_signature or [scoring.signature()])
         run_base = tf.function(lambda x: scoring.outputs(scoring.arrays(x)), autograph=False)
         outputs = run_base.get_concrete_function(*signature).structured_outputs
         attachments = [head.attachment(head.name_in(outputs)) for head in heads]
@@ -247,6 +251,17 @@ class FairModel(keras.Model):
             specs = scoring.routing.named(*signature)
             groups = [[specs[name].name or name for name in head.groups] for head in heads]
             add_warmup(folder, list(zip(policies, groups, strict=True)))
+
+    def _warn_of_unknown_types(self) -> None:
+        for key in self._scoring.keys_of_unknown_type():
+            warn(
+                "The export takes the key {key!r} as {dtype}, since no `fit` is known to have met "
+                "it. Clients that send another type will fail. To choose the type, pass "
+                "`input_signature=[{{**model.input, {key!r}: tf.TensorSpec([None], tf.int64, "
+                "{key!r})}}]`. To keep this one, pass `input_signature=[model.input]`.",
+                key=key,
+                dtype="string",
+            )
 
     # Training and evaluating.
 
@@ -335,6 +350,8 @@ class FairModel(keras.Model):
             if is_training and layer.trainable:
                 layer.train_step(*columns)
                 self._scoring.base_weights.record_step(layer.state)
+        if is_training:
+            self._scoring.record_input_types()
         return self.get_metrics_result()
 
     def get_metrics_result(self) -> dict[str, Any]:
@@ -400,6 +417,12 @@ class FairModel(keras.Model):
 def first_model(model: keras.Model) -> keras.Model:
     """Returns the model without any of the policies that were appended to it."""
     return first_model(model.base_model) if isinstance(model, FairModel) else model
+
+
+def _as_spec(given: Any) -> Any:
+    if isinstance(given, keras.KerasTensor):
+        return tf.TensorSpec(given.shape, given.dtype, given.name)
+    return given
 
 
 @contextlib.contextmanager

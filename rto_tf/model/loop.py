@@ -41,6 +41,7 @@ class Loop:
 
     def __init__(self, model: keras.Model, scoring: Scoring) -> None:
         heads = scoring.heads
+        self._scoring = scoring
         self._model = model
         # For each layer, the slots of the groups that this fit is known to have too few rows of.
         self._tiny_slots: dict[int, Ints] = {}
@@ -160,6 +161,7 @@ class Loop:
         model = self._model
         model.stop_training = False
         callbacks.on_train_begin()
+        self._scoring.record_input_types()
         logs: Logs = {}
         final = None
         if feed.is_whole and self._finishes_each_epoch(callbacks):
@@ -171,7 +173,7 @@ class Loop:
             is_last = not had_batches or model.stop_training or epoch + 1 == epochs.stop
             samples = feed.samples()
             self._require_people(feed)
-            self._record_base(checksums)
+            self._record_source(checksums)
             if not final and is_last:
                 final = self._finish(samples, checksums)
             elif not final and self._finishes_each_epoch(callbacks):
@@ -250,13 +252,15 @@ class Loop:
                 if sample.bucketing is not None:
                     remedy = Message("Pass the rows as arrays, or call `adapt` on the layer.")
                     warn_if_coarse(sample, layer.to_policy(), remedy)
-        self._record_base(checksums)
+        self._record_source(checksums)
         return self._snapshot()
 
-    def _record_base(self, checksums: Floats) -> None:
+    def _record_source(self, checksums: Floats) -> None:
+        """Gives each layer that is being fitted the base's checksums and its inputs' types."""
         for layer in self._layers:
             if layer.trainable and layer.weights:
                 layer.state.write({"base_checksums": checksums})
+        self._scoring.record_input_types()
 
     def _logs(self, feed: Feed, samples: Samples) -> Logs:
         """Returns each gap and, where the rows have weights, what it is without them."""

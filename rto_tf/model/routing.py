@@ -18,10 +18,9 @@ from rto_tf.data.values import is_name
 from rto_tf.graph.groups import text_of
 from rto_tf.layers.compatibility import graph_of
 from rto_tf.layers.inputs import is_tensor, value_tensor
+from rto_tf.model.input_types import Spec, type_of_values
 from rto_tf.model.tables import feature_columns
 
-# The shape of one row of an input, and its type where that is known.
-Spec = tuple[tuple[int | None, ...], str | None]
 # The keys and indexes that lead to a value inside nested dicts and lists.
 Path = tuple[str | int, ...]
 
@@ -159,8 +158,8 @@ class Routing:
             columns=list(stored.get("columns", ())),
         )
 
-    def note(self, arrays: Mapping[str, Any], is_fit: bool) -> None:
-        """Remembers the form of a fit's inputs, for `signature`.
+    def note(self, named: Mapping[str, Any], arrays: Mapping[str, Any], is_fit: bool) -> None:
+        """Remembers the form of a fit's inputs, for `signature`. `arrays` are made from `named`.
 
         Any other use only supplies the type of a subclassed model's input, while none is known.
         """
@@ -173,15 +172,24 @@ class Routing:
             if dtype == "float64" and name in self.base:
                 # Keras runs a model in float32, whatever floats NumPy hands it.
                 dtype = "float32"
+            if name not in self.base and not is_tensor(named[name]):
+                # On the way to a tensor, numbers become text or floats to make room for a gap.
+                value_type = type_of_values(name, named[name])
+                if value_type is None:
+                    continue
+                if value_type != "string":
+                    dtype = value_type
             self.met[name] = (tuple(values.shape[1:]), dtype)
 
-    def signature(self, guesses: Mapping[str, str]) -> dict[str, tf.TensorSpec]:
+    def signature(
+        self, met: Mapping[str, Spec], guesses: Mapping[str, str]
+    ) -> dict[str, tf.TensorSpec]:
         """Returns each input as the base model declares it, or as it was met, or as guessed."""
         specs = {}
         for name in self.names:
             shape, dtype = self.base.get(name, ((), None))
             if dtype is None:
-                shape, dtype = self.met.get(name, (shape, guesses.get(name, "float32")))
+                shape, dtype = met.get(name, (shape, guesses.get(name, "float32")))
                 if dtype == "float32" and guesses.get(name) == "float64":
                     dtype = "float64"
             alias = self.aliases.get(name, name)

@@ -17,6 +17,7 @@ from rto_tf.layers.layer import RTOLayer
 from rto_tf.layers.state import LayerState
 from rto_tf.model.base_scores import BaseScores
 from rto_tf.model.base_weights import BaseWeights
+from rto_tf.model.input_types import Spec, record_types, recorded_types
 from rto_tf.model.routing import Routing
 from rto_tf.policy.attachments import Attachment, check_column_of
 from rto_tf.policy.prefixes import output_names
@@ -55,6 +56,11 @@ class Head:
     def state(self) -> LayerState:
         """The layer's options, groups and weights."""
         return self.layer.state
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The names of the groups and the key."""
+        return (*self.groups, self.key) if self.key else self.groups
 
     @property
     def bands(self) -> dict[str, Bands]:
@@ -169,13 +175,35 @@ class Scoring:
                 dtypes.update(zip(head.groups, head.layer.to_policy().input_dtypes, strict=True))
             else:
                 dtypes.update(dict.fromkeys(head.groups, "string"))
-        return self.routing.signature(dtypes)
+        return self.routing.signature(self._met(), dtypes)
+
+    def keys_of_unknown_type(self) -> list[str]:
+        """Returns the keys that no fit has met, and that the base model does not declare."""
+        declared = [name for name, (_, dtype) in self.routing.base.items() if dtype]
+        groups = self.routing.all_groups
+        known = {*declared, *groups, *self._met()}
+        keys = dict.fromkeys(head.key for head in self.heads)
+        return [key for key in keys if key and key not in known]
+
+    def record_input_types(self) -> None:
+        """Gives each layer that is being fitted the types in which its inputs have come."""
+        for head in self.heads:
+            if head.layer.trainable and head.state.variables:
+                specs = recorded_types(head.state, head.inputs) | self.routing.met
+                record_types(head.state, {n: specs[n] for n in head.inputs if n in specs})
+
+    def _met(self) -> dict[str, Spec]:
+        """Returns the inputs as fits met them. A layer's weights may be from a later fit."""
+        met = dict(self.routing.met)
+        for head in self.heads:
+            met |= recorded_types(head.state, head.inputs)
+        return met
 
     def tensors(self, data: Any, is_fit: bool) -> list[tuple[Any, Any, Any, Any]]:
         """Returns each head's scores, groups, weights and labels for one batch, in a graph too."""
         x, y, weights = keras.utils.unpack_x_y_sample_weight(data)
         named = self.compared_arrays(x)
-        self.routing.note(named, is_fit)
+        self.routing.note(self.routing.named(x), named, is_fit)
         return [
             (scores, head.groups_in(named), *head.weights_and_labels(weights, y, self.model))
             for head, scores in zip(self.heads, self._scores(named), strict=True)
@@ -194,7 +222,7 @@ class Scoring:
         for weights, labels in targets:
             _check_lengths({**named, "y": labels, "sample_weight": weights})
         arrays = self.routing.arrays(named, self.bands)
-        self.routing.note(arrays, is_fit)
+        self.routing.note(named, arrays, is_fit)
         base_inputs = {name: values for name, values in arrays.items() if name in self.routing.base}
         all_scores = self._scorer.scores(base_inputs, batch_size)
         self.base_scores.compare(arrays, unused, batch_size)

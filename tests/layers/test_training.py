@@ -200,7 +200,8 @@ def test_a_bad_row_is_an_error_in_python_and_skipped_in_a_graph():
     [
         {"rho": "preserve", "epsilon": 0.05},
         pytest.param({}, marks=pytest.mark.simulation),
-        pytest.param({"epsilon": 0.05}, marks=pytest.mark.simulation),
+        pytest.param({"rho": "optimal"}, marks=pytest.mark.simulation),
+        pytest.param({"rho": "optimal", "epsilon": 0.05}, marks=pytest.mark.simulation),
         pytest.param({"score_type": "regression"}, marks=pytest.mark.simulation),
     ],
 )

@@ -179,7 +179,7 @@ def test_a_checkpoint_stores_each_weight_under_its_released_name(tmp_path):
     assert {key[1] for key in keys if key[0] == "layer"} == {
         *("_lam", "_mu", "_fitted", "_sgd_state", "_fitted_on"),
         *("_thresholds", "_widths", "_rho", "_nu"),
-        *("_rows_seen", "_borrowed", "_fingerprint", "_base_checksums"),
+        *("_rows_seen", "_borrowed", "_fingerprint", "_base_checksums", "_input_types"),
     }
 
 

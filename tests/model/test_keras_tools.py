@@ -141,6 +141,20 @@ def test_a_save_that_fails_keeps_the_previous_file(method, name, tmp_path, monke
     assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == {name: before}
 
 
+def test_a_step_inside_a_strategy_is_the_hand_worked_one():
+    strategy = tf.distribute.MirroredStrategy(["CPU:0"])
+    with strategy.scope():
+        fair = fair_model(key="id", vocabulary=["a", "b"], gamma=1, rho=0.5, epsilon=0.1)
+    batch = {"x": [[0.65], [0.3]], "g": ["a", "b"], "id": np.int32([1, 2])}
+    step = tf.function(lambda batch: strategy.run(fair.train_step, (batch,)), autograph=False)
+    step({name: tf.constant(column) for name, column in batch.items()})
+    # α = 1. a has h = 0.8, so λ = 0.8 - 0.55. b has h = 0.1, so μ = 0.45 - 0.1.
+    weights = [weight.numpy() for weight in fair.trainable_weights]
+    np.testing.assert_allclose(weights, [[0.25, 0], [0, 0.35]], atol=1e-6)
+    assert fair.input["id"].dtype == "int32"
+
+
+# A second device can be set up only before TensorFlow starts, so in a process of its own.
 MIRRORED = """
 import keras, numpy as np, tensorflow as tf
 (cpu,) = tf.config.list_physical_devices("CPU")
@@ -178,6 +192,6 @@ print(len(alone.rto_layer.to_policy().groups))
 """
 
 
-@pytest.mark.slow
+@pytest.mark.simulation
 def test_mirrored_replicas_take_the_step_of_one_device_on_all_their_rows(tmp_path):
     assert docs.run([sys.executable, "-c", MIRRORED], tmp_path) == "2\n"
