@@ -66,9 +66,9 @@ def by_fit(layer, scores, repeats=None):
     fair = rto_tf.append_to_model(fair_model().base_model, layer, ["g"])
     inputs = {"x": as_scores(scores), "g": GROUPS}
     if repeats:
-        fair.fit(tf.data.Dataset.from_tensor_slices(inputs).batch(1000).repeat(repeats), verbose=0)
+        fair.fit(tf.data.Dataset.from_tensor_slices(inputs).batch(2000).repeat(repeats), verbose=0)
     else:
-        fair.fit(inputs, batch_size=1000, epochs=6, shuffle=False, verbose=0)
+        fair.fit(inputs, batch_size=2000, epochs=6, shuffle=False, verbose=0)
 
 
 def by_repeats(layer, scores):

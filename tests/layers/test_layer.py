@@ -191,7 +191,11 @@ def test_a_config_keeps_every_option_and_group():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("first", "second", "hooks"), [("rto_tf", "keras", ["1", "0"]), ("keras", "rto_tf", ["0", "0"])]
+    ("first", "second", "hooks"),
+    [
+        ("rto_tf", "keras", ["1", "0"]),
+        pytest.param("keras", "rto_tf", ["0", "0"], marks=pytest.mark.simulation),
+    ],
 )
 def test_a_keras_file_loads_in_a_new_process_and_no_import_hook_stays(
     first, second, hooks, policy, tmp_path

@@ -71,13 +71,13 @@ def late_group():
     random = np.random.default_rng(0)
     groups = np.append(random.integers(0, 2, 10_000), np.full(2000, 2))
     x = {"x": as_scores(random.beta(2 + 2 * groups, 4)), "g": groups}
-    return x, tf.data.Dataset.from_tensor_slices((x,)).shuffle(1000, seed=0).repeat().batch(200)
+    return x, tf.data.Dataset.from_tensor_slices((x,)).shuffle(1000, seed=0).repeat().batch(1000)
 
 
 def test_a_group_that_comes_late_in_an_endless_dataset_is_fitted():
     x, dataset = late_group()
     fair = fair_model(epsilon=0.02)
-    assert_within(fair, x, fair.fit(dataset, steps_per_epoch=40, epochs=9, verbose=0))
+    assert_within(fair, x, fair.fit(dataset, steps_per_epoch=8, epochs=9, verbose=0))
 
 
 def test_a_generator_with_a_group_that_the_vocabulary_lacks_is_refused():
