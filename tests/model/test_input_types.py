@@ -110,6 +110,24 @@ def test_nullable_and_categorical_columns_are_served_as_numbers(tmp_path):
     assert_serves(tmp_path / "export", fair, ROWS | {"g": np.int64(CODES)})
 
 
+@pytest.mark.parametrize(
+    ("column", "regroup", "dtype"),
+    [
+        (np.float64(CODES), None, "float64"),
+        (pd.array(CODES == 1, dtype="boolean"), None, "bool"),
+        (pd.array(CODES, dtype="Int32"), {"g": [1]}, "int32"),
+    ],
+    ids=["floats", "nullable flags", "bands"],
+)
+def test_a_group_is_served_in_the_type_of_its_values(column, regroup, dtype, tmp_path):
+    fair = fair_model(min_ratio=0.9, regroup=regroup)
+    fair.fit({"x": ROWS["x"], "g": column}, batch_size=2000, verbose=0)
+    assert fair.input["g"].dtype == dtype
+    fair.export(tmp_path / "export")
+    with Session(tmp_path / "export") as session:
+        assert session.run({"x": ROWS["x"], "g": CODES.astype(dtype)})["rto_known_group"].all()
+
+
 def test_a_key_that_no_fit_met_is_text_with_a_warning_or_has_the_type_chosen(fitted, tmp_path):
     layer = RTOLayer.from_policy(fitted.rto_layer.to_policy())
     fair = append_to_model(passing_through(), layer, key_feature="id")
