@@ -38,13 +38,20 @@ _DECISION = re.compile(r"\bdecision$")
 @click.option(
     "--decision",
     metavar="COLUMN",
-    help="The decisions that a server logged. They must be the policy's, and limits apply to them.",
+    help="The decisions that a server logged. They must be the policy's, and limits apply to them. "
+    "Those drawn by chance are checked one by one with --key, and else only in total.",
 )
 @flags.positive_decision
 @flags.label
 @flags.positive_label
 @flags.weight
-@flags.person
+@click.option(
+    "--key",
+    "person",
+    metavar="COLUMN",
+    help="Each row's person, where one may have several rows. Bounds then count people. With "
+    "--decision, it is the key that the server got.",
+)
 @click.option(
     "--held-out/--not-held-out",
     default=None,
@@ -121,8 +128,8 @@ def audit(
     with open_input(file, spec) as source:
         _warn_of_unread_decisions(source, policy)
         accumulator = AuditAccumulator(policy, source.rows)
-        for rows, decisions in source.rows_and_decisions():
-            accumulator.add(rows, decisions)
+        for rows, logged in source.rows_and_decisions():
+            accumulator.add(rows, logged)
         reporting.print_answers(source)
         fit_sample = None
         if fit_rows:
@@ -138,6 +145,7 @@ def audit(
             labels_stated=bool(column_flags.positive_label),
             reference=reference_groups,
         )
+        result = _with_place_in_file(result, source)
         _warn_of_gaps_in_coverage(result, source)
         unscored = result.logged.unscored_rows if result.logged else 0
         facts = {}
@@ -204,6 +212,15 @@ def _regrouping_by(
     return Regrouping(
         {**policy.options.regrouping, **regroup}, policy.missing_values, policy.group_spelling
     )
+
+
+def _with_place_in_file(result: Audit, source: InputFile) -> Audit:
+    logged = result.logged
+    if logged is None or logged.first_differing_row is None:
+        return result
+    place = source.store.table.at(logged.first_differing_row)
+    logged = dataclasses.replace(logged, first_differing_place=place)
+    return dataclasses.replace(result, logged=logged)
 
 
 def _warn_of_gaps_in_coverage(result: Audit, source: InputFile) -> None:

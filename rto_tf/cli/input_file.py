@@ -30,7 +30,7 @@ from rto_tf.data.regrouping import Noted
 from rto_tf.data.rows import Rows
 from rto_tf.policy.options import Options
 from rto_tf.review.audit import read_attributes
-from rto_tf.review.logged import UNSCORED
+from rto_tf.review.logged import UNSCORED, LoggedBatch, are_valid_scores
 from rto_tf.review.measure_input import check_class_labels, class_names
 
 # A longer file is read in batches, more than once, so that memory does not grow with it.
@@ -55,12 +55,14 @@ class FileBatch:
         outcomes: The scores, or else the decisions, or else each row's number of yeses.
         decisions: As a server numbers them, with `UNSCORED` where it gave none. Such a row has
             a stand-in among the outcomes.
+        logged: For a log of a policy's scores and decisions, what an audit checks.
         days: They count from 1970-01-01.
     """
 
     start: int
     outcomes: Any
     decisions: Floats | None
+    logged: LoggedBatch | None = None
     groups: dict[str, Coded | Floats]
     by: dict[str, Coded | Floats]
     labels: Coded | Floats | None
@@ -96,7 +98,7 @@ class InputFile:
         if spec.label:
             self._read_labels(spec.label)
         if spec.key and (not spec.person or (spec.policy and spec.decision)):
-            spellings.check_keys(store, spec.key, self.options.no_key)
+            spellings.check_keys(store, spec.key, self.options.no_key, bool(spec.other_key))
 
     @property
     def feature_dtypes(self) -> tuple[str, ...]:
@@ -139,19 +141,19 @@ class InputFile:
 
     def rows(self) -> Iterator[Rows]:
         """Yields the rows that have a score, in one batch or, past MAX_EXACT_ROWS, in several."""
-        for rows, decisions in self.rows_and_decisions():
-            if self.has_unscored and decisions is not None:
-                rows = rows.take(decisions != UNSCORED)
+        for rows, logged in self.rows_and_decisions():
+            if self.has_unscored and logged is not None:
+                rows = rows.take(logged.decisions != UNSCORED)
             yield rows
 
-    def rows_and_decisions(self) -> Iterator[tuple[Rows, Ints | None]]:
+    def rows_and_decisions(self) -> Iterator[tuple[Rows, LoggedBatch | None]]:
         """Yields all the rows in those batches, with any decisions that were logged."""
         self.require_rows()
         total = self.store.row_count
         is_one = total <= MAX_EXACT_ROWS or self.options.outcome.scale.needs_all_rows
         for batch in self.batches("Loading", total if is_one else None):
             rows = self.rows_of(batch, keys=batch.keys if self.spec.person else None)
-            yield rows, None if batch.decisions is None else batch.decisions.astype(np.int64)
+            yield rows, batch.logged
 
     def rows_of(self, batch: FileBatch, **more: Any) -> Rows:
         """Checks a batch of scores. `more` is for `Rows.read`; keys are slow, so they go there."""
@@ -198,8 +200,12 @@ class InputFile:
             most = MAX_EXACT_ROWS if person else min(column_store.BATCH_ROWS, MAX_EXACT_ROWS)
             # Many classes make a row large.
             size = math.ceil(most / math.ceil(max(self.options.outcome.count, 1) / 4))
-        for start, columns in self.store.batches(task, size, person):
+        for number, (start, columns) in enumerate(self.store.batches(task, size, person)):
             batch = self._batch_of(start, columns)
+            if batch.decisions is not None and self.spec.scores:
+                places = self.store.places(number, size, person)
+                logged = self._logged_of(columns, batch.decisions, places)
+                batch = dataclasses.replace(batch, logged=logged)
             self._check_counts(batch)
             yield batch
 
@@ -225,6 +231,19 @@ class InputFile:
             days=values(spec.day),
             counts=values(spec.count),
         )
+
+    def _logged_of(
+        self, stored: dict[ColumnSpec, Any], decisions: Floats, places: Ints
+    ) -> LoggedBatch:
+        spec = self.spec
+        scores = np.column_stack([stored[column] for column in spec.scores])
+        other_keys = None
+        if spec.key and spec.other_key:
+            other_keys = stored[spec.other_key][:]
+            if np.array_equal(other_keys, stored[spec.key][:]):
+                other_keys = None
+        is_valid = are_valid_scores(scores, self.options.outcome)
+        return LoggedBatch(decisions.astype(np.int64), is_valid, places, other_keys)
 
     def _outcomes_of(self, stored: dict[ColumnSpec, Any], decisions: Floats | None) -> Any:
         spec = self.spec
@@ -353,7 +372,7 @@ def open_input(path: Path, spec: InputSpec, *, streams: bool = False) -> Iterato
             )
 
     with workspace(path) as space:
-        names = [column.name for column in spec.columns]
+        names = list(dict.fromkeys(column.name for column in spec.columns))
         table = open_table(path, names, space, spec.flags.encoding, spec.flags.sheet)
         yield InputFile(ColumnStore(table, spec.columns, spec.flags.decimal, check_size), spec)
 

@@ -140,11 +140,22 @@ class InputSpec:
             self.label,
             self.weight,
             self.key,
+            self.other_key,
             self.day,
             self.count,
             self.yeses,
         ]
         return [column for column in every if column is not None]
+
+    @property
+    def other_key(self) -> ColumnSpec | None:
+        """For a log, the keys in their other spelling.
+
+        A server takes text as it is sent, and `apply` trims a CSV's cell. Either may have decided.
+        """
+        if self.key and self.policy and self.decision:
+            return dataclasses.replace(self.key, is_respelled=True)
+        return None
 
     @property
     def person(self) -> ColumnSpec | None:

@@ -213,7 +213,7 @@ def measure(
         faults = unscored.faults(result, AcceptedRisks(min_compared_share, missing_at_random))
     reporting.finish(
         result,
-        judge(result, faults=faults, criterion=criterion, **limits),
+        unscored.counted_in(judge(result, faults=faults, criterion=criterion, **limits), result),
         report_flags,
         column_flags.name_of(file),
         json_fields=unscored.to_dict(),

@@ -116,7 +116,7 @@ def facts_of_file(
     """Returns what a report says of its file: which one it was, and how it was read."""
     spec = source.spec
     columns = (f"{column.name} ({column.flag.removeprefix('--')})" for column in spec.columns)
-    facts = {"File": file_in_words(path), "Columns": ", ".join(columns)}
+    facts = {"File": file_in_words(path), "Columns": ", ".join(dict.fromkeys(columns))}
     if spec.count:
         facts["Counts"] = (
             f"The file has {source.store.row_count:,} rows of counts. In every figure, each person "

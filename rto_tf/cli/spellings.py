@@ -283,8 +283,8 @@ def refuse_lookalikes(
             )
 
 
-def check_keys(store: ColumnStore, column: ColumnSpec, no_key: NoKey) -> None:
-    """Warns of keys that are absent, rewritten, or shared by many rows."""
+def check_keys(store: ColumnStore, column: ColumnSpec, no_key: NoKey, is_log: bool = False) -> None:
+    """Warns of keys that are absent, shared by many rows, or rewritten, which a log's are not."""
     absent = {"", text_of("no_key", no_key) or ""}
     if empty := store.rows_with_key(column, absent):
         is_stated = Message("the key is {key!r}, which is {@no_key}", key=empty.value)
@@ -306,7 +306,7 @@ def check_keys(store: ColumnStore, column: ColumnSpec, no_key: NoKey) -> None:
             key=marked.value,
             count=marked.count,
         )
-    if store.table.delimiter and (rewritten := store.rewritten_keys(column)):
+    if not is_log and store.table.delimiter and (rewritten := store.rewritten_keys(column)):
         warn(
             "{at}: {count:,} key(s) such as {cell!r} were read without the spaces around them or "
             "a final .0. Python and an exported model take text as it is, so give them the keys "

@@ -1,6 +1,7 @@
 """The rows that `measure` leaves out of a server's log, because their decision is -1."""
 
 import collections
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from rto_tf.review.evidence import AcceptedRisks, Claim, doubts_on
 from rto_tf.review.figures import LoggedDecisions
 from rto_tf.review.periods import Log
 from rto_tf.review.results import Measurement
-from rto_tf.review.verdict import Limit
+from rto_tf.review.verdict import Limit, Verdict
 
 
 class UnscoredRows:
@@ -58,6 +59,23 @@ class UnscoredRows:
 
     def faults(self, result: Measurement | Log, accepted: AcceptedRisks) -> dict[str, Limit]:
         """Returns an entry for the verdict, if they are too many by the rule of an audit."""
+        logged = self._in_judged_rows(result)
+        if logged is None:
+            return {}
+        message = Message("{count:,} row(s) have the decision -1.", count=logged.unscored_rows)
+        limit = Limit(status="met", message=message)
+        doubts = tuple(doubts_on(Claim("decisions", limit, [logged], accepted)))
+        return {"decisions": limit.with_parts(status="undecided", doubts=doubts)} if doubts else {}
+
+    def counted_in(self, verdict: Verdict, result: Measurement | Log) -> Verdict:
+        """Returns the verdict with these rows among those that it does not compare."""
+        logged = self._in_judged_rows(result)
+        if logged is None:
+            return verdict
+        share = min(verdict.compared_share, logged.compared_share)
+        return dataclasses.replace(verdict, compared_share=share)
+
+    def _in_judged_rows(self, result: Measurement | Log) -> LoggedDecisions | None:
         if isinstance(result, Log):
             period = result.judged
             days = np.array([period.start, period.end], "datetime64[D]").astype(np.int64)
@@ -67,19 +85,13 @@ class UnscoredRows:
             by_group = self._by_group()
             measurement = result
         if not by_group or measurement is None:
-            return {}
-        logged = LoggedDecisions(
+            return None
+        return LoggedDecisions(
             rows=int(measurement.all_rows or 0),
             unscored_rows=by_group.total(),
             unscored_by_group=by_group,
-            differing_rows=0,
-            uneven_draws=(),
             measurement=measurement,
         )
-        message = Message("{count:,} row(s) have the decision -1.", count=logged.unscored_rows)
-        limit = Limit(status="met", message=message)
-        doubts = tuple(doubts_on(Claim("decisions", limit, [logged], accepted)))
-        return {"decisions": limit.with_parts(status="undecided", doubts=doubts)} if doubts else {}
 
     def _by_group(
         self, first_day: float = -np.inf, last_day: float = np.inf

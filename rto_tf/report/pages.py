@@ -97,6 +97,7 @@ def audit_page(whole: Audit, cover: Cover, frontier: Frontier | None) -> str:
         "notes": {**(policy.metadata or {}), **cover.metadata},
         "meanings": words.audit_meanings(audit),
         "withheld": list(withheld_groups(whole.after, audit.after)),
+        "withheld_attributes": [name for name in whole.after.by if name not in audit.after.by],
         "has_withheld_frontier": has_withheld_frontier,
     }
     examined = _Examined.of(whole.after)
@@ -311,6 +312,6 @@ def _render(
         **{function.__name__: function for function in _WORDING},
     )
     absent = {"plots": {"glance": None}, "summary": (), "withheld": (), "log": None}
-    environment.globals.update(absent, has_withheld_frontier=False)
+    environment.globals.update(absent, has_withheld_frontier=False, withheld_attributes=())
     environment.globals.update(values)
     return environment.get_template(template).render()

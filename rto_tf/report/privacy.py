@@ -2,6 +2,7 @@
 
 Hiding such a group's row is not enough: an overall figure less the other rows gives it back, and so
 does a gap that it sets. So its sums are taken out, and every figure is worked out again.
+The sums by an attribute that is no group feature do not say which rows are whose, so they all go.
 """
 
 import dataclasses
@@ -45,14 +46,15 @@ def withheld_groups(
     whole: MeasurementFigures, shown: MeasurementFigures
 ) -> Iterator[tuple[str, Group, int | None]]:
     """Yields each group that the page does not show: its attribute, itself, and its rows."""
-    for each, kept in zip([*whole.by.values(), whole], [*shown.by.values(), shown], strict=True):
+    pairs = [(whole.by[name], kept) for name, kept in shown.by.items()]
+    for each, kept in [*pairs, (whole, shown)]:
         for group, figures in each.groups.items():
             if group not in kept.groups:
                 yield attribute_of(each), group, figures.rows
 
 
 def public_measurement(measurement: Measurement, beside: Measurement | None = None) -> Measurement:
-    """Returns a measurement without its tiny groups.
+    """Returns a measurement without its tiny groups and, if it has any, without other attributes.
 
     Given `beside`, a public measurement of the same rows, it has the groups and references of that.
     """
@@ -63,20 +65,14 @@ def public_measurement(measurement: Measurement, beside: Measurement | None = No
     shown_sums = _only(sums, measurement.groups.keys() - private)
     by = {}
     for name, alone in measurement.by.items():
-        by_sums = _sums_of(alone)
-        if name in measurement.group_features:
-            by_sums = _less(by_sums, _only(sums, private).by(name))
-            if private and alone.label_correction:
-                # What allows for missing labels is no sum, so the tiny groups would leave a trace.
-                by_sums = _with_errors_of(by_sums, shown_sums.by(name))
+        if name not in measurement.group_features:
+            continue
+        by_sums = _less(_sums_of(alone), _only(sums, private).by(name))
+        if private and alone.label_correction:
+            # What allows for missing labels is no sum, so the tiny groups would leave a trace.
+            by_sums = _with_errors_of(by_sums, shown_sums.by(name))
         sizes = dict(zip(by_sums.groups, by_sums.means["rate"].sizes.round(), strict=True))
         kept = [group for group, size in sizes.items() if not size < FEWEST_ROWS]
-        is_whole = not private and len(kept) == len(sizes)
-        # Another attribute's total and that of the groups as given differ by the tiny groups
-        # alone, unless some more people are missing from it.
-        adds_up = name not in measurement.group_features and (alone.missing_rows or 0) < FEWEST_ROWS
-        if adds_up and not is_whole:
-            kept = sorted(kept, key=sizes.__getitem__)[1:]
         earlier = beside and beside.by[name]
         by_sums = _only(by_sums, earlier.groups if earlier else kept)
         by[name] = _measured_again(alone, by_sums, earlier)

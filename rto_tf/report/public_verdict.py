@@ -64,8 +64,9 @@ def public_verdict(
             limits[name] = others if others.status == limit.status else _without_figures(limit)
         elif name in (*COST_LIMITS, "held_out"):
             limits[name] = _without_figures(limit)
+    not_covered = {name: {"gap": None, "ratio": None} for name in verdict.not_covered}
     return dataclasses.replace(
-        verdict, limits=limits, not_covered=among_others.not_covered, remarks=among_others.remarks
+        verdict, limits=limits, not_covered=not_covered, remarks=among_others.remarks
     )
 
 

@@ -20,7 +20,7 @@ from rto_tf.policy.policy import Policy, check_policy, predictions
 from rto_tf.policy.sketch import Sketch, check_sketch
 from rto_tf.review.audit_findings import audit_sample
 from rto_tf.review.changes import PairedSums, outcomes_under, paired_sums
-from rto_tf.review.logged import UNSCORED, LoggedSums, read_logged, with_unscored_filled
+from rto_tf.review.logged import UNSCORED, LoggedBatch, LoggedSums, with_unscored_filled
 from rto_tf.review.results import Audit
 from rto_tf.stats.sums import Predictions, Sums, added
 
@@ -61,7 +61,8 @@ def audit(
             `by` too.
         decisions: Those that a server logged, with -1 for a row that it could not score. A verdict
             is then breached unless they are the policy's, and its limits apply to them. `keys`
-            must be those that the server got.
+            must be those that the server got. Without them, the decisions that were drawn by
+            chance are checked only in total.
 
     >>> scores, sex = np.random.default_rng(0).random(8000), ["F", "M"] * 4000
     >>> policy = rto_tf.fit(scores[:4000], sex[:4000])
@@ -71,10 +72,11 @@ def audit(
     check_policy(policy)
     encoded = policy.read_groups(groups)
     attributes = {} if by is None else read_attributes(by, policy.options.regrouping, encoded)
-    logged = None if decisions is None else read_logged(decisions, policy)
-    if logged is not None:
+    logged = None
+    if decisions is not None:
+        logged = LoggedBatch.read(policy, scores, decisions)
         check_aligned(*encoded.columns, scores=scores, decisions=decisions)
-        scores = with_unscored_filled(scores, logged)
+        scores = with_unscored_filled(scores, logged.decisions)
     rows = Rows.read(
         scores,
         encoded,
@@ -164,11 +166,11 @@ class AuditAccumulator:
         self._taken_as_missing: frozenset[tuple[str, str]] = frozenset()
         self._logged: LoggedSums | None = None
 
-    def add(self, rows: Rows, decisions: Ints | None = None) -> None:
-        """Adds a batch, with any decisions from `read_logged`. Unscored rows are only counted."""
-        if decisions is not None:
-            self._add_logged(LoggedSums.of(self._policy, rows, decisions))
-            rows = rows.take(decisions != UNSCORED)
+    def add(self, rows: Rows, logged: LoggedBatch | None = None) -> None:
+        """Adds a batch, with any decisions that were logged. Unscored rows are only counted."""
+        if logged is not None:
+            self._add_logged(LoggedSums.of(self._policy, rows, logged))
+            rows = rows.take(logged.decisions != UNSCORED)
         self._has_keys |= rows.persons is not None
         for groups in (rows.groups, *rows.attributes.values()):
             self._taken_as_missing |= groups.taken_as_missing

@@ -28,7 +28,7 @@ from rto_tf.review.evidence import (
     with_biased_labels,
     with_evidence,
 )
-from rto_tf.review.figures import AuditEvidence, GroupAudit, LoggedDecisions, is_tiny
+from rto_tf.review.figures import AuditEvidence, GroupAudit, is_tiny
 from rto_tf.review.findings import (
     by_group,
     fault_of_labels,
@@ -134,14 +134,7 @@ def audit_sample(
     if logged is not None:
         of_log = dataclasses.replace(fitted, subject="the logged decisions")
         measurement = with_evidence(measured(logged.tallies, of_log, beside=before), **noted)
-        decided = LoggedDecisions(
-            rows=measurement.all_rows or 0,
-            unscored_rows=logged.unscored.total(),
-            unscored_by_group=dict(logged.unscored),
-            differing_rows=logged.differing,
-            uneven_draws=tuple(logged.uneven_groups()),
-            measurement=measurement,
-        )
+        decided = logged.result(measurement)
     fault = fault_of_labels(sums_after, settings)
     if fault and sample.labels is not None:
         _report_fault(policy, after, fault)
@@ -164,7 +157,7 @@ def audit_sample(
         or bool(options.fairness.error_rates and after.label_correction),
         held_out=None if held_out is None else bool(held_out),
         missing_share=after.missing_share,
-        compared_share=after.compared_share,
+        compared_share=decided.compared_share if decided else after.compared_share,
         groups=_group_audits(policy, before, after, review.effects(old, new, sums_after)),
         before=before,
         after=after,

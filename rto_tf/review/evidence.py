@@ -509,10 +509,17 @@ def _too_many_are_unscored(logged: LoggedDecisions, claim: Claim) -> Message | N
         scored = (figures.rows or 0) if figures else 0
         if group is not None and unscored >= FEWEST_ROWS and unscored > most * (unscored + scored):
             short.append(group)
-    if not short and logged.unscored_rows <= most * (logged.unscored_rows + logged.rows) + 1e-9:
-        return None
+    if not short and logged.unscored_rows <= most * logged.all_rows + 1e-9:
+        least = claim.accepted.min_compared_share
+        if not logged.compared_share < least <= logged.measurement.compared_share:
+            return None
+        return Message(
+            "The rows of -1 and the others that are left out leave only {share:.1%} to compare. "
+            "Find out why, or lower {@min_compared_share}.",
+            share=logged.compared_share,
+        )
     return Message(
-        "The server could not score over {most:g}% of {whose}. Find out why, or lower "
+        "The decision is -1 in over {most:g}% of {whose}. Find out why, or lower "
         "{@min_compared_share}.",
         most=round(100 * most, 6),
         whose=Message("the rows of {short!l}", short=short) if short else "the rows",

@@ -336,7 +336,12 @@ class LoggedDecisions:
     Attributes:
         rows, unscored_rows: The rows that have a decision, and those that have -1.
         unscored_by_group: {group: its rows that have -1}. None stands for no group.
-        differing_rows: The rows whose decision the policy cannot have given.
+        refused_rows: The rows that have -1 and a valid score.
+        differing_rows: The rows whose decision the policy cannot have given, those included.
+        first_differing_row, first_differing_place: The index of the first, and its place in a
+            file. Those that rounding could explain come last. No verdict or page has them.
+        keyless_draws: The rows that were drawn with no key, and so are checked only in total.
+        rounded_to: The scores' decimals, if rounding to those could explain every difference.
         uneven_draws: The groups whose drawn decisions are clearly off the policy's chances.
         measurement: The `Measurement` of the decisions.
     """
@@ -344,9 +349,24 @@ class LoggedDecisions:
     rows: int
     unscored_rows: int
     unscored_by_group: Mapping[Group | None, int]
-    differing_rows: int
-    uneven_draws: tuple[Group | None, ...]
+    refused_rows: int = 0
+    differing_rows: int = 0
+    first_differing_row: int | None = None
+    first_differing_place: str | None = None
+    keyless_draws: int = 0
+    rounded_to: int | None = None
+    uneven_draws: tuple[Group | None, ...] = ()
     measurement: MeasurementFigures = dataclasses.field(repr=False)
+
+    @property
+    def all_rows(self) -> int:
+        """The number of rows, those that have -1 included."""
+        return self.rows + self.unscored_rows
+
+    @property
+    def compared_share(self) -> float:
+        """The share of the log that is compared. No row that has -1 is."""
+        return round(self.measurement.compared_share * self.rows / (self.all_rows or 1), 12)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)

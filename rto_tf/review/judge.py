@@ -240,14 +240,19 @@ def _on_audit(
             compares = _compared_by(name, options)
             disparity = Disparity(name, limit, compares)
             checked = check_disparity(judged, disparity, accepted.min_compared_share, audit)
-            if checked.status == "breached" and logged and decided["decisions"].next_step:
+            if (
+                checked.status == "breached"
+                and logged
+                and decided["decisions"].status == "breached"
+            ):
                 checked = checked.with_parts(next_step=decided["decisions"].next_step)
         claim = Claim(name, checked, figures, accepted, compares, audit.before)
         decided[name] = _decide(claim)
     if fit_audit is not None and (drift := check_drift(audit, fit_audit)):
         decided["held_out"] = drift
     uses_labels = bool(options.fairness.error_rates or given.keys() & COST_LIMITS)
-    return _verdict(judged, decided, accepted, uses_labels, audit)
+    verdict = _verdict(judged, decided, accepted, uses_labels, audit)
+    return dataclasses.replace(verdict, compared_share=audit.compared_share)
 
 
 def _with_rows_checked(

@@ -574,35 +574,56 @@ def check_drift(audit: AuditFigures, fit_audit: AuditFigures) -> Limit | None:
 
 def check_logged(logged: LoggedDecisions) -> Limit:
     """Objects unless the logged decisions are those that the policy gives."""
-    faults = list(_faults_of_log(logged))
-    finding = Message("The {rows:,} logged decisions agree with the policy.", rows=logged.rows)
+    # If the base model was served, a count less the other groups' changes is a tiny group's.
+    shows_counts = not any(map(is_tiny, logged.measurement.groups.values()))
+    known = list(_faults_of_log(logged, shows_counts))
     next_step = None
-    if faults:
+    if logged.rounded_to is not None:
+        finding = Message(
+            "The logged decisions differ from the policy's, but the scores have at most "
+            "{decimals} decimal(s), and rounding could explain every difference.",
+            decimals=logged.rounded_to,
+        )
+        checked = Limit(status="undecided", message=finding)
+        next_step = Message("Log each score in full, as the server returns it.")
+    elif known:
         finding = Message("The logged decisions are not the policy's.")
+        checked = Limit(status="breached", message=finding)
         next_step = Message(
-            "Check which policy is served, and that the server got the same scores, groups and "
-            "keys as the log holds."
+            "Check which policy is served, and that the log holds the scores, groups and keys "
+            "that the server had, with the scores not rounded."
         )
-    if logged.unscored_rows:
-        faults.append(
-            Message(
-                "No figure counts the rows that the server could not score: {count:,}.",
-                count=logged.unscored_rows,
-            )
+    elif logged.keyless_draws:
+        finding = Message(
+            "In {rows} the decision was drawn by chance with no key, so it is checked only in "
+            "total: each group's share is near the policy's. Every other decision is the policy's. "
+            "To check them all, pass the {@keys} that the server got.",
+            rows=_some_rows(logged.keyless_draws, logged, shows_counts),
         )
-    checked = Limit(status="breached" if next_step else "met", message=finding)
-    return checked.with_parts(known=tuple(faults), next_step=next_step)
+        checked = Limit(status="met", message=finding)
+    else:
+        finding = Message("Each of the {rows:,} decisions is the policy's.", rows=logged.rows)
+        checked = Limit(status="met", message=finding)
+    if count := logged.unscored_rows:
+        known.append(Message("No figure counts the rows of -1: {count:,}.", count=count))
+    return checked.with_parts(known=tuple(known), next_step=next_step)
 
 
-def _faults_of_log(logged: LoggedDecisions) -> Iterator[Message]:
-    if logged.differing_rows and any(map(is_tiny, logged.measurement.groups.values())):
-        # If the base model was served, the count less the other groups' changes is a tiny group's.
-        yield Message("In some rows the policy cannot have given that decision.")
-    elif logged.differing_rows:
+def _some_rows(count: int, logged: LoggedDecisions, shows_counts: bool) -> str:
+    return f"{count:,} of {logged.all_rows:,} rows" if shows_counts else "some rows"
+
+
+def _faults_of_log(logged: LoggedDecisions, shows_counts: bool) -> Iterator[Message]:
+    if logged.differing_rows > logged.refused_rows:
         yield Message(
-            "In {count:,} of {rows:,} rows the policy cannot have given that decision.",
-            count=logged.differing_rows,
-            rows=logged.rows,
+            "In {rows} the policy cannot have given that decision for that score.",
+            rows=_some_rows(logged.differing_rows - logged.refused_rows, logged, shows_counts),
+        )
+    if logged.refused_rows:
+        yield Message(
+            "In {rows} the decision is -1 beside a valid score. The policy gives -1 only for a bad "
+            "score.",
+            rows=_some_rows(logged.refused_rows, logged, shows_counts),
         )
     if logged.uneven_draws:
         yield Message(

@@ -2,26 +2,23 @@
 
 import collections
 import dataclasses
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
 from rto_tf.base.messages import InputError, offenders
 from rto_tf.base.types import ArrayLike, Bools, Floats, Group, Ints
-from rto_tf.data.inputs import check_length, read_numbers
+from rto_tf.data.inputs import check_length, read_numbers, score_columns
+from rto_tf.data.outcomes import Outcome
 from rto_tf.data.rows import Rows
-from rto_tf.policy.policy import Policy, predictions
-from rto_tf.rules.draws import draws
+from rto_tf.data.scales import SUM_SLACK
+from rto_tf.policy.policy import Policy
+from rto_tf.review.agreement import Agreement, Mismatches
+from rto_tf.review.figures import LoggedDecisions, MeasurementFigures
 from rto_tf.stats.sums import Predictions, Sums, added
 
 # The decision for a row that the server could not score.
 UNSCORED = -1
-# A server works in float32, so its scores and chances may be this far from ours.
-_SCORE_SLACK = 1e-6
-_CHANCE_SLACK = 1e-4
-# The chance that fair draws are taken for uneven ones, in any group.
-_FALSE_ALARM = 0.001
 
 
 def read_logged(decisions: ArrayLike, policy: Policy) -> Ints:
@@ -44,17 +41,53 @@ def read_logged(decisions: ArrayLike, policy: Policy) -> Ints:
     return values.astype(np.int64)
 
 
+def are_valid_scores(scores: Floats, outcome: Outcome) -> Bools:
+    """Says for each row whether a server takes its scores, so that it cannot answer `UNSCORED`."""
+    scale = outcome.scale
+    if score_columns(scores.shape, outcome) == 2 and not scale.has_columns:
+        scores = scale.of_two_columns(scores)
+    columns = scores if scores.ndim == 2 else scores[:, None]
+    low, high = scale.accepted
+    are_valid = np.all((low <= columns) & (columns <= high), axis=1)
+    if scale.has_columns and not scale.logistic:
+        are_valid[are_valid] = abs(columns[are_valid].sum(axis=1) - 1) <= SUM_SLACK
+    return are_valid
+
+
 def with_unscored_filled(scores: ArrayLike, decisions: Ints) -> ArrayLike:
     """Gives the unscored rows another row's score, so that theirs need not be valid."""
     is_unscored = decisions == UNSCORED
     if not is_unscored.any():
         return scores
     values = read_numbers("scores", scores).copy()
-    check_length("decisions", len(decisions), len(values))
     if is_unscored.all():
         raise InputError("{@decisions} is -1 in every row. Pass rows that the server could score.")
     values[is_unscored] = values[is_unscored.argmin()]
     return values
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class LoggedBatch:
+    """What a log has for each row of a batch, beside its `Rows`.
+
+    Attributes:
+        has_valid_score: Whether the score that was logged is valid. In `Rows` each one is.
+        places: Each row's index in the whole log.
+        other_keys: The keys in another spelling that whoever decided may have got.
+    """
+
+    decisions: Ints
+    has_valid_score: Bools
+    places: Ints
+    other_keys: np.ndarray | None = None
+
+    @classmethod
+    def read(cls, policy: Policy, scores: ArrayLike, decisions: ArrayLike) -> "LoggedBatch":
+        """Checks the columns of a whole log."""
+        logged = read_logged(decisions, policy)
+        is_valid = are_valid_scores(read_numbers("scores", scores), policy.options.outcome)
+        check_length("decisions", len(logged), len(is_valid))
+        return cls(logged, is_valid, np.arange(len(logged)))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -63,81 +96,69 @@ class LoggedSums:
 
     Attributes:
         tallies: The sums of the decisions: under None by the policy's groups, and by attribute.
-        unscored: Each group's rows that the server could not score. None stands for no group.
-        differing: The rows whose decision the policy cannot have given.
-        drawn: For each group's rows that were drawn with no key, Σ (decision - chance) and its
-            variance, with a column for each rate that the policy limits.
+        unscored: Each group's rows that have the decision -1. None stands for no group.
+        refused: Those among them whose score is valid.
+        by_keys, by_other_keys: How the other rows agree with the policy, in each spelling.
     """
 
-    tallies: Mapping[str | None, Sums] = dataclasses.field(default_factory=dict)
-    unscored: collections.Counter[Group | None] = dataclasses.field(
-        default_factory=collections.Counter
-    )
-    differing: int = 0
-    drawn: Mapping[Group | None, Floats] = dataclasses.field(default_factory=dict)
+    tallies: Mapping[str | None, Sums]
+    unscored: collections.Counter[Group | None]
+    refused: Mismatches
+    by_keys: Agreement
+    by_other_keys: Agreement
 
     @classmethod
-    def of(cls, policy: Policy, rows: Rows, decisions: Ints) -> "LoggedSums":
+    def of(cls, policy: Policy, rows: Rows, logged: LoggedBatch) -> "LoggedSums":
         """Sums one batch, its unscored rows included."""
-        check_length("decisions", len(decisions), len(rows))
-        is_scored = decisions != UNSCORED
+        is_scored = logged.decisions != UNSCORED
         levels = rows.groups.levels
         unscored = collections.Counter(levels[k] for k in rows.groups.codes[~is_scored].tolist())
+        refused = Mismatches.at(logged.places[~is_scored & logged.has_valid_score])
         if not is_scored.any():
-            return cls(unscored=unscored)
+            return cls({}, unscored, refused, Agreement(), Agreement())
         rows = rows.take(is_scored)
-        decisions = decisions[is_scored]
-        h = predictions(policy, rows)
-        u = draws(len(rows), rows.keys, policy.decision_seed, fresh=False, no_key=policy.no_key)
-        differs = ~_is_possible(policy, h, u, decisions)
-        for direction in (-1, 1):
-            places = np.flatnonzero(differs)
-            suspects = rows.take(places)
-            nudge = direction * _SCORE_SLACK * np.maximum(abs(suspects.scores), 1)
-            nudged = predictions(
-                policy, dataclasses.replace(suspects, scores=suspects.scores + nudge)
-            )
-            differs[places] = ~_is_possible(policy, nudged, u[places], decisions[places])
-        is_free = policy.options.outcome.is_drawn(h) & np.isnan(u)
+        decisions = logged.decisions[is_scored]
+        places = logged.places[is_scored]
+        by_keys = Agreement.of(policy, rows, decisions, places)
+        by_other_keys = by_keys
+        if logged.other_keys is not None:
+            respelled = dataclasses.replace(rows, keys=logged.other_keys[is_scored])
+            by_other_keys = Agreement.of(policy, respelled, decisions, places)
         groupings: dict[str | None, Rows] = {None: rows}
         groupings |= {name: rows.by(name) for name in rows.attributes}
-        return cls(
-            {name: _sums_of(policy, each, decisions) for name, each in groupings.items()},
-            unscored,
-            int(differs.sum()),
-            _sum_draws(policy, rows.take(is_free), h[is_free], decisions[is_free]),
-        )
+        tallies = {name: _sums_of(policy, each, decisions) for name, each in groupings.items()}
+        return cls(tallies, unscored, refused, by_keys, by_other_keys)
 
     def __add__(self, other: "LoggedSums") -> "LoggedSums":
-        drawn = dict(self.drawn)
-        for group, sums in other.drawn.items():
-            drawn[group] = drawn.get(group, 0) + sums
         return LoggedSums(
             added(self.tallies, other.tallies),
             self.unscored + other.unscored,
-            self.differing + other.differing,
-            drawn,
+            self.refused + other.refused,
+            self.by_keys + other.by_keys,
+            self.by_other_keys + other.by_other_keys,
         )
 
-    def uneven_groups(self) -> Iterator[Group | None]:
-        """Yields the groups whose draws stray further than Bernstein's inequality allows."""
-        tests = sum(sums.shape[1] for sums in self.drawn.values())
-        for group, (excess, variance) in self.drawn.items():
-            budget = math.log(2 * tests / _FALSE_ALARM)
-            if (abs(excess) > budget / 3 + np.sqrt(budget**2 / 9 + 2 * budget * variance)).any():
-                yield group
-
-
-def _is_possible(policy: Policy, h: Floats, u: Floats, decisions: Ints) -> Bools:
-    """Says for each row whether its draw gives this decision; with no draw, whether any does."""
-    outcome = policy.options.outcome
-    if outcome.several:
-        chances = h[np.arange(len(h)), decisions]
-    else:
-        chances = np.where(decisions == 1, h, 1 - h)
-    below, above = (outcome.pick(h, u + step) for step in (-_CHANCE_SLACK, _CHANCE_SLACK))
-    is_picked = (np.minimum(below, above) <= decisions) & (decisions <= np.maximum(below, above))
-    return (chances > 0) & (np.isnan(u) | is_picked)
+    def result(self, measurement: MeasurementFigures) -> LoggedDecisions:
+        """Returns the findings, given the measurement of the tallies."""
+        # One spelling must explain the whole log, or each row would have two draws to pick from.
+        agreement = min(self.by_keys, self.by_other_keys, key=lambda each: each.severity)
+        differing = agreement.differing + self.refused
+        certain = agreement.beyond_rounding + self.refused
+        uneven = agreement.uneven_groups()
+        is_certain = certain.count or agreement.uneven_groups(beyond_rounding=True)
+        may_be_rounding = (differing.count or uneven) and not is_certain
+        return LoggedDecisions(
+            rows=measurement.all_rows or 0,
+            unscored_rows=self.unscored.total(),
+            unscored_by_group=dict(self.unscored),
+            refused_rows=self.refused.count,
+            differing_rows=differing.count,
+            first_differing_row=certain.first if certain.count else differing.first,
+            keyless_draws=agreement.keyless_draws,
+            uneven_draws=uneven,
+            rounded_to=agreement.decimals if may_be_rounding else None,
+            measurement=measurement,
+        )
 
 
 def _sums_of(policy: Policy, rows: Rows, decisions: Ints) -> Sums:
@@ -149,18 +170,3 @@ def _sums_of(policy: Policy, rows: Rows, decisions: Ints) -> Sums:
         ungrouped = Predictions(sample.ungrouped, outcome, values[rows.ungrouped])
     logged = Predictions(sample, outcome, values[rows.in_sample], ungrouped=ungrouped)
     return Sums.of(logged, is_batch=True)
-
-
-def _sum_draws(
-    policy: Policy, rows: Rows, h: Floats, decisions: Ints
-) -> dict[Group | None, Floats]:
-    outcome = policy.options.outcome
-    chances = outcome.compared(h).clip(0, 1)
-    excess = outcome.compared(outcome.certain(decisions)) - chances
-    sums = np.zeros((len(rows.groups.levels), 2, chances.shape[1]))
-    np.add.at(sums, rows.groups.codes, np.stack([excess, chances * (1 - chances)], axis=1))
-    drawn: dict[Group | None, Floats] = {}
-    for level in np.unique(rows.groups.codes).tolist():
-        group = rows.groups.levels[level]
-        drawn[group] = drawn.get(group, 0) + sums[level]
-    return drawn

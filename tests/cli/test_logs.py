@@ -50,7 +50,7 @@ def test_rows_that_the_server_could_not_score_are_counted(run, log, monkeypatch,
     monkeypatch.setattr(input_file, "MAX_EXACT_ROWS", most)
     monkeypatch.setattr(column_store, "BATCH_ROWS", most)
     log = log.astype({"score": object})
-    log.loc[:4, "score"] = [None, "NaN", "Infinity", 7.5, 0.5]
+    log.loc[:4, "score"] = [None, "NaN", "Infinity", 7.5, -0.5]
     log.loc[:4, "rto_decision"] = -1
     rest = log[5:].astype({"score": float})
     by_group = [{"group": ["F"], "rows": 3}, {"group": ["M"], "rows": 2}]
@@ -69,13 +69,43 @@ def test_rows_that_the_server_could_not_score_are_counted(run, log, monkeypatch,
     assert "5 row(s) have the decision -1" in run(MEASURE).stderr
 
 
+@pytest.mark.parametrize("most", [10_000, 1000], ids=["in memory", "in batches"])
+@pytest.mark.parametrize("key", ["", "--key id"])
+def test_the_first_wrong_line_is_printed_and_is_not_on_the_page(run, log, monkeypatch, most, key):
+    monkeypatch.setattr(input_file, "MAX_EXACT_ROWS", most)
+    monkeypatch.setattr(column_store, "BATCH_ROWS", most)
+    log.loc[[2345, 3456], ["score", "rto_decision"]] = [[0.5, -1], [0.999, 0]]
+    command = f"{AUDIT} --decision rto_decision {key}"
+    logged = printed(run, log, command, code=1)["logged"]
+    assert (logged["differing_rows"], logged["refused_rows"]) == (2, 1)
+    assert logged["first_differing_place"] == "rows.csv, line 2,347"
+    if key and most == 1000:
+        assert "rows.csv, line 2,347" in run(f"{command} --html page.html", code=1).stdout
+        assert "line 2,347" not in words(Path("page.html").read_text(encoding="utf-8"))
+
+
+@pytest.mark.parametrize("form", [" {} ", "{}.0"])
+@pytest.mark.parametrize("name", ["rows.csv", "rows.parquet"])
+def test_one_spelling_of_the_keys_must_explain_the_whole_log(run, name, form):
+    rows, policy = prepare(scored(groups=("F", "M")).assign(id=range(600)), gamma=1)
+    written = rows.id.map(form.format)
+    as_sent, trimmed = (policy.decide(rows.score, rows.group, keys) for keys in (written, rows.id))
+    for decisions, code in ((as_sent, 0), (trimmed, 0), (as_sent & trimmed, 1)):
+        log = rows.assign(id=written, rto_decision=decisions)
+        log.to_csv("rows.csv", index=False)
+        log.to_parquet("rows.parquet")
+        command = f"audit policy.json {name} --score score --decision rto_decision --key id"
+        assert "Warning" not in run(command, code=code).stderr
+
+
 @pytest.mark.parametrize("command", [f"{AUDIT} --decision rto_decision", MEASURE])
 def test_an_outage_meets_no_limit_unless_that_is_accepted(run, log, monkeypatch, command):
     monkeypatch.setattr(input_file, "MAX_EXACT_ROWS", 400)
     monkeypatch.setattr(column_store, "BATCH_ROWS", 400)
-    log.loc[:799, "rto_decision"] = -1
+    log.loc[:799, ["score", "rto_decision"]] = [np.nan, -1]
     command += " --max-gap 0.1"
-    assert printed(run, log, command, code=1)["verdict"]["status"] == "undecided"
+    verdict = printed(run, log, command, code=1)["verdict"]
+    assert (verdict["status"], verdict["compared_share"]) == ("undecided", 0.8)
     run(f"{command} --min-compared-share 0.7")
 
 
@@ -105,7 +135,7 @@ def test_a_log_of_tiers_may_hold_numbers_or_names(run, names):
     rows, policy = prepare(scored(groups=("F", "M")), cutoff=[0.3, 0.6], outcome_names=names)
     numbers = policy.decide(rows.score, rows.group, rows.id)
     for decisions in (numbers, np.take(names, numbers)):
-        log = rows.assign(rto_decision=[-1, *decisions[1:]])
+        log = rows.assign(rto_decision=[-1, *decisions[1:]], score=[7, *rows.score[1:]])
         logged = printed(run, log, f"{AUDIT} --decision rto_decision --key id")["logged"]
         assert (logged["differing_rows"], logged["unscored_rows"]) == (0, 1)
 

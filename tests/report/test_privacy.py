@@ -121,12 +121,25 @@ def test_the_page_has_the_status_that_check_gives(is_crossed, max_gap, min_share
     assert headline in words(rto_tf.Report(measurement, max_gap=max_gap).html)
 
 
-def test_another_attributes_table_does_not_add_up_to_the_total():
-    scores, sex, labels = rows(0.9)
-    race = [*np.resize([*"aabbc"], 400), "a"]
-    page = rto_tf.Report(rto_tf.audit(POLICY, scores, sex, labels, by={"race": race}))
-    assert [row[0] for row in table(page, "by-other-1")] == ["a", "b"]
-    assert table(page, "withheld-groups") == [["c", "race", "80"], ["X", "group", "1"]]
+@pytest.mark.parametrize("is_the_policys", [True, False])
+def test_beside_a_tiny_group_there_is_no_table_by_another_attribute(is_the_policys):
+    def page(score, people):
+        scores, sex, labels = rows(score, people)
+        by = {"not_male": sex != "M"}
+        if not is_the_policys:
+            by["sex"] = sex
+            sex = np.where(sex == "X", "F", sex)
+        return rto_tf.Report(rto_tf.audit(POLICY, scores, sex, labels, by=by), **LIMITS).html
+
+    assert 'id="by-other-1"' in page(0.15, 5)
+    assert "withheld-attributes" not in page(0.15, 5)
+    html = page(0.15, 2)
+    assert "by-other" not in html
+    assert "There is no table by not_male" in words(html)
+    assert "It does not cover not_male." in words(html)
+    assert ('id="withheld-groups"' in html) == is_the_policys
+    if is_the_policys:
+        assert html == page(0.65, 2)
 
 
 def test_no_period_of_a_log_depends_on_a_group_that_is_tiny_in_it():

@@ -8,6 +8,7 @@ import pytest
 import rto_tf
 from rto_tf.data.rows import Rows
 from rto_tf.review.audit import AuditAccumulator
+from rto_tf.review.logged import LoggedBatch
 
 RANDOM = np.random.default_rng(0)
 SEX = RANDOM.choice(["F", "M"], 8000)
@@ -65,12 +66,78 @@ def test_unscored_rows_need_no_score_and_are_counted_and_cannot_be_many():
     assert set(statuses(women, max_gap=0.1).values()) == {"undecided"}
 
 
+CLASS_SCORES = RANDOM.dirichlet([1, 1, 1], 8000) * np.where(SEX == "F", 2, 1)[:, None] ** [1, 0, 0]
+CLASS_SCORES /= CLASS_SCORES.sum(axis=1, keepdims=True)
+KINDS = {
+    "yes or no": (SCORES, {}),
+    "plain cutoffs": (SCORES, {"gamma": 0}),
+    "tiers": (SCORES, {"cutoff": [0.3, 0.6]}),
+    "classes": (CLASS_SCORES, {"score_type": "multiclass"}),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_minus_1_is_the_policys_only_for_a_bad_score(kind):
+    scores, options = KINDS[kind]
+    policy = rto_tf.fit(scores, SEX, **options)
+    decisions = np.where(KEYS < 80, -1, policy.decide(scores, SEX, KEYS))
+    scores = scores.copy()
+    scores[:40] = np.nan
+    scores[40:70] = 0.5 if kind == "classes" else 1.5
+    audit = rto_tf.audit(policy, scores, SEX, keys=KEYS, decisions=decisions)
+    logged = audit.logged
+    assert (logged.refused_rows, logged.differing_rows, logged.first_differing_row) == (10, 10, 70)
+    assert audit.check().status == "breached"
+    assert audit.compared_share == audit.check(max_gap=0.1).compared_share == 0.99
+
+
+def test_rows_of_minus_1_and_rows_with_no_group_are_left_out_together():
+    sex = np.where(KEYS < 240, None, SEX)
+    decisions = np.where(KEYS >= 7760, -1, POLICY.decide(SCORES, sex, KEYS))
+    scores = np.where(decisions < 0, np.nan, SCORES)
+    audit = rto_tf.audit(POLICY, scores, sex, decisions=decisions)
+    assert audit.compared_share == pytest.approx(0.94)
+    assert statuses(audit) == {"decisions": "undecided"}
+    assert audit.check(min_compared_share=0.93)
+
+
+def test_draws_with_no_key_are_said_to_be_checked_only_in_total():
+    keyless = rto_tf.audit(POLICY, SCORES, SEX, decisions=SERVED)
+    assert keyless.logged.keyless_draws == np.sum((H > 0) & (H < 1))
+    assert "keys" in keyless.check().limits["decisions"].finding.arguments
+    keyed = rto_tf.audit(POLICY, SCORES, SEX, keys=KEYS, decisions=SERVED)
+    assert keyed.logged.keyless_draws == 0
+    assert not keyed.check().limits["decisions"].finding.arguments
+
+
+@pytest.mark.parametrize("keys", [KEYS, None])
+@pytest.mark.parametrize("kind", KINDS)
+def test_rounded_scores_cause_no_breach_and_hide_none(kind, keys):
+    scores, options = KINDS[kind]
+    policy = rto_tf.fit(scores, SEX, **options)
+    served = policy.decide(scores, SEX, KEYS)
+    for decimals in (2, 3):
+        rounded = scores.round(decimals).astype(np.float32)
+        audit = rto_tf.audit(policy, rounded, SEX, keys=keys, decisions=served)
+        differs = bool(audit.logged.differing_rows or audit.logged.uneven_draws)
+        assert differs or keys is None or decimals == 3
+        assert audit.logged.rounded_to == (decimals if differs else None)
+        assert audit.check().status == ("undecided" if differs else "met")
+    row = scores.reshape(8000, -1)[:, -1].argmax()
+    served[row] = 0
+    audit = rto_tf.audit(policy, rounded, SEX, keys=keys, decisions=served)
+    assert (audit.check().status, audit.logged.first_differing_row) == ("breached", row)
+    assert f"index {row}" in str(audit)
+    assert "index" not in str(audit.check())
+
+
 def test_batches_add_up():
     decisions = np.where(KEYS < 10, -1, SERVED ^ (KEYS % 100 == 0))
     rows = Rows.read(SCORES, POLICY.read_groups(SEX), POLICY.options.outcome)
     halves = [AuditAccumulator(POLICY, lambda: [rows.take(decisions >= 0)]) for _ in range(2)]
     for number, batch in enumerate(np.split(KEYS, [10, 3000, 5000])):
-        halves[number % 2].add(rows.take(batch), decisions[batch])
+        logged = LoggedBatch(decisions[batch], np.ones(len(batch), bool), batch)
+        halves[number % 2].add(rows.take(batch), logged)
     halves[0].merge(halves[1])
     added = halves[0].result().logged
     whole = rto_tf.audit(POLICY, SCORES, SEX, decisions=decisions).logged

@@ -104,6 +104,18 @@ class ColumnStore:
                     yield start, {c: spool.read(start, stop) for c, spool in self._spools.items()}
                 bar.update(stop - start)
 
+    def places(self, number: int, size: int, together: ColumnSpec | None) -> np.ndarray:
+        """Returns the index in the file of each row of one of those batches."""
+        ranges = self.ranges(size)
+        if not together:
+            return np.arange(*ranges[number])
+        return np.concatenate(
+            [
+                start + self._rows_of_part(together, number, len(ranges), start, stop)
+                for start, stop in self.ranges()
+            ]
+        )
+
     def ranges(self, size: int | None = None) -> list[tuple[int, int]]:
         """Returns where each batch starts and stops."""
         size = size or BATCH_ROWS
@@ -219,11 +231,17 @@ class ColumnStore:
         """Returns one of several parts of the rows, between which no key is split."""
         pieces = []
         for start, stop in self.ranges():
-            hashes = self._spools[key].hashes.read(start, stop)
-            hashes = np.where(hashes, hashes, np.arange(start, stop, dtype=np.uint64))
-            rows = np.flatnonzero(hashes % np.uint64(parts) == number)
+            rows = self._rows_of_part(key, number, parts, start, stop)
             pieces.append({c: spool.read(start, stop)[rows] for c, spool in self._spools.items()})
         return {c: np.concatenate([piece[c] for piece in pieces]) for c in self._spools}
+
+    def _rows_of_part(
+        self, key: ColumnSpec, number: int, parts: int, start: int, stop: int
+    ) -> np.ndarray:
+        """Returns the offsets, within a range, of the rows that are in one of those parts."""
+        hashes = self._spools[key].hashes.read(start, stop)
+        hashes = np.where(hashes, hashes, np.arange(start, stop, dtype=np.uint64))
+        return np.flatnonzero(hashes % np.uint64(parts) == number)
 
     def _select(self, rows: str) -> str:
         """Returns SQL for each column's field, and beside it what shows that a cell is odd."""
@@ -248,7 +266,8 @@ class ColumnStore:
             else:
                 whole = text(WHOLE_WITH_ZEROS)
                 bare = rf"regexp_replace(coalesce({trimmed(cell)}, ''), {whole}, '\1')"
-                is_bare = f"{is_text} OR regexp_full_match({cell}, '[!-+/-~-]*')"
+                is_kept = f"NOT ({is_text})" if column.is_respelled else is_text
+                is_bare = f"{is_kept} OR regexp_full_match({cell}, '[!-+/-~-]*')"
                 value = f"if({is_bare}, {filled}, {bare}) AS {field}"
                 kept = f"{field}, if({field} = {cell} OR {field} = '', NULL, {cell}) {field}_text"
             values.append(value)

@@ -40,6 +40,8 @@ class ColumnSpec:
     #: Whether a row may have no number. It then reads as NaN.
     may_lack: bool = False
     may_be_infinite: bool = False
+    #: For keys: whether to swap the usual readings, and trim stored text but not a CSV's cell.
+    is_respelled: bool = False
     #: How days are written, as for `strptime`.
     time_format: str | None = None
     #: For a column of groups, its bands or merges, and the values that mean "not known".

@@ -129,11 +129,14 @@ def _logged_facts(audit: AuditFigures) -> Iterator[Fact]:
     if logged is None:
         return
     message = Message(
-        "Logged decisions: {logged.rows:count}, of which the policy cannot have given "
+        "Logged decisions: {logged.all_rows:count}, of which the policy cannot have given "
         "{logged.differing_rows:count}"
     )
     # The page's verdict has the count, wherever it gives nobody away.
     yield Fact(message, "terminal" if logged.differing_rows else None)
+    if logged.differing_rows:
+        place = logged.first_differing_place or f"index {logged.first_differing_row}"
+        yield Fact(Message("The first to look at: {place}", place=place), "terminal")
     yield Fact(bounded_figure("Gap in the logged decisions", "gap", logged.measurement, None))
     if logged.unscored_rows:
         counts = logged.unscored_by_group
