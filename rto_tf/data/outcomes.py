@@ -93,7 +93,8 @@ class Outcome(ABC):
 
     def quality(self, predictions: Floats, labels: Floats) -> Floats:
         """Returns each prediction's expected accuracy or, for values, its squared error."""
-        return predictions * labels + (1 - predictions) * (1 - labels)
+        noes = 1 - predictions
+        return noes + (predictions - noes) * labels
 
     def certain(self, answers: Floats | Ints) -> Floats:
         """Returns the predictions under which each row gets its answer for sure."""

@@ -23,6 +23,8 @@ def tidied(text: str) -> str:
 
     It has no spaces around it, is "1" for "1.0" and "true", and has "é" as one character.
     """
+    if text.isdigit():
+        return text
     text = text.strip(SPACES)
     if not text.isascii():
         is_decomposed = unicodedata.is_normalized("NFD", text)
