@@ -30,7 +30,8 @@ def main(data: Path | None, out: Path) -> None:
 
     layer = rto_tf.RTOLayer(score_type="multiclass", outcome_names=NAMES, epsilon=0.02)
     layer.adapt(model(adult_model.features(fit, INPUTS)), {"sex": fit["sex"]}, verbose=False)
-    rto_tf.append_to_model(model, layer, key_feature="id").export(out / str(int(time.time())))
+    fair = rto_tf.append_to_model(model, layer, key_feature="id")
+    fair.export(out / str(int(time.time())), input_signature=[fair.input])  # `id` is text.
 
     scores = model(adult_model.features(test, INPUTS))
     audit = rto_tf.audit(layer.to_policy(), scores, test["sex"], test["class"], held_out=True)

@@ -49,7 +49,7 @@ def main(data: Path | None, out: Path) -> None:
         if (out / name / "saved_model.pb").exists():
             shutil.rmtree(out / name)
     model.export(out / "base", verbose=False)
-    fair.export(out / "fair")
+    fair.export(out / "fair", input_signature=[fair.input])  # `id` is text.
     draw_thresholds(history, out / "thresholds.png")
 
     serve = tf.saved_model.load(out / "fair").signatures["serving_default"]

@@ -29,7 +29,7 @@ def main(out: Path) -> None:
     layer = rto_tf.RTOLayer(cutoff=[0.35, 0.65], outcome_names=names, epsilon=0.02)
     fair = rto_tf.append_to_model(model, layer, group_features=["sex"], key_feature="id")
     fair.fit(applicants(seed=0), batch_size=1000, verbose=0)
-    fair.export(out / str(int(time.time())))
+    fair.export(out / str(int(time.time())), input_signature=[fair.input])  # `id` is text.
 
     policy = fair.rto_layer.to_policy()
     test = applicants(seed=1)
