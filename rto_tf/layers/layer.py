@@ -127,6 +127,7 @@ class RTOLayer(keras.layers.Layer):
             for name, shape in shapes.items():
                 if name not in ("lambda", "mu", "nu"):
                     setattr(self, f"_{name}", self.add_weight(shape, name=name, **fixed))
+            # ν comes last. Once `set_weights` has set it, each group's weights go to its own slot.
             with keras.name_scope(self.name, caller=self):
                 self._nu = compatibility.LastWeight(
                     then=self.state.restore_order, shape=(), name="nu", **fixed

@@ -4,6 +4,9 @@ The problem (Alabdulmohsin and Lucic, NeurIPS 2021) is to choose each row's h in
 
     minimise  E[γ/2 · h² − f · h]    subject to  ρ − ε/2 ≤ E[h | group k] ≤ ρ + ε/2  for every k.
 
+Here f is a row's score, measured from the cutoff (2p − 1 for a probability p), and ρ is the middle
+of the band that every group's rate must lie in.
+
 Give each group a multiplier λ ≥ 0 for its upper limit, and μ ≥ 0 for its lower one. With these
 fixed, each row is on its own, and its best h is a ramp that starts at the threshold t = λ − μ:
 
@@ -23,13 +26,13 @@ part and moves no threshold. `update` supplies r, α and ρ, in four steps:
    long in a gap between scores, and short on a ramp full of ties.
 3. The band. Thresholds are measured from ν, that of the groups that need not move. ρ and ν are not
    stepped but solved for, so that the groups' next thresholds balance. That is the projection onto
-   Σ π_k (t_k − ν) = 0, and unlike a second gradient step it cannot oscillate. For an error rate
-   both come from the exact search, as does ν under `rho="labels"`.
+   Σ π_k (t_k − ν) = 0, where π_k is group k's share, and unlike a second gradient step it cannot
+   oscillate. For an error rate both come from the exact search, as does ν under `rho="labels"`.
 4. The projected step itself.
 
 Classes have a λ and a μ for each group and class, and a ρ and a ν for each class. A group's classes
 share one α, since moving one threshold moves the rates of the others too. In every array the last
-axis runs over the groups.
+axis runs over the groups, and a row's `slot` is its group's place on that axis.
 """
 
 from collections.abc import Callable
@@ -91,7 +94,7 @@ def projected_step(
     nu: tf.Tensor,
 ) -> tf.Tensor:
     """Returns the thresholds after the paper's update."""
-    t = thresholds - nu
+    t = thresholds - nu  # The paper has ν = 0, which lets the overall rate move.
     lam = tf.nn.relu(t - alpha * (epsilon / 2 + rho - rate))
     mu = tf.nn.relu(-t - alpha * (epsilon / 2 - rho + rate))
     return nu + lam - mu
@@ -140,8 +143,9 @@ def step(
     solves_rho = isinstance(options.rho, str) and not options.fairness.error_rates
     solves_nu = solves_rho and options.rho == "preserve"
     end = update(start, batch, constant(options.epsilon), solves_rho, solves_nu)
-    # A slope measured in a gap says nothing of the ramp that may lie just ahead.
-    slopes = tf.maximum(end.memory.slope, max(1.0, 0.01 / width))
+    # A slope measured in a gap says nothing of the ramp that may lie just ahead. So allow for 1% of
+    # the group within one ramp's width, and for no less than the slope that SGD starts with.
+    slopes = tf.maximum(end.memory.slope, max(0.01 / width, 1.0))
     change = tf.reduce_max(tf.abs(end.thresholds - start.thresholds) * slopes)
     return end, batch.weight > 0, change
 
