@@ -41,7 +41,7 @@ def units_of_gaps(audit: AuditFigures) -> Units:
         return units_of_rates(audit.before)
     if not options.outcome.decides:
         return Units.of_shares(1)
-    return Units.of_shares(np.nan_to_num(audit.evidence.compared_before[0].typical).max())
+    return Units.of_shares(np.nan_to_num(audit.evidence.compared_before[0].typical).max(initial=0))
 
 
 def measurement_meanings(measurement: MeasurementFigures) -> dict[str, str]:

@@ -429,8 +429,9 @@ def _ungrouped_may_be_unlike(rates: Comparison) -> bool:
     interval = Rates.of(rates.name, rates.ungrouped, np.zeros(1, np.int64), settings).interval
     # Where their number is not known, no difference can be put down to chance.
     low, high = np.where(np.isnan(rates.ungrouped.sizes), rates.ungrouped.values, interval)
-    values = rates.values[np.concatenate(rates.comparable(np.isfinite(rates.values)))]
-    return bool(high[0] < values.min() or low[0] > values.max())
+    # They may all come from one stratum, so being like the groups of another shows nothing.
+    strata = (rates.values[places] for places in rates.comparable(np.isfinite(rates.values)))
+    return any(high[0] < values.min() or low[0] > values.max() for values in strata)
 
 
 def _breach_by_ungrouped(
@@ -473,8 +474,9 @@ def _breach_by_ungrouped(
             title = compared.settings.outcome.rate_word if then.name == "rate" else then.title
             unit: Unit = "share" if compared.variances is None else "value"
             return Message(
-                "The rows with no group are unlike every group: their {title} is {rate}. If they "
+                "The rows with no group are unlike {others}: their {title} is {rate}. If they "
                 "belong to {group!r}, the {what} is {figure}. {remedy}",
+                others="the groups of some stratum" if compared.settings.within else "every group",
                 title=f"{title} {compared.settings.part}".rstrip(),
                 rate=amount(value, unit),
                 group=list(measurement.groups)[k],

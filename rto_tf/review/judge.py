@@ -376,6 +376,6 @@ def _remarks_on(measurement: MeasurementFigures) -> Iterator[str]:
                     lower_ratios.append(against_best)
         if lower_ratios:
             yield (
-                f"By {attribute_of(each)}, the reference is not the best-off group. Against that "
-                f"group, the lowest ratio is {min(lower_ratios):.4g}."
+                f"By {attribute_of(each)}, the reference is not the best-off group. Against the "
+                f"best-off one, the lowest ratio is {min(lower_ratios):.4g}."
             )

@@ -241,9 +241,11 @@ def _check_alone(
     compared = compared_without_tiny(measurement, disparity.compares)
     estimate = disparity.estimate(compared)
     has_bound = (estimate.lower if is_ratio else estimate.upper) is not None
+    # Merging one of two groups would leave nothing to compare.
+    add_rows = Message(_ADD_ROWS if len(groups) > 2 else "Add rows.")
     next_steps: dict[Status, Message] = {
         "breached": mend,
-        "undecided": Message(_ADD_ROWS) if has_bound else _no_bound(compared, groups, is_ratio),
+        "undecided": add_rows if has_bound else _no_bound(compared, groups, is_ratio),
     }
     if is_ratio and estimate.value is None:
         return _check_bounds(name, limit, estimate, plain_name, "ratio", next_steps)

@@ -56,6 +56,7 @@ def test_a_table_that_is_read_as_rows_of_people_points_to_the_flag_for_it(run, f
         ("M,40,80", TABLE, "line 3, column 'selected': there are 80 yeses among 40 people"),
         ("M,80,40\nTotal,185,72", TABLE, "line 4, column 'group': 'Total' looks like a row of"),
         ("M,80,40\nGesamt,180,70", TABLE, "line 4: this row is the sum of all the others"),
+        ("M,80,40\nF,50,9\nF,150,39", TABLE, "line 5: this row is the sum of the other rows of"),
         ("M,80,0.5", TABLE, "line 3, column 'selected': the count is 0.5"),
         ("M,80,<5", TABLE, "line 3, column 'selected': '<5' is not a number"),
         ("M,80,40", f"{TABLE} --cutoff 3", "--cutoff does not go with --yeses"),

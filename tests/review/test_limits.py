@@ -43,6 +43,18 @@ def test_a_cross_that_meets_a_limit_does_not_hide_a_feature_that_breaks_it():
     assert (limit.measured, limit.estimate, limit.worst) == ("The gap by sex", 0.25, ("F", "M"))
 
 
+def test_blanks_that_are_like_another_stratum_could_still_hide_a_breach():
+    # The blanks' rate of 0.4 lies between the strata. As women of A, they make a gap of 0.156.
+    people = np.array([6000, 1000, 600, 4000, 4000])
+    yeses = np.array([4800, 790, 240, 1200, 1200])
+    groups = {"sex": ["M", "F", None, "M", "F"] * 2, "dept": list("AAABB") * 2}
+    counts = np.concatenate([yeses, people - yeses])
+    measurement = rto_tf.measure([1] * 5 + [0] * 5, groups, counts=counts, within=["dept"])
+    assert measurement.check(max_gap=0.05).status == "undecided"
+    assert measurement.check(max_gap=0.16).status == "met"
+    assert measurement.check(max_gap=0.05, missing_at_random=True).status == "met"
+
+
 def test_a_held_out_gap_within_epsilon_is_no_drift():
     policy = rto_tf.fit(SCORES, SEX, epsilon=0.3).replace(fitted_on=None)
     fitted, held = (rto_tf.audit(policy, SCORES, SEX, held_out=each) for each in (False, True))

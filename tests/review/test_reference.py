@@ -147,7 +147,7 @@ def test_a_stratum_that_lacks_the_reference_meets_no_limit():
 def test_the_verdict_gives_the_ratio_to_a_group_that_is_better_off_than_the_reference():
     counts = np.array([42, 58, 50, 50, 70, 30]) * 1000
     measurement = rto_tf.measure([1, 0] * 3, list("BBWWAA"), counts=counts, reference="W")
-    assert "Against that group, the lowest ratio is 0.6." in measurement.check(min_ratio=0.8).scope
+    assert "best-off one, the lowest ratio is 0.6." in measurement.check(min_ratio=0.8).scope
 
 
 def test_an_unknown_label_beside_several_yeses_is_no_label():
