@@ -52,6 +52,7 @@ class FileBatch:
 
     Attributes:
         start: The index of the first row, if the rows come in order.
+        places: The index of each row, where the rows come `by_key`.
         outcomes: The scores, or else the decisions, or else each row's number of yeses.
         decisions: As a server numbers them, with `UNSCORED` where it gave none. Such a row has
             a stand-in among the outcomes.
@@ -60,6 +61,7 @@ class FileBatch:
     """
 
     start: int
+    places: Ints | None = None
     outcomes: Any
     decisions: Floats | None
     logged: LoggedBatch | None = None
@@ -206,6 +208,8 @@ class InputFile:
                 places = self.store.places(number, size, person)
                 logged = self._logged_of(columns, batch.decisions, places)
                 batch = dataclasses.replace(batch, logged=logged)
+            if by_key:
+                batch = dataclasses.replace(batch, places=self.store.places(number, size, person))
             self._check_counts(batch)
             yield batch
 

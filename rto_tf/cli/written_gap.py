@@ -7,8 +7,8 @@ from rto_tf.base.messages import Message, warn
 from rto_tf.cli.flags import in_flags
 from rto_tf.cli.input_file import InputFile
 from rto_tf.cli.outcomes import columns_of
+from rto_tf.cli.tables.spool import Spool
 from rto_tf.data.display import figure, group_label
-from rto_tf.data.people import People
 from rto_tf.data.rows import Rows
 from rto_tf.policy.policy import Policy
 from rto_tf.review.audit import AuditAccumulator
@@ -28,9 +28,26 @@ class WrittenGap:
         options = policy.options
         self._settings = MeasureSettings(outcome=options.outcome, within=options.goal.within)
         self._sums: Sums | None = None
+        # Rows are written in order, so where keys repeat, one person may be in any batch. The
+        # decisions then wait on disk, to be summed with each person's rows together.
+        self._waiting: Spool | None = None
+        if source.spec.key and source.store.has_repeats(source.spec.key):
+            self._waiting = Spool(source.store.table.space, "written", np.float64)
 
     def add(self, rows: Rows, written: np.ndarray) -> None:
         """Takes in one batch, and what was written for each of its rows."""
+        if self._waiting is None:
+            self._sum(rows, written)
+        else:
+            self._waiting.append(written)
+
+    def _sum_by_person(self, waiting: Spool) -> None:
+        for batch in self._source.batches("Loading", by_key=True):
+            assert batch.places is not None
+            rows = self._source.rows_of(batch, keys=batch.keys, keys_may_lack=True)
+            self._sum(rows, waiting.take(batch.places))
+
+    def _sum(self, rows: Rows, written: np.ndarray) -> None:
         sample = rows.sample()
         if len(sample.codes) < len(written):
             written = written[rows.in_sample]
@@ -40,6 +57,8 @@ class WrittenGap:
 
     def report(self) -> None:
         """Prints the gap, or why there is none. It warns if sampling error cannot explain it."""
+        if self._waiting is not None:
+            self._sum_by_person(self._waiting)
         policy = self._policy
         sums = self._sums
         if sums is None:
@@ -88,19 +107,9 @@ class WrittenGap:
             # Distributions do not follow from sums, so the rows are read again.
             accumulator = source.feed(AuditAccumulator(self._policy, source.rows))
             distributed = outcomes_under(self._policy, accumulator.sample())
-        if source.spec.key and source.store.has_repeats(source.spec.key):
-            sums = sums.with_people(self._people())
         measurement = measurement_of(sums, settings, distributed=distributed)
         compared = measurement.evidence.compared(fairness.compares)
         return compared if all(each.has_gap for each in compared) else too_few
-
-    def _people(self) -> People:
-        """Reads the rows again. They were written in order, so a person may be in any batch."""
-        people = People()
-        for batch in self._source.batches("Loading", by_key=True):
-            rows = self._source.rows_of(batch, keys=batch.keys, keys_may_lack=True)
-            people += rows.sample().count_people()
-        return people
 
     def _in_words(self, sums: Sums, compared: tuple[Comparison, ...]) -> str:
         settings = self._settings

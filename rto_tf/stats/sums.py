@@ -15,7 +15,7 @@ from rto_tf.base.messages import InputError
 from rto_tf.base.types import Bools, Floats, Group, Ints
 from rto_tf.data.groups import group_order, parts_of
 from rto_tf.data.outcomes import Outcome, outcome_for
-from rto_tf.data.people import Headcount, People, effective_sizes, variance_factors, yes_share_range
+from rto_tf.data.people import effective_sizes, variance_factors
 from rto_tf.data.sample import MeanName, RateName, Sample
 
 K = TypeVar("K")
@@ -161,21 +161,6 @@ class GroupMeans:
         """The sizes of rates, less where the heavy people have, or may have, the rarer answer."""
         most = self.by_squares + self.unplaced
         return self.sizes / variance_factors(self.values, self.by_squares, most)
-
-    def with_people(self, sizes: Floats, headcount: Headcount) -> "GroupMeans":
-        """Returns the means of batches that shared persons, given a count of all of them.
-
-        The squares that the batches saw keep their answers. The rest are `unplaced`.
-        """
-        if self.variances is not None:
-            return dataclasses.replace(self, sizes=sizes)
-        seen = sizes / self.sizes
-        answers = np.clip([self.values, 1 - self.values], 0, 1)
-        most_yes, most_no = headcount.most_of_squares(answers, self.weights, sizes)
-        least, most = yes_share_range(
-            most_yes, most_no, seen * self.by_squares, seen * (1 - self.by_squares - self.unplaced)
-        )
-        return dataclasses.replace(self, sizes=sizes, by_squares=least, unplaced=most - least)
 
     @property
     def whole(self) -> "GroupMeans":
@@ -397,23 +382,6 @@ class Sums:
             both._pooled([*self.groups, *other.groups], self.features),
             classes=tuple(a + b for a, b in zip(self.classes, other.classes, strict=True)),
             cuts=tuple(a + b for a, b in zip(self.cuts, other.cuts, strict=True)),
-        )
-
-    def with_people(self, people: People) -> "Sums":
-        """Returns the sums of batches that shared persons, given a count of all of them at once."""
-        sizes = people.sizes_of(self.groups)
-        headcounts = people.headcounts_of(self.groups)
-        means = {}
-        for name, each in self.means.items():
-            if name in sizes:
-                means[name] = each.with_people(sizes[name], headcounts[name])
-            else:
-                means[name] = dataclasses.replace(each, sizes=sizes["labelled"])
-        return dataclasses.replace(
-            self,
-            means=means,
-            classes=tuple(each.with_people(people) for each in self.classes),
-            cuts=tuple(each.with_people(people) for each in self.cuts),
         )
 
     def by(self, feature: str) -> "Sums":

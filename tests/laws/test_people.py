@@ -2,9 +2,9 @@
 
 The repeats are uneven. If everybody had as many rows, a count of the keys would do as well.
 
-Two surfaces know how uneven the people are, but not which answers the heavy ones have: `apply`, and
-a fit on a file that is read in several batches. They take the worst case. So unless the people are
-even, `apply` has the wider bounds, and that fit leaves the smaller gap or is refused.
+A fit on a file that is read in several batches knows how uneven the people are, but not which
+answers the heavy ones have. It takes the worst case, so unless the people are even it leaves the
+smaller gap or is refused.
 """
 
 import functools
@@ -138,18 +138,6 @@ def figures_of_apply(case, rows):
 def test_apply_bounds_the_gap_of_what_it_wrote_by_people(case, readings):
     rows, _ = rows_and_people(case)
     limit = limit_on_decisions(case, rows)
-    whole, in_batches = (figures_of_apply(case, rows) for _ in readings)
-    assert in_batches == pytest.approx(whole, rel=1e-3)
-    gap, lower, upper = whole
-    assert gap == pytest.approx(limit.estimate, rel=1e-3)
-    assert lower <= limit.lower
-    assert upper > limit.upper
-
-
-@each(DECIDING)
-def test_apply_has_one_bound_for_even_people(case, readings):
-    rows, people = even_rows_and_people(case)
-    limit = limit_on_decisions(case, people)
     expected = pytest.approx([limit.estimate, limit.lower, limit.upper], rel=1e-3)
     for reading in readings:
         assert figures_of_apply(case, rows) == expected, reading

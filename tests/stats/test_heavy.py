@@ -47,7 +47,6 @@ def test_one_heavy_yes_by_hand_on_every_route():
     keyed = sample_of(answers, keys=[0] * 4 + list(range(1, 17)))
     assert sums_of(keyed).means["rate"].safe_sizes == expected
     people = keyed.count_people()
-    assert sums_of(sample_of(answers)).with_people(people).means["rate"].safe_sizes == expected
     assert sums_of(keyed.with_people(people)).means["rate"].safe_sizes == expected
 
 
@@ -86,7 +85,7 @@ def test_even_people_and_even_weights_cost_nothing():
     people = People()
     for batch in (keys < 700, keys >= 700):
         people += sample_of(answers[batch], keys=keys[batch]).count_people()
-    means = sums_of(sample_of(answers)).with_people(people).means["rate"]
+    means = sums_of(sample_of(answers).with_people(people)).means["rate"]
     assert means.safe_sizes == pytest.approx([1500])
     for weights in (None, np.full(15_000, 0.3)):
         assert means_of_sketch(answers, sample_weight=weights).safe_sizes == pytest.approx([15_000])

@@ -38,6 +38,10 @@ class Spool:
         offset = start * self._dtype.itemsize
         return np.fromfile(self._path, self._dtype, stop - start, offset=offset)
 
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        """Returns the rows with these indexes."""
+        return np.array(np.memmap(self._path, self._dtype, mode="r")[rows])
+
 
 @dataclass(frozen=True)
 class Keys:
