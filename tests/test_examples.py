@@ -60,7 +60,7 @@ def test_tiers_and_classes_end_in_an_export_and_a_report(example, outcome, tmp_p
 def test_a_hiring_file_gives_the_tables_of_the_rules(tmp_path):
     docs.run_python("docs/hiring.md", tmp_path)
     printed = docs.run_shell("docs/hiring.md", tmp_path)
-    assert re.search(r"Black +40 +12 +0.3 +0.5 ", printed)
+    assert re.search(r"Black +40 +12 +30.00% +0.5 ", printed)
     assert re.search(r"Black +-0.3 +3.098 +0.003409 +8$", printed, re.MULTILINE)
     for name in ("selection", "scoring"):
         page = words((tmp_path / f"{name}.html").read_text(encoding="utf-8"))

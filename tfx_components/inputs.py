@@ -1,5 +1,7 @@
 """Reads the component's input artifacts, and refuses those that do not belong together."""
 
+from __future__ import annotations
+
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
@@ -103,7 +105,7 @@ class Inputs:
     baseline: Baseline | None
 
     @classmethod
-    def read(cls, artifacts: Mapping[str, list[Artifact]], parameters: Parameters) -> "Inputs":
+    def read(cls, artifacts: Mapping[str, list[Artifact]], parameters: Parameters) -> Inputs:
         """Reads the `input_dict` that TFX gives an executor."""
 
         def optional(name: str) -> Artifact | None:

@@ -88,7 +88,10 @@ def test_a_policy_may_keep_unknown_as_a_group(identity, fair):
 
 def test_a_code_for_no_age_is_in_no_band(identity, fair):
     ages = {"age": [20, 50] * 2}
-    policy = rto_tf.fit([0.2, 0.4, 0.6, 0.8], ages, regroup={"age": [40]}, missing_values=[39, -1])
+    with pytest.warns(UserWarning, match="which no row of 'age' has"):
+        policy = rto_tf.fit(
+            [0.2, 0.4, 0.6, 0.8], ages, regroup={"age": [40]}, missing_values=[39, -1]
+        )
     append_to_saved_model(identity, fair, policy)
     with Session(fair) as session:
         answer = session.run({"x": [0.5] * 4, "age": [-1, 39, 38, 40]})

@@ -37,7 +37,7 @@ def problem(seed, rows=120_000):
     labels = random.random(rows) < chances ** (1 + groups / 4)
     if seed % 3 == 2:
         chances = np.where(groups == 0, chances.round(1) * 0.98 + 0.003, chances)
-    settings = {"epsilon": [0, 0.03][seed % 2], "labels": labels}
+    settings = {"epsilon": [0, 0.03][seed % 2], "labels": labels, "small_groups": "exact"}
     if seed % 4 == 3:
         chances = np.log(chances / (1 - chances))
         settings["score_type"] = "logit"
