@@ -84,8 +84,7 @@ class RandomizedThresholdOptimizer(BaseBeamComponent):
     Outputs:
         model: A standard Model, with the policy appended.
         policy: A folder with policy.json.
-        blessing: A standard ModelBlessing, with its `status`, `reason`, `compared_share` and
-            `request_features`.
+        blessing: A ModelBlessing, with `status`, `reason`, `compared_share` and `request_features`.
         report: A folder with audit.json and report.html.
 
     >>> from tfx import v1 as tfx
