@@ -55,10 +55,14 @@ class Texts:
     def __getitem__(self, rows: Ints | Bools | slice) -> "Texts":
         return Texts(self.content, self.starts[rows], self.stops[rows])
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+    def encoded(self) -> list[bytes]:
+        """Returns each row's UTF-8."""
         content = self.content
         ends = zip(self.starts.tolist(), self.stops.tolist(), strict=True)
-        return np.array([content[start:stop].decode() for start, stop in ends], dtype=object)
+        return [content[start:stop] for start, stop in ends]
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.array(list(map(bytes.decode, self.encoded())), dtype=object)
 
 
 def is_table(groups: Any) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from siphashc import siphash
 
 from rto_tf.base.types import CHUNK, ArrayLike, Bools, Floats, Ints
-from rto_tf.data.columns import as_column, plain_integers
+from rto_tf.data.columns import Texts, as_column, plain_integers
 from rto_tf.data.inputs import check_length
 from rto_tf.data.outcomes import Outcome
 from rto_tf.data.values import NoKey, text_of
@@ -16,6 +16,7 @@ from rto_tf.data.values import NoKey, text_of
 # A keyed draw is a multiple of 1 / STEPS: every such number is exact in float64.
 STEPS = 2**53
 _PLAIN = {str, bytes, int, type(None)}
+_KeyColumn = list[Any] | np.ndarray | Texts
 
 
 def before_the_draw(h: Floats) -> tuple[Ints, Ints]:
@@ -42,7 +43,7 @@ def keys_at(places: Ints, keys: ArrayLike | None, rows: int) -> ArrayLike | None
     """Checks the keys of all the rows, and returns those at some places. A key is slow to hash."""
     if keys is None:
         return None
-    column = as_column("keys", keys)
+    column = _key_column(keys)
     check_length("keys", len(column), rows)
     if not _is_plain(column):
         _encode(column)
@@ -53,7 +54,12 @@ def lack_a_key(keys: ArrayLike, no_key: NoKey) -> Bools:
     """Says for each row whether its key is missing, empty or `no_key`."""
     if (integers := plain_integers(keys)) is not None:
         return integers == no_key if isinstance(no_key, int) else np.zeros(len(integers), bool)
-    return _are_absent(_encode(as_column("keys", keys)), no_key)
+    if isinstance(keys, Texts):
+        lengths = keys.stops - keys.starts
+        lacks = (lengths == 0) | (lengths == len(*_encode([no_key])))
+        lacks[lacks] = _are_absent(keys[lacks].encoded(), no_key)
+        return lacks
+    return _are_absent(_encode(_key_column(keys)), no_key)
 
 
 def draws(
@@ -66,7 +72,7 @@ def draws(
     u = np.random.default_rng().random(rows) if fresh else np.full(rows, np.nan)
     if keys is None:
         return u
-    column = as_column("keys", keys)
+    column = _key_column(keys)
     check_length("keys", len(column), rows)
     hash_key = struct.pack("<QQ", seed, 0)
     for start in range(0, rows, CHUNK):
@@ -77,19 +83,27 @@ def draws(
     return u
 
 
+def _key_column(keys: ArrayLike) -> _KeyColumn:
+    return keys if isinstance(keys, Texts) else as_column("keys", keys)
+
+
 def _are_absent(encoded: list[bytes], no_key: NoKey) -> Bools:
     is_absent = {b"", *_encode([no_key])}.__contains__
     return np.fromiter(map(is_absent, encoded), bool, len(encoded))
 
 
-def _is_plain(keys: list[Any] | np.ndarray) -> bool:
+def _is_plain(keys: _KeyColumn) -> bool:
     """Says whether every key is of a type that needs no check."""
+    if isinstance(keys, Texts):
+        return True
     if isinstance(keys, list) or keys.dtype.kind == "O":
         return set(map(type, keys)) <= _PLAIN
     return keys.dtype.kind in "iuSU"
 
 
-def _encode(keys: list[Any] | np.ndarray) -> list[bytes]:
+def _encode(keys: _KeyColumn) -> list[bytes]:
+    if isinstance(keys, Texts):
+        return keys.encoded()
     if isinstance(keys, np.ndarray):
         if keys.dtype.kind in "iu":
             return [b"%d" % key for key in keys.tolist()]

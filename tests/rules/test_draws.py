@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 import rto_tf
+from rto_tf.data.columns import Texts
 from rto_tf.rules.draws import draws, lack_a_key
 from tests.support.problems import biased_rows
 
@@ -22,6 +23,15 @@ def test_keyed_draws_never_change(seed, golden):
 def test_every_spelling_of_a_key_has_one_draw():
     columns = [[1], [1.0], ["1"], [b"1"], [True], np.int32([1]), np.float32([[1]]), pd.Series([1])]
     assert len({draws(1, column, 0)[0] for column in columns}) == 1
+
+
+@pytest.mark.parametrize("no_key", [None, -1, "Zoë"])
+def test_keys_from_a_file_draw_and_lack_as_their_text_does(no_key):
+    keys = ["-1", "", "17", "Zoë", "Zoey", "customer-1"]
+    ends = np.cumsum([0, *(len(key.encode()) for key in keys)])
+    texts = Texts("".join(keys).encode(), ends[:-1], ends[1:])
+    assert lack_a_key(texts, no_key).tolist() == [key in ("", str(no_key)) for key in keys]
+    np.testing.assert_array_equal(*(draws(6, each, 3, False, no_key) for each in (texts, keys)))
 
 
 def test_a_large_key_beside_a_missing_one_keeps_its_digits():
