@@ -37,6 +37,12 @@ def figure(value: float | None, sign: Literal["+", "-"] = "-") -> str:
     return f"{value:{sign},.0f}" if 1000 <= abs(value) < 1e12 else f"{value:{sign}.4g}"
 
 
+def value_label(group: Group, features: Sequence[str]) -> str:
+    """Returns "sex: F" for the group that is one value of one feature, such as ("F", "")."""
+    place, value = value_in(group)
+    return f"{group_label(features[place])}: {group_label(value)}"
+
+
 def by_feature_name(groups: Iterable[Any], features: Sequence[str]) -> list[Group]:
     """Returns groups for a message, with "sex: F" for one that has blanks, such as ("F", "")."""
     return [
@@ -150,3 +156,12 @@ def frame_by_group(rows: Mapping[Group, Mapping[str, Any]], features: tuple[str,
     return frame_of(rows.values()).set_axis(
         index if len(features) > 1 else index.get_level_values(0)
     )
+
+
+def frame_by_value(rows: Mapping[Group, Mapping[str, Any]], features: tuple[str, ...]) -> Any:
+    """Returns `frame_of` the rows of values such as ("F", ""), indexed by feature and value."""
+    by_value: dict[Group, Mapping[str, Any]] = {}
+    for group, row in rows.items():
+        place, value = value_in(group)
+        by_value[features[place], value] = row
+    return frame_by_group(by_value, ("feature", "value"))

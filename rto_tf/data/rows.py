@@ -168,6 +168,10 @@ class Rows:
             weightless=_groups_among(levels, (present > 0) & (recode < 0)),
         )
 
+    def sample_to_fit(self) -> Sample:
+        """Returns the points to fit on. With chances, that keeps the rows that have no group."""
+        return self.sample(with_ungrouped=self.membership is not None)
+
     def ungrouped_rows(self) -> "Rows":
         """Returns the rows with no group, in groups with blanks, which settle their rules."""
         rows = self.take(self.ungrouped)

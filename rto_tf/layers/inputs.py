@@ -13,7 +13,6 @@ from rto_tf.data.groups import read_groups
 from rto_tf.data.inputs import check_length, read_labels, read_numbers, read_scores, read_weights
 from rto_tf.data.regrouping import Bands
 from rto_tf.data.rows import Rows
-from rto_tf.data.sample import Sample
 from rto_tf.data.values import text_of
 from rto_tf.graph.groups import shaped_like
 from rto_tf.graph.policy import Answers
@@ -217,11 +216,6 @@ def _require_chances_if_read(options: Options, group_chances: Any) -> None:
             "A layer with {@groups_at_serving=}False is fitted on {@group_chances} beside the true "
             "{@groups}, and none came. Pass each row's chance of being in each group."
         )
-
-
-def sample_of(rows: Rows) -> Sample:
-    """Returns the points to fit on. With chances, that keeps the rows that have no group."""
-    return rows.sample(with_ungrouped=rows.membership is not None)
 
 
 def rows_to_adapt(

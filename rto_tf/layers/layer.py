@@ -17,7 +17,7 @@ from rto_tf.data.scales import ScoreType
 from rto_tf.data.spelling import GroupSpelling
 from rto_tf.data.values import NoKey
 from rto_tf.layers import compatibility, storage, training
-from rto_tf.layers.inputs import answers_for, rows_to_adapt, sample_of, served_tensors
+from rto_tf.layers.inputs import answers_for, rows_to_adapt, served_tensors
 from rto_tf.layers.state import LayerState
 from rto_tf.layers.vocabulary import Vocabulary, read_vocabulary
 from rto_tf.policy.options import (
@@ -172,7 +172,7 @@ class RTOLayer(keras.layers.Layer):
         check_solver(solver, self.state.options)
         check_whole("max_epochs", max_epochs, 1, 10**9)
         rows = rows_to_adapt(self.state, scores, groups, sample_weight, labels, group_chances)
-        sample = sample_of(rows)
+        sample = rows.sample_to_fit()
         if solver == "sgd":
             training.fit_by_sgd(self._train_step, sample, self._seed, max_epochs, verbose)
         else:

@@ -5,16 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from rto_tf.base.types import Floats, Group, Ints
-from rto_tf.data.groups import places_of_values, value_in, values_of
+from rto_tf.data.groups import places_of_values, value_in
 from rto_tf.data.sample import Sample
 from rto_tf.layers.sgd import StepRows
 from rto_tf.layers.vocabulary import Vocabulary
 from rto_tf.policy.options import Options
-
-
-def rule_groups(groups: tuple[Group, ...], options: Options) -> tuple[Group, ...]:
-    """Returns what has a λ and a μ, for rows of these groups: the groups, or their values."""
-    return groups if options.cross else values_of(groups)
 
 
 def _slots_of(groups: Sequence[Group], vocabulary: Vocabulary, options: Options) -> Ints:

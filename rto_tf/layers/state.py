@@ -61,7 +61,22 @@ Weights: TypeAlias = dict[str, Any]
 AddWeights: TypeAlias = Callable[[dict[str, tuple[int, ...]]], None]
 
 
-class LayerState:
+class ConstantsInTraces:
+    """For an owner of weights that an export holds as constants, which makes a smaller graph."""
+
+    _traces_constants = False
+
+    @contextlib.contextmanager
+    def as_constants(self) -> Iterator[None]:
+        """Within this, a trace holds the weights as constants."""
+        self._traces_constants = True
+        try:
+            yield
+        finally:
+            self._traces_constants = False
+
+
+class LayerState(ConstantsInTraces):
     """A layer's options, groups and weights, which turns into a policy and back.
 
     The weights are made as soon as the groups and the number of outcomes are both known.
@@ -81,7 +96,6 @@ class LayerState:
         self.fitted_cells: FittedOn | None = None
         self.chance_order: tuple[Group, ...] = ()
         self._add_weights = add_weights
-        self._traces_constants = False
 
     @property
     def kind(self) -> LayerKind:
@@ -259,15 +273,6 @@ class LayerState:
     def has_shares(self) -> bool:
         """Whether a row with a blank feature gets the mean rule of the groups it could be in."""
         return self.vocabulary.arity != 1 and not self.options.sums_offsets
-
-    @contextlib.contextmanager
-    def as_constants(self) -> Iterator[None]:
-        """Within this, a trace holds the rule as constants, which makes a smaller graph."""
-        self._traces_constants = True
-        try:
-            yield
-        finally:
-            self._traces_constants = False
 
 
 def weights_of_rule(rule: Rule, hashes: Floats) -> Weights:

@@ -20,7 +20,7 @@ from rto_tf.data.sample import FEW_ROWS, Sample
 from rto_tf.graph.rules import arrays_of
 from rto_tf.layers import sgd
 from rto_tf.layers.inputs import score_tensor, step_columns, step_specs
-from rto_tf.layers.membership import bands_of, rule_groups, step_rows
+from rto_tf.layers.membership import bands_of, step_rows
 from rto_tf.layers.replicas import on_all_rows
 from rto_tf.layers.state import (
     LayerState,
@@ -301,13 +301,13 @@ def _validated(state: LayerState, sample: Sample) -> Options:
     options = state.options.with_count(sample.scores.shape[-1])
     state.kind.check_rows(sample)
     if state.vocabulary.groups:
-        state.vocabulary.required_slots(rule_groups(sample.groups, options))
+        state.vocabulary.required_slots(options.rule_groups(sample.groups))
     return options
 
 
 def _take_rows(state: LayerState, sample: Sample, options: Options) -> None:
     """Takes the groups, the classes and the band of a new fit."""
-    groups = rule_groups(sample.groups, options)
+    groups = options.rule_groups(sample.groups)
     vocabulary = state.vocabulary
     if not vocabulary.groups:
         vocabulary = Vocabulary(groups, sample.features, sample.dtypes)
@@ -362,7 +362,7 @@ def _descend(
     small_change = _CONVERGED * _size_of_rates(points, options)
     converged = _step_until(step, padded, small_change, max_epochs, verbose)
 
-    slots = state.vocabulary.slots(rule_groups(sample.groups, options))
+    slots = state.vocabulary.slots(options.rule_groups(sample.groups))
     thresholds = (state.value_of("lambda") - state.value_of("mu"))[..., slots]
     nu = float(state.value_of("nu"))
     if options.groups_at_serving:

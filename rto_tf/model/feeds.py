@@ -19,7 +19,6 @@ from rto_tf.data.columns import is_table
 from rto_tf.data.rows import Rows
 from rto_tf.data.sample import Sample
 from rto_tf.layers.compatibility import is_repeated
-from rto_tf.layers.inputs import sample_of
 from rto_tf.model.rows_seen import RowsSeen, without_weights
 from rto_tf.model.scoring import Scoring
 
@@ -97,7 +96,7 @@ class ArrayFeed(Feed):
     def __init__(
         self, rows: Sequence[Rows], batch_size: int, steps: int | None = None, shuffle: bool = False
     ) -> None:
-        samples = list(map(sample_of, rows))
+        samples = [each.sample_to_fit() for each in rows]
         # Each sample has left out the rows that lack its groups, so their lengths may differ.
         self._lengths = [len(sample.scores) for sample in samples]
         super().__init__(steps, math.ceil(max(self._lengths) / batch_size))

@@ -1,8 +1,7 @@
 """Where a row's chances of being in each group come from: the built-in head, or a user's model."""
 
-import contextlib
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
@@ -11,13 +10,14 @@ import tensorflow as tf
 
 from rto_tf.base.messages import InputError, Message
 from rto_tf.layers import compatibility
+from rto_tf.layers.state import ConstantsInTraces
 from rto_tf.model.routing import Routing, routing_for
 
 # The most numbers of one row that the head reads. It is no model for images or for long texts.
 _MOST_FEATURES = 10_000
 
 
-class GroupHead(keras.layers.Layer):
+class GroupHead(keras.layers.Layer, ConstantsInTraces):
     """A linear softmax on `HeadFeatures`. It has weights once the number of groups is known."""
 
     kernel: keras.Variable
@@ -25,7 +25,6 @@ class GroupHead(keras.layers.Layer):
 
     def __init__(self) -> None:
         super().__init__(name="group_head", dtype="float64", autocast=False)
-        self._traces_constants = False
         self.built = True
 
     def call(self, features: tf.Tensor) -> tf.Tensor:
@@ -33,15 +32,6 @@ class GroupHead(keras.layers.Layer):
         kernel, bias = self._values() if self._traces_constants else self.weights
         logits = tf.matmul(tf.cast(features, tf.float64), kernel)
         return tf.nn.softmax(tf.nn.bias_add(logits, bias))
-
-    @contextlib.contextmanager
-    def as_constants(self) -> Iterator[None]:
-        """Within this, a trace holds the weights as constants, which makes a smaller graph."""
-        self._traces_constants = True
-        try:
-            yield
-        finally:
-            self._traces_constants = False
 
     def assign(self, kernel: np.ndarray, bias: np.ndarray) -> bool:
         """Sets the weights, and says whether they had to be made for that shape."""

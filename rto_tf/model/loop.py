@@ -18,7 +18,7 @@ from rto_tf.base.types import Floats, Ints
 from rto_tf.data.sample import Sample
 from rto_tf.layers import training
 from rto_tf.layers.compatibility import take_restored_epoch
-from rto_tf.layers.membership import rule_groups, step_rows
+from rto_tf.layers.membership import step_rows
 from rto_tf.layers.sgd import StepRows
 from rto_tf.layers.state import LayerState
 from rto_tf.model.feeds import BatchFeed, Feed, Samples
@@ -304,6 +304,6 @@ def _columns_of(state: LayerState, sample: Sample, is_trained: bool) -> tuple[St
     options = state.options
     options.fairness.require_labels(sample)
     if is_trained:
-        state.vocabulary.required_slots(rule_groups(sample.groups, options))
+        state.vocabulary.required_slots(options.rule_groups(sample.groups))
     rows = step_rows(sample, sample.counted("rate").copy(), state.vocabulary, options)
     return rows, np.ones(len(sample.codes)) if sample.labels is None else sample.labels

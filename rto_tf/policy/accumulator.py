@@ -29,7 +29,7 @@ class FitAccumulator:
 
     def add(self, rows: Rows) -> Sample:
         """Adds a batch, and returns its own points."""
-        batch = rows.sample(with_ungrouped=rows.membership is not None)
+        batch = rows.sample_to_fit()
         self._points.add(batch)
         if rows.persons is not None:
             self._people += batch.count_people()

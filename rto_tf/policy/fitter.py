@@ -17,7 +17,6 @@ from rto_tf.buckets.accumulator import SampleAccumulator
 from rto_tf.buckets.bends import bucket_errors
 from rto_tf.buckets.row_buckets import BucketSolver, buckets_for, thinned
 from rto_tf.buckets.summary import RereadBuckets, Summary
-from rto_tf.data.groups import values_of
 from rto_tf.data.sample import Sample, members_of
 from rto_tf.policy.borrowing import (
     borrowers,
@@ -418,7 +417,7 @@ def _policy(rule: Rule, sample: Sample, points: Sample, options: Options) -> Pol
             rates = np.average([rates, theirs], axis=0, weights=weights).tolist()
     borrowed = list(itertools.compress(sample.groups, borrowers(sample, options)))
     record = FittedOn.of(sample, public, gaps, rates, borrowed, inference)
-    groups = sample.groups if options.cross else values_of(sample.groups)
+    groups = options.rule_groups(sample.groups)
     shares = shares_of(sample, options)
     return Policy.of(options, groups, rule, sample.features, sample.dtypes, record, shares)
 

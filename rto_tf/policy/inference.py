@@ -17,11 +17,12 @@ from rto_tf.data.regrouping import Regrouping
 from rto_tf.data.sample import Sample, members_of
 
 # A difference counts if it is this many standard errors, and this many standard deviations.
-_SURE = 5.0
-_CLEAR = 0.2
+_STANDARD_ERRORS = 5.0
+_STANDARD_DEVIATIONS = 0.2
 # A standard error from fewer rows than this is itself too uncertain.
-_FEWEST_ROWS = 20
-_ENOUGH_ROWS = 10_000
+_ROWS_FOR_A_TEST = 20
+# The search for swapped columns looks at no more of one group than this.
+_MOST_ROWS_TESTED = 10_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -149,7 +150,7 @@ def swapped_chances(sample: Sample, columns: Sequence[Group]) -> Message | None:
     chosen = np.array([places[sample.groups[k]] for k in known])
     by_group = members_of(sample.codes, len(sample.groups))
     members = [by_group[k] for k in known]
-    members = [points[:: len(points) // _ENOUGH_ROWS + 1] for points in members]
+    members = [points[:: len(points) // _MOST_ROWS_TESTED + 1] for points in members]
     logs = [np.log(sample.membership[np.ix_(points, chosen)].T.clip(1e-6)) for points in members]
     # For the rows of group j, the mean and the variance of log(chance of j ÷ chance of k).
     ratios = [each[group] - each for group, each in enumerate(logs)]
@@ -159,9 +160,10 @@ def swapped_chances(sample: Sample, columns: Sequence[Group]) -> Message | None:
     # Rows of j should favour j over k more than rows of k do. A wrong base rate cancels here.
     lean = leads + leads.T
     needed = np.maximum(
-        _SURE * np.sqrt(errors + errors.T), _CLEAR * np.sqrt((variances + variances.T) / 2)
+        _STANDARD_ERRORS * np.sqrt(errors + errors.T),
+        _STANDARD_DEVIATIONS * np.sqrt((variances + variances.T) / 2),
     )
-    has_rows = sample.rows[known] >= _FEWEST_ROWS
+    has_rows = sample.rows[known] >= _ROWS_FOR_A_TEST
     is_swapped = (lean < -needed - 1e-9) & has_rows & has_rows[:, None]
     if not is_swapped.any():
         return None
@@ -179,7 +181,7 @@ def swapped_chances(sample: Sample, columns: Sequence[Group]) -> Message | None:
 def warn_of_a_biased_sample(sample: Sample, outcome: Outcome) -> None:
     """Warns if the base model treats the rows with a group unlike the others."""
     others = sample.ungrouped
-    if others is None or min(each.rows.sum() for each in (sample, others)) < _FEWEST_ROWS:
+    if others is None or min(each.rows.sum() for each in (sample, others)) < _ROWS_FOR_A_TEST:
         return
     means = []
     variances = []
@@ -189,7 +191,9 @@ def warn_of_a_biased_sample(sample: Sample, outcome: Outcome) -> None:
         means.append(each.mean(base))
         variances.append(each.mean((base - means[-1]) ** 2))
         errors.append(variances[-1] / each.effective_rows.sum())
-    needed = max(_SURE * np.sqrt(sum(errors)), _CLEAR * np.sqrt(np.mean(variances)))
+    needed = max(
+        _STANDARD_ERRORS * np.sqrt(sum(errors)), _STANDARD_DEVIATIONS * np.sqrt(np.mean(variances))
+    )
     if abs(means[0] - means[1]) > needed:
         warn(
             "The base model's {word} is {known:.3g} in the rows with a group and {unknown:.3g} in "

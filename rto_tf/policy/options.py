@@ -16,7 +16,7 @@ import numpy as np
 from rto_tf.base.checks import check_choice, check_flag, check_number, check_seed
 from rto_tf.base.messages import InputError, Message, Setting, listing
 from rto_tf.base.types import ArrayLike, FrozenMapping, Group
-from rto_tf.data.groups import BLANK, parts_of, read_feature_names
+from rto_tf.data.groups import BLANK, parts_of, read_feature_names, values_of
 from rto_tf.data.inputs import read_numbers, score_columns
 from rto_tf.data.missing_values import MissingValuesOption, read_missing_values
 from rto_tf.data.outcomes import Favourable, Outcome, numbered, outcome_for
@@ -286,6 +286,10 @@ class Options:
     def sums_offsets(self) -> bool:
         """Whether a row belongs to several groups at once: by its features, or by its chances."""
         return not self.cross or not self.groups_at_serving
+
+    def rule_groups(self, groups: Sequence[Group]) -> tuple[Group, ...]:
+        """Returns what has a threshold, for rows of these groups: the groups, or their values."""
+        return tuple(groups) if self.cross else values_of(groups)
 
     @property
     def is_rho_given(self) -> bool:

@@ -14,7 +14,13 @@ from rto_tf.base.messages import InputError, Message, RTOWarning, warn
 from rto_tf.base.types import ArrayLike, Bools, Floats, FrozenMapping, Group, Ints
 from rto_tf.data.chances import check_chances_aligned, read_chances
 from rto_tf.data.columns import check_aligned
-from rto_tf.data.display import MOST, frame_by_group, unknown_in_words, values_in_words
+from rto_tf.data.display import (
+    MOST,
+    frame_by_group,
+    frame_by_value,
+    unknown_in_words,
+    values_in_words,
+)
 from rto_tf.data.groups import (
     Groups,
     check_within,
@@ -22,7 +28,6 @@ from rto_tf.data.groups import (
     places_of_values,
     read_feature_names,
     read_groups,
-    value_in,
 )
 from rto_tf.data.inputs import check_length, read_scores
 from rto_tf.data.missing_checks import warn_of_codes_in_bands
@@ -275,10 +280,6 @@ class Policy:
         """Returns the rule with its groups numbered as these are. They may be partial or unseen."""
         return self._lookup.rule_for(groups)
 
-    def served(self) -> tuple[tuple[Group, ...], Rule]:
-        """Returns `groups` followed by the partial groups that have a rule, and the rule of all."""
-        return self._lookup.served
-
     def read_chances(self, group_chances: ArrayLike | None) -> Floats | None:
         """Checks a user's `group_chances`, which must come if and only if the rule reads them."""
         if self.options.groups_at_serving and group_chances is None:
@@ -376,12 +377,7 @@ class Policy:
         }
         if self.options.cross:
             return frame_by_group(rows, self.group_features)
-        features = self.group_features or ("group",)
-        by_value: dict[Group, dict[str, Any]] = {}
-        for group, row in rows.items():
-            place, value = value_in(group)
-            by_value[features[place], value] = row
-        return frame_by_group(by_value, ("feature", "value"))
+        return frame_by_value(rows, self.group_features or ("group",))
 
     def to_json(self) -> str:
         """Returns the text of the policy file."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from rto_tf.base.messages import InputError, Message, Setting, listing, shown, warn
 from rto_tf.base.types import Bools, Floats, Group, Ints
-from rto_tf.data.groups import BLANK, check_not_ids, parts_of, values_of
+from rto_tf.data.groups import BLANK, check_not_ids, parts_of
 from rto_tf.data.outcomes import Outcome
 from rto_tf.data.sample import FEW_ROWS, Sample, require_rows
 from rto_tf.data.values import appearance
@@ -102,7 +102,7 @@ def validate_audit(sample: Sample, policy: Policy, labels_stated: bool = False) 
     With `labels_stated` the user has said which label is yes, so a model may be worse than chance.
     """
     require_rows(sample)
-    groups = sample.groups if policy.options.cross else values_of(sample.groups)
+    groups = policy.options.rule_groups(sample.groups)
     unseen = [g for g, k in zip(groups, policy.positions(groups), strict=True) if k < 0]
     if len(unseen) == len(groups):
         raise InputError(

@@ -10,7 +10,7 @@ import numpy as np
 
 from rto_tf.base.messages import listing
 from rto_tf.base.types import Floats, Group
-from rto_tf.data.display import MOST, figure, group_label, reading_order, table
+from rto_tf.data.display import MOST, figure, group_label, reading_order, table, value_label
 from rto_tf.data.groups import value_in
 from rto_tf.policy.options import Options
 from rto_tf.rules.curve import Curve
@@ -232,52 +232,16 @@ class _ClassWords(RuleWords):
         return {f"threshold_{name}": values for name, values in pairs}
 
 
-class _OffsetWords(RuleWords):
-    """Its groups are the features' values."""
+class _MoveWords(RuleWords):
+    """A rule in which each group moves one common rule, by an amount in the model's own units."""
 
-    def __init__(self, rule: Offsets) -> None:
+    def __init__(self, rule: Offsets | Blend, moves: Floats, common: float) -> None:
         self._rule = rule
-        self._offsets = offsets_in_units(rule)
+        self._moves = moves
+        self._common = words_for(rule.plain(np.array([common])))
 
     def in_words(self, group: int) -> str:
-        return _move_in_words(self._rule, float(self._offsets[group]))
-
-    @property
-    def caption(self) -> str:
-        common = words_for(self._rule.plain(np.array([self._rule.common]))).in_words(0)
-        return (
-            f"A row starts from a common rule ({common}), and each of its features adds its "
-            f"offset. A blank feature adds nothing.{_note_on_units(self._rule)}"
-        )
-
-    def figures(self, group: int) -> dict[str, str]:
-        return {"offset": f"{self._offsets[group]:+.6g}"}
-
-    def columns(self) -> Parameters:
-        return {"offset": self._offsets.tolist()}
-
-    def notes(self) -> list[str]:
-        return [self.caption, *words_for(self._rule.plain(np.array([self._rule.common]))).notes()]
-
-
-class _BlendWords(RuleWords):
-    """Each group moves a row's cutoff, or its score, by the row's chance of being in it."""
-
-    def __init__(self, rule: Blend) -> None:
-        self._rule = rule
-        self._moves = _in_units(rule, rule.thresholds)
-
-    def in_words(self, group: int) -> str:
-        move = _move_in_words(self._rule, float(self._moves[group]))
-        return f"{move} × its chance" if self._moves[group] else move
-
-    @property
-    def caption(self) -> str:
-        return (
-            "The policy never reads a row's group. A row starts from a common rule "
-            f"({self._common.in_words(0)}), and each group moves that by its amount times the "
-            f"row's chance of being in it.{_note_on_units(self._rule)}"
-        )
+        return _move_in_words(self._rule, float(self._moves[group]))
 
     def figures(self, group: int) -> dict[str, str]:
         return {"offset": f"{self._moves[group]:+.6g}"}
@@ -288,9 +252,38 @@ class _BlendWords(RuleWords):
     def notes(self) -> list[str]:
         return [self.caption, *self._common.notes()]
 
+
+class _OffsetWords(_MoveWords):
+    """Its groups are the features' values."""
+
+    def __init__(self, rule: Offsets) -> None:
+        super().__init__(rule, offsets_in_units(rule), rule.common)
+
     @property
-    def _common(self) -> RuleWords:
-        return words_for(self._rule.plain(np.zeros(1)))
+    def caption(self) -> str:
+        return (
+            f"A row starts from a common rule ({self._common.in_words(0)}), and each of its "
+            f"features adds its offset. A blank feature adds nothing.{_note_on_units(self._rule)}"
+        )
+
+
+class _BlendWords(_MoveWords):
+    """Each group moves a row's cutoff, or its score, by the row's chance of being in it."""
+
+    def __init__(self, rule: Blend) -> None:
+        super().__init__(rule, _in_units(rule, rule.thresholds), 0.0)
+
+    def in_words(self, group: int) -> str:
+        move = super().in_words(group)
+        return f"{move} × its chance" if self._moves[group] else move
+
+    @property
+    def caption(self) -> str:
+        return (
+            "The policy never reads a row's group. A row starts from a common rule "
+            f"({self._common.in_words(0)}), and each group moves that by its amount times the "
+            f"row's chance of being in it.{_note_on_units(self._rule)}"
+        )
 
 
 def _move_in_words(rule: Ramp, move: float) -> str:
@@ -394,8 +387,7 @@ def rule_label(group: Group, options: Options, features: tuple[str, ...]) -> str
     """Returns the name of one of a policy's groups. With `cross=False` it names the feature too."""
     if options.cross or not features:
         return group_label(group)
-    place, value = value_in(group)
-    return f"{group_label(features[place])}: {group_label(value)}"
+    return value_label(group, features)
 
 
 def listing_order(groups: Sequence[Group], options: Options) -> Sequence[int]:

@@ -29,7 +29,6 @@ from rto_tf.review.periods import Log
 from rto_tf.review.results import Audit, Measurement
 from rto_tf.review.wording.common import ROWS_OF
 from rto_tf.stats.comparison import Rates
-from rto_tf.stats.errors import Calibration
 from rto_tf.stats.gaps import bound_of, gap_of
 from rto_tf.stats.sums import GroupMeans, Sums
 
@@ -119,7 +118,7 @@ def _public_features(
         calibration = measurement.evidence.calibration
         if calibration is not None:
             kept = [group in public.groups for group in measurement.groups]
-            calibration = Calibration(calibration.sums[:, kept], calibration.sizes[kept])
+            calibration = calibration.take(kept)
         evidence = dataclasses.replace(
             measurement.evidence,
             comparisons=public.evidence.comparisons,
@@ -230,7 +229,7 @@ def _measured_again(original: Measurement, sums: Sums, beside: Measurement | Non
             reasons[name] = original.reasons[name]
     calibration = original.evidence.calibration
     if calibration is not None:
-        calibration = Calibration(calibration.sums[:, kept], calibration.sizes[kept])
+        calibration = calibration.take(kept)
     evidence = dataclasses.replace(
         original.evidence,
         comparisons=again.evidence.comparisons,

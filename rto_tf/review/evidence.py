@@ -14,7 +14,6 @@ import numpy as np
 from rto_tf.base.messages import Message, warn
 from rto_tf.base.types import Bools, Floats, Group
 from rto_tf.data.display import by_feature_name, group_label
-from rto_tf.data.groups import values_of
 from rto_tf.data.outcomes import YesOrNo
 from rto_tf.data.sample import FEW_ROWS, Sample
 from rto_tf.policy.borrowing import FEWEST_ROWS
@@ -657,7 +656,7 @@ def _too_few_are_known(changes: ChangeFigures, claim: Claim) -> Message | None:
 
 def _new_group_is_absent(changes: ChangeFigures, claim: Claim) -> Message | None:
     present = [group for group in changes.groups if group is not None]
-    seen = set(present if changes.new.options.cross else values_of(present))
+    seen = set(changes.new.options.rule_groups(present))
     absent = [group for group in changes.new.groups if group not in seen]
     if not absent:
         return None

@@ -14,8 +14,7 @@ import numpy as np
 
 from rto_tf.base.messages import Message, listing
 from rto_tf.base.types import Bools, Floats, Group
-from rto_tf.data.display import group_label
-from rto_tf.data.groups import value_in
+from rto_tf.data.display import group_label, value_label
 from rto_tf.policy.borrowing import FEWEST_ROWS
 from rto_tf.policy.policy import Policy
 from rto_tf.review.changes import CostBounds
@@ -285,8 +284,7 @@ def group_name(measurement: MeasurementFigures, group: Group) -> str:
     """Returns one of its groups for display. With `cross=False` that is such as "sex: F"."""
     if measurement.cross:
         return group_label(group)
-    place, value = value_in(group)
-    return f"{group_label(measurement.group_features[place])}: {group_label(value)}"
+    return value_label(group, measurement.group_features)
 
 
 def attribute_of(measurement: MeasurementFigures) -> str:

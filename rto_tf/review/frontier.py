@@ -26,7 +26,7 @@ from rto_tf.policy.fitter import policies_for
 from rto_tf.policy.inference import with_order_of
 from rto_tf.policy.options import Options, options_named
 from rto_tf.policy.policy import Policy, predictions
-from rto_tf.policy.validation import validate_audit, validate_fit
+from rto_tf.policy.validation import compared_parts, validate_audit, validate_fit
 from rto_tf.review.audit_findings import check_held_out
 from rto_tf.review.changes import costs, outcomes_under
 from rto_tf.review.figures import values_by_feature
@@ -110,8 +110,7 @@ def frontier(
         )
         chances = chances_for_fit(group_chances, encoded, settings.regrouping)
     rows = read(scores, encoded, membership=chances, labels=labels, sample_weight=sample_weight)
-    sample = rows.sample(with_ungrouped=needs_chances)
-    sample = with_order_of(group_chances, sample, settings.regrouping)
+    sample = with_order_of(group_chances, rows.sample_to_fit(), settings.regrouping)
 
     def read_test(policy: Policy) -> Sample:
         assert test is not None
@@ -259,12 +258,8 @@ def _cross_validated(
 ) -> Frontier:
     options = policies[0].options
     epsilons = [policy.epsilon for policy in policies]
-    features = (
-        [sample]
-        if options.cross
-        else [sample.by_feature(place)[0] for place in range(len(sample.dtypes))]
-    )
-    if (fewest := min(each.rows.min() for each in features)) < folds:
+    fewest = min(part.rows.min() for part, _ in compared_parts(sample, options))
+    if fewest < folds:
         raise InputError(
             "{@folds=}{folds} needs at least that many rows in each group; the smallest group has "
             "{rows:,.0f}. Merge small groups, or pass {@test} rows instead.",

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from rto_tf.base.messages import InputError, Message, warn
 from rto_tf.base.types import ArrayLike
 from rto_tf.data.columns import check_aligned, named_columns
-from rto_tf.data.groups import check_not_ids, values_of
+from rto_tf.data.groups import check_not_ids
 from rto_tf.data.missing_checks import check_missing_values
 from rto_tf.data.missing_values import MissingValuesOption
 from rto_tf.data.outcomes import Favourable
@@ -136,7 +136,7 @@ class MeasureAccumulator:
         sample = self._points.result()
         check_missing_values(sample, job.options.regrouping)
         require_rows(sample)
-        groups = sample.groups if job.settings.cross else values_of(sample.groups)
+        groups = job.options.rule_groups(sample.groups)
         check_not_ids(len(groups), sample.rows.sum())
         warn_of_lookalikes(groups)
         warn_of_unused_merges(sample, job.options)

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from rto_tf.base.types import Group
-from rto_tf.data.display import frame_by_group, frame_of
-from rto_tf.data.groups import parts_of, value_in
+from rto_tf.data.display import frame_by_group, frame_by_value, frame_of
+from rto_tf.data.groups import parts_of
 from rto_tf.policy.options import Options
 from rto_tf.policy.policy import Policy
 from rto_tf.review.figures import (
@@ -162,13 +162,7 @@ def _frame_of_groups(
     features: tuple[str, ...],
 ) -> Any:
     """Returns a frame that is indexed by group or, with `cross=False`, by feature and value."""
-    if measurement.cross:
-        return frame_by_group(rows, features)
-    by_value: dict[Group, Mapping[str, Any]] = {}
-    for group, row in rows.items():
-        place, value = value_in(group)
-        by_value[features[place], value] = row
-    return frame_by_group(by_value, ("feature", "value"))
+    return frame_by_group(rows, features) if measurement.cross else frame_by_value(rows, features)
 
 
 def _logged_fields(logged: LoggedDecisions) -> dict[str, Any]:

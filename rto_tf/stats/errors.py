@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from rto_tf.base.types import CHUNK, Floats
+from rto_tf.base.types import CHUNK, Bools, Floats
 from rto_tf.data.outcomes import Outcome
 from rto_tf.data.sample import Sample
 from rto_tf.stats import bounds
@@ -114,6 +114,10 @@ class Calibration:
             for total, values in zip(sums[1:], (x[rows], sample.labels[rows]), strict=True):
                 total += np.bincount(cells, values if chunk is None else values * chunk, len(total))
         return cls(sums.reshape(3, -1, _BINS), whole.means["quality"].sizes)
+
+    def take(self, kept: Bools | list[bool]) -> "Calibration":
+        """Returns that of some groups."""
+        return Calibration(self.sums[:, kept], self.sizes[kept])
 
     def curve(self, group: int, confidence: float) -> tuple[Floats, Estimates]:
         """Returns some mean scores, and the share with the label 1 at each; none for few rows."""
